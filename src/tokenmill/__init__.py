@@ -1,0 +1,31 @@
+"""From raw text to a tokenizer, its scores and token shards, redoing only what changed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tokenmill.errors import InputError, StoreError, TokenmillError
+
+if TYPE_CHECKING:
+    from tokenmill.recipe import Recipe
+    from tokenmill.result import RunResult
+    from tokenmill.tokenizer.pretrained import load_tokenizer
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Recipe", "RunResult", "StoreError", "TokenmillError", "load_tokenizer"]
+
+# Imported on first use, so that `import tokenmill` costs next to nothing.
+_HOMES = {
+    "Recipe": "tokenmill.recipe",
+    "RunResult": "tokenmill.result",
+    "load_tokenizer": "tokenmill.tokenizer.pretrained",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

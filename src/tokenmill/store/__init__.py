@@ -1,0 +1,7 @@
+"""The only cache: artifacts, the keys that point to them, and releases."""
+
+from tokenmill.store.artifacts import Artifact, StoredFile
+from tokenmill.store.location import find_store, nearest_store
+from tokenmill.store.store import Store
+
+__all__ = ["Artifact", "Store", "StoredFile", "find_store", "nearest_store"]

@@ -1,0 +1,46 @@
+"""All that a store asks of the place where it lives. Names are relative, with forward slashes."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+
+class Stat(NamedTuple):
+    size: int
+    stamp: str
+    """Changes whenever the bytes may have changed."""
+
+
+class Backend(Protocol):
+    @property
+    def location(self) -> str:
+        """What a user passes as `--store` to come back here."""
+
+    def read(self, name: str) -> bytes | None:
+        """The bytes, or None if there is no such file."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replace the file. A reader sees the old bytes or the new, never a mix."""
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Write the file durably unless it exists. Of several racing writers, one gets True."""
+
+    def adopt(self, name: str, file: Path) -> None:
+        """Like `write`, but durable, and from a file in a scratch folder, which may be used up."""
+
+    def stat(self, name: str) -> Stat | None: ...
+
+    def children(self, folder: str) -> list[str]:
+        """The names directly inside a folder."""
+
+    def local_path(self, name: str) -> Path:
+        """Where this machine can read the file or folder."""
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
+        """Keep other holders of `name` waiting. It only saves work: nothing relies on it."""
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """An empty local folder, removed afterwards."""
+
+    def sweep(self) -> None:
+        """Remove the scratch folders of processes that died."""

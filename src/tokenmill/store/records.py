@@ -1,0 +1,40 @@
+"""The store's JSON files. Each carries a format version and a checksum of the rest."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tokenmill.digests import digest_of_value
+from tokenmill.errors import StoreError
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+def seal(fields: Mapping[str, object]) -> bytes:
+    body = {"format": FORMAT, **fields}
+    return json.dumps({**body, "checksum": digest_of_value(body)}, indent=1).encode() + b"\n"
+
+
+def unseal(data: bytes | None, place: str) -> Record | None:
+    """The fields, or None if the file is missing or damaged."""
+    try:
+        record = json.loads(data or b"")
+        if not isinstance(record, dict):
+            return None
+        checksum = record.pop("checksum", None)
+        if checksum != digest_of_value(record):
+            return None
+    except ValueError:
+        return None
+    refuse_newer(record.pop("format", FORMAT), place)
+    return record
+
+
+def refuse_newer(format_version: object, place: str) -> None:
+    if isinstance(format_version, int) and format_version > FORMAT:
+        raise StoreError(
+            f"{place}: written in store format {format_version}, and this tokenmill reads up to "
+            f"format {FORMAT}. Upgrade tokenmill, or use another store."
+        )

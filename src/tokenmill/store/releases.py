@@ -1,0 +1,107 @@
+"""Releases: `NAME@N` is what one successful run of the recipe NAME produced."""
+
+import re
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+
+from tokenmill.errors import InputError, StoreError
+from tokenmill.store.artifacts import Artifact
+from tokenmill.store.records import Record, seal
+from tokenmill.store.store import Store
+
+REFERENCE = re.compile(r"(?P<name>[^/@\s]+)@(?P<number>[0-9]{1,9}|latest)")
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    parts: dict[str, str]
+    """The versions of its corpus, tokenizer, evaluation and tokens."""
+    sources: list[Record]
+    """Each source's labels, as the recipe gave them."""
+    meaning: str
+    """Two releases that agree on this give the same text the same ids."""
+    origins: str
+    """The version of the artifact that says which file each document came from."""
+    artifacts: list[str]
+    """Every version that the release needs."""
+    recipe: Record = field(default_factory=dict)
+    number: int = 0
+    created: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.number}"
+
+    def same_content(self, other: "Release") -> bool:
+        return (self.parts, self.sources) == (other.parts, other.sources)
+
+
+def publish(store: Store, draft: Release) -> tuple[Release, bool]:
+    """Give the draft the next number, unless nothing changed. Also says whether it is new."""
+    while True:
+        last = max(numbers(store, draft.name), default=0)
+        latest = read_release(store, draft.name, last)
+        if latest and latest.same_content(draft):
+            return latest, False
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        release = replace(draft, number=last + 1, created=now)
+        if store.backend.create(_name(release.name, release.number), seal(asdict(release))):
+            return release, True
+
+
+def numbers(store: Store, name: str) -> list[int]:
+    files = store.backend.children(f"releases/{name}")
+    return sorted(int(file[:-5]) for file in files if re.fullmatch(r"[0-9]+\.json", file))
+
+
+def latest_release(store: Store, name: str) -> Release | None:
+    return read_release(store, name, max(numbers(store, name), default=0))
+
+
+def read_release(store: Store, name: str, number: int) -> Release | None:
+    record = store.read_record(_name(name, number))
+    return Release(**record) if record else None
+
+
+def find_release(store: Store, reference: str) -> Release:
+    """The record behind `NAME@N` or `NAME@latest`. Its parts are not checked."""
+    match = REFERENCE.fullmatch(reference)
+    if match is None:
+        raise InputError(f"{reference}: not a release. Write NAME@N or NAME@latest.")
+    name, known = match["name"], numbers(store, match["name"])
+    number = max(known, default=0) if match["number"] == "latest" else int(match["number"])
+    if number not in known:
+        there = [f"{name}@{n}" for n in known[-8:]] or store.backend.children("releases")
+        raise InputError(
+            f"{reference}: no such release in {store} (it has {', '.join(there) or 'none'}). "
+            "Name one that it has, or another store with --store."
+        )
+    release = read_release(store, name, number)
+    if release is None:
+        raise StoreError(
+            f"{reference}: its record, {store}/{_name(name, number)}, is damaged. "
+            "Restore that file, or run the recipe again to make a new release."
+        )
+    return release
+
+
+def open_release(store: Store, reference: str) -> Release:
+    """A release, all of whose parts are whole."""
+    release = find_release(store, reference)
+    for version in release.artifacts:
+        whole_part(store, release, version)
+    return release
+
+
+def whole_part(store: Store, release: Release, version: str) -> Artifact:
+    artifact = store.artifact(version)
+    if artifact is None:
+        raise StoreError(
+            f"{release}: its part {store.folder(version)} is damaged or missing. "
+            "Run its recipe again on the same data, or restore that folder."
+        )
+    return artifact
+
+
+def _name(name: str, number: int) -> str:
+    return f"releases/{name}/{number}.json"

@@ -1,0 +1,62 @@
+"""The worker process: takes orders on standard input and answers on standard output."""
+
+import errno
+import os
+import pickle
+import queue
+import sys
+import threading
+import traceback
+
+from tokenmill.errors import StoreError, TokenmillError, TransientError
+from tokenmill.steps import perform
+from tokenmill.workers.messages import Advanced, Failed, Order
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library's print must not join an answer.
+    speaking = threading.Lock()
+
+    def say(message: object) -> None:
+        with speaking:
+            pickle.dump(message, answers)
+            answers.flush()
+
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(orders,), daemon=True).start()
+    while True:
+        order: Order = pickle.loads(orders.get())
+        os.environ["TOKENIZERS_PARALLELISM"] = str(order.alone).lower()
+        try:
+            done = perform(
+                order.step, order.store, force=order.force, advance=lambda n: say(Advanced(n))
+            )
+        except BaseException as error:  # A panic in Rust is no Exception.
+            say(Failed(_explained(error, order), traceback.format_exc()))
+        else:
+            say(done)
+
+
+def _listen(orders: queue.SimpleQueue[bytes]) -> None:
+    """The pipe closes when the run ends, however it ends. The worker then ends too, in mid-step."""
+    try:
+        while True:
+            orders.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)
+
+
+def _explained(error: BaseException, order: Order) -> TokenmillError:
+    step = f"{order.step.stage} {order.step.label}".strip()
+    if isinstance(error, TokenmillError):
+        return error
+    if isinstance(error, MemoryError):
+        return TransientError(f"{step}: out of memory. Lower --workers or corpus.shard_mb.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StoreError(f"{order.store}: the disk is full. Free some space and run again.")
+    return TokenmillError(f"{step}: {type(error).__name__}: {error}. --debug shows where.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Starts worker processes as they are needed, and replaces those that die."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, cast
+
+from tokenmill.errors import TokenmillError, TransientError
+from tokenmill.steps import Done
+from tokenmill.workers.messages import Advanced, Failed, Order
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class WorkerPool:
+    """Thread-safe. The caller keeps at most `size` orders in flight."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._lock = threading.Lock()
+        self._idle: list[_Worker] = []
+        self._all: set[_Worker] = set()
+        self._closed = False
+
+    def run(self, order: Order, advance: Callable[[int], None]) -> Done:
+        worker = self._take()
+        try:
+            answer = worker.ask(order, advance)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise self._loss(worker, order) from None
+        with self._lock:
+            self._idle.append(worker)
+        if isinstance(answer, Failed):
+            answer.error.add_note(f"In the worker:\n{answer.traceback}")
+            raise answer.error
+        return answer
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            workers, idle, self._all, self._idle = self._all, self._idle, set(), []
+        for worker in workers:
+            worker.kill()
+        for worker in idle:  # A busy one is released by the thread that is waiting on it.
+            worker.release()
+
+    def _take(self) -> "_Worker":
+        with self._lock:
+            if self._closed:
+                raise TokenmillError("The run was stopped.")
+            if not self._idle:
+                self._idle.append(_Worker(threads=self.size))
+                self._all.add(self._idle[0])
+            return self._idle.pop()
+
+    def _loss(self, worker: "_Worker", order: Order) -> TokenmillError:
+        status = worker.kill()
+        last_words = worker.release()
+        with self._lock:
+            self._all.discard(worker)
+        if self._closed:
+            return TokenmillError("The run was stopped.")
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
+        step = f"{order.step.stage} {order.step.label}".strip()
+        return TransientError(
+            f"{step}: its worker {how}. If memory ran out, lower --workers or corpus.shard_mb."
+            + (f" Its last output: {last_words}" if last_words else "")
+        )
+
+
+class _Worker:
+    """A plain subprocess, since multiprocessing would import the user's main script again."""
+
+    def __init__(self, threads: int) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `release`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tokenmill.workers.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
+            env={
+                **os.environ,
+                # Processes times threads stay within the cores. Rayon's pool is used only by a
+                # step that runs alone.
+                "RAYON_NUM_THREADS": str(threads),
+                "FASTOKENS_BPE_THREADS": "1",
+                "OMP_NUM_THREADS": "1",
+                "OPENBLAS_NUM_THREADS": "1",
+            },
+        )
+        self._orders = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
+
+    def ask(self, order: Order, advance: Callable[[int], None]) -> Done | Failed:
+        # Pickled twice, so that the child's listening thread imports nothing.
+        pickle.dump(pickle.dumps(order), self._orders)
+        self._orders.flush()
+        while isinstance(message := pickle.load(self._answers), Advanced):
+            advance(message.size)
+        return cast(Done | Failed, message)
+
+    def kill(self) -> int:
+        self._process.kill()
+        return self._process.wait()
+
+    def release(self) -> str:
+        """Close the pipes, and give the last line that the process printed."""
+        with suppress(BrokenPipeError):
+            self._orders.close()
+        self._answers.close()
+        with self._output:
+            self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
+            return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
