@@ -1,0 +1,80 @@
+"""Which files a source's path names, in corpus order."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenmill.errors import InputError
+from tokenmill.store.store import MARKER
+
+# What tokenmill itself writes, which is often beside the text that it came from.
+_OUTPUT_SUFFIXES = (".npz", ".npz.json")
+_OUTPUT_MARKERS = {MARKER, "tokenmill.json"}
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class File(NamedTuple):
+    path: str
+    name: str
+    """The path from the source's own folder, which stays the same when the source is moved."""
+    listed: bool
+    """Found in a folder or by a glob, not named outright."""
+
+
+def find_files(pattern: str, folder: Path) -> list[File]:
+    """The files of a path, sorted by name. `folder` is where a relative path starts."""
+    typed = Path(pattern).expanduser()
+    path = folder / typed
+    if path.is_file():
+        return [File(str(path), path.name, listed=False)]
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path}: a pipe or a device cannot be read twice. Save it to a file.")
+    fixed = next((i for i, part in enumerate(typed.parts) if _WILDCARD.search(part)), None)
+    parts: tuple[str, ...]
+    if path.is_dir():
+        root, parts = path, ("**",)
+    elif fixed is not None:
+        root, parts = folder.joinpath(*typed.parts[:fixed]), typed.parts[fixed:]
+    else:
+        root, parts = path, ()
+    if not root.is_dir():
+        hint = "Write it with forward slashes" if "\\" in pattern else "Check the path"
+        raise InputError(
+            f"{path}: no such file or folder. {hint}; a relative one starts at {folder}."
+        )
+    names = sorted(set(_matches(str(root), "", parts, frozenset())))
+    if not names:
+        raise InputError(
+            f"{path}: there are no files here, hidden ones aside. Point the path at the text."
+        )
+    return [File(f"{root}/{name}", name, listed=True) for name in names]
+
+
+def _matches(root: str, prefix: str, parts: Sequence[str], above: frozenset[int]) -> Iterator[str]:
+    """Like glob, but a folder that cannot be read is an error, and links cannot make it loop."""
+    folder, part, rest = f"{root}/{prefix}", parts[0], parts[1:]
+    try:
+        inode = hash(os.stat(folder)[1:3])  # noqa: PTH116 (strings are far quicker than Paths)
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Make the folder readable.") from None
+    if inode in above or (prefix and any(entry.name in _OUTPUT_MARKERS for entry in entries)):
+        return
+    if part == "**" and rest:
+        yield from _matches(root, prefix, rest, above)
+    for entry in entries:
+        name = entry.name
+        if name.startswith(".") and not part.startswith("."):
+            continue
+        if part != "**" and name != part and not fnmatch.fnmatchcase(name, part):
+            continue
+        if entry.is_dir():
+            inside = parts if part == "**" else rest or ("**",)
+            yield from _matches(root, f"{prefix}{name}/", inside, above | {inode})
+        elif rest or name.endswith(_OUTPUT_SUFFIXES) or name in _OUTPUT_MARKERS:
+            continue
+        elif entry.is_file() or entry.is_symlink():  # A broken link is reported when it is read.
+            yield prefix + name

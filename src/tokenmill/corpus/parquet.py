@@ -1,0 +1,119 @@
+"""Corpus shards on disk: Parquet, with each document's text, file ordinal, row and hash."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from tokenmill.corpus.shards import Shard
+from tokenmill.store import Store
+from tokenmill.store.records import Record
+
+_DIGEST = 16
+_ROW_GROUP_BYTES = 4 << 20
+_SCHEMA = pa.schema(
+    [
+        ("text", pa.large_string()),
+        ("file", pa.int32()),
+        ("row", pa.int64()),
+        ("digest", pa.binary(_DIGEST)),
+    ]
+)
+
+
+class ShardWriter:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.bytes = 0
+        self._documents = 0
+        self._content = hashlib.sha256()
+        self._rows: list[tuple[bytes, int, int, bytes]] = []
+        self._flushed_bytes = 0
+        self._writer = pq.ParquetWriter(
+            path,
+            _SCHEMA,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=False,
+            write_statistics=False,
+        )
+
+    def add(self, text: bytes, file: int, row: int) -> None:
+        self._rows.append((text, file, row, hashlib.sha256(text).digest()[:_DIGEST]))
+        self.bytes += len(text)
+        if self.bytes - self._flushed_bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def close(self) -> Record:
+        """The shard's entry in its manifest."""
+        self._flush()
+        self._writer.close()
+        return {
+            "file": self.path.name,
+            "content": self._content.hexdigest(),
+            "documents": self._documents,
+            "bytes": self.bytes,
+        }
+
+    def _flush(self) -> None:
+        if not self._rows:
+            return
+        texts, files, rows, digests = zip(*self._rows, strict=True)
+        text = pa.array(texts, pa.large_binary()).view(pa.large_string())
+        self._writer.write_table(pa.table([text, files, rows, digests], schema=_SCHEMA))
+        self._content.update(b"".join(digests))
+        self._documents += len(texts)
+        self._rows, self._flushed_bytes = [], self.bytes
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Some of a shard's documents."""
+
+    texts: pa.LargeStringArray
+    digests: NDArray[np.uint64]
+    """The first 128 bits of each text's SHA-256, as two big-endian numbers."""
+    positions: NDArray[np.int64]
+    """Each one's place in the shard."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Documents":
+        if keep.all():
+            return self
+        return Documents(self.texts.filter(keep), self.digests[keep], self.positions[keep])
+
+    def split(self, name: str, holdout: float) -> "Documents":
+        return self.where(held_out(self.digests, holdout) == (name == "validation"))
+
+
+def held_out(digests: NDArray[np.uint64], holdout: float) -> NDArray[np.bool_]:
+    return digests[:, 0] < np.uint64(int(holdout * 2**64))
+
+
+def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
+    """A few megabytes at a time."""
+    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    start = 0
+    for group in range(file.num_row_groups):
+        table = file.read_row_group(group, ["text", "digest"], use_threads=False)
+        positions = np.arange(start, start + len(table))
+        yield Documents(table["text"].combine_chunks(), _numbers(table["digest"]), positions)
+        start += len(table)
+
+
+def read_digests(store: Store, shard: Shard) -> NDArray[np.uint64]:
+    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    return _numbers(file.read(["digest"], use_threads=False)["digest"])
+
+
+def _numbers(digests: pa.ChunkedArray) -> NDArray[np.uint64]:
+    flat = digests.combine_chunks()
+    numbers = np.frombuffer(flat.buffers()[1], ">u8", 2 * len(flat), _DIGEST * flat.offset)
+    return numbers.astype(np.uint64).reshape(-1, 2)

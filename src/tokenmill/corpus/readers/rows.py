@@ -1,0 +1,54 @@
+"""What every reader takes and gives."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+from tokenmill.corpus.decoding import text_blocks
+from tokenmill.recipe import Unit
+
+MAX_DOCUMENT_BYTES = 64 << 20
+
+
+class Fault(NamedTuple):
+    """Stands for a row that cannot be read."""
+
+    reason: str
+    """A word or two, under which such rows are counted."""
+    message: str
+    """The cause and the fix."""
+
+
+Rows = Iterator[tuple[int, str | Fault]]
+"""Each row's number, from 1, and its text. Invalid bytes are left in it as surrogates."""
+
+TOO_LARGE = Fault(
+    "too_large",
+    "the document is over the limit of 64 MiB. Split it; for plain text, set unit: line or "
+    "paragraph (--unit on the command line).",
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    text_field: str = "text"
+    unit: Unit = "file"
+
+
+class Input(NamedTuple):
+    file: BinaryIO
+    options: ReadOptions
+    from_start: bool = True
+
+    def blocks(self) -> Iterator[bytes]:
+        return text_blocks(self.file, from_start=self.from_start)
+
+
+def decoded(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def missing_field(wanted: str, fields: Iterable[str], likeliest: str | None) -> Fault:
+    has = ", ".join(f'"{field[:40]}"' for field in list(fields)[:20]) or "none"
+    fix = f"Set text_field: {likeliest}." if likeliest else "Set text_field to the text's field."
+    return Fault("no_field", f'no field "{wanted}" (it has {has}). {fix}')

@@ -1,0 +1,16 @@
+"""A corpus shard, as later stages refer to it."""
+
+from dataclasses import dataclass
+
+from tokenmill.store import StoredFile
+
+SPLITS = ("train", "validation")
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: StoredFile
+    content: str
+    """A hash of its documents in order. Later stages are keyed on it, not on the file's bytes."""
+    documents: int
+    bytes: int

@@ -1,0 +1,20 @@
+"""The store's memory of a fast engine that once differed from the reference on a tokenizer."""
+
+from tokenmill.store import Store
+
+REFERENCE = "reference"
+
+
+def ban(store: Store, engine: str, tokenizer_sha256: str, reason: str) -> None:
+    store.write_record(_name(engine, tokenizer_sha256), {"reason": reason})
+
+
+def reason_for_ban(store: Store, engine: str, tokenizer_sha256: str) -> str | None:
+    name = _name(engine, tokenizer_sha256)
+    if engine == REFERENCE or store.backend.stat(name) is None:
+        return None
+    return str((store.read_record(name) or {}).get("reason", f"{engine} once differed"))
+
+
+def _name(engine: str, tokenizer_sha256: str) -> str:
+    return f"bans/{engine}-{tokenizer_sha256}.json"

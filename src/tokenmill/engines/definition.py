@@ -1,0 +1,87 @@
+"""An encode-only copy of a tokenizer.json, in which text cannot spell a special token's id.
+
+The library's own switch stops only the matching of added tokens. A model that has the same string
+among its pieces, as every Unigram model does, would still give that id, also for text that becomes
+the string when it is normalised. So those pieces are renamed, and keep their ids.
+"""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from tokenmill.digests import digest_of_bytes
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Definition:
+    spec: Json
+    as_text: tuple[str, ...]
+    """Special tokens that text may spell, and that are then encoded as text."""
+    matched: tuple[Json, ...]
+    """Added tokens that do become their id."""
+    forbidden: tuple[int, ...]
+    """Ids that no text may give."""
+    unknown: int | None
+
+
+def encode_only(
+    data: bytes, *, allowed: Collection[str] = (), markers: Collection[str] = ()
+) -> Definition:
+    """`allowed` specials stay matched. `markers` (BOS, EOD) count as special even if unmarked."""
+    spec = json.loads(data)
+    spec.update(truncation=None, padding=None, post_processor=None)
+    model, added = spec["model"], spec["added_tokens"]
+    if "dropout" in model:
+        model["dropout"] = None
+    for token in added:
+        special = token["special"] or token["content"] in markers
+        token["special"] = special and token["content"] not in allowed
+    hidden = [token for token in added if token["special"]]
+    matched = tuple(token for token in added if not token["special"])
+    as_text = tuple(token["content"] for token in hidden)
+    unknown = _unknown_id(model)
+
+    # A piece of one character is the only way to spell that character, so it has to stay.
+    pieces = _pieces(model)
+    hidden = [t for t in hidden if len(t["content"]) > 1 or t["content"] not in pieces]
+    tag = digest_of_bytes(data)[:16]
+    names = {t["content"]: f"{tag}{t['id']}x" for t in hidden if t["content"] in pieces}
+    _rename_pieces(model, names)
+    for token in hidden:
+        if token["content"] in names:
+            # The library still finds and skips the old spelling, as it would have done.
+            added.append({**token, "id": len(pieces) + len(added)})
+            token["content"] = names[token["content"]]
+    forbidden = tuple(token["id"] for token in hidden if token["id"] != unknown)
+    return Definition(spec, as_text, matched, forbidden, unknown)
+
+
+def _pieces(model: Json) -> set[str]:
+    vocab = model["vocab"]
+    return set(vocab) if isinstance(vocab, dict) else {piece for piece, _ in vocab}
+
+
+def _unknown_id(model: Json) -> int | None:
+    vocab = model["vocab"]
+    found = vocab.get(model.get("unk_token")) if isinstance(vocab, dict) else model.get("unk_id")
+    return None if found is None else int(found)
+
+
+def _rename_pieces(model: Json, names: dict[str, str]) -> None:
+    vocab = model["vocab"]
+    if isinstance(vocab, list):
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in vocab]
+        return
+    for old, new in names.items():
+        vocab[new] = vocab.pop(old)
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        prefix = len(model.get("continuing_subword_prefix") or "")
+        pairs = (m.split(" ") if isinstance(m, str) else m for m in model["merges"])
+        model["merges"] = [
+            [a, b] for a, b in pairs if not (a in names or b in names or a + b[prefix:] in names)
+        ]

@@ -1,0 +1,48 @@
+"""The engine that defines what is correct: Hugging Face tokenizers."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Encoding, Tokenizer
+
+from tokenmill.engines.definition import Definition
+from tokenmill.engines.encoded import Encoded, Texts, in_batches
+from tokenmill.errors import InputError
+
+_BATCH = 1 << 19
+"""The library takes some hundred bytes of memory for each byte of text."""
+
+
+class Reference:
+    def __init__(self, definition: Definition) -> None:
+        self._tokenizer = Tokenizer.from_str(json.dumps(definition.spec))
+        self._tokenizer.encode_special_tokens = True
+
+    def encode(self, texts: Texts) -> Encoded:
+        encodings = self._encodings(texts, offsets=False)
+        return Encoded.of([np.array(encoding.ids, np.uint32) for encoding in encodings])
+
+    def spans(self, texts: Texts) -> Iterator[NDArray[np.int64]]:
+        """For each text, the first character of each token and the one after its last."""
+        for encoding in self._encodings(texts, offsets=True):
+            yield np.array(encoding.offsets, np.int64).reshape(-1, 2)
+
+    def normalize(self, text: str) -> str:
+        normalizer = self._tokenizer.normalizer
+        return str(normalizer.normalize_str(text)) if normalizer else text
+
+    def _encodings(self, texts: Texts, *, offsets: bool) -> Iterator[Encoding]:
+        encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+        for batch in in_batches(texts, _BATCH):
+            try:
+                encodings = encode(batch.to_pylist(), add_special_tokens=False)
+            except Exception as error:  # tokenizers raises no narrower type.
+                if "unk" not in str(error).lower():
+                    raise
+                raise InputError(
+                    f"The tokenizer has no piece for some of the text, and no unknown token "
+                    f"({error}). Use one with an unknown token or with byte fallback."
+                ) from None
+            yield from encodings

@@ -1,0 +1,55 @@
+"""The step that copies an existing tokenizer into the store."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.origin import Origin
+from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+
+
+@dataclass(frozen=True)
+class LoadStep(Step[StoredTokenizer]):
+    kind = "load"
+    code_version = 1
+
+    origin: Origin
+    title: str
+    heading: str = "tokenizer"
+
+    @property
+    def stage(self) -> str:
+        return self.heading
+
+    @property
+    def label(self) -> str:
+        return self.title
+
+    def settings(self) -> Record:
+        return {}
+
+    def inputs(self) -> object:
+        return self.origin.digests
+
+    def build(self, shop: Workshop) -> Outcome:
+        return self.write(shop.store, shop.folder)
+
+    def write(self, store: Store, folder: Path) -> Outcome:
+        from tokenmill.tokenizer.reading import read_folder
+        from tokenmill.tokenizer.saving import save
+
+        with store.backend.scratch() as given:
+            self.origin.copy_to(given)
+            found = read_folder(given, self.title)
+            if (given / SKETCH).exists():
+                shutil.copyfile(given / SKETCH, folder / SKETCH)
+        notes: Record = {"warnings": found.warnings}
+        if commit := self.origin.commit:
+            notes["hub"] = {"repo": commit.repo, "commit": commit.sha}
+        return Outcome(save(found.tokenizer, folder, found.roles, found.config), notes)
+
+    def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
+        return StoredTokenizer.of(self.title, artifact)

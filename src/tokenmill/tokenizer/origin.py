@@ -1,0 +1,126 @@
+"""Where a TOKENIZER is: a folder, a file, a release or the Hub. Finding it loads nothing."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tokenmill.digests import digest_of_bytes, digest_of_file
+from tokenmill.errors import InputError, TokenmillError
+from tokenmill.store import Store
+from tokenmill.store.file_memo import FileMemo
+from tokenmill.store.releases import REFERENCE, find_release, whole_part
+from tokenmill.tokenizer import hub
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION, SKETCH
+
+_VOCABULARIES = (
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+)
+_SETTINGS = (
+    CONFIG,
+    "config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    SKETCH,
+)
+_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\S+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A tokenizer's files by their usual names: at these paths, or at that commit on the Hub."""
+
+    digests: dict[str, str]
+    paths: dict[str, Path] = field(default_factory=dict)
+    commit: hub.Commit | None = None
+
+    def copy_to(self, folder: Path) -> None:
+        for name, digest in self.digests.items():
+            path = self.commit.download(name) if self.commit else self.paths[name]
+            data = path.read_bytes()
+            if digest_of_bytes(data) != digest:
+                raise TokenmillError(f"{path}: changed while it was being read. Run again.")
+            (folder / name).write_bytes(data)
+
+
+def locate(
+    reference: str,
+    folder: Path,
+    store: Store,
+    releases: Store | None = None,
+    *,
+    refresh: bool = False,
+) -> Origin:
+    """A path wins over a release, and a release over the Hub. `refresh` asks the Hub again."""
+    path = folder / Path(reference).expanduser()
+    if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return _on_disk(path, store)
+    if REFERENCE.fullmatch(reference):
+        holder = releases or store
+        release = find_release(holder, reference)
+        files = whole_part(holder, release, release.parts["tokenizer"]).files
+        paths = {
+            name: holder.path(file) for name, file in files.items() if name in _wanted({*files})
+        }
+        return Origin({name: files[name].sha256 for name in paths}, paths)
+    not_found = (
+        f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a tokenizer.json, "
+        "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."
+    )
+    match = _HUB_ID.fullmatch(reference)
+    if match is None or reference.endswith(".json"):
+        raise InputError(not_found.replace("{}", ""))
+    try:
+        return _on_hub(match["repo"], match["revision"], store, refresh)
+    except hub.NotOnHubError as error:
+        raise InputError(not_found.replace("{}", f", and {error}")) from None
+
+
+def _wanted(names: set[str]) -> list[str]:
+    """Those that make up the tokenizer. None at all if no vocabulary is among them."""
+    vocabularies = [DEFINITION] if DEFINITION in names else [n for n in _VOCABULARIES if n in names]
+    return vocabularies and vocabularies + [name for name in _SETTINGS if name in names]
+
+
+def _on_disk(path: Path, store: Store) -> Origin:
+    folder = path if path.is_dir() else path.parent
+    try:
+        if path.is_dir() or path.name in (DEFINITION, CONFIG):
+            paths = {name: folder / name for name in _wanted({p.name for p in folder.iterdir()})}
+        else:
+            paths = {DEFINITION: path}
+        if not paths:
+            raise InputError(
+                f"tokenizer {path}: the folder has no {DEFINITION} and no vocabulary. "
+                "Give the folder that `tokenmill train` or save_pretrained wrote."
+            )
+        memo = FileMemo(store, str(path))
+        digests = {name: _digest(file, memo) for name, file in paths.items()}
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}. Make it readable.") from None
+    memo.save()
+    return Origin(digests, paths=paths)
+
+
+def _digest(path: Path, memo: FileMemo) -> str:
+    return memo.get(path.stat(), "sha256", lambda: digest_of_file(path))
+
+
+def _on_hub(repo: str, revision: str | None, store: Store, refresh: bool) -> Origin:
+    """The store keeps the commit that it first saw, so that an edit on the Hub changes no id."""
+    name = f"hub/{digest_of_bytes(f'{repo}@{revision}'.encode())[:32]}.json"
+    pin = None if refresh else store.read_record(name)
+    if pin is None:
+        commit, names = hub.resolve(repo, revision)
+        digests = {file: digest_of_file(commit.download(file)) for file in _wanted(names)}
+        if not digests:
+            raise hub.NotOnHubError("the Hub's repository of that name holds no tokenizer")
+        pin = {"repo": repo, "commit": commit.sha, "files": digests}
+        store.write_record(name, pin)
+    return Origin(pin["files"], commit=hub.Commit(repo, pin["commit"]))

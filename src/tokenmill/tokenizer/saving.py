@@ -1,0 +1,65 @@
+"""Writes a tokenizer's folder, and proves that `AutoTokenizer` reads it back the same."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tokenizers import AddedToken, Tokenizer
+
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.errors import TokenmillError
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION
+
+
+def save(
+    tokenizer: Tokenizer, folder: Path, roles: Mapping[str, str], config: Mapping[str, object]
+) -> Record:
+    """Write the files, and give the facts that `StoredTokenizer` is made from."""
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    # transformers adds each role's token on loading. Doing it here keeps the file the whole truth.
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    missing = dict.fromkeys(token for token in roles.values() if token not in added)
+    tokenizer.add_special_tokens([AddedToken(t, special=True, normalized=False) for t in missing])
+    tokenizer.save(str(folder / DEFINITION))
+    settings = {
+        # A model's own class would rebuild the pipeline, and put its own split pattern back.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "clean_up_tokenization_spaces": False,
+        **config,
+        **roles,
+    }
+    (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+
+    saved = Tokenizer.from_file(str(folder / DEFINITION))
+    vocabulary = saved.get_vocab()
+    reloaded = auto_tokenizer(folder)
+    if reloaded.get_vocab() != vocabulary or first_difference(saved, reloaded) is not None:
+        raise TokenmillError(
+            "The saved tokenizer gives other ids when AutoTokenizer loads it, so it was not kept. "
+            "Install the versions of transformers and tokenizers that tokenmill asks for."
+        )
+    return {
+        "vocab_size": len(vocabulary),
+        "largest_id": max(vocabulary.values()),
+        "roles": dict(sorted(roles.items())),
+        "added": {t.content: i for i, t in sorted(saved.get_added_tokens_decoder().items())},
+    }
+
+
+def first_difference(tokenizer: Tokenizer, other: Pretrained) -> str | None:
+    """A text on which the two give different ids."""
+    for text in HARD_TEXTS:
+        if _ids(tokenizer, text) != _ids(other.backend_tokenizer, text):
+            return text
+    return None
+
+
+def _ids(tokenizer: Tokenizer, text: str) -> Sequence[int] | None:
+    try:
+        ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    except Exception:  # A model with no unknown token fails on new characters, with this type.
+        return None
+    return ids

@@ -1,0 +1,54 @@
+"""A small record of a tokenizer's training text, by which a score on that text is flagged.
+
+It is the lowest 64-bit hashes of the training documents and of their lines, white space aside.
+Lines are in it so that the same text is still known when it is read with another `unit`.
+"""
+
+import hashlib
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+_CAPACITY = 250_000
+_ENOUGH_LINES = 5
+"""Fewer lines than this, out of a longer document, may be boilerplate."""
+
+
+def _hashes(text: str) -> list[int]:
+    """The document's hash, then its lines' if it has several."""
+    lines = [line for raw in text.encode().split(b"\n") if (line := b"".join(raw.split()))]
+    pieces = [b"".join(lines), *lines] if len(lines) > 1 else [b"".join(lines)]
+    return [int.from_bytes(hashlib.sha256(piece).digest()[:8]) for piece in pieces]
+
+
+class SketchBuilder:
+    def __init__(self) -> None:
+        self._lowest: NDArray[np.uint64] = np.empty(0, np.uint64)
+
+    def add(self, texts: Iterable[str]) -> None:
+        new = np.array([value for text in texts for value in _hashes(text)], np.uint64)
+        if len(self._lowest) == _CAPACITY:
+            new = new[new < self._lowest[-1]]
+        self._lowest = np.union1d(self._lowest, new)[:_CAPACITY]
+
+    def save(self, path: Path) -> None:
+        np.save(path, self._lowest.astype("<u8"), allow_pickle=False)
+
+
+class Sketch:
+    def __init__(self, data: bytes) -> None:
+        lowest = np.load(io.BytesIO(data), allow_pickle=False).tolist()
+        self._known = set(lowest)
+        self._bound = lowest[-1] if len(lowest) == _CAPACITY else 2**64
+
+    def has_seen(self, text: str) -> bool:
+        """A full sketch knows only a share of the training text, so False is not a promise."""
+        whole, *lines = _hashes(text)
+        if whole in self._known:
+            return True
+        covered = [value for value in lines if value <= self._bound]
+        enough = len(covered) >= min(len(lines), _ENOUGH_LINES) > 0
+        return enough and self._known.issuperset(covered)

@@ -1,0 +1,1 @@
+"""Token shards: writing them, listing them, and copying them out."""

@@ -1,0 +1,61 @@
+"""The step that lists the token shards in corpus order."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from tokenmill.corpus.shards import SPLITS
+from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store.records import Record
+from tokenmill.tokens.encode import TokenFile, TokenShard
+from tokenmill.tokens.framing import Framing
+
+INDEX = "tokens.json"
+
+
+@dataclass(frozen=True)
+class Tokens:
+    version: str
+    framing: Framing
+    shards: tuple[TokenShard, ...]
+
+    def files(self, split: str) -> list[TokenFile]:
+        return [shard.splits[split] for shard in self.shards if split in shard.splits]
+
+
+@dataclass(frozen=True)
+class IndexStep(Step[Tokens]):
+    kind = "index"
+    code_version = 1
+
+    shards: tuple[TokenShard, ...]
+    tokenizer: StoredFile
+    framing: Framing
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [shard.version for shard in self.shards]
+
+    def settings(self) -> Record:
+        return {"dtype": self.framing.dtype, "bos_id": self.framing.bos, "eod_id": self.framing.eod}
+
+    def inputs(self) -> object:
+        shards = [[shard.source, shard.version] for shard in self.shards]
+        return {"tokenizer": self.tokenizer.sha256, "shards": shards}
+
+    def build(self, shop: Workshop) -> Outcome:
+        splits = {
+            split: [
+                {"source": shard.source, "corpus_shard": position, **asdict(shard.splits[split])}
+                for position, shard in enumerate(self.shards)
+                if split in shard.splits
+            ]
+            for split in SPLITS
+        }
+        index = {**self.settings(), "tokenizer_sha256": self.tokenizer.sha256, "splits": splits}
+        (shop.folder / INDEX).write_text(json.dumps(index, indent=1))
+        return Outcome({split: sum(one["tokens"] for one in splits[split]) for split in SPLITS})
+
+    def open(self, store: Store, artifact: Artifact) -> Tokens:
+        return Tokens(artifact.version, self.framing, self.shards)
