@@ -1,0 +1,39 @@
+"""From a flow's flat parameters to a plan and a runner."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from tokenmill.plan import Plan
+from tokenmill.recipe import EngineChoice, Recipe
+from tokenmill.runner import Runner
+from tokenmill.store import find_store
+
+_prepared: ContextVar[Plan | None] = ContextVar("plan", default=None)
+
+
+@contextmanager
+def prepared(plan: Plan) -> Iterator[None]:
+    """Lets a flow take the plan that its caller has made, instead of listing every file again."""
+    token = _prepared.set(plan)
+    try:
+        yield
+    finally:
+        _prepared.reset(token)
+
+
+def start(
+    recipe: str | Path | Recipe,
+    store: str | Path | None,
+    overrides: Mapping[str, object],
+    force: Collection[str],
+    workers: int | None,
+    engine: EngineChoice,
+) -> tuple[Plan, Runner]:
+    plan = _prepared.get()
+    if plan is None:
+        read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+        read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
+        plan = Plan(read, find_store(store, read.folder), engine=engine, force=force)
+    return plan, Runner(plan.store, workers=workers, force=force)

@@ -1,0 +1,37 @@
+"""The `tokenmill` command. Each command imports what it needs, so that `--help` is quick."""
+
+from typing import Annotated
+
+import typer
+
+import tokenmill
+from tokenmill.cli import run, single_jobs
+
+app = typer.Typer(
+    help="From raw text to a tokenizer, its scores and token shards.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (run.run, single_jobs.train, single_jobs.encode, single_jobs.evaluate):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tokenmill {tokenmill.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="tokenmill")

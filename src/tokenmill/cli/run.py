@@ -1,0 +1,68 @@
+"""`tokenmill run`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tokenmill.cli import options
+from tokenmill.cli.running import carry_out
+from tokenmill.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenmill.recipe import Stage
+    from tokenmill.result import RunResult
+
+
+def run(
+    recipe: Annotated[Path, Argument(metavar="RECIPE", help="A YAML recipe.")],
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Override a key. Releases as NAME-trial."),
+    ] = None,
+    force: Annotated[
+        list[str] | None,
+        Option(
+            metavar="STAGE",
+            help="Build a stage again: ingest, concat, tokenizer, evaluate, encode, or all.",
+        ),
+    ] = None,
+    no_prefect: Annotated[bool, Option("--no-prefect", help="The same steps, untracked.")] = False,
+    engine: options.Engine = "auto",
+    store: options.StoreFlag = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Build what a recipe asks for, redoing only what changed."""
+
+    def work() -> "RunResult":
+        started = time.monotonic()
+        from tokenmill.deployments.local import run_locally
+        from tokenmill.plan import Plan
+        from tokenmill.recipe import Recipe
+        from tokenmill.recipe_file import parse_assignments
+        from tokenmill.store import find_store
+
+        stages = _stages(force or [])
+        read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
+        plan = Plan(read, find_store(store, read.folder), engine=engine, force=stages)
+        plan.started = started
+        return run_locally(plan, workers=workers, force=stages, prefect=not no_prefect)
+
+    carry_out(work, as_json=as_json, debug=debug)
+
+
+def _stages(names: list[str]) -> "list[Stage]":
+    from typing import get_args
+
+    from tokenmill.recipe import Stage
+
+    known: tuple[Stage, ...] = get_args(Stage)
+    for name in names:
+        if name not in (*known, "all"):
+            raise InputError(
+                f"--force {name}: no such stage. Name one of {', '.join(known)} or all."
+            )
+    return [stage for stage in known if stage in names or "all" in names]

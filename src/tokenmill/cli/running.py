@@ -1,0 +1,57 @@
+"""What every command does round its work: progress, the result, errors and the exit status."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from tokenmill.errors import InputError, TokenmillError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+def carry_out(work: Callable[[], "BaseModel"], *, as_json: bool, debug: bool) -> None:
+    from tokenmill.cli.bars import Bars
+    from tokenmill.cli.summary import print_summary
+    from tokenmill.progress import reporting_to
+
+    if not debug:  # Prefect would print every task's traceback. Its server still gets them.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with redirect_stdout(sys.stderr), Bars() as bars, reporting_to(bars):
+            result = work()
+    except BaseException as error:  # Prefect turns a signal into an exception of its own.
+        if debug:
+            traceback.print_exc()
+        _fail(error, as_json)
+    if as_json:
+        typer.echo(json.dumps(result.model_dump(mode="json"), indent=2))
+    print_summary(result, only_warnings=as_json)
+
+
+def _fail(error: BaseException, as_json: bool) -> NoReturn:
+    from tokenmill.cli.summary import printable
+
+    if isinstance(error, TokenmillError):
+        message = str(error)
+    elif isinstance(error, OSError) and error.strerror:
+        place = f"{error.filename}: " if error.filename else ""
+        message = f"{place}{error.strerror}. Check the space and the permissions there."
+    elif isinstance(error, Exception):
+        message = f"{type(error).__name__}: {error}. --debug shows where."
+    else:
+        message = "Stopped. What was finished is kept, and the next run goes on from there."
+    typer.echo(f"Error: {printable(message)}", err=True)
+    if as_json:
+        typer.echo(json.dumps({"error": message}))
+    raise typer.Exit(2 if isinstance(error, InputError) else 1)
