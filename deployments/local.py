@@ -8,22 +8,27 @@ from tokenmill.conclusion import conclude
 from tokenmill.plan import Plan
 from tokenmill.recipe import Stage
 from tokenmill.result import RunResult
-from tokenmill.runner import Runner
-from tokenmill.walk import Lookup, NotBuiltError, walk
+from tokenmill.runner import Lookup, NotBuiltError, Runner
+from tokenmill.walk import walk
 
 
 def run_locally(plan: Plan, *, workers: int | None, force: list[Stage], prefect: bool) -> RunResult:
+    context = plan.context
     if not prefect:
-        with Runner(plan.store, workers=workers, force=force) as runner:
-            return conclude(plan, walk(plan, runner), runner.counts)
+        with Runner(context.store, workers=workers, force=force) as runner:
+            return conclude(context, walk(plan, runner.build), runner)
     if not force and not server_is_set():
-        with suppress(NotBuiltError), Lookup(plan.store) as lookup:
-            return conclude(plan, walk(plan, lookup), lookup.counts)
+        with suppress(NotBuiltError), Lookup(context.store) as lookup:
+            return conclude(context, walk(plan, lookup.build), lookup)
 
     from tokenmill.flows import pipeline
     from tokenmill.flows.starting import prepared
 
     with prepared(plan):
         return pipeline(
-            plan.recipe, store=str(plan.store), force=force, workers=workers, engine=plan.engine
+            context.recipe,
+            store=str(context.store),
+            force=force,
+            workers=workers,
+            engine=context.engine,
         )

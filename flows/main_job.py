@@ -4,7 +4,6 @@ from pathlib import Path
 
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import start
-from tokenmill.tasks import stages as task
 from tokenmill.tasks.artifacts import show_summary
 from tokenmill.tasks.submission import TaskSubmitter
 
@@ -37,17 +36,18 @@ def pipeline(
     overrides = {"tokenizer.vocab_size": vocab_size, "tokenizer.kind": kind}
     plan, runner = start(recipe, store, overrides, force or [], workers, engine)
     with runner:
-        run = TaskSubmitter(runner)
-        loaded = run(task.load_tokenizer, plan.load())
-        ingested = run(task.ingest, plan.ingest(loaded))
-        sets = run(task.ingest_set, plan.ingest_sets())
-        [corpus] = run(task.concat, plan.concat(ingested))
-        tokenizer, *rivals = run(task.train_tokenizer, plan.train(corpus)) + loaded
-        scored = run(task.evaluate, plan.evaluate(corpus, sets, [tokenizer, *rivals]))
-        report = run(task.report, plan.report(scored))
-        shards = run(task.encode, plan.encode(corpus, tokenizer))
-        tokens = run(task.index, plan.index(shards, tokenizer))
-    products = Products(ingested, corpus, [tokenizer, *rivals], report, tokens)
-    result = conclude(plan, products, runner.counts)
+        tasks = TaskSubmitter(runner)
+        loaded = plan.tokenizer.load(tasks)
+        plan.tokens.check(loaded)
+        plan.evaluation.prepare(tasks)
+        corpus = plan.corpus.build(tasks)  # Tasks: download, ingest and dedup per shard, concat.
+        tokenizer = loaded or plan.tokenizer.train(tasks, corpus)
+        evaluation = plan.evaluation.evaluate(tasks, corpus, tokenizer)  # Per tokenizer and set.
+        described = plan.tokenizer.describe(tasks, tokenizer, corpus, evaluation)
+        tokens = plan.tokens.encode(tasks, corpus, tokenizer)  # Per shard.
+        exports = plan.exports.write(tasks, corpus, tokens, tokenizer)
+        features = plan.features.build(tasks, tokenizer)  # Per shard.
+    products = Products(corpus, tokenizer, described, evaluation, tokens, exports, features)
+    result = conclude(plan.context, products, runner)
     show_summary(result)
     return result

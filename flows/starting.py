@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from tokenmill.context import Context
 from tokenmill.plan import Plan
 from tokenmill.recipe import EngineChoice, Recipe
 from tokenmill.runner import Runner
@@ -35,5 +36,5 @@ def start(
     if plan is None:
         read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
         read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
-        plan = Plan(read, find_store(store, read.folder), engine=engine, force=force)
-    return plan, Runner(plan.store, workers=workers, force=force)
+        plan = Plan(Context(read, find_store(store, read.folder), engine, force))
+    return plan, Runner(plan.context.store, workers=workers, force=force)

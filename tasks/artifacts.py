@@ -1,40 +1,24 @@
 """What a run shows in Prefect's UI."""
 
-import re
-import string
-
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
+from tokenmill.tasks.scores import show_scores
 
-from tokenmill.result import RunResult
+from tokenmill.markdown import literal
+from tokenmill.summary import Work
 
-_MARKUP = re.compile(f"[{re.escape(string.punctuation)}]")
 
-
-def show_summary(result: RunResult) -> None:
+def show_summary(result: Work) -> None:
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
     create_markdown_artifact(summary_markdown(result), description="Summary")
+    if evaluation := getattr(result, "evaluation", None):
+        show_scores(evaluation)
 
 
-def summary_markdown(result: RunResult) -> str:
-    lines = [f"# {literal(result.release)}", ""]
+def summary_markdown(result: Work) -> str:
+    lines = [f"# {literal(getattr(result, 'release', 'Summary'))}", ""]
     lines += [f"**Warning.** {literal(warning)}\n" for warning in result.warnings]
-    lines += ["| Stage | Built | Cached |", "|---|--:|--:|"]
-    lines += [f"| {name} | {n.built} | {n.cached} |" for name, n in result.stages.items()]
-    if result.evaluation and result.evaluation.results:
-        lines += ["", "| Set | Tokenizer | Fertility | Continued words |", "|---|---|--:|--:|"]
-        lines += [
-            f"| {literal(s.set)} | {literal(s.tokenizer)} | {s.fertility:.3f} "
-            f"| {s.continued_words:.1%} |"
-            for s in result.evaluation.results
-        ]
-    lines += ["", f"Tokenizer: {literal(str(result.tokenizer.path))}"]
-    if tokens := result.tokens:
-        lines += ["", f"{tokens.count:,} tokens, by {tokens.engine}: {literal(str(tokens.path))}"]
+    lines += ["| | |", "|---|---|"]
+    lines += [f"| {heading} | {literal(text)} |" for heading, text in result.lines()]
     return "\n".join(lines)
-
-
-def literal(text: str) -> str:
-    """Users' text, made so that Markdown shows it as it is."""
-    return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))

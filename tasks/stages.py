@@ -1,5 +1,6 @@
 """One named task for each kind of step. A task holds no work: it hands its step to a worker."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,12 @@ from prefect.states import Completed
 
 from tokenmill.errors import TransientError
 from tokenmill.runner import RETRY_DELAYS
-from tokenmill.steps import Done
+from tokenmill.steps import Done, Step
 
 StageTask = Task[[Callable[[], Done]], Done | State[Done]]
+
+
+_NAMES = {"load": "load-tokenizer", "train": "train-tokenizer"}
 
 
 def _attempt(attempt: Callable[[], Done]) -> Done | State[Done]:
@@ -27,11 +31,15 @@ def _may_pass(_task: object, _run: object, state: State[Any]) -> bool:
     return isinstance(state.data, TransientError)
 
 
-def _task(name: str, description: str) -> StageTask:
+def task_for(step: Step[object]) -> StageTask:
+    """A task is named after its step's kind, and each of its runs after the step."""
+    name = _NAMES.get(step.kind, step.kind)
     return Task(
         _attempt,
         name=name,
-        description=description,
+        description=sys.modules[type(step).__module__].__doc__,
+        # Prefect formats a run's name, so braces in a user's label are doubled.
+        task_run_name=f"{name} {step.label}".strip().replace("{", "{{").replace("}", "}}"),
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=list(RETRY_DELAYS),
         retry_condition_fn=_may_pass,
@@ -39,14 +47,3 @@ def _task(name: str, description: str) -> StageTask:
         cache_policy=NO_CACHE,
         persist_result=False,
     )
-
-
-load_tokenizer = _task("load-tokenizer", "Copy an existing tokenizer into the store.")
-ingest = _task("ingest", "Read a pack of files, or a range of one, into corpus shards.")
-ingest_set = _task("ingest-set", "Read an evaluation set.")
-concat = _task("concat", "List every source's shards as one corpus.")
-train_tokenizer = _task("train-tokenizer", "Train a tokenizer on the train split.")
-evaluate = _task("evaluate", "Score one tokenizer on one set.")
-report = _task("report", "Record the scores with their settings.")
-encode = _task("encode", "Encode one corpus shard to npz.")
-index = _task("index", "List the token shards in corpus order.")

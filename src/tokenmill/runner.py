@@ -10,9 +10,9 @@ from typing import Any, Protocol, Self, TypeVar
 
 from tokenmill.errors import InputError, TransientError
 from tokenmill.progress import current_progress
-from tokenmill.result import Counts
 from tokenmill.steps import Done, Step
 from tokenmill.store import Store
+from tokenmill.summary import Counts
 from tokenmill.workers import WorkerPool, usable_cores
 from tokenmill.workers.messages import Order
 
@@ -69,6 +69,10 @@ class Job:
         return self.attempt()
 
 
+Submit = Callable[[Job], Pending]
+_Faults = type[Exception] | tuple[()]
+
+
 class Runner:
     """One run's store, workers and count of steps. Close it, or use it in `with`."""
 
@@ -81,6 +85,8 @@ class Runner:
         self.pool = WorkerPool(workers or usable_cores())
         self.progress = current_progress()
         self.counts: dict[str, Counts] = {}
+        self.versions: dict[str, str] = {}
+        """The version that each step gave, by key."""
         self._force = force
         self._threads = ThreadPoolExecutor(self.pool.size)
 
@@ -92,49 +98,90 @@ class Runner:
         self._threads.shutdown(cancel_futures=True)
         self.store.backend.sweep()
 
-    def build(
-        self, steps: Sequence[Step[T]], submit: Callable[[Job], Pending] | None = None
-    ) -> list[T]:
-        """The steps' results, in order. `submit` starts a job; by default, on a thread."""
-        dones = self._run(steps, submit or self._on_thread, self._force)
-        # A step may learn something that rules out what its neighbours built: see Step.trusts.
-        pairs = enumerate(zip(steps, dones, strict=True))
-        doubted = [i for i, (step, done) in pairs if not step.trusts(self.store, done.artifact)]
-        redone = self._run([steps[i] for i in doubted], submit or self._on_thread, ())
-        for i, done in zip(doubted, redone, strict=True):
-            dones[i] = done
-        for step, done in zip(steps, dones, strict=True):
-            self.count(step, built=done.built)
-        return [step.open(self.store, d.artifact) for step, d in zip(steps, dones, strict=True)]
+    def build(self, steps: Sequence[Step[T]], submit: Submit | None = None) -> list[T]:
+        """The steps' results, in order. `submit` starts a job; by default, on a thread.
 
-    def count(self, step: Step[object], *, built: bool) -> None:
-        self.counts.setdefault(step.stage, Counts()).add(built=built)
+        Bad input stops further steps from starting. Any other fault lets the rest finish first.
+        """
+        results = []
+        for result in self._settle(steps, submit or self._on_thread, stop_on=InputError):
+            if isinstance(result, Exception):
+                raise result
+            results.append(result)
+        return results
+
+    def try_each(
+        self, steps: Sequence[Step[T]], submit: Submit | None = None
+    ) -> list[T | Exception]:
+        """Like `build`, but every step is tried, and one that fails gives its fault."""
+        return self._settle(steps, submit or self._on_thread, stop_on=())
+
+    def _settle(
+        self, steps: Sequence[Step[T]], submit: Submit, stop_on: _Faults
+    ) -> list[T | Exception]:
+        ends = self._run(steps, submit, self._force, stop_on)
+        # A step may learn something that rules out what its neighbours built: see Step.trusts.
+        doubted = [
+            i
+            for i, end in enumerate(ends)
+            if isinstance(end, Done) and not steps[i].trusts(self.store, end.artifact)
+        ]
+        redone = self._run([steps[i] for i in doubted], submit, (), ())
+        for i, end in zip(doubted, redone, strict=True):
+            ends[i] = end
+        pairs = zip(steps, ends, strict=False)
+        return [self._take(step, end) if isinstance(end, Done) else end for step, end in pairs]
+
+    def work(self, warnings: list[str]) -> dict[str, Any]:
+        """The fields of a `Work`, for the steps so far."""
+        counts = self.counts.values()
+        steps = Counts(built=sum(c.built for c in counts), cached=sum(c.cached for c in counts))
+        return {"steps": steps, "stages": self.counts, "warnings": warnings}
+
+    def _take(self, step: Step[T], done: Done) -> T:
+        counts = self.counts.setdefault(step.stage, Counts())
+        counts.built += done.built
+        counts.cached += not done.built
+        self.versions[step.key] = done.artifact.version
+        return step.open(self.store, done.artifact)
 
     def _on_thread(self, job: Job) -> Pending:
         return self._threads.submit(job.attempt_with_retries)
 
     def _run(
-        self, steps: Sequence[Step[T]], submit: Callable[[Job], Pending], force: Collection[str]
-    ) -> list[Done]:
-        """Bad input stops further steps from starting. Any other fault lets the rest finish."""
+        self, steps: Sequence[Step[T]], submit: Submit, force: Collection[str], stop_on: _Faults
+    ) -> list[Done | Exception]:
         for step in steps:
             self.progress.expect(step.stage, step.size)
         started: list[Pending] = []
         ended: SimpleQueue[int] = SimpleQueue()
         for index, step in enumerate(steps):
-            if index >= self.pool.size and isinstance(_fault(started[ended.get()]), InputError):
+            if index >= self.pool.size and isinstance(_end_of(started[ended.get()]), stop_on):
                 break
             started.append(submit(Job(step, self, step.stage in force, alone=len(steps) == 1)))
             started[-1].add_done_callback(partial(lambda i, _: ended.put(i), index))
-        faults = [fault for pending in started if (fault := _fault(pending))]
-        if faults:
-            raise faults[0]
-        return [pending.result() for pending in started]
+        return [_end_of(pending) for pending in started]
 
 
-def _fault(pending: Pending) -> Exception | None:
+class NotBuiltError(Exception):
+    """A step is not in the store."""
+
+
+class Lookup(Runner):
+    """Builds nothing: a walk with it ends in NotBuiltError at the first step that is missing."""
+
+    def build(self, steps: Sequence[Step[T]], submit: object = None) -> list[T]:
+        results = []
+        for step in steps:
+            artifact = step.find(self.store)
+            if artifact is None:
+                raise NotBuiltError(step.stage)
+            results.append(self._take(step, Done(artifact, built=False)))
+        return results
+
+
+def _end_of(pending: Pending) -> Done | Exception:
     try:
-        pending.result()
+        return pending.result()
     except Exception as error:
         return error
-    return None

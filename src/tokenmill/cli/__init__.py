@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import tokenmill
-from tokenmill.cli import run, single_jobs
+from tokenmill.cli import evaluation, features, run, tokenizers, tokens
 
 app = typer.Typer(
     help="From raw text to a tokenizer, its scores and token shards.",
@@ -14,8 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run.run, single_jobs.train, single_jobs.encode, single_jobs.evaluate):
-    app.command()(_command)
+for _group in (run, tokenizers, evaluation, tokens, features):
+    for _command in _group.COMMANDS:
+        app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

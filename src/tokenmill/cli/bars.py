@@ -9,7 +9,7 @@ from rich import filesize
 from rich import progress as bars
 from rich.console import Console
 
-from tokenmill.cli.summary import printable
+from tokenmill.cli.terminal import printable
 from tokenmill.progress import Progress
 
 _LOG_EVERY = 10

@@ -25,7 +25,7 @@ def run(
         list[str] | None,
         Option(
             metavar="STAGE",
-            help="Build a stage again: ingest, concat, tokenizer, evaluate, encode, or all.",
+            help="Build a stage again: ingest, tokenizer, evaluate, encode, all, ...",
         ),
     ] = None,
     no_prefect: Annotated[bool, Option("--no-prefect", help="The same steps, untracked.")] = False,
@@ -39,16 +39,16 @@ def run(
 
     def work() -> "RunResult":
         started = time.monotonic()
+        from tokenmill.context import Context
         from tokenmill.deployments.local import run_locally
         from tokenmill.plan import Plan
         from tokenmill.recipe import Recipe
-        from tokenmill.recipe_file import parse_assignments
+        from tokenmill.recipe.reading import parse_assignments
         from tokenmill.store import find_store
 
         stages = _stages(force or [])
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        plan = Plan(read, find_store(store, read.folder), engine=engine, force=stages)
-        plan.started = started
+        plan = Plan(Context(read, find_store(store, read.folder), engine, stages, started=started))
         return run_locally(plan, workers=workers, force=stages, prefect=not no_prefect)
 
     carry_out(work, as_json=as_json, debug=debug)
@@ -66,3 +66,6 @@ def _stages(names: list[str]) -> "list[Stage]":
                 f"--force {name}: no such stage. Name one of {', '.join(known)} or all."
             )
     return [stage for stage in known if stage in names or "all" in names]
+
+
+COMMANDS = (run,)

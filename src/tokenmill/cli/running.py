@@ -7,19 +7,24 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
 from tokenmill.errors import InputError, TokenmillError
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
+    from tokenmill.summary import Result
+
+R = TypeVar("R", bound="Result")
 
 
-def carry_out(work: Callable[[], "BaseModel"], *, as_json: bool, debug: bool) -> None:
+def carry_out(
+    work: Callable[[], R], *, as_json: bool, debug: bool, show: Callable[[R], None] | None = None
+) -> R:
+    """`show` prints the result for people, in place of the usual summary."""
     from tokenmill.cli.bars import Bars
-    from tokenmill.cli.summary import print_summary
+    from tokenmill.cli.summary import print_summary, print_warnings
     from tokenmill.progress import reporting_to
 
     if not debug:  # Prefect would print every task's traceback. Its server still gets them.
@@ -36,11 +41,14 @@ def carry_out(work: Callable[[], "BaseModel"], *, as_json: bool, debug: bool) ->
         _fail(error, as_json)
     if as_json:
         typer.echo(json.dumps(result.model_dump(mode="json"), indent=2))
-    print_summary(result, only_warnings=as_json)
+    else:
+        (show or print_summary)(result)
+    print_warnings(result)
+    return result
 
 
 def _fail(error: BaseException, as_json: bool) -> NoReturn:
-    from tokenmill.cli.summary import printable
+    from tokenmill.cli.terminal import printable
 
     if isinstance(error, TokenmillError):
         message = str(error)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.steps import Outcome, Step, Workshop
-from tokenmill.store import Artifact, Store
+from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 
 LISTING = "corpus.json"
@@ -79,9 +79,13 @@ class ConcatStep(Step[Corpus]):
         return int(memo["documents"])
 
     def open(self, store: Store, artifact: Artifact) -> Corpus:
-        listed = json.loads(store.read(artifact.files[LISTING]))["shards"]
-        members = tuple(
-            Member(source, shard, entry["documents"])
-            for (source, shard), entry in zip(self.shards, listed, strict=True)
-        )
-        return Corpus(artifact.version, self.holdout, members)
+        return open_corpus(store, artifact)
+
+
+def open_corpus(store: Store, artifact: Artifact) -> Corpus:
+    listing = json.loads(store.read(artifact.files[LISTING]))
+    members = []
+    for entry in listing["shards"]:
+        shard = Shard(**{**entry["shard"], "file": StoredFile(**entry["shard"]["file"])})
+        members.append(Member(**{**entry, "shard": shard}))
+    return Corpus(artifact.version, listing["holdout"], tuple(members))

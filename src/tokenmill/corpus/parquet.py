@@ -80,6 +80,9 @@ class Documents:
     """The first 128 bits of each text's SHA-256, as two big-endian numbers."""
     positions: NDArray[np.int64]
     """Each one's place in the shard."""
+    files: NDArray[np.int32]
+    rows: NDArray[np.int64]
+    """With `files`, where each came from: see ShardOrigin."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -87,7 +90,8 @@ class Documents:
     def where(self, keep: NDArray[np.bool_]) -> "Documents":
         if keep.all():
             return self
-        return Documents(self.texts.filter(keep), self.digests[keep], self.positions[keep])
+        places = self.positions[keep], self.files[keep], self.rows[keep]
+        return Documents(self.texts.filter(keep), self.digests[keep], *places)
 
     def split(self, name: str, holdout: float) -> "Documents":
         return self.where(held_out(self.digests, holdout) == (name == "validation"))
@@ -102,9 +106,12 @@ def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
     file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
     start = 0
     for group in range(file.num_row_groups):
-        table = file.read_row_group(group, ["text", "digest"], use_threads=False)
+        table = file.read_row_group(group, use_threads=False)
         positions = np.arange(start, start + len(table))
-        yield Documents(table["text"].combine_chunks(), _numbers(table["digest"]), positions)
+        places = table["file"].to_numpy(), table["row"].to_numpy()
+        yield Documents(
+            table["text"].combine_chunks(), _numbers(table["digest"]), positions, *places
+        )
         start += len(table)
 
 

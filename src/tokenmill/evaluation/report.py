@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.scoring import Scored
-from tokenmill.result import EvaluationResult
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record

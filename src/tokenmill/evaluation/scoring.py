@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tokenmill.corpus.shards import Shard
-from tokenmill.result import Score
+from tokenmill.evaluation.result import Score
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
@@ -125,5 +125,7 @@ class ScoreStep(Step[Scored]):
 
     def open(self, store: Store, artifact: Artifact) -> Scored:
         labels = {"tokenizer": self.tokenizer.label, "set": self.text.name}
-        score = Score(language=self.text.language, **labels | artifact.statistics)
+        score = Score.model_validate(
+            {**labels, "language": self.text.language, **artifact.statistics}
+        )
         return Scored(artifact.version, score)

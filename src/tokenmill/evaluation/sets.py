@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from tokenmill.corpus.concat import Corpus
-from tokenmill.corpus.ingest import Ingested
-from tokenmill.corpus.sources import SourcePlan
+from tokenmill.corpus.reading import ReadSource
+from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.evaluation.scoring import EvaluationSet
 
 
-def validation_sets(corpus: Corpus, sources: Sequence[SourcePlan]) -> list[EvaluationSet]:
+def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
     """One a language. A language with no document held out has a set with no shards."""
+    languages = [read.source.language for read in corpus.sources]
     return [
         EvaluationSet(
             f"validation-{language}" if language else "validation",
@@ -17,21 +17,13 @@ def validation_sets(corpus: Corpus, sources: Sequence[SourcePlan]) -> list[Evalu
             tuple(
                 member.shard
                 for member in corpus.members
-                if sources[member.source].source.language == language
-                and member.documents["validation"]
+                if languages[member.source] == language and member.documents["validation"]
             ),
             float(corpus.holdout),
         )
-        for language in dict.fromkeys(plan.source.language for plan in sources)
+        for language in dict.fromkeys(languages)
     ]
 
 
-def given_sets(ingested: Sequence[Ingested], sets: Sequence[SourcePlan]) -> list[EvaluationSet]:
-    return [
-        EvaluationSet(
-            plan.label,
-            plan.source.language,
-            tuple(shard for one in ingested if one.source == index for shard in one.shards),
-        )
-        for index, plan in enumerate(sets)
-    ]
+def given_sets(sets: Sequence[ReadSource]) -> list[EvaluationSet]:
+    return [EvaluationSet(read.label, read.source.language, read.shards) for read in sets]

@@ -16,15 +16,19 @@ REFERENCE = re.compile(r"(?P<name>[^/@\s]+)@(?P<number>[0-9]{1,9}|latest)")
 class Release:
     name: str
     parts: dict[str, str]
-    """The versions of its corpus, tokenizer, evaluation and tokens."""
+    """The versions of its corpus, tokenizer, evaluation, tokens, exports and features."""
     sources: list[Record]
     """Each source's labels, as the recipe gave them."""
+    labels: list[str]
+    """What each source is called, whether the recipe named it or not."""
     meaning: str
     """Two releases that agree on this give the same text the same ids."""
     origins: str
     """The version of the artifact that says which file each document came from."""
     artifacts: list[str]
     """Every version that the release needs."""
+    steps: dict[str, str]
+    """The version that each step of its run gave, by key."""
     recipe: Record = field(default_factory=dict)
     number: int = 0
     created: str = ""

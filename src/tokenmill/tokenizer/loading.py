@@ -4,10 +4,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.context import Context
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.origin import Origin
+from tokenmill.tokenizer.origin import Origin, locate
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
 
 
@@ -53,3 +54,10 @@ class LoadStep(Step[StoredTokenizer]):
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         return StoredTokenizer.of(self.title, artifact)
+
+
+def load_step(context: Context, reference: str, stage: str) -> LoadStep:
+    """Raises if the TOKENIZER cannot be found."""
+    folder, refresh = context.recipe.folder, "tokenizer" in context.force
+    origin = locate(reference, folder, context.store, context.releases, refresh=refresh)
+    return LoadStep(origin, reference, stage)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
-from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.sampling import ShardSample
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
@@ -23,8 +23,7 @@ class TrainStep(Step[StoredTokenizer]):
     kind = "train"
     code_version = 1
 
-    shards: tuple[Shard, ...]
-    holdout: float
+    sample: tuple[ShardSample, ...]
     wanted: TokenizerSettings
     title: str
 
@@ -38,32 +37,30 @@ class TrainStep(Step[StoredTokenizer]):
 
     @property
     def size(self) -> int:
-        return sum(shard.bytes for shard in self.shards)
+        return sum(one.shard.bytes for one in self.sample)
 
     @property
     def needs(self) -> Sequence[str]:
-        return [shard.file.version for shard in self.shards]
+        return [one.shard.file.version for one in self.sample]
 
     def settings(self) -> Record:
-        return {**training_settings(self.wanted), "holdout": float(self.holdout)}
+        return training_settings(self.wanted)
 
     def inputs(self) -> object:
-        return [shard.content for shard in self.shards]
+        return [one.identity() for one in self.sample]
 
     def build(self, shop: Workshop) -> Outcome:
-        from tokenmill.corpus.parquet import read_documents
         from tokenmill.tokenizer.saving import save
         from tokenmill.tokenizer.sketch import SketchBuilder
 
         sketch = SketchBuilder()
 
         def batches() -> Iterator[list[str]]:
-            for shard in self.shards:
-                for documents in read_documents(shop.store, shard):
-                    texts = documents.split("train", self.holdout).texts.to_pylist()
+            for one in self.sample:
+                for documents in one.documents(shop):
+                    texts = documents.texts.to_pylist()
                     sketch.add(texts)
                     yield [piece for text in texts for piece in _without_long_runs(text)]
-                    shop.advance(shard.bytes * len(documents) // shard.documents)
 
         family = FAMILIES[self.wanted.kind]
         options = {name: getattr(self.wanted, name) for name in family.options}

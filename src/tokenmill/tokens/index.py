@@ -10,6 +10,7 @@ from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokens.encode import TokenFile, TokenShard
 from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.result import TokensResult
 
 INDEX = "tokens.json"
 
@@ -22,6 +23,24 @@ class Tokens:
 
     def files(self, split: str) -> list[TokenFile]:
         return [shard.splits[split] for shard in self.shards if split in shard.splits]
+
+    def result(self, store: Store) -> TokensResult:
+        files = {split: self.files(split) for split in SPLITS}
+        reasons = [shard.engine_reason for shard in self.shards if shard.engine_reason]
+        return TokensResult(
+            version=self.version,
+            path=store.folder(self.version),
+            engine="+".join(sorted({shard.engine for shard in self.shards})),
+            engine_reason=next(iter(reasons), None),
+            count=sum(file.tokens for split in SPLITS for file in files[split]),
+            dtype=self.framing.dtype,
+            eod_id=self.framing.eod,
+            bos_id=self.framing.bos,
+            documents={split: sum(file.documents for file in files[split]) for split in SPLITS},
+            documents_spelling_special=sum(shard.spelling_special for shard in self.shards),
+            documents_without_tokens=sum(shard.dropped for shard in self.shards),
+            shards={split: [store.path(file.file) for file in files[split]] for split in SPLITS},
+        )
 
 
 @dataclass(frozen=True)

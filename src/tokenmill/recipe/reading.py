@@ -9,13 +9,12 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenmill.errors import InputError
-from tokenmill.recipe import Recipe
-from tokenmill.recipe_yaml import Document, Place
+from tokenmill.recipe.plain_yaml import Document, Place
+from tokenmill.recipe.whole import Recipe
 
 _MAX_BYTES = 1_000_000
 _EXAMPLES = {
     "name": "name: hi-en",
-    "sources": "sources: [{path: data/}]",
     "tokenizer": "tokenizer: {kind: bpe, vocab_size: 32000}",
     "path": "path: data/*.jsonl",
 }

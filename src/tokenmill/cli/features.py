@@ -1,0 +1,3 @@
+"""Commands that make fine-tuning examples."""
+
+COMMANDS = ()

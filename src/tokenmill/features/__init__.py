@@ -1,0 +1,1 @@
+"""Question answering and dialogue examples for sequence-to-sequence models."""

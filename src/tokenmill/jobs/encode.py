@@ -1,0 +1,48 @@
+"""Encode some text into one npz."""
+
+from pathlib import Path
+
+from tokenmill.corpus.files import find_files
+from tokenmill.corpus.result import CorpusResult
+from tokenmill.errors import InputError
+from tokenmill.jobs.place import Place
+from tokenmill.outputs import check_writable
+from tokenmill.plan import Plan
+from tokenmill.recipe import EngineChoice, Recipe
+from tokenmill.summary import Work
+from tokenmill.tokens.merging import write_merged
+from tokenmill.tokens.result import TokensResult
+from tokenmill.walk import walk
+
+
+class EncodeResult(Work):
+    corpus: CorpusResult
+    tokens: TokensResult
+
+
+def encode(recipe: Recipe, out: Path | None, place: Place, engine: EngineChoice) -> EncodeResult:
+    out = out or _beside(recipe.sources[0].path[0], recipe.folder)
+    check_writable(out, folder=False)
+    if out.exists() and out.suffix != ".npz":
+        raise InputError(f"{out}: exists, and is not an npz. Give --out a name that ends in .npz.")
+    with place.working_on(recipe, engine) as (context, runner):
+        products = walk(Plan(context), runner.build)
+        if not (products.corpus and products.tokens):
+            raise ValueError("The recipe must have sources, and encode them.")
+        write_merged(context.store, products.tokens, products.tokenizer, out)
+        where = {"path": out.absolute(), "shards": {"train": [out.absolute()], "validation": []}}
+        return EncodeResult(
+            **runner.work(context.warnings),
+            corpus=products.corpus.result(),
+            tokens=products.tokens.result(context.store).model_copy(update=where),
+        )
+
+
+def _beside(pattern: str, folder: Path) -> Path:
+    """<INPUT>_ids.npz. For a glob, INPUT is the folder that the glob starts in."""
+    if "://" in pattern:
+        raise InputError("A URL has no folder to write beside. Name the npz with --out.")
+    first = find_files(pattern, folder)[0]
+    path = Path(first.path.removesuffix(first.name) if first.listed else first.path)
+    path = path.resolve() if path.name in ("", "..") else path
+    return path.with_name(f"{path.name}_ids.npz")

@@ -1,0 +1,43 @@
+"""Where a single job runs, and its recipe."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenmill.context import Context
+from tokenmill.recipe import EngineChoice, Recipe
+from tokenmill.recipe.reading import checked
+from tokenmill.runner import Runner
+from tokenmill.store.location import named_store, nearest_store, store_at
+from tokenmill.store.releases import REFERENCE
+
+
+@dataclass(frozen=True)
+class Place:
+    """With no store named, a job gets a temporary one."""
+
+    store: str | None = None
+    workers: int | None = None
+
+    @contextmanager
+    def working_on(
+        self, recipe: Recipe, engine: EngineChoice = "auto"
+    ) -> Iterator[tuple[Context, Runner]]:
+        rivals = recipe.evaluate.compare if recipe.evaluate else ()
+        names = [
+            name for name in (*dict(recipe.tokenizer).values(), *rivals) if isinstance(name, str)
+        ]
+        wanted = [name for name in names if REFERENCE.fullmatch(name) and not Path(name).exists()]
+        releases = nearest_store(self.store, wanted[0]) if wanted else None
+        with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+            store = named_store(self.store) or store_at(folder)
+            store.prepare()
+            with Runner(store, workers=self.workers) as runner:
+                yield Context(recipe, store, engine, releases=releases), runner
+
+
+def recipe_from_flags(sections: Mapping[str, object]) -> Recipe:
+    fields = {"name": "tokenizer", "evaluate": False, "encode": False, **sections}
+    return checked(fields, lambda _: "command line")

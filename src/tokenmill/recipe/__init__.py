@@ -1,0 +1,24 @@
+"""What a user may ask for, a file for each section."""
+
+from tokenmill.recipe.encode import EncodeSettings, EngineChoice
+from tokenmill.recipe.evaluate import EvaluateSettings
+from tokenmill.recipe.export import ExportSettings
+from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.sources import CorpusSettings, Source, Unit
+from tokenmill.recipe.tokenizer import TokenizerKind, TokenizerSettings
+from tokenmill.recipe.whole import Recipe, Stage
+
+__all__ = [
+    "CorpusSettings",
+    "EncodeSettings",
+    "EngineChoice",
+    "EvaluateSettings",
+    "ExportSettings",
+    "FeatureSettings",
+    "Recipe",
+    "Source",
+    "Stage",
+    "TokenizerKind",
+    "TokenizerSettings",
+    "Unit",
+]

@@ -1,0 +1,40 @@
+"""The stage from a corpus and a tokenizer to token shards."""
+
+from collections import Counter
+
+from tokenmill.context import Build, Context
+from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.tokens.encode import EncodeStep
+from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.index import IndexStep, Tokens
+from tokenmill.tokens.unknown import check_unknown
+
+
+class TokenStage:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._wanted = context.recipe.encode if context.recipe.sources else False
+
+    def check(self, tokenizer: StoredTokenizer | None) -> None:
+        """Stops the run before the work if a loaded tokenizer lacks a token that it needs."""
+        if tokenizer and self._wanted:
+            Framing.of(tokenizer, self._wanted)
+
+    def encode(
+        self, build: Build, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer
+    ) -> Tokens | None:
+        if not (self._wanted and corpus):
+            return None
+        framing = Framing.of(tokenizer, self._wanted)
+        labels = [source.label for source in corpus.sources]
+        fixed = tokenizer.definition, framing, corpus.holdout, self._context.engine
+        numbers: Counter[int] = Counter()
+        steps = []
+        for member in corpus.members:
+            title = f"{labels[member.source]} {numbers[member.source]}"
+            numbers[member.source] += 1
+            steps.append(EncodeStep(member.shard, *fixed, member.source, title))
+        shards = build(steps)
+        self._context.warn(*check_unknown(shards, labels, self._wanted.max_unknown))
+        return build([IndexStep(tuple(shards), tokenizer.definition, framing)])[0]

@@ -1,0 +1,109 @@
+"""What tests in every folder use."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+TOKENMILL = [sys.executable, "-m", "tokenmill"]
+
+
+def absent(reason):
+    """Skip for want of something. CI has everything, so there it is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+def command(*arguments, cwd=None, env=None):
+    """Run `tokenmill` as a user does, in a process of its own."""
+    done = subprocess.run(
+        [*TOKENMILL, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def run_here(recipe, store, *, engine="auto", force=()):
+    """A run whose steps are built in this process: quick, for tests of what steps do.
+
+    `recipe` is a Recipe, a path or a mapping.
+    """
+    from tokenmill.conclusion import conclude
+    from tokenmill.plan import Plan
+    from tokenmill.walk import walk
+
+    context, runner = in_process(recipe, store, engine=engine, force=force)
+    with runner:
+        return conclude(context, walk(Plan(context), runner.build), runner)
+
+
+def in_process(recipe, store, *, engine="auto", force=()):
+    """A context, and a runner whose one worker is this process."""
+    from tokenmill import Recipe
+    from tokenmill.context import Context
+    from tokenmill.recipe.reading import checked
+    from tokenmill.runner import Runner
+    from tokenmill.steps import perform
+    from tokenmill.store.location import store_at
+
+    if isinstance(recipe, dict):
+        recipe = checked({"name": "test", **recipe}, lambda _: "recipe")
+    elif not isinstance(recipe, Recipe):
+        recipe = Recipe.from_file(recipe)
+    context = Context(recipe, store_at(store), engine, force)
+    context.store.prepare()
+    runner = Runner(context.store, workers=1, force=force)
+    runner.pool.run = lambda o, advance: perform(o.step, o.store, force=o.force, advance=advance)
+    return context, runner
+
+
+def write_recipe(path, **sections):
+    fields = json.loads(json.dumps({"name": "test", **sections}, default=str))
+    path.write_text(yaml.safe_dump(fields, allow_unicode=True, sort_keys=False))
+    return path
+
+
+def write_jsonl(path, texts):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+def example_texts():
+    """The 48 paragraphs of the demo: Hindi, then English."""
+    files = (EXAMPLES / "corpus" / f"{language}.jsonl" for language in ("hi", "en"))
+    return [json.loads(line)["text"] for file in files for line in file.read_text().splitlines()]
+
+
+def read_npz(*paths):
+    """The documents of some shards, each a list of ids, read with numpy alone."""
+    documents = []
+    for path in paths:
+        with np.load(path) as shard:
+            ids, lens = shard["ids"], shard["lens"]
+        assert lens.sum() == len(ids)
+        documents += [part.tolist() for part in np.split(ids, np.cumsum(lens)[:-1])]
+    return documents
