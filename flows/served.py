@@ -12,12 +12,17 @@ from tokenmill.flows.temporary_server import temporary_server
 
 from tokenmill.errors import TokenmillError
 from tokenmill.recipe import Recipe
+from tokenmill.urls import scrubbed
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class ServedFlow(Flow[P, R]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """What the server records of a run's parameters. A recipe's URLs may hold secrets."""
+        return {k: scrubbed(v) for k, v in super().serialize_parameters(parameters).items()}
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         url = get_current_settings().api.url
         if not url:

@@ -32,9 +32,17 @@ def start(
     workers: int | None,
     engine: EngineChoice,
 ) -> tuple[Plan, Runner]:
-    plan = _prepared.get()
-    if plan is None:
-        read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
-        read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
-        plan = Plan(Context(read, find_store(store, read.folder), engine, force))
+    plan = _prepared.get() or Plan(context_of(recipe, store, overrides, force, engine))
     return plan, Runner(plan.context.store, workers=workers, force=force)
+
+
+def context_of(
+    recipe: str | Path | Recipe,
+    store: str | Path | None,
+    overrides: Mapping[str, object],
+    force: Collection[str],
+    engine: EngineChoice,
+) -> Context:
+    read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+    read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
+    return Context(read, find_store(store, read.folder), engine, force)

@@ -6,18 +6,28 @@ from typing import TYPE_CHECKING
 from tokenmill.errors import InputError, StoreError, TokenmillError
 
 if TYPE_CHECKING:
+    from tokenmill.corpus.dataset import open_corpus
     from tokenmill.recipe import Recipe
     from tokenmill.result import RunResult
     from tokenmill.tokenizer.pretrained import load_tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Recipe", "RunResult", "StoreError", "TokenmillError", "load_tokenizer"]
+__all__ = [
+    "InputError",
+    "Recipe",
+    "RunResult",
+    "StoreError",
+    "TokenmillError",
+    "load_tokenizer",
+    "open_corpus",
+]
 
 # Imported on first use, so that `import tokenmill` costs next to nothing.
 _HOMES = {
     "Recipe": "tokenmill.recipe",
     "RunResult": "tokenmill.result",
     "load_tokenizer": "tokenmill.tokenizer.pretrained",
+    "open_corpus": "tokenmill.corpus.dataset",
 }
 
 

@@ -15,6 +15,7 @@ from tokenmill.store.releases import Release, latest_release, publish, read_rele
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.index import Tokens
+from tokenmill.urls import scrubbed
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,11 @@ def _release(context: Context, products: Products, runner: Runner) -> tuple[Rele
         origins="",
         artifacts=list(dict.fromkeys([*parts.values(), *shards])),
         steps=runner.versions,
-        recipe=context.recipe.model_dump(mode="json"),
+        commits={read.label: read.commit for read in sources if read.commit},
+        recipe={k: scrubbed(v) for k, v in context.recipe.model_dump(mode="json").items()},
     )
     last = latest_release(store, draft.name)
     if last and last.same_content(draft) and store.artifact(last.origins):
         return last, False
-    return publish(store, replace(draft, origins=record_origins(store, sources).version))
+    origins = record_origins(store, corpus.origins if corpus else [])
+    return publish(store, replace(draft, origins=origins.version))

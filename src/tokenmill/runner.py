@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, Protocol, Self, TypeVar
 
-from tokenmill.errors import InputError, TransientError
+from tokenmill.errors import InputError, StoreError, TransientError
 from tokenmill.progress import current_progress
 from tokenmill.steps import Done, Step
 from tokenmill.store import Store
@@ -119,6 +119,7 @@ class Runner:
     def _settle(
         self, steps: Sequence[Step[T]], submit: Submit, stop_on: _Faults
     ) -> list[T | Exception]:
+        self._check_space(steps)
         ends = self._run(steps, submit, self._force, stop_on)
         # A step may learn something that rules out what its neighbours built: see Step.trusts.
         doubted = [
@@ -131,6 +132,16 @@ class Runner:
             ends[i] = end
         pairs = zip(steps, ends, strict=False)
         return [self._take(step, end) if isinstance(end, Done) else end for step, end in pairs]
+
+    def _check_space(self, steps: Sequence[Step[T]]) -> None:
+        needed = sum(step.space for step in steps)
+        if not needed or (free := self.store.backend.free_space()) is None or needed <= free:
+            return
+        if (needed := sum(step.space for step in steps if not step.find(self.store))) > free:
+            raise StoreError(
+                f"{self.store}: the run needs at least {needed / 1e6:,.0f} MB more, and the disk "
+                f"has {free / 1e6:,.0f} MB free. Free some space, or name another --store."
+            )
 
     def work(self, warnings: list[str]) -> dict[str, Any]:
         """The fields of a `Work`, for the steps so far."""

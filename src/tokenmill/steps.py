@@ -55,6 +55,11 @@ class Step(ABC, Generic[T_co]):
         return 0
 
     @property
+    def space(self) -> int:
+        """A low guess at the disk space that it takes, with the later steps that it leads to."""
+        return 0
+
+    @property
     def needs(self) -> Sequence[str]:
         """The versions of the artifacts that it depends on."""
         return ()

@@ -1,15 +1,27 @@
 """The step that lists every source's shards as one corpus. It copies no text."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from tokenmill.corpus.shards import SPLITS, Shard
+from tokenmill.corpus.sizes import LEVELS, sizes_of
 from tokenmill.steps import Outcome, Step, Workshop
-from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
 LISTING = "corpus.json"
+
+
+class Amount(NamedTuple):
+    documents: int = 0
+    bytes: int = 0
+    characters: int = 0
+
+    def plus(self, other: Sequence[int]) -> "Amount":
+        return Amount(*(a + b for a, b in zip(self, other, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,7 @@ class Member:
     shard: Shard
     documents: dict[str, int]
     """By split."""
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class Corpus:
     version: str
     holdout: float
     members: tuple[Member, ...]
+    drawn: dict[int, list[Amount]]
+    """For each source, how much of its train split a sample draws at each level."""
 
     def documents(self, split: str) -> int:
         return sum(member.documents[split] for member in self.members)
@@ -47,36 +62,30 @@ class ConcatStep(Step[Corpus]):
 
     @property
     def needs(self) -> Sequence[str]:
-        return [shard.file.version for _, shard in self.shards]
+        return [version for _, shard in self.shards for version in shard.versions]
 
     def settings(self) -> Record:
         return {"holdout": float(self.holdout)}
 
     def inputs(self) -> object:
-        return [[source, shard.file.version, shard.file.name] for source, shard in self.shards]
+        return [[source, *shard.versions, shard.file.name] for source, shard in self.shards]
 
     def build(self, shop: Workshop) -> Outcome:
         members = []
+        drawn: dict[int, list[Amount]] = defaultdict(lambda: [Amount()] * LEVELS)
         for source, shard in self.shards:
-            held = self._held_out(shop.store, shard)
-            counts = dict(zip(SPLITS, (shard.documents - held, held), strict=True))
-            members.append(Member(source, shard, counts))
+            sizes = sizes_of(shop.store, shard, self.holdout)
+            counts = {"train": shard.documents - sizes.validation, "validation": sizes.validation}
+            members.append(Member(source, shard, counts, sizes.bytes))
+            for level, *amount in sizes.levels:
+                drawn[source][level] = drawn[source][level].plus(amount)
             shop.advance(shard.bytes)
-        listing = {"holdout": self.holdout, "shards": [asdict(member) for member in members]}
-        (shop.folder / LISTING).write_text(json.dumps(listing, indent=1))
-        corpus = Corpus("", self.holdout, tuple(members))
-        return Outcome({"documents": {split: corpus.documents(split) for split in SPLITS}})
-
-    def _held_out(self, store: Store, shard: Shard) -> int:
-        """Remembered, so that a corpus that grew reads only its new shards."""
-        from tokenmill.corpus.parquet import held_out, read_digests
-
-        topic = ["held out", self.code_version, shard.content, self.holdout]
-        memo = store.recall(topic)
-        if not memo:
-            memo = {"documents": int(held_out(read_digests(store, shard), self.holdout).sum())}
-            store.remember(topic, memo)
-        return int(memo["documents"])
+        for amounts in drawn.values():
+            for level in reversed(range(LEVELS - 1)):
+                amounts[level] = amounts[level].plus(amounts[level + 1])
+        listing = {**self.settings(), "shards": list(map(asdict, members)), "drawn": drawn}
+        (shop.folder / LISTING).write_text(json.dumps(listing))
+        return Outcome({"documents": {s: sum(m.documents[s] for m in members) for s in SPLITS}})
 
     def open(self, store: Store, artifact: Artifact) -> Corpus:
         return open_corpus(store, artifact)
@@ -84,8 +93,6 @@ class ConcatStep(Step[Corpus]):
 
 def open_corpus(store: Store, artifact: Artifact) -> Corpus:
     listing = json.loads(store.read(artifact.files[LISTING]))
-    members = []
-    for entry in listing["shards"]:
-        shard = Shard(**{**entry["shard"], "file": StoredFile(**entry["shard"]["file"])})
-        members.append(Member(**{**entry, "shard": shard}))
-    return Corpus(artifact.version, listing["holdout"], tuple(members))
+    members = [Member(**e | {"shard": Shard.from_record(e["shard"])}) for e in listing["shards"]]
+    drawn = {int(n): [Amount(*one) for one in levels] for n, levels in listing["drawn"].items()}
+    return Corpus(artifact.version, listing["holdout"], tuple(members), drawn)

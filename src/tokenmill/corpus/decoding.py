@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from tokenmill.corpus.compression import decompressed
 
-BLOCK = 1 << 20
+BLOCK = 1 << 18
 
 # UTF-32 comes first: its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -27,24 +27,30 @@ def marked_encoding(head: bytes) -> str | None:
     return next((name for mark, name in _MARKS if head.startswith(mark)), None)
 
 
-def text_blocks(file: BinaryIO, *, from_start: bool = True) -> Iterator[bytes]:
-    """Blocks of the text. `from_start` is false for a later range of a plain UTF-8 file."""
+def text_blocks(
+    file: BinaryIO, *, from_start: bool = True, encoding: str | None = None, keep_cr: bool = False
+) -> Iterator[bytes]:
+    """Blocks of the text. `from_start` is false for a later range of a plain UTF-8 file.
+
+    A byte-order mark overrules `encoding`.
+    """
+    with_lf = iter if keep_cr else _with_lf
     if not from_start:
         file.seek(0)
-        return _with_lf(iter(partial(file.read, BLOCK), b""))
-    blocks = _utf8(file)
+        return with_lf(iter(partial(file.read, BLOCK), b""))
+    blocks = _utf8(file, encoding)
     head = next(blocks, b"")
     if b"\r" not in head or b"\n" in head:
-        return _with_lf(chain([head], blocks))
+        return with_lf(chain([head], blocks))
     if any(b"\n" in block for block in blocks):
-        return _with_lf(_utf8(file))
-    return (block.replace(b"\r", b"\n") for block in _utf8(file))
+        return with_lf(_utf8(file, encoding))
+    return (block.replace(b"\r", b"\n") for block in _utf8(file, encoding))
 
 
-def _utf8(file: BinaryIO) -> Iterator[bytes]:
+def _utf8(file: BinaryIO, encoding: str | None) -> Iterator[bytes]:
     blocks = iter(partial(decompressed(file).read, BLOCK), b"")
     head = next(blocks, b"")
-    encoding = marked_encoding(head)
+    encoding = None if head.startswith(codecs.BOM_UTF8) else marked_encoding(head) or encoding
     if encoding is None:
         yield head.removeprefix(codecs.BOM_UTF8)
         yield from blocks

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.corpus.saved_datasets import saved_files
 from tokenmill.errors import InputError
-from tokenmill.store.store import MARKER
+from tokenmill.store.store import FOLDERS, MARKER
 
 # What tokenmill itself writes, which is often beside the text that it came from.
 _OUTPUT_SUFFIXES = (".npz", ".npz.json")
 _OUTPUT_MARKERS = {MARKER, "tokenmill.json"}
+# What Windows and macOS hide.
+_LITTER = {"Thumbs.db", "desktop.ini", "__MACOSX"}
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -22,10 +25,19 @@ class File(NamedTuple):
     """The path from the source's own folder, which stays the same when the source is moved."""
     listed: bool
     """Found in a folder or by a glob, not named outright."""
+    origin: str = ""
+    """Where it was downloaded from."""
+
+    @property
+    def place(self) -> str:
+        return self.origin or self.path
 
 
-def find_files(pattern: str, folder: Path) -> list[File]:
-    """The files of a path, sorted by name. `folder` is where a relative path starts."""
+def find_files(pattern: str, folder: Path, split: str | None = None) -> list[File]:
+    """The files of a path, sorted by name. `folder` is where a relative path starts.
+
+    `split` chooses among those of a saved DatasetDict.
+    """
     typed = Path(pattern).expanduser()
     path = folder / typed
     if path.is_file():
@@ -45,7 +57,7 @@ def find_files(pattern: str, folder: Path) -> list[File]:
         raise InputError(
             f"{path}: no such file or folder. {hint}; a relative one starts at {folder}."
         )
-    names = sorted(set(_matches(str(root), "", parts, frozenset())))
+    names = sorted(set(_matches(str(root), "", parts, split, frozenset())))
     if not names:
         raise InputError(
             f"{path}: there are no files here, hidden ones aside. Point the path at the text."
@@ -53,7 +65,9 @@ def find_files(pattern: str, folder: Path) -> list[File]:
     return [File(f"{root}/{name}", name, listed=True) for name in names]
 
 
-def _matches(root: str, prefix: str, parts: Sequence[str], above: frozenset[int]) -> Iterator[str]:
+def _matches(
+    root: str, prefix: str, parts: Sequence[str], split: str | None, above: frozenset[int]
+) -> Iterator[str]:
     """Like glob, but a folder that cannot be read is an error, and links cannot make it loop."""
     folder, part, rest = f"{root}/{prefix}", parts[0], parts[1:]
     try:
@@ -61,19 +75,25 @@ def _matches(root: str, prefix: str, parts: Sequence[str], above: frozenset[int]
         entries = list(os.scandir(folder))
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Make the folder readable.") from None
-    if inode in above or (prefix and any(entry.name in _OUTPUT_MARKERS for entry in entries)):
+    names = {entry.name for entry in entries}
+    if inode in above or (prefix and names & _OUTPUT_MARKERS):
+        return
+    if parts == ("**",) and (saved := saved_files(folder, names, split)) is not None:
+        yield from (prefix + name for name in saved)
         return
     if part == "**" and rest:
-        yield from _matches(root, prefix, rest, above)
+        yield from _matches(root, prefix, rest, split, above)
     for entry in entries:
         name = entry.name
         if name.startswith(".") and not part.startswith("."):
+            continue
+        if name in _LITTER or (MARKER in names and name in FOLDERS):
             continue
         if part != "**" and name != part and not fnmatch.fnmatchcase(name, part):
             continue
         if entry.is_dir():
             inside = parts if part == "**" else rest or ("**",)
-            yield from _matches(root, f"{prefix}{name}/", inside, above | {inode})
+            yield from _matches(root, f"{prefix}{name}/", inside, split, above | {inode})
         elif rest or name.endswith(_OUTPUT_SUFFIXES) or name in _OUTPUT_MARKERS:
             continue
         elif entry.is_file() or entry.is_symlink():  # A broken link is reported when it is read.

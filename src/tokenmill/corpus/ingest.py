@@ -1,14 +1,17 @@
 """The step that turns a pack of files, or a range of one, into corpus shards."""
 
 import io
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tokenmill.corpus.cleaning import Cleaning
-from tokenmill.corpus.parts import Part, opened, rows_of
+from tokenmill.corpus.documents import Sieve
+from tokenmill.corpus.packing import EXPANSION
+from tokenmill.corpus.parts import Part, opened
 from tokenmill.corpus.readers import FORMATS
-from tokenmill.corpus.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, Fault, ReadOptions
+from tokenmill.corpus.readers.rows import ReadOptions
 from tokenmill.corpus.shards import Shard
 from tokenmill.digests import digest_of_bytes
 from tokenmill.steps import Outcome, Step, Workshop
@@ -17,21 +20,37 @@ from tokenmill.store.records import Record
 
 _REPORT_EVERY = 1 << 18
 
-BAD_CHARACTER = Fault(
-    "bad_character",
-    "not valid UTF-8: it has a stray byte, or half of a surrogate pair. Save the file as UTF-8.",
-)
+
+class Head(NamedTuple):
+    """How much more of a source is wanted. None is no limit."""
+
+    documents: int | None = None
+    bytes: int | None = None
+
+    def less(self, documents: int, size: int) -> "Head":
+        return Head(
+            None if self.documents is None else self.documents - documents,
+            None if self.bytes is None else self.bytes - size,
+        )
 
 
 @dataclass(frozen=True)
 class Ingested:
     source: int
-    version: str
     parts: tuple[Part, ...]
     shards: tuple[Shard, ...]
     skipped: dict[str, int]
+    changed: dict[str, int]
     lines: int
     """How many lines a range of a file spans, which places the rows of the ranges after it."""
+    full: bool
+    """The source's head is complete."""
+
+
+@dataclass
+class _Tally:
+    lines: int = 0
+    full: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,7 +64,8 @@ class IngestStep(Step[Ingested]):
     shard_bytes: int
     source: int
     title: str
-    heading: str = "ingest"
+    heading: str
+    head: Head | None = None
 
     @property
     def stage(self) -> str:
@@ -59,10 +79,20 @@ class IngestStep(Step[Ingested]):
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
+    @property
+    def space(self) -> int:
+        """Its shards and their tokens each take about a quarter of the text."""
+        text = sum(part.size * (EXPANSION if part.compressed else 1) for part in self.parts)
+        return (self.head.bytes or 0 if self.head else text) // 2
+
     def settings(self) -> Record:
-        heeded = {name for part in self.parts for name in FORMATS[part.format].options}
-        options = {name: getattr(self.options, name) for name in sorted(heeded)}
-        return {**options, **asdict(self.cleaning), "shard_bytes": self._shard_limit}
+        formats = {part.format for part in self.parts}
+        heeded = {
+            name for form in FORMATS if {form, ""} & formats for name in FORMATS[form].options
+        }
+        options = {name: getattr(self.options, name) for name in sorted({"on_error", *heeded})}
+        sizes = {"shard_bytes": self._shard_limit, "head": self.head}
+        return {**options, **self.cleaning.settings(), **sizes}
 
     def inputs(self) -> object:
         listing = "".join(f"{p.format} {p.start == 0} {p.sha256}\n" for p in self.parts)
@@ -71,40 +101,48 @@ class IngestStep(Step[Ingested]):
     @property
     def _shard_limit(self) -> int:
         """A pack or a range is meant to be one shard, and is split only if it is far too large."""
-        one_file = len(self.parts) == 1 and self.parts[0].whole
-        large = self.parts[0].compressed or self.size > 2 * self.shard_bytes
-        return self.shard_bytes * (1 if one_file and large else 4)
+        first = self.parts[0]
+        one_file = len(self.parts) == 1 and first.whole
+        large = first.compressed or first.format == "parquet" or first.size > 2 * self.shard_bytes
+        return self.shard_bytes * (1 if one_file and (large or first.remote) else 4)
 
     def build(self, shop: Workshop) -> Outcome:
         from tokenmill.corpus.parquet import ShardWriter
 
+        sieve, tally = Sieve(self.options, self.cleaning), _Tally()
         shards: list[Record] = []
-        counts: Counter[str] = Counter()
         limit, writer = self._shard_limit, None
-        for text, ordinal, row in self._documents(shop, counts):
+        for ordinal, row, text, characters in self._documents(shop, sieve, tally):
             writer = writer or ShardWriter(shop.folder / f"{len(shards):05}.parquet")
-            writer.add(text, ordinal, row)
+            writer.add(text, characters, ordinal, row)
             if writer.bytes >= limit:
                 shards.append(writer.close())
                 writer = None
         if writer:
             shards.append(writer.close())
-        lines = counts.pop("lines", 0)
-        return Outcome({"shards": shards}, {"skipped": dict(counts), "lines": lines})
+        counts = {"skipped": dict(sieve.skipped), "changed": dict(+sieve.changed)}
+        return Outcome({"shards": shards}, {**counts, **vars(tally)})
 
-    def _documents(self, shop: Workshop, counts: Counter[str]) -> Iterator[tuple[bytes, int, int]]:
+    def _documents(
+        self, shop: Workshop, sieve: Sieve, tally: _Tally
+    ) -> Iterator[tuple[int, int, bytes, int]]:
+        head = self.head
         before = reported = unreported = 0
         for ordinal, part in enumerate(self.parts):
-            with opened(part) as file:
-                if isinstance(file, io.BytesIO):
-                    counts["lines"] += file.getvalue().count(b"\n")
-                for row, text in rows_of(part, file, self.options):
-                    data = as_document(part, row, text, self.cleaning)
-                    if not data:
-                        counts["blank"] += 1
-                        continue
-                    yield data, ordinal, row
-                    unreported += len(data)
+            with opened(part) as file, closing(sieve.documents(part, file)) as documents:
+                if not part.whole and isinstance(file, io.BytesIO):
+                    tally.lines = file.getvalue().count(b"\n")
+                for row, text, characters in documents:
+                    if head:
+                        head = head.less(1, len(text))
+                        tally.full = head.bytes is not None and head.bytes < 0
+                        if tally.full:
+                            return
+                    yield ordinal, row, text, characters
+                    if head and 0 in head:
+                        tally.full = True
+                        return
+                    unreported += len(text)
                     if unreported > _REPORT_EVERY:
                         shop.advance((now := before + file.tell()) - reported)
                         reported, unreported = now, 0
@@ -112,29 +150,7 @@ class IngestStep(Step[Ingested]):
 
     def open(self, store: Store, artifact: Artifact) -> Ingested:
         shards = tuple(
-            Shard(artifact.files[one["file"]], one["content"], one["documents"], one["bytes"])
+            Shard(artifact.files[one["file"]], one["digest"], one["documents"], one["bytes"])
             for one in artifact.statistics["shards"]
         )
-        skipped, lines = artifact.notes["skipped"], artifact.notes["lines"]
-        return Ingested(self.source, artifact.version, self.parts, shards, skipped, lines)
-
-
-def as_document(part: Part, row: int, text: str | Fault, cleaning: Cleaning) -> bytes:
-    """A row's cleaned text in UTF-8, which is empty for a blank row."""
-    if isinstance(text, Fault):
-        raise part.refusal(row, text)
-    if not text or text.isspace():
-        return b""
-    try:
-        data = cleaning.apply(text).encode()
-    except UnicodeEncodeError:
-        if part.format == "text":
-            row += text.count("\n", 0, next(i for i, c in enumerate(text) if _is_half(c)))
-        raise part.refusal(row, BAD_CHARACTER) from None
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise part.refusal(row, TOO_LARGE)
-    return data
-
-
-def _is_half(character: str) -> bool:
-    return "\ud800" <= character <= "\udfff"
+        return Ingested(self.source, self.parts, shards, **artifact.notes)

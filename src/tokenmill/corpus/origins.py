@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tokenmill.corpus.reading import ReadSource
+from tokenmill.corpus.ingest import Ingested
 from tokenmill.store import Artifact, Store
 from tokenmill.store.releases import Release, whole_part
 
@@ -22,27 +22,27 @@ class ShardOrigin(NamedTuple):
     """What to add to its `row` column."""
 
 
-def shard_origins(sources: Sequence[ReadSource]) -> list[ShardOrigin]:
-    """One for each of the corpus's shards."""
+def shard_origins(ingested: Sequence[Ingested]) -> list[ShardOrigin]:
+    """One for each of a source's shards."""
     origins = []
     rows_before = 0
-    for source in sources:
-        kept = {shard.file for shard in source.shards}
-        for one in source.ingested:
-            rows_before = rows_before if one.parts[0].start else 0
-            origin = ShardOrigin([part.name for part in one.parts], rows_before)
-            origins += [origin for shard in one.shards if shard.file in kept]
-            rows_before += one.lines
+    for one in ingested:
+        rows_before = rows_before if one.parts[0].start else 0
+        origins += [ShardOrigin([part.name for part in one.parts], rows_before)] * len(one.shards)
+        rows_before += one.lines
     return origins
 
 
-def record_origins(store: Store, sources: Sequence[ReadSource]) -> Artifact:
-    entries = [origin._asdict() for origin in shard_origins(sources)]
+def record_origins(store: Store, origins: Sequence[ShardOrigin]) -> Artifact:
     with store.backend.scratch() as folder:
-        (folder / ORIGINS).write_text(json.dumps({"shards": entries}))
-        return store.add(folder, {"shards": len(entries)})
+        (folder / ORIGINS).write_text(json.dumps({"shards": [one._asdict() for one in origins]}))
+        return store.add(folder, {"shards": len(origins)})
+
+
+def origins_in(store: Store, artifact: Artifact) -> list[ShardOrigin]:
+    entries = json.loads(store.read(artifact.files[ORIGINS]))["shards"]
+    return [ShardOrigin(**entry) for entry in entries]
 
 
 def read_origins(store: Store, release: Release) -> list[ShardOrigin]:
-    file = whole_part(store, release, release.origins).files[ORIGINS]
-    return [ShardOrigin(**entry) for entry in json.loads(store.read(file))["shards"]]
+    return origins_in(store, whole_part(store, release, release.origins))

@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 
 from tokenmill.corpus.parts import Part
 
-_EXPANSION = 4
+EXPANSION = 4
 """About how much larger text is than its compressed file."""
 _LIGHTEST = 256
 """Opening a file costs something even if it is nearly empty."""
@@ -16,7 +16,9 @@ _LIGHTEST = 256
 def pack(parts: Sequence[Part], shard_bytes: int) -> Iterator[Sequence[Part]]:
     """Consecutive groups of about `shard_bytes`. A range or a large file is a group by itself."""
     reach = shard_bytes / 2
-    for small, group in groupby(parts, lambda part: part.whole and _weight(part) < reach):
+    for small, group in groupby(
+        parts, lambda part: part.whole and not part.remote and _weight(part) < reach
+    ):
         run = list(group)
         cuts = _cuts(run, reach) if small else range(1, len(run))
         yield from (run[a:b] for a, b in pairwise([0, *cuts, len(run)]))
@@ -24,7 +26,7 @@ def pack(parts: Sequence[Part], shard_bytes: int) -> Iterator[Sequence[Part]]:
 
 def _weight(part: Part) -> float:
     """The size, rounded to a power of two so that most edits leave it alone."""
-    size = max(_LIGHTEST, part.size * (_EXPANSION if part.compressed else 1))
+    size = max(_LIGHTEST, part.size * (EXPANSION if part.compressed else 1))
     return 0.75 * (1 << size.bit_length())
 
 

@@ -1,6 +1,7 @@
-"""Corpus shards on disk: Parquet, with each document's text, file ordinal, row and hash."""
+"""Corpus shards on disk: Parquet, with each document's text, file ordinal, row, hash and size."""
 
 import hashlib
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,15 @@ from tokenmill.store.records import Record
 
 _DIGEST = 16
 _ROW_GROUP_BYTES = 4 << 20
+_ROW_GROUP_ROWS = 50_000
 _SCHEMA = pa.schema(
     [
         ("text", pa.large_string()),
         ("file", pa.int32()),
         ("row", pa.int64()),
         ("digest", pa.binary(_DIGEST)),
+        ("bytes", pa.int32()),
+        ("characters", pa.int32()),
     ]
 )
 
@@ -32,7 +36,7 @@ class ShardWriter:
         self.bytes = 0
         self._documents = 0
         self._content = hashlib.sha256()
-        self._rows: list[tuple[bytes, int, int, bytes]] = []
+        self._rows: list[tuple[bytes, int, int, bytes, int, int]] = []
         self._flushed_bytes = 0
         self._writer = pq.ParquetWriter(
             path,
@@ -43,10 +47,14 @@ class ShardWriter:
             write_statistics=False,
         )
 
-    def add(self, text: bytes, file: int, row: int) -> None:
-        self._rows.append((text, file, row, hashlib.sha256(text).digest()[:_DIGEST]))
+    def add(self, text: bytes, characters: int, file: int, row: int) -> None:
+        digest = hashlib.sha256(text).digest()[:_DIGEST]
+        self._rows.append((text, file, row, digest, len(text), characters))
         self.bytes += len(text)
-        if self.bytes - self._flushed_bytes >= _ROW_GROUP_BYTES:
+        if (
+            self.bytes - self._flushed_bytes >= _ROW_GROUP_BYTES
+            or len(self._rows) >= _ROW_GROUP_ROWS
+        ):
             self._flush()
 
     def close(self) -> Record:
@@ -55,7 +63,7 @@ class ShardWriter:
         self._writer.close()
         return {
             "file": self.path.name,
-            "content": self._content.hexdigest(),
+            "digest": self._content.hexdigest(),
             "documents": self._documents,
             "bytes": self.bytes,
         }
@@ -63,9 +71,9 @@ class ShardWriter:
     def _flush(self) -> None:
         if not self._rows:
             return
-        texts, files, rows, digests = zip(*self._rows, strict=True)
+        texts, files, rows, digests, *sizes = zip(*self._rows, strict=True)
         text = pa.array(texts, pa.large_binary()).view(pa.large_string())
-        self._writer.write_table(pa.table([text, files, rows, digests], schema=_SCHEMA))
+        self._writer.write_table(pa.table([text, files, rows, digests, *sizes], schema=_SCHEMA))
         self._content.update(b"".join(digests))
         self._documents += len(texts)
         self._rows, self._flushed_bytes = [], self.bytes
@@ -102,22 +110,41 @@ def held_out(digests: NDArray[np.uint64], holdout: float) -> NDArray[np.bool_]:
 
 
 def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
-    """A few megabytes at a time."""
+    """Those that the shard's mask leaves, a few megabytes at a time."""
     file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    kept = _kept(store, shard, file.metadata.num_rows)
     start = 0
     for group in range(file.num_row_groups):
-        table = file.read_row_group(group, use_threads=False)
+        table = file.read_row_group(group, ["text", "digest", "file", "row"], use_threads=False)
         positions = np.arange(start, start + len(table))
         places = table["file"].to_numpy(), table["row"].to_numpy()
-        yield Documents(
-            table["text"].combine_chunks(), _numbers(table["digest"]), positions, *places
-        )
+        texts, digests = table["text"].combine_chunks(), _numbers(table["digest"])
+        yield Documents(texts, digests, positions, *places).where(kept[positions])
         start += len(table)
 
 
+def read_measures(
+    store: Store, shard: Shard
+) -> tuple[NDArray[np.uint64], NDArray[np.int32], NDArray[np.int32]]:
+    """Each document's hash, bytes and characters, without reading any text."""
+    file = pq.ParquetFile(store.path(shard.file))
+    table = file.read(["digest", "bytes", "characters"], use_threads=False)
+    digests = _numbers(table["digest"])
+    if hashlib.sha256(digests.astype(">u8").tobytes()).hexdigest() != shard.digest:
+        raise store.damaged(shard.file)
+    kept = _kept(store, shard, len(table))
+    return digests[kept], table["bytes"].to_numpy()[kept], table["characters"].to_numpy()[kept]
+
+
 def read_digests(store: Store, shard: Shard) -> NDArray[np.uint64]:
-    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
-    return _numbers(file.read(["digest"], use_threads=False)["digest"])
+    return read_measures(store, shard)[0]
+
+
+def _kept(store: Store, shard: Shard, rows: int) -> NDArray[np.bool_]:
+    kept = np.ones(rows, np.bool_)
+    if shard.mask:
+        kept[np.load(io.BytesIO(store.read(shard.mask)), allow_pickle=False)] = False
+    return kept
 
 
 def _numbers(digests: pa.ChunkedArray) -> NDArray[np.uint64]:

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tokenmill.corpus import compression
-from tokenmill.corpus.decoding import BLOCK
-from tokenmill.corpus.readers import FORMATS
+from tokenmill.corpus.decoding import BLOCK, marked_encoding
+from tokenmill.corpus.readers import FORMATS, format_by_name, format_of
 from tokenmill.corpus.readers.rows import Fault, Input, ReadOptions, Rows
+from tokenmill.corpus.remote.files import RemoteFile
 from tokenmill.digests import digest_of_bytes, digest_of_range
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.store.local import stamp_of
 
+HEAD = 1 << 13
+"""How much of a file is looked at to tell what it is."""
+_NO_ZEROS_AT_FIRST = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
 _IN_MEMORY = 8 << 20
 
 
@@ -22,19 +26,30 @@ class Part(NamedTuple):
     path: str
     name: str
     format: str
+    """Empty for a remote file whose first bytes must tell."""
     start: int
     end: int
     sha256: str
     compressed: bool
     whole: bool
+    origin: str = ""
+    remote: RemoteFile | None = None
+    """If set, the part is read where it is, and `sha256` is that file's identity."""
 
     @property
     def size(self) -> int:
         return self.end - self.start
 
+    @property
+    def place(self) -> str:
+        return self.origin or self.path
+
     def refusal(self, row: int, fault: Fault) -> InputError:
         """`row` counts from the part's start, and the message from the file's."""
-        return InputError(f"{self.path}, line {row + self.lines_before()}: {fault.message}")
+        row_name = FORMATS[self.format].row_name if self.format else "row"
+        way_out = "" if fault.fatal else " To pass over such rows, set on_error: skip."
+        number = row + (self.lines_before() if self.start else 0)
+        return InputError(f"{self.place}, {row_name} {number}: {fault.message}{way_out}")
 
     def lines_before(self) -> int:
         with Path(self.path).open("rb") as file:
@@ -46,13 +61,34 @@ def unreadable(path: str, error: OSError) -> InputError:
     return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
 
 
+def remote_part(remote: RemoteFile, given_format: str | None) -> Part:
+    named = given_format or format_by_name(remote.name)
+    form = "" if named in (None, "json", "jsonl") else str(named)
+    compressed = remote.name.lower().endswith(compression.SUFFIXES)
+    span = 0, remote.size or 0, remote.identity
+    return Part("", remote.name, form, *span, compressed, True, remote.place, remote)
+
+
 def rows_of(part: Part, file: BinaryIO, options: ReadOptions) -> Rows:
     try:
-        yield from FORMATS[part.format].read(Input(file, options, from_start=part.start == 0))
+        form = part.format or _remote_format(part, file)
+        yield from FORMATS[form].read(Input(file, options, from_start=part.start == 0))
     except compression.FAULTS as error:
         if not part.compressed:
             raise
-        raise damaged(part.path, error) from None
+        raise damaged(part.place, error) from None
+
+
+def _remote_format(part: Part, file: BinaryIO) -> str:
+    head = compression.decompressed(file).read(HEAD)
+    form = format_of(format_by_name(part.name), head)
+    if form == "text" and is_binary(head):
+        raise InputError(f"{part.place}: a binary file, not text. Leave it out of the source.")
+    return form
+
+
+def is_binary(head: bytes) -> bool:
+    return not marked_encoding(head) and (b"\0" in head or head.startswith(_NO_ZEROS_AT_FIRST))
 
 
 def damaged(path: str, cause: object) -> InputError:
@@ -64,6 +100,10 @@ def damaged(path: str, cause: object) -> InputError:
 @contextmanager
 def opened(part: Part) -> Iterator[BinaryIO]:
     """The part's bytes. Raises if they are not the ones that its hash promises."""
+    if part.remote:
+        with part.remote.open(whole=False) as remote:
+            yield remote
+        return
     try:
         file = open(part.path, "rb")  # noqa: SIM115, PTH123 (a Path costs more than a small read)
     except OSError as error:

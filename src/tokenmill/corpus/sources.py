@@ -1,78 +1,73 @@
-"""From a recipe's source to its ingest steps, with every check that needs no heavy work."""
+"""From a source's files to its parts, with every check that needs no heavy work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tokenmill.corpus.cleaning import Cleaning
-from tokenmill.corpus.files import File, find_files
-from tokenmill.corpus.ingest import IngestStep, as_document
-from tokenmill.corpus.packing import pack
-from tokenmill.corpus.parts import Part, rows_of
+from tokenmill.context import Context
+from tokenmill.corpus.documents import Sieve
+from tokenmill.corpus.files import File
+from tokenmill.corpus.parts import Part
 from tokenmill.corpus.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, ReadOptions
 from tokenmill.corpus.survey import survey
+from tokenmill.digests import digest_of_file
 from tokenmill.errors import InputError
-from tokenmill.recipe import CorpusSettings, Source
-from tokenmill.store import Store
+from tokenmill.recipe import Source
 from tokenmill.store.file_memo import FileMemo
 
 _LARGE_DOCUMENT = 1_000_000
 
 
 @dataclass(frozen=True)
-class SourcePlan:
-    source: Source
-    label: str
-    parts: tuple[Part, ...]
-    options: ReadOptions
+class Surveyed:
+    parts: list[Part]
     has_text: bool
-    warnings: tuple[str, ...]
-
-    def steps(self, index: int, settings: CorpusSettings, heading: str) -> list[IngestStep]:
-        size, cleaning = shard_bytes(settings), Cleaning(settings.collapse_whitespace)
-        return [
-            IngestStep(
-                tuple(parts), self.options, cleaning, size, index, f"{self.label} {n}", heading
-            )
-            for n, parts in enumerate(pack(self.parts, size))
-        ]
 
 
-def shard_bytes(settings: CorpusSettings) -> int:
-    return round(settings.shard_mb * 1e6)
+def read_options(source: Source) -> ReadOptions:
+    return ReadOptions(source.text_field, source.unit or "file", source.encoding, source.on_error)
 
 
-def plan_source(
-    source: Source, label: str, folder: Path, settings: CorpusSettings, store: Store
-) -> SourcePlan:
-    """Find and hash the source's files, and read its first document."""
-    options = ReadOptions(source.text_field, source.unit or "file")
-    files = {file.path: file for pattern in source.path for file in find_files(pattern, folder)}
-    memo = FileMemo(store, [str(folder), source.path, source.text_field, options.unit])
+def survey_source(
+    context: Context, source: Source, label: str, files: Sequence[File], shard_bytes: int
+) -> Surveyed:
+    """Hash the files, and read the source's first document."""
+    options = read_options(source)
+    topic = [str(context.recipe.folder), source.model_dump(exclude={"name", "language", "weight"})]
+    memo = FileMemo(context.store, topic)
     parts: list[Part] = []
     binary: list[File] = []
     try:
-        for file in files.values():
-            found = survey(file, options, shard_bytes(settings), memo)
+        for file in files:
+            found = survey(file, source.format, options, shard_bytes, memo)
             parts += found
+            if source.sha256 and not file.origin:
+                _check_sha256(file, source.sha256, memo)
+            if not found and not file.listed:
+                raise InputError(
+                    f"{file.place}: a binary file, not text. Give a text file instead."
+                )
             if not found:
                 binary.append(file)
-        _refuse_named_binary(binary)
+        _check_whole_files(context, parts, source)
         has_text = any(_has_text(part, options, memo) for part in parts if part.start == 0)
     finally:
         memo.save()
-    warnings = _check_whole_files(parts, source)
     if binary:
-        warnings.append(f"{label}: left out binary files: {_some([f.name for f in binary])}.")
-    if not has_text:
-        warnings.append(f"{label}: has no text.")
-    if len(formats := {part.format for part in parts}) > 1:
-        warnings.append(
+        context.warn(f"{label}: left out binary files: {_some([f.name for f in binary])}.")
+    if len(formats := {part.format.replace("jsonl", "json") for part in parts}) > 1:
+        context.warn(
             f"{label}: mixes {' and '.join(sorted(formats))} files, and all are read. "
             "If some are not corpus text, narrow the path with a glob."
         )
-    return SourcePlan(source, label, tuple(parts), options, has_text, tuple(warnings))
+    return Surveyed(parts, has_text)
+
+
+def _check_sha256(file: File, wanted: str, memo: FileMemo) -> None:
+    path = Path(file.path)
+    if (found := memo.get(path.stat(), "sha256", partial(digest_of_file, path))) != wanted:
+        raise InputError(f"{path}: its sha256 is {found}, not {wanted}. Correct one of them.")
 
 
 def _has_text(part: Part, options: ReadOptions, memo: FileMemo) -> bool:
@@ -81,31 +76,27 @@ def _has_text(part: Part, options: ReadOptions, memo: FileMemo) -> bool:
 
 
 def _find_a_document(part: Part, options: ReadOptions) -> bool:
+    sieve = Sieve(options)
     with Path(part.path).open("rb") as file:
-        rows = rows_of(part, file, options)
-        return any(as_document(part, row, text, Cleaning()) for row, text in rows)
+        found = next(sieve.documents(part, file), None) is not None
+    if not found and sieve.first_fault and sieve.first_fault[1].reason == "no_field":
+        raise part.refusal(*sieve.first_fault)  # Skipping every row is not what was meant.
+    return found
 
 
-def _refuse_named_binary(binary: Sequence[File]) -> None:
-    for file in binary:
-        if not file.listed:
-            raise InputError(f"{file.path}: a binary file, not text. Give a text file instead.")
-
-
-def _check_whole_files(parts: Sequence[Part], source: Source) -> list[str]:
+def _check_whole_files(context: Context, parts: Sequence[Part], source: Source) -> None:
     """Plain files that will each be one document: refuse the huge, and warn of the large."""
     if source.unit not in (None, "file"):
-        return []
+        return
     large = [part for part in parts if part.format == "text" and part.size > _LARGE_DOCUMENT]
     for part in large:
-        if part.size > 4 * MAX_DOCUMENT_BYTES + 4:  # Too large even if it is UTF-32.
+        if part.size > 4 * MAX_DOCUMENT_BYTES + 4 and source.on_error == "stop":  # Even as UTF-32.
             raise part.refusal(1, TOO_LARGE)
-    if source.unit or not large:
-        return []
-    return [
-        f"{_some([part.name for part in large])}: over 1 MB, and read as one document a file. "
-        "Set unit: line or paragraph (--unit) to split it, or unit: file if that is meant."
-    ]
+    if large and not source.unit:
+        context.warn(
+            f"{_some([part.name for part in large])}: over 1 MB, and read as one document a file. "
+            "Set unit: line or paragraph (--unit) to split it, or unit: file if that is meant."
+        )
 
 
 def _some(names: Sequence[str]) -> str:

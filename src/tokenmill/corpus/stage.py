@@ -1,13 +1,16 @@
 """The stage from a recipe's sources to one corpus."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from tokenmill.context import Build, Context
 from tokenmill.corpus.concat import ConcatStep, Corpus
+from tokenmill.corpus.dedup import DedupStep
+from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.reading import Reading, ReadSource
-from tokenmill.corpus.result import CorpusResult
-from tokenmill.corpus.shards import SPLITS
+from tokenmill.corpus.result import CorpusResult, SourceResult
+from tokenmill.corpus.shards import SPLITS, Shard
 
 
 @dataclass(frozen=True)
@@ -15,17 +18,29 @@ class BuiltCorpus(Corpus):
     sources: tuple[ReadSource, ...]
     """`Member.source` indexes these."""
 
+    @property
+    def origins(self) -> list[ShardOrigin]:
+        return [origin for source in self.sources for origin in source.origins]
+
     def result(self) -> CorpusResult:
-        skipped = Counter(blank=0)
-        for source in self.sources:
-            for one in source.ingested:
-                skipped.update(one.skipped)
+        sources = [
+            SourceResult(
+                name=read.label,
+                language=read.source.language,
+                documents=sum(shard.documents for shard in read.shards),
+                bytes=sum(member.bytes for member in self.members if member.source == index),
+                commit=read.commit,
+            )
+            for index, read in enumerate(self.sources)
+        ]
         return CorpusResult(
             version=self.version,
             documents={split: self.documents(split) for split in SPLITS},
-            bytes=sum(member.shard.bytes for member in self.members),
+            bytes=sum(source.bytes for source in sources),
             shards=len(self.members),
-            skipped=skipped,
+            skipped={"blank": 0, **sum((read.skipped for read in self.sources), Counter())},
+            changed=sum((read.changed for read in self.sources), Counter()),
+            sources=sources,
         )
 
 
@@ -39,6 +54,22 @@ class CorpusStage:
         sources = self._reading.read(build)
         if not sources:
             return None
+        if self._settings.dedup:
+            [masked] = build([DedupStep(tuple(s for source in sources for s in source.shards))])
+            in_order = iter(masked)
+            sources = [_deduplicated(source, in_order) for source in sources]
         shards = tuple((i, shard) for i, source in enumerate(sources) for shard in source.shards)
         [corpus] = build([ConcatStep(shards, self._settings.holdout)])
-        return BuiltCorpus(corpus.version, corpus.holdout, corpus.members, tuple(sources))
+        return BuiltCorpus(**vars(corpus), sources=tuple(sources))
+
+
+def _deduplicated(source: ReadSource, masked: Iterator[Shard]) -> ReadSource:
+    """The source with its shards' masks on, less any shard that is all copies."""
+    pairs = [(next(masked), origin) for origin in source.origins]
+    copies = sum(s.documents for s in source.shards) - sum(s.documents for s, _ in pairs)
+    return replace(
+        source,
+        shards=tuple(shard for shard, _ in pairs if shard.documents),
+        origins=tuple(origin for shard, origin in pairs if shard.documents),
+        skipped=source.skipped + Counter(duplicate=copies),
+    )

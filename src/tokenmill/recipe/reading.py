@@ -11,12 +11,12 @@ from pydantic_core import ErrorDetails
 from tokenmill.errors import InputError
 from tokenmill.recipe.plain_yaml import Document, Place
 from tokenmill.recipe.whole import Recipe
+from tokenmill.urls import scrubbed
 
 _MAX_BYTES = 1_000_000
 _EXAMPLES = {
     "name": "name: hi-en",
     "tokenizer": "tokenizer: {kind: bpe, vocab_size: 32000}",
-    "path": "path: data/*.jsonl",
 }
 
 
@@ -108,12 +108,14 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
     elif kind in ("model_type", "dict_type"):
-        cause = f"{error['input']!r} is not a group of settings. Write `key: value` under it"
+        cause = (
+            f"{scrubbed(error['input'])!r} is not a group of settings. Write `key: value` under it"
+        )
     elif kind in ("too_short", "string_too_short"):
         cause = "it is empty. Give it a value"
     else:
         wanted = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
-        cause = f"{error['input']!r} will not do. {wanted.replace('tuple', 'list')}"
+        cause = f"{scrubbed(error['input'])!r} will not do. {wanted.replace('tuple', 'list')}"
     return f"{key}: {cause}" if key else cause
 
 

@@ -1,14 +1,16 @@
 """The recipe's `sources` and `corpus`."""
 
+import codecs
 import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from tokenmill.recipe.section import Section, Text, Texts
+from tokenmill.urls import without_secrets
 
 Unit = Literal["file", "line", "paragraph"]
 
@@ -17,25 +19,92 @@ class Source(Section):
     """Text to read: a part of the corpus, or an evaluation set."""
 
     name: Text | None = None
-    """A label. Unset: taken from the path."""
-    path: Annotated[Texts, Field(min_length=1)]
-    """A file, a folder or a glob, or a list of them."""
+    """A label. Unset: taken from the path or the dataset."""
+    path: Texts = ()
+    """A file, folder, glob, URL or save_to_disk folder, or a list of them."""
+    dataset: Text | None = None
+    """What datasets.load_dataset takes, such as a Hub id. Give this or path."""
+    subset: Text | None = None
+    split: Text | None = None
+    """Of a dataset, or of a saved DatasetDict. Needed if there are several."""
+    data_files: Texts | dict[str, Texts] = ()
+    revision: Text | None = None
+    """A branch, tag or commit. Unset: main."""
+    sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    """What the one file at path must hash to."""
     language: Text | None = None
-    """A label that groups sources in the scores."""
+    """A label that groups sources, in the scores and in the training sample."""
+    weight: float = Field(default=1, ge=0)
+    """Multiplies its share of the tokenizer's training sample."""
+    format: Literal["text", "jsonl", "json", "csv", "parquet", "arrow", "conllu"] | None = None
+    """Unset: by each file's name. csv covers TSV."""
     text_field: Text = "text"
-    """The field of a record that holds the text."""
+    """The field of a record that holds the text. Dots lead into nested fields."""
     unit: Unit | None = None
     """What one document of plain text is. Unset: the file, with a warning past 1 MB."""
+    encoding: Text | None = None
+    """For files with no byte-order mark. Unset: UTF-8."""
+    on_error: Literal["stop", "skip"] = "stop"
+    """What to do about a row that cannot be read."""
+    max_documents: int | None = Field(default=None, ge=1)
+    """Take only this many documents, from the head."""
+    max_mb: float | None = Field(default=None, gt=0)
+    """Take at most this much text, from the head, in millions of bytes."""
 
     @model_validator(mode="before")
     @classmethod
     def _a_path_alone(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str | os.PathLike) else value
 
+    @field_validator(
+        "data_files",
+        mode="plain",
+        json_schema_input_type=str | list[str] | dict[str, str | list[str]],
+    )
+    @classmethod
+    def _by_split_or_not(cls, value: object) -> object:
+        return TypeAdapter(dict[str, Texts] if isinstance(value, dict) else Texts).validate_python(
+            value
+        )
+
+    @field_validator("sha256", mode="before")
+    @classmethod
+    def _in_lower_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f'"{name}" is not an encoding. Name one such as cp1252') from None
+        known = codecs.lookup(name or "utf-8").name
+        plain = {"utf-8": None, "utf-8-sig": None, "utf-16": "utf-16-le", "utf-32": "utf-32-le"}
+        return plain.get(known, known)
+
+    @model_validator(mode="after")
+    def _path_or_dataset(self) -> Self:
+        if bool(self.path) == bool(self.dataset):
+            raise ValueError("a source needs either path or dataset. Give one, as in `path: data/`")
+        misplaced = ("sha256",) if self.dataset else ("subset", "data_files", "revision")
+        if key := next((key for key in misplaced if getattr(self, key)), None):
+            raise ValueError(f"{key} goes with {'path' if self.dataset else 'dataset'}. Remove it")
+        return self
+
+    @property
+    def place(self) -> str:
+        """Where it is, in a form that is safe to show."""
+        if self.dataset:
+            return f"{self.dataset} ({self.subset})" if self.subset else self.dataset
+        return without_secrets(self.path[0])
+
     @property
     def label(self) -> str:
-        names = [part for part in PurePath(self.path[0]).parts if not re.search(r"[*?]", part)]
-        return self.name or (names[-1].partition(".")[0] if names else "") or self.path[0]
+        if self.name or self.dataset:
+            return self.name or self.subset or PurePath(self.place).name
+        names = [part for part in PurePath(self.place).parts if not re.search(r"[*?]", part)]
+        return (names[-1].partition(".")[0] if names else "") or self.place
 
 
 class CorpusSettings(Section):
@@ -43,8 +112,13 @@ class CorpusSettings(Section):
     """The share of documents in the validation split."""
     shard_mb: float = Field(default=32, ge=0.001, le=1000)
     """About how much text a shard holds, in millions of bytes."""
+    dedup: bool = False
+    """Keep only the first of documents whose cleaned text is the same, across all sources."""
+    normalize: Literal["nfc", "nfkc"] | None = None
     collapse_whitespace: bool = False
     """Turn a run of newlines into one newline, and a run of spaces into one space."""
+    min_chars: int = Field(default=0, ge=0)
+    """Skip documents with fewer characters than this, once cleaned."""
 
 
 class SampleSettings(Section):
@@ -60,6 +134,6 @@ def labels_of(sources: Sequence[Source]) -> list[str]:
     """A label for each source. Where two unnamed ones would share one, they go by their paths."""
     labels = [source.label for source in sources]
     return [
-        label if source.name or labels.count(label) == 1 else source.path[0]
+        label if source.name or labels.count(label) == 1 else source.place
         for source, label in zip(sources, labels, strict=True)
     ]

@@ -42,5 +42,11 @@ class Backend(Protocol):
     def scratch(self) -> AbstractContextManager[Path]:
         """An empty local folder, removed afterwards."""
 
+    def partial(self, name: str) -> Path:
+        """A local file that outlasts its process, for work that the next attempt takes up."""
+
+    def free_space(self) -> int | None:
+        """In bytes. None if there is no limit to speak of."""
+
     def sweep(self) -> None:
         """Remove the scratch folders of processes that died."""

@@ -87,6 +87,12 @@ class LocalBackend:
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
+    def partial(self, name: str) -> Path:
+        return self._with_parent(f"partial/{name}")
+
+    def free_space(self) -> int | None:
+        return shutil.disk_usage(self.root).free
+
     def sweep(self) -> None:
         for guard in (self.root / _SCRATCH).glob(f"*{_GUARD}"):
             with suppress(OSError), locked(guard, wait=False):

@@ -14,7 +14,7 @@ Record = dict[str, Any]
 
 def seal(fields: Mapping[str, object]) -> bytes:
     body = {"format": FORMAT, **fields}
-    return json.dumps({**body, "checksum": digest_of_value(body)}, indent=1).encode() + b"\n"
+    return json.dumps({**body, "checksum": digest_of_value(body)}).encode() + b"\n"
 
 
 def unseal(data: bytes | None, place: str) -> Record | None:

@@ -29,6 +29,8 @@ class Release:
     """Every version that the release needs."""
     steps: dict[str, str]
     """The version that each step of its run gave, by key."""
+    commits: dict[str, str] = field(default_factory=dict)
+    """The commit of each source that is a Hub dataset."""
     recipe: Record = field(default_factory=dict)
     number: int = 0
     created: str = ""

@@ -13,6 +13,19 @@ from tokenmill.store.backend import Backend
 from tokenmill.store.records import FORMAT, Record, refuse_newer, seal, unseal
 
 MARKER = "tokenmill-store.json"
+FOLDERS = {
+    "artifacts",
+    "bans",
+    "corpora",
+    "hub",
+    "keys",
+    "locks",
+    "memos",
+    "partial",
+    "releases",
+    "remotes",
+    "scratch",
+}
 _MANIFEST = "manifest.json"
 
 
@@ -103,9 +116,12 @@ class Store:
         """The bytes of a file, checked against its hash."""
         data = self.backend.read(_name(file.version, file.name))
         if data is None or digest_of_bytes(data) != file.sha256:
-            self.remember(file.version, {})  # Its stat may look fine: have the next run hash it.
-            raise StoreError(f"{self.path(file)}: damaged or missing. Run again to rebuild it.")
+            raise self.damaged(file)
         return data
+
+    def damaged(self, file: StoredFile) -> StoreError:
+        self.remember(file.version, {})  # Its stat may look fine: have the next run hash it.
+        return StoreError(f"{self.path(file)}: damaged or missing. Run again to rebuild it.")
 
     def path(self, file: StoredFile) -> Path:
         return self.backend.local_path(_name(file.version, file.name))

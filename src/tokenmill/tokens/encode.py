@@ -56,6 +56,10 @@ class EncodeStep(Step[TokenShard]):
         return self.shard.bytes
 
     @property
+    def space(self) -> int:
+        return self.shard.bytes // 4
+
+    @property
     def needs(self) -> Sequence[str]:
         return self.shard.file.version, self.tokenizer.version
 

@@ -1,6 +1,7 @@
 """The text in a record."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tokenmill.corpus.readers.rows import Fault, missing_field
 
@@ -14,20 +15,44 @@ def matching_name(wanted: str, names: Iterable[str]) -> str | None:
     return close[0] if len(close) == 1 else None
 
 
+def field_path(record: object, field: str) -> list[str] | None:
+    """The keys that a dotted field leads through. A key that itself has a dot in it comes first."""
+    if not isinstance(record, dict):
+        return None
+    if (name := matching_name(field, record)) is not None:
+        return [name]
+    head, dot, rest = field.partition(".")
+    if not dot or (name := matching_name(head, record)) is None:
+        return None
+    inner = [] if record[name] is None else field_path(record[name], rest)
+    return None if inner is None else [name, *inner]
+
+
 def text_in(record: object, field: str) -> str | Fault:
     """For a record whose numbers are still the text that was typed. A null is a blank document."""
     if not isinstance(record, dict):
         return Fault("bad_record", f'not a JSON object. Write each record as {{"{field}": "..."}}.')
-    name = matching_name(field, record)
-    if name is None:
-        return missing_field(field, record, _longest_text(record))
-    value = record[name]
+    path = field_path(record, field)
+    if path is None:
+        return missing_field(field, record, _likeliest(record))
+    value: Any = record
+    for name in path:
+        value = value[name]
     if isinstance(value, list | dict):
         kind = "a list" if isinstance(value, list) else "an object"
-        return Fault("bad_record", f'"{name}" holds {kind}, not text. Set text_field to a string.')
+        instead = _likeliest({field: value}) or _likeliest(record)
+        fix = f"Set text_field: {instead}." if instead else "Set text_field to a string field."
+        return Fault("bad_record", f'"{field}" holds {kind}, not text. {fix}')
     return "" if value is None else str(value).lower() if isinstance(value, bool) else value
 
 
-def _longest_text(record: Mapping[str, object]) -> str | None:
-    sizes = {name: len(value) for name, value in record.items() if isinstance(value, str)}
-    return max(sizes, key=sizes.__getitem__, default=None)
+def _likeliest(record: dict[str, Any]) -> str | None:
+    return max(_strings(record, depth=3), key=lambda found: found[1], default=(None, 0))[0]
+
+
+def _strings(record: dict[str, Any], depth: int) -> Iterator[tuple[str, int]]:
+    for name, value in record.items():
+        if isinstance(value, str):
+            yield name, len(value)
+        elif isinstance(value, dict) and depth:
+            yield from ((f"{name}.{inner}", size) for inner, size in _strings(value, depth - 1))

@@ -18,12 +18,14 @@ AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, 
 
 def read(source: Input) -> Rows:
     field = source.options.text_field
+    outer, _, inner = field.partition(".")
     for number, line in enumerate(split_lines(source.blocks(), MAX_RECORD_BYTES), 1):
         if line is None:
             yield number, RECORD_TOO_LARGE
             continue
         try:
-            text = orjson.loads(line)[field]
+            fields = orjson.loads(line)
+            text = fields[field] if field in fields else fields[outer][inner]
         except (ValueError, LookupError, TypeError):
             text = None
         if isinstance(text, str):

@@ -5,7 +5,7 @@ from tokenmill.corpus.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, Input, 
 
 
 def read(source: Input) -> Rows:
-    return {"file": _whole, "line": _lines, "paragraph": _paragraphs}[source.options.unit](source)
+    return {"file": _whole, "line": _lines, "paragraph": paragraphs}[source.options.unit](source)
 
 
 def _whole(source: Input) -> Rows:
@@ -23,7 +23,7 @@ def _lines(source: Input) -> Rows:
         yield number, TOO_LARGE if line is None else decoded(line)
 
 
-def _paragraphs(source: Input) -> Rows:
+def paragraphs(source: Input) -> Rows:
     """Lines of white space alone part paragraphs. A paragraph's number is its first line's."""
     lines: list[str] = []
     first = size = 0

@@ -17,6 +17,8 @@ class Fault(NamedTuple):
     """A word or two, under which such rows are counted."""
     message: str
     """The cause and the fix."""
+    fatal: bool = False
+    """What follows cannot be trusted, so skipping the row is no way out."""
 
 
 Rows = Iterator[tuple[int, str | Fault]]
@@ -33,6 +35,10 @@ TOO_LARGE = Fault(
 class ReadOptions:
     text_field: str = "text"
     unit: Unit = "file"
+    encoding: str | None = None
+    on_error: str = "stop"
+    words: bool = False
+    """For CoNLL-U: give each sentence's words, a line each, in place of its text."""
 
 
 class Input(NamedTuple):
@@ -40,8 +46,11 @@ class Input(NamedTuple):
     options: ReadOptions
     from_start: bool = True
 
-    def blocks(self) -> Iterator[bytes]:
-        return text_blocks(self.file, from_start=self.from_start)
+    def blocks(self, keep_cr: bool = False) -> Iterator[bytes]:
+        encoding = self.options.encoding
+        return text_blocks(
+            self.file, from_start=self.from_start, encoding=encoding, keep_cr=keep_cr
+        )
 
 
 def decoded(data: bytes) -> str:

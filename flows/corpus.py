@@ -1,0 +1,34 @@
+"""The first part of the pipeline, alone."""
+
+from pathlib import Path
+
+from tokenmill.flows.served import served_flow
+from tokenmill.flows.starting import context_of
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.submission import TaskSubmitter
+
+from tokenmill.jobs import corpus
+from tokenmill.recipe import Recipe, Stage
+from tokenmill.runner import Runner
+
+
+@served_flow
+def build_corpus(
+    recipe: str | Path | Recipe,
+    store: str | Path | None = None,
+    force: list[Stage] | None = None,
+    workers: int | None = None,
+) -> corpus.CorpusRun:
+    """Download, read, clean and concatenate a recipe's sources.
+
+    Args:
+        recipe: A recipe, or the path of its YAML file.
+        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        force: Stages to build again even if they are cached.
+        workers: Worker processes. Unset: one for each usable core.
+    """
+    context = context_of(recipe, store, {}, force or [], "auto")
+    with Runner(context.store, workers=workers, force=context.force) as runner:
+        result = corpus.build_corpus(context, runner, TaskSubmitter(runner))
+    show_summary(result)
+    return result

@@ -1,0 +1,106 @@
+"""A corpus as a `datasets.Dataset`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tokenmill.corpus import concat
+from tokenmill.corpus.origins import ORIGINS, origins_in
+from tokenmill.corpus.shards import SPLITS
+from tokenmill.errors import InputError, StoreError
+from tokenmill.steps import Outcome, Step, Workshop, perform
+from tokenmill.store import Artifact, Store, nearest_store
+from tokenmill.store.location import Location
+from tokenmill.store.records import Record
+from tokenmill.store.releases import REFERENCE, open_release
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+_FILE = "corpus.arrow"
+
+
+@dataclass(frozen=True)
+class DatasetStep(Step[str]):
+    """Arrow, which `datasets` maps into memory, so a corpus of any size opens."""
+
+    kind = "dataset"
+    code_version = 1
+
+    corpus: Artifact
+    origins: Artifact
+    labels: list[list[str | None]]
+    """Each source's name and language."""
+    split: str | None
+
+    def settings(self) -> Record:
+        return {"labels": self.labels, "split": self.split}
+
+    def inputs(self) -> object:
+        return [self.corpus.version, self.origins.files[ORIGINS].sha256]
+
+    def build(self, shop: Workshop) -> Outcome:
+        import pyarrow as pa
+
+        from tokenmill.corpus.parquet import held_out, read_documents
+
+        corpus = concat.open_corpus(shop.store, self.corpus)
+        labels = [(name, pa.string()) for name in ("source", "language", "split", "file")]
+        schema = pa.schema([("text", pa.large_string()), *labels, ("row", pa.int64())])
+        origins = origins_in(shop.store, self.origins)
+        with pa.ipc.new_stream(str(shop.folder / _FILE), schema) as writer:
+            for member, origin in zip(corpus.members, origins, strict=True):
+                files = pa.array([name.encode(errors="replace") for name in origin.files])
+                for batch in read_documents(shop.store, member.shard):
+                    kept = batch.split(self.split, corpus.holdout) if self.split else batch
+                    columns = [
+                        kept.texts,
+                        *([label] * len(kept) for label in self.labels[member.source]),
+                        [SPLITS[held] for held in held_out(kept.digests, corpus.holdout).tolist()],
+                        files.take(kept.files).cast(pa.string()),
+                        kept.rows + origin.rows_before,
+                    ]
+                    writer.write_table(pa.table(columns, schema=schema))
+        return Outcome({})
+
+    def open(self, store: Store, artifact: Artifact) -> str:
+        return str(store.path(artifact.files[_FILE]))
+
+
+def corpus_record(name: str) -> str:
+    """Where the flow `build_corpus` notes the last corpus that it built for a recipe."""
+    return f"corpora/{name}.json"
+
+
+def open_corpus(
+    corpus: str, split: Literal["train", "validation"] | None = None, store: Location | None = None
+) -> "Dataset":
+    """The documents in corpus order, with `text`, `source`, `language`, `split`, `file` and `row`.
+
+    `corpus` is a release such as `hi-en@3`, or a recipe's name alone for what `build_corpus` last
+    built. The first call writes an uncompressed copy of the text into the store.
+    """
+    from datasets import Dataset
+
+    if split not in (None, *SPLITS):
+        raise InputError(f'split: "{split}" is not a split. Ask for train or validation, or none.')
+    found = nearest_store(store, corpus)
+    record = _described(found, corpus)
+    listing, origins = found.artifact(record["corpus"]), found.artifact(record["origins"])
+    if listing is None or origins is None:
+        raise StoreError(f"{corpus}: its listing in {found} is damaged. Run its recipe again.")
+    step = DatasetStep(listing, origins, record["labels"], split)
+    artifact = step.find(found) or perform(step, found, force=False, advance=id).artifact
+    return Dataset.from_file(step.open(found, artifact))
+
+
+def _described(store: Store, corpus: str) -> Record:
+    if not REFERENCE.fullmatch(corpus):
+        if record := store.read_record(corpus_record(corpus)):
+            return record
+        corpus = f"{corpus}@latest"
+    release = open_release(store, corpus)
+    if "corpus" not in release.parts:
+        raise InputError(f"{release}: has no corpus. Name a release whose recipe has sources.")
+    languages = [source["language"] for source in release.sources]
+    labels = list(map(list, zip(release.labels, languages, strict=True)))
+    return {"corpus": release.parts["corpus"], "origins": release.origins, "labels": labels}
