@@ -49,5 +49,5 @@ def served_flow(function: Callable[P, R]) -> Flow[P, R]:
 
 
 def _run_name() -> str:
-    recipe = flow_run.parameters["recipe"]
+    recipe = flow_run.parameters.get("recipe") or flow_run.parameters["tokenizer"]
     return recipe.name if isinstance(recipe, Recipe) else Path(str(recipe)).stem

@@ -11,15 +11,15 @@ from tokenmill.errors import InputError
 from tokenmill.store.local import flush_to_disk
 
 
-def check_writable(path: Path, *, folder: bool) -> None:
+def check_writable(path: Path, *, folder: bool, flag: str = "--out") -> None:
     """Called before the work, so that none is wasted."""
     if path.exists() and path.is_dir() != folder:
         found, wanted = ("file", "folder") if folder else ("folder", "file")
-        raise InputError(f"{path}: is a {found}. Give --out the name of a {wanted}.")
+        raise InputError(f"{path}: is a {found}. Give {flag} the name of a {wanted}.")
     start = path.absolute() if folder else path.absolute().parent
     existing = next(one for one in (start, *start.parents) if one.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"{path}: {existing} is not a folder that you can write to. Change --out.")
+        raise InputError(f"{path}: {existing} is not a folder you can write to. Change {flag}.")
 
 
 @contextmanager

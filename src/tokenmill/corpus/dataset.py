@@ -89,7 +89,9 @@ def open_corpus(
     if listing is None or origins is None:
         raise StoreError(f"{corpus}: its listing in {found} is damaged. Run its recipe again.")
     step = DatasetStep(listing, origins, record["labels"], split)
-    artifact = step.find(found) or perform(step, found, force=False, advance=id).artifact
+    artifact = (
+        step.find(found) or perform(step, found, force=False, advance=lambda _: None).artifact
+    )
     return Dataset.from_file(step.open(found, artifact))
 
 

@@ -7,13 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.corpus.own_outputs import FOLDER_MARKERS, own_outputs
 from tokenmill.corpus.saved_datasets import saved_files
 from tokenmill.errors import InputError
-from tokenmill.store.store import FOLDERS, MARKER
 
-# What tokenmill itself writes, which is often beside the text that it came from.
-_OUTPUT_SUFFIXES = (".npz", ".npz.json")
-_OUTPUT_MARKERS = {MARKER, "tokenmill.json"}
 # What Windows and macOS hide.
 _LITTER = {"Thumbs.db", "desktop.ini", "__MACOSX"}
 _WILDCARD = re.compile(r"[*?[]")
@@ -76,25 +73,26 @@ def _matches(
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Make the folder readable.") from None
     names = {entry.name for entry in entries}
-    if inode in above or (prefix and names & _OUTPUT_MARKERS):
+    if inode in above or (prefix and names & FOLDER_MARKERS):
         return
     if parts == ("**",) and (saved := saved_files(folder, names, split)) is not None:
         yield from (prefix + name for name in saved)
         return
     if part == "**" and rest:
         yield from _matches(root, prefix, rest, split, above)
+    ignored = _LITTER | own_outputs(folder, names)
     for entry in entries:
         name = entry.name
         if name.startswith(".") and not part.startswith("."):
             continue
-        if name in _LITTER or (MARKER in names and name in FOLDERS):
+        if name in ignored:
             continue
         if part != "**" and name != part and not fnmatch.fnmatchcase(name, part):
             continue
         if entry.is_dir():
             inside = parts if part == "**" else rest or ("**",)
             yield from _matches(root, f"{prefix}{name}/", inside, split, above | {inode})
-        elif rest or name.endswith(_OUTPUT_SUFFIXES) or name in _OUTPUT_MARKERS:
+        elif rest:
             continue
         elif entry.is_file() or entry.is_symlink():  # A broken link is reported when it is read.
             yield prefix + name

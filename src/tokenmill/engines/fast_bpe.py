@@ -7,6 +7,7 @@ import fastokens
 import numpy as np
 
 from tokenmill.engines import patterns
+from tokenmill.engines.byte_level import byte_alphabet
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.encoded import Encoded, Texts, as_texts
 from tokenmill.engines.reference import Reference
@@ -14,13 +15,6 @@ from tokenmill.engines.spelling import Spotter
 
 # To the reference, a long s after an apostrophe is the contraction 's in another case.
 _KNOWN_DIFFERENCES = ("'\u017f".encode(),)
-
-
-def _byte_alphabet() -> dict[int, str]:
-    """The character that stands for each byte in a byte-level vocabulary."""
-    shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    others = [byte for byte in range(256) if byte not in shown]
-    return {b: chr(b) for b in shown} | {b: chr(256 + n) for n, b in enumerate(others)}
 
 
 def objection(definition: Definition) -> str | None:
@@ -62,7 +56,7 @@ class FastBpe:
         bare: Json = {**spec, "added_tokens": [], "normalizer": None, "decoder": None}
         self._tokenizer = fastokens.Tokenizer.from_json_str(json.dumps(bare))
         vocabulary = spec["model"]["vocab"]
-        lacking = [bytes([b]) for b, piece in _byte_alphabet().items() if piece not in vocabulary]
+        lacking = [bytes([b]) for b, piece in byte_alphabet().items() if piece not in vocabulary]
         added = [token["content"] for token in definition.matched]
         added += [reference.normalize(token) for token in added]
         self._hard = Spotter([*_KNOWN_DIFFERENCES, *lacking, *(t.encode() for t in added)])

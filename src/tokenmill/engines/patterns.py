@@ -15,4 +15,6 @@ O200K = (
 LLAMA3 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 QWEN2 = LLAMA3.replace("{1,3}", "")
 
-KNOWN = (O200K, LLAMA3, QWEN2)
+O200K_DIGITS = O200K.replace("{1,3}", "")
+
+KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)

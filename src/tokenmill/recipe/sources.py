@@ -56,11 +56,7 @@ class Source(Section):
     def _a_path_alone(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str | os.PathLike) else value
 
-    @field_validator(
-        "data_files",
-        mode="plain",
-        json_schema_input_type=str | list[str] | dict[str, str | list[str]],
-    )
+    @field_validator("data_files", mode="before")
     @classmethod
     def _by_split_or_not(cls, value: object) -> object:
         return TypeAdapter(dict[str, Texts] if isinstance(value, dict) else Texts).validate_python(

@@ -22,7 +22,10 @@ def _explained(place: str) -> Iterator[None]:
     except ImportError as error:
         raise InputError(f"{place}: its file system is not installed. {error}.") from None
     except (FileNotFoundError, PermissionError, ValueError) as error:
-        causes = {FileNotFoundError: "there is no such file", PermissionError: "access is refused"}
+        causes: dict[type, str] = {
+            FileNotFoundError: "there is no such file",
+            PermissionError: "access is refused",
+        }
         cause = causes.get(type(error), "not a URL that fsspec can open")
         raise InputError(f"{place}: {cause}. Check the address and the credentials.") from None
     except Exception as error:
