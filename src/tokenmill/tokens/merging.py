@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from tokenmill.outputs import drafts_for, write_json
 from tokenmill.store import Store
-from tokenmill.store.records import FORMAT
 from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.tokens.exported import describe
 from tokenmill.tokens.index import Tokens
+from tokenmill.tokens.listing import Vocabulary
 from tokenmill.tokens.npz import Column, write_npz
 
 
@@ -28,21 +29,7 @@ def write_merged(store: Store, tokens: Tokens, tokenizer: StoredTokenizer, out: 
                 lens.append(shard["lens"])
                 yield shard["ids"]
 
-    description = {
-        "format": FORMAT,
-        "tokenizer": {
-            "name": tokenizer.label,
-            "version": tokenizer.version,
-            "sha256": tokenizer.definition.sha256,
-            "vocab_size": tokenizer.vocab_size,
-        },
-        "dtype": framing.dtype,
-        "eod_token": next((t for t, i in tokenizer.added.items() if i == framing.eod), None),
-        "eod_id": framing.eod,
-        "bos_id": framing.bos,
-        "documents": documents,
-        "tokens": count,
-    }
+    description = describe(Vocabulary.of(tokenizer, framing.eod, framing.bos), documents, count)
     columns = {"ids": Column(framing.dtype, count, ids()), "lens": Column("int32", documents, lens)}
     with drafts_for(out.parent) as drafts:
         write_npz(drafts / out.name, columns)

@@ -1,0 +1,118 @@
+"""Token shards outside a store, and the JSON that describes every export."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from tokenmill.digests import digest_of_value
+from tokenmill.errors import InputError
+from tokenmill.store.records import FORMAT, Record
+from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
+from tokenmill.tokens.mapping import map_npz
+
+MANIFEST = "tokenmill.json"
+
+
+def describe(vocabulary: Vocabulary, documents: int, tokens: int) -> Record:
+    """The fields that every description has."""
+    return {"format": FORMAT, **asdict(vocabulary), "documents": documents, "tokens": tokens}
+
+
+def shard_entry(path: Path, source: int | None) -> Record:
+    """How a folder's manifest lists a shard."""
+    arrays, crc32 = map_npz(path)
+    return {
+        "file": path.name,
+        "source": source,
+        "documents": len(arrays["lens"]),
+        "tokens": len(arrays["ids"]),
+        "size": path.stat().st_size,
+        "crc32": crc32,
+    }
+
+
+def list_folder(folder: Path) -> Listing:
+    manifest = folder / MANIFEST
+    record = _read(manifest) if manifest.is_file() else {}
+    if "splits" not in record:
+        raise InputError(
+            f"{folder}: has no {MANIFEST} that lists token shards. Give a folder that "
+            "`tokenmill export --format shards` wrote, one npz, or a release such as hi-en@3."
+        )
+    with _understanding(manifest):
+        splits = {
+            split: [_listed_shard(folder, entry) for entry in entries]
+            for split, entries in record["splits"].items()
+        }
+        listing = _listing(folder, digest_of_value(record["splits"]), record, splits)
+        names = [Path(name).name for name in record["files"] if not name.endswith(".npz")]
+        return replace(listing, tokenizer_files=[folder / name for name in names])
+
+
+def list_npz(path: Path) -> Listing:
+    arrays, crc32 = map_npz(path)
+    if not all(
+        name in arrays and arrays[name].ndim == 1 and arrays[name].dtype.kind in "iu"
+        for name in ("ids", "lens")
+    ):
+        has = ", ".join(f"{name} {one.dtype}{list(one.shape)}" for name, one in arrays.items())
+        raise InputError(
+            f"{path}: does not hold `ids` and `lens` as flat arrays of integers "
+            f"(it has {has or 'no array'}). Give an npz that `tokenmill encode` wrote."
+        )
+    shard = ShardFile(path, len(arrays["lens"]), len(arrays["ids"]), crc32=crc32)
+    dtype, fingerprint = arrays["ids"].dtype.name, digest_of_value(crc32)
+    beside = path.with_name(f"{path.name}.json")
+    if not beside.is_file():
+        return Listing(str(path), fingerprint, Vocabulary(dtype), {"train": [shard]})
+    record = _read(beside)
+    with _understanding(beside):
+        said = record["documents"], record["tokens"], record["dtype"]
+        if said != (shard.documents, shard.tokens, dtype):
+            raise InputError(
+                f"{beside}: describes other tokens than {path.name} holds. "
+                "Copy the two files together, or remove this one."
+            )
+        return _listing(path, fingerprint, record, {record.get("split", "train"): [shard]})
+
+
+def _listing(
+    path: Path, fingerprint: str, record: Record, splits: dict[str, list[ShardFile]]
+) -> Listing:
+    vocabulary = Vocabulary(**{name: record[name] for name in Vocabulary.__annotations__})
+    labels, release = record.get("sources", []), record.get("release")
+    return Listing(str(path), fingerprint, vocabulary, splits, labels, release)
+
+
+def _listed_shard(folder: Path, entry: Record) -> ShardFile:
+    path = folder / Path(entry["file"]).name
+    if not path.is_file() or path.stat().st_size != entry["size"]:
+        raise InputError(
+            f"{path}: is missing, or is not the {entry['size']:,} bytes that {MANIFEST} lists. "
+            "Copy the folder again, or export it again."
+        )
+    counts = int(entry["documents"]), int(entry["tokens"])
+    return ShardFile(path, *counts, entry["source"], crc32=entry["crc32"])
+
+
+def _read(path: Path) -> Record:
+    with _understanding(path):
+        record: Record = json.loads(path.read_bytes())
+        if record["format"] > FORMAT:
+            raise InputError(
+                f"{path}: written in format {record['format']}, and this tokenmill reads up to "
+                f"format {FORMAT}. Upgrade tokenmill."
+            )
+        return record
+
+
+@contextmanager
+def _understanding(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path}: is damaged ({type(error).__name__}: {error}). Copy it, or export it, again."
+        ) from None

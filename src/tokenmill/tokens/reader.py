@@ -1,0 +1,173 @@
+"""Token shards as a sequence of documents. It needs only numpy."""
+
+import operator
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+from numpy.typing import NDArray
+
+from tokenmill.errors import InputError
+from tokenmill.store.location import Location, nearest_store
+from tokenmill.store.releases import REFERENCE
+from tokenmill.tokens.exported import list_folder, list_npz
+from tokenmill.tokens.joined import Joined
+from tokenmill.tokens.listing import Listing
+from tokenmill.tokens.released import list_release
+from tokenmill.tokens.windows import WindowOptions, Windows
+
+
+def open_tokens(
+    tokens: Location, split: str | None = None, store: Location | None = None
+) -> "TokenReader":
+    """Open a release such as `hi-en@3`, an exported folder or one npz, without reading it.
+
+    `split` is `train` or `validation`. Unset: the one that was exported, else `train`.
+    `store` is where a release is looked up.
+    """
+    listing = list_tokens(tokens, store)
+    reader = TokenReader(listing, listing.choose_split(split))
+    reader._latest = listing.store is not None and os.fspath(tokens).endswith("@latest")
+    ranks = os.environ.get("WORLD_SIZE", "")
+    reader._warn_of_latest(int(ranks) if ranks.isdecimal() else 1)
+    return reader
+
+
+def list_tokens(tokens: Location, store: Location | None) -> Listing:
+    """A path wins over a release."""
+    reference = os.fspath(tokens)
+    path = Path(reference).expanduser()
+    if reference and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
+        if path.is_dir():
+            return list_folder(path.absolute())
+        if path.is_file():
+            return list_npz(path.absolute())
+    elif REFERENCE.fullmatch(reference):
+        return list_release(nearest_store(store, reference), reference)
+    raise InputError(
+        f"{reference}: no such file or folder. Give a release, written NAME@N or NAME@latest, "
+        "an exported folder or an npz."
+    )
+
+
+class TokenReader(Sequence[NDArray[Any]]):
+    """One split's documents in corpus order, each a read-only array of its ids."""
+
+    def __init__(self, listing: Listing, split: str) -> None:
+        self._listing = listing
+        self._joined = Joined(listing.splits[split])
+        self._latest = False
+        self.split = split
+        self.release = listing.release
+        """`NAME@N`. None for an npz or a folder that was not exported from a release."""
+        self.tokenizer: str | None = listing.vocabulary.tokenizer.get("name")
+        """Its folder. For one npz, the name that it was given by, if that is known."""
+        if listing.tokenizer_files:
+            self.tokenizer = str(listing.tokenizer_files[0].parent)
+        self.token_count = self._joined.tokens
+        self.dtype = listing.vocabulary.dtype
+        self.vocab_size = listing.vocabulary.size
+        """The tokenizer's largest id plus one: the rows that an embedding needs."""
+        self.eod_id = listing.vocabulary.eod_id
+        self.bos_id = listing.vocabulary.bos_id
+
+    @property
+    def sources(self) -> dict[str, int]:
+        """Each source's count of tokens. Empty if the shards do not keep sources apart."""
+        return {label: joined.tokens for label, joined in self._by_source().items()}
+
+    def __len__(self) -> int:
+        return self._joined.documents
+
+    @overload
+    def __getitem__(self, index: int) -> NDArray[Any]: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[NDArray[Any]]: ...
+
+    def __getitem__(self, index: int | slice) -> NDArray[Any] | list[NDArray[Any]]:
+        if isinstance(index, slice):
+            return [self._joined.document(number) for number in range(len(self))[index]]
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"document {number} of {len(self):,}")
+        return self._joined.document(number % len(self))
+
+    def __repr__(self) -> str:
+        counts = f"{len(self):,} documents, {self.token_count:,} tokens"
+        return f"<tokens of {self._listing.place}, {self.split}: {counts}>"
+
+    def __reduce__(self) -> tuple[Callable[..., "TokenReader"], tuple[object, ...]]:
+        listing = self._listing
+        store = str(listing.store) if listing.store else None
+        return _reopen, (listing.place, store, self.split, listing.fingerprint)
+
+    def windows(
+        self,
+        length: int,
+        seed: int | None = 0,
+        epoch: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        *,
+        weights: Mapping[str, float] | None = None,
+        position_ids: bool = False,
+        labels: bool = False,
+    ) -> Windows:
+        """One rank's training sequences for one epoch: int64 arrays of `length` tokens.
+
+        Args:
+            length: Tokens in a window. Windows run across documents and shards.
+            seed: With `epoch`, decides the order. None keeps corpus order.
+            epoch: Each has an order of its own.
+            rank: Which of the `world_size` equal, disjoint shares to give.
+            world_size: How many ranks there are.
+            start: How many windows this rank has already taken in this epoch.
+            weights: Each source's share of the windows. A source that is not named is left out.
+            position_ids: Give a dict, with `input_ids` and positions that restart at each document.
+            labels: Give a dict, with `input_ids` and the `labels` that transformers expects.
+        """
+        options = WindowOptions(
+            length, seed, epoch, rank, world_size, start, weights, position_ids, labels
+        )
+        self._warn_of_latest(options.world_size)
+        windows = Windows(self, options)
+        if not (len(windows) or options.start):
+            warnings.warn(
+                f"{self!r} gives no window of {length:,} tokens to each of {world_size} ranks.",
+                stacklevel=2,
+            )
+        return windows
+
+    def _by_source(self) -> dict[str, Joined]:
+        labels = [self._listing.label(file.source) for file in self._joined.files]
+        pairs = list(zip(labels, self._joined.files, strict=True))
+        return {
+            label: Joined([file for its, file in pairs if its == label])
+            for label in dict.fromkeys(labels)
+            if label is not None
+        }
+
+    def _warn_of_latest(self, ranks: int) -> None:
+        if self._latest and ranks > 1:
+            self._latest = False
+            warnings.warn(
+                f"@latest is {self.release} here, but another rank may find a newer release. "
+                f"Give every rank {self.release}.",
+                stacklevel=3,
+            )
+
+
+def _reopen(place: str, store: str | None, split: str, fingerprint: str) -> TokenReader:
+    listing = (
+        list_release(nearest_store(store, place), place) if store else list_tokens(place, None)
+    )
+    if listing.fingerprint != fingerprint:
+        raise InputError(
+            f"{place}: holds other tokens than when this reader was pickled. "
+            "Put those back, or open it anew."
+        )
+    return TokenReader(listing, split)
