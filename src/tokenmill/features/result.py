@@ -1,7 +1,49 @@
 """What a run says about its features."""
 
-from tokenmill.summary import Result
+from pathlib import Path
+
+from tokenmill.summary import Lines, Result, counted
 
 
 class FeaturesResult(Result):
     version: str
+    path: Path
+    """A folder that `open_features` and `AutoTokenizer` both read."""
+    format: str
+    examples: dict[str, int]
+    shards: dict[str, list[Path]]
+    tokens: int
+    """In all inputs and labels."""
+    unknown_rate: float
+    inputs_cut: int
+    labels_cut: int
+    unanswerable: int
+    answers_not_in_context: int
+    answers_dropped: int
+    """Examples whose context holds the answer, and whose input does not."""
+    answers_dropped_share: float
+    added_tokens: list[str]
+    """The markers that the tokenizer lacked."""
+    embeddings: int
+    """The rows that a model's embeddings need."""
+
+    def lines(self) -> Lines:
+        total = counted(sum(self.examples.values()), f"{self.format} example")
+        splits = ", ".join(f"{number:,} {split}" for split, number in self.examples.items())
+        files = counted(sum(map(len, self.shards.values())), "npz file")
+        yield "Features", f"{total} ({splits}) in {files}"
+        yield "", str(self.path)
+        if self.inputs_cut or self.labels_cut:
+            cut = f"{counted(self.inputs_cut, 'input')} and {counted(self.labels_cut, 'label')}"
+            yield "", f"cut {cut} at a limit in tokens"
+        if self.format != "dialog":
+            dropped = counted(self.answers_dropped, "example")
+            yield "", f"cutting dropped the answer from {dropped} ({self.answers_dropped_share:.1%})"
+        if count := self.unanswerable:
+            yield "", f"{counted(count, 'question')} with no answer"
+        if count := self.answers_not_in_context:
+            yield "", f"{counted(count, 'answer')} not found in the context"
+        if self.added_tokens:
+            added = f"added {', '.join(self.added_tokens)} to the tokenizer in that folder"
+            grow = f"the model's embeddings must grow to at least {self.embeddings:,} rows"
+            yield "Markers", f"{added}: {grow}"

@@ -1,7 +1,76 @@
 """The recipe's `features`."""
 
-from tokenmill.recipe.section import Section
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from tokenmill.recipe.section import Section, Text, listed
+from tokenmill.recipe.sources import Source
+
+FeatureFormat = Literal["t5style", "squad", "dialog"]
+
+# The keys of a source that say where its files are. The others are about running text.
+_SOURCE_KEYS = ("name", "path", "language", "sha256", "dataset", "subset", "split", "revision")
+_LONGEST = 10_000_000
+_REQUIRED = {"sources": "sources: [{path: train.json}]", "format": "format: t5style"}
 
 
 class FeatureSettings(Section):
-    pass
+    sources: Annotated[tuple[Source, ...], BeforeValidator(listed), Field(min_length=1)]
+    """Files of questions or dialogues."""
+    format: FeatureFormat
+    """How an example becomes ids: t5style and squad take questions, and dialog takes dialogues."""
+    max_seq_length: int = Field(default=512, ge=3, le=_LONGEST)
+    """The most tokens in `input_ids`."""
+    max_knowledge_length: int = Field(default=128, ge=1, le=_LONGEST)
+    """Characters of the passage for t5style; tokens, with both markers, for dialog."""
+    max_target_length: int = Field(default=128, ge=2, le=_LONGEST)
+    """The most tokens in `labels`, with the EOS."""
+    knowledge_window: Literal["head", "answer"] = "head"
+    """Which part of a long passage is kept: its start, or a part that holds the answer."""
+    no_answer_text: Text = "unanswerable"
+    """The label of a question that has no answer."""
+    holdout: float = Field(default=0.005, ge=0, lt=1)
+    """The share of passages or dialogues in the validation split."""
+    shard_mb: float = Field(default=16, ge=0.001, le=1000)
+    """About how much text a shard holds, in millions of bytes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _says_what_is_missing(cls, value: object) -> object:
+        # With an unknown key, the misspelling is the cause, and is reported instead.
+        if isinstance(value, Mapping) and value.keys() <= cls.model_fields.keys():
+            for key, example in _REQUIRED.items():
+                if key not in value:
+                    raise ValueError(f'"{key}" is missing. Add it, as in `{example}`')
+        return value
+
+    @field_validator("sources")
+    @classmethod
+    def _only_keys_that_count(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
+        names = [source.name for source in sources if source.name]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f'two are called "{twice}". Give each its own name')
+        for source in sources:
+            # Values are compared, not keys, so that a dumped recipe reads back.
+            for key, value in source:
+                if key not in _SOURCE_KEYS and value != Source.model_fields[key].default:
+                    raise ValueError(f"{key} is for a corpus, and has no use here. Remove it")
+        return sources
+
+    @model_validator(mode="after")
+    def _dialogues_fit(self) -> Self:
+        if self.format != "dialog":
+            return self
+        if self.knowledge_window == "answer":
+            raise ValueError("a dialogue has no answer to look for. Remove knowledge_window")
+        if self.max_knowledge_length < 2:
+            raise ValueError("max_knowledge_length must hold [KNSTART] and [KNEND]. Give 2 or more")
+        if self.max_seq_length < (least := self.max_knowledge_length + 3):
+            raise ValueError(
+                f"max_seq_length ({self.max_seq_length}) leaves no room for the turns beside "
+                f"max_knowledge_length ({self.max_knowledge_length}) and their two markers. "
+                f"Raise it to {least} or more, or lower max_knowledge_length"
+            )
+        return self

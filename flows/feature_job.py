@@ -1,0 +1,47 @@
+"""From questions or dialogues to fine-tuning examples."""
+
+from pathlib import Path
+
+from tokenmill.flows.served import served_flow
+from tokenmill.flows.starting import start
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.submission import TaskSubmitter
+
+from tokenmill.conclusion import Products, conclude
+from tokenmill.features.narrowing import features_only
+from tokenmill.recipe import Recipe, Stage
+from tokenmill.result import RunResult
+
+
+@served_flow
+def build_features(
+    recipe: str | Path | Recipe,
+    store: str | Path | None = None,
+    max_seq_length: int | None = None,
+    force: list[Stage] | None = None,
+    workers: int | None = None,
+) -> RunResult:
+    """Build a recipe's features, and no more of the rest than their tokenizer needs.
+
+    Args:
+        recipe: A recipe with `features`, or the path of its YAML file. If it asks for more than
+            features, the run is released as NAME-features.
+        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        max_seq_length: Replaces the recipe's. The run is then released as NAME-trial.
+        force: Stages to build again even if they are cached.
+        workers: Worker processes. Unset: one for each usable core.
+    """
+    overrides = {"features.max_seq_length": max_seq_length}
+    plan, runner = start(features_only(recipe), store, overrides, force or [], workers, "auto")
+    with runner:
+        tasks = TaskSubmitter(runner)
+        loaded = plan.tokenizer.load(tasks)
+        plan.features.prepare(tasks, loaded)  # Tasks: add the markers, and read each file.
+        corpus = plan.corpus.build(tasks)  # Only for a tokenizer that has to be trained.
+        tokenizer = loaded or plan.tokenizer.train(tasks, corpus)
+        described = plan.tokenizer.describe(tasks, tokenizer, corpus, None)
+        features = plan.features.build(tasks, tokenizer)  # Per shard.
+    products = Products(corpus, tokenizer, described, None, None, [], features)
+    result = conclude(plan.context, products, runner)
+    show_summary(result)
+    return result

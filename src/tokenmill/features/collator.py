@@ -1,0 +1,100 @@
+"""Pads examples into a batch for a sequence-to-sequence model."""
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.errors import InputError
+
+_IGNORED = -100
+"""The label that the loss leaves out."""
+_PASSED_ON = ("idx", "no_answer")
+_OPTIONAL = ("attention_mask", "token_type_ids", "labels", "decoder_input_ids", *_PASSED_ON)
+
+
+@dataclass(frozen=True)
+class Seq2SeqCollator:
+    """Call it with a list of examples, or give it to a DataLoader as `collate_fn`.
+
+    Padding goes on the right, and every array is int64.
+    """
+
+    pad_token_id: int
+    decoder_start_token_id: int
+    return_tensors: Literal["np", "pt"] = "np"
+    _: KW_ONLY
+    pad_to_multiple_of: int | None = None
+    exclude: Collection[str] = ()
+    """Fields to leave out. T5 takes none of `idx`, `no_answer` and `token_type_ids`."""
+
+    def __post_init__(self) -> None:
+        _check_number("pad_token_id", self.pad_token_id, 0)
+        _check_number("decoder_start_token_id", self.decoder_start_token_id, 0)
+        if self.pad_to_multiple_of is not None:
+            _check_number("pad_to_multiple_of", self.pad_to_multiple_of, 1)
+        if self.return_tensors not in ("np", "pt"):
+            raise InputError(f'return_tensors: {self.return_tensors!r} will not do. Give "np" or "pt".')
+        if self.return_tensors == "pt" and find_spec("torch") is None:
+            raise InputError('return_tensors: "pt" needs PyTorch. Install torch, or give "np".')
+        names = (self.exclude,) if isinstance(self.exclude, str) else tuple(self.exclude)
+        object.__setattr__(self, "exclude", names)
+        for name in names:
+            if name not in _OPTIONAL:
+                raise InputError(f"exclude: {name!r} will not do. Name some of {', '.join(_OPTIONAL)}.")
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        if not len(examples):
+            raise InputError("A batch needs an example. Give the collator a list of one or more.")
+        inputs = _column(examples, "input_ids")
+        batch = {"input_ids": self._padded(inputs, self.pad_token_id)}
+        present = {name for example in examples for name in example}
+        batch["attention_mask"] = self._padded([np.ones(len(ids)) for ids in inputs], 0)
+        for name in ("attention_mask", "token_type_ids"):
+            if name in present:
+                rows = _column(examples, name)
+                if list(map(len, rows)) != list(map(len, inputs)):
+                    raise InputError(f"{name} is not as long as input_ids. Cut both alike.")
+                batch[name] = self._padded(rows, 0)
+        if "labels" in present:
+            batch["labels"] = labels = self._padded(_column(examples, "labels"), _IGNORED)
+            shifted = np.full_like(labels, self.decoder_start_token_id)
+            shifted[:, 1:] = np.where(labels == _IGNORED, self.pad_token_id, labels)[:, :-1]
+            batch["decoder_input_ids"] = shifted
+        for name in _PASSED_ON:
+            if name in present and name not in self.exclude:
+                batch[name] = np.array(_column(examples, name), np.int64)
+        batch = {name: array for name, array in batch.items() if name not in self.exclude}
+        if self.return_tensors == "np":
+            return batch
+        torch = import_module("torch")
+        return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+    def _padded(self, rows: Sequence[Any], filler: int) -> NDArray[np.int64]:
+        step = self.pad_to_multiple_of or 1
+        width = -(-max(map(len, rows)) // step) * step
+        padded = np.full((len(rows), width), filler, np.int64)
+        for target, row in zip(padded, rows, strict=True):
+            target[: len(row)] = np.asarray(row)
+        return padded
+
+
+def _column(examples: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
+    for number, example in enumerate(examples):
+        if name not in example:
+            raise InputError(
+                f'Example {number} of the batch has no "{name}" (it has {", ".join(example)}). '
+                "Give every example the same fields."
+            )
+    return [example[name] for example in examples]
+
+
+def _check_number(name: str, value: Any, least: int) -> None:
+    if not hasattr(value, "__index__") or operator.index(value) < least:
+        hint = " For a tokenizer with no pad token, its EOS will do." * (name == "pad_token_id")
+        raise InputError(f"{name}: {value!r} will not do. Give a whole number from {least} up.{hint}")

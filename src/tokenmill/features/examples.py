@@ -1,0 +1,56 @@
+"""An example as text, whatever layout it came in, and the shards that hold such examples."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tokenmill.store import StoredFile
+
+Task = Literal["questions", "dialogues"]
+
+
+class Question(NamedTuple):
+    idx: int | None
+    id: str | None
+    group: int
+    """A hash of its passage, which decides its split."""
+    question: str
+    context: str
+    history: Sequence[str]
+    answer: str | None
+    """None if it is unanswerable."""
+    answer_start: int
+    """Where the answer stands in the context, or -1 if it is not there."""
+
+
+class Dialogue(NamedTuple):
+    idx: int | None
+    id: str | None
+    group: int
+    """A hash of the dialogue that it is cut from, which decides its split."""
+    turns: Sequence[str]
+    knowledge: str
+    target: str
+
+
+Example = Question | Dialogue
+
+
+@dataclass(frozen=True)
+class ExampleShard:
+    """A zstd-compressed JSON list, with each example as a list of its fields."""
+
+    file: StoredFile
+    content: str
+    """A hash of its examples in order. Encoding is keyed on it, not on the file's bytes."""
+    bytes: int
+    source: int
+
+
+def group_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.strip().encode()).digest()[:8], "little")
+
+
+def is_held_out(example: Example, holdout: float) -> bool:
+    return example.group < holdout * 2**64

@@ -1,0 +1,163 @@
+"""Features as a sequence of examples, for a training loop."""
+
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.digests import digest_of_file
+from tokenmill.errors import InputError
+from tokenmill.features.listing import read_listing, shard_path
+from tokenmill.store import nearest_store
+from tokenmill.store.location import Location
+from tokenmill.store.records import Record
+from tokenmill.store.releases import REFERENCE, open_release
+from tokenmill.tokenizer.stored import DEFINITION
+from tokenmill.tokens.mapping import map_npz
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.pretrained import Pretrained
+
+Example = dict[str, Any]
+
+
+def open_features(
+    features: str | os.PathLike[str],
+    split: Literal["train", "validation"] = "train",
+    store: Location | None = None,
+) -> "FeatureSet":
+    """The examples of a folder that `tokenmill features` wrote, or of a release such as `qa@3`.
+
+    `store` is where releases are looked up.
+    """
+    reference, release = os.fspath(features), None
+    folder = Path(reference).expanduser().absolute()
+    if REFERENCE.fullmatch(reference) and not folder.exists():
+        found = nearest_store(store, reference)
+        release = open_release(found, reference)
+        if "features" not in release.parts:
+            raise InputError(f"{release}: has no features. Add `features` to its recipe, and run it.")
+        folder = found.folder(release.parts["features"])
+    listing = read_listing(folder)
+    if split not in listing["splits"]:
+        raise InputError(f"{reference}: has no split {split!r}. Ask for train or validation.")
+    if release is None:  # A store checks its own files.
+        for entry in listing["splits"][split]:
+            _check(shard_path(folder, entry), entry["sha256"])
+    return FeatureSet(folder, listing, split, str(release) if release else None)
+
+
+class FeatureSet(Sequence[Example]):
+    """Examples in input order, read from mapped files. It pickles without its data."""
+
+    def __init__(self, folder: Path, listing: Record, split: str, release: str | None) -> None:
+        self.release = release
+        """Such as `qa@3`, also if `qa@latest` was asked for. None for a folder."""
+        self._folder, self._listing, self._split = folder, listing, split
+        self._entries = listing["splits"][split]
+        self._shards = [_Shard(shard_path(folder, entry), entry) for entry in self._entries]
+        self._starts = list(accumulate((entry["examples"] for entry in self._entries), initial=0))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @overload
+    def __getitem__(self, position: SupportsIndex) -> Example: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Example]: ...
+    def __getitem__(self, position: SupportsIndex | slice) -> Example | list[Example]:
+        if isinstance(position, slice):
+            return [self[n] for n in range(len(self))[position]]
+        number = operator.index(position)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"No example {number}: {self._split} has {len(self):,}.")
+        shard, row = self._place(number % len(self))
+        return shard.example(row)
+
+    def __iter__(self) -> Iterator[Example]:
+        return (shard.example(row) for shard in self._shards for row in range(len(shard.idx)))
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} {self._split} examples of {self.release or self._folder}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen, (self._folder, self._listing, self._split, self.release)
+
+    @cached_property
+    def tokenizer(self) -> "Pretrained":
+        """The tokenizer that the ids belong to, with the markers that were added."""
+        from tokenmill.tokenizer.pretrained import auto_tokenizer
+
+        _check(self._folder / DEFINITION, self._listing["tokenizer"]["sha256"])
+        return auto_tokenizer(self._folder)
+
+    def source_id(self, idx: SupportsIndex) -> str | None:
+        """The id that the source gave the example with this `idx`. None if it gave none."""
+        numbers, positions = self._by_idx
+        number = operator.index(idx)
+        found = positions[numbers.searchsorted(number) : numbers.searchsorted(number, "right")]
+        ids = {shard.source_id(row) for shard, row in map(self._place, found.tolist())}
+        if len(ids) != 1:
+            many = "several examples with different ids have" if ids else "no example has"
+            raise KeyError(f"In {self._split}, {many} the idx {number}.")
+        return ids.pop()
+
+    @cached_property
+    def _by_idx(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        numbers = np.concatenate([np.empty(0, np.int64), *(shard.idx for shard in self._shards)])
+        order = numbers.argsort()
+        return numbers[order], order
+
+    def _place(self, position: int) -> tuple["_Shard", int]:
+        shard = bisect_right(self._starts, position) - 1
+        return self._shards[shard], position - self._starts[shard]
+
+
+class _Shard:
+    def __init__(self, path: Path, entry: Record) -> None:
+        self._arrays = arrays = map_npz(path).arrays
+        self.idx = np.where(arrays["idx_is_own"], arrays["idx"], arrays["idx"] + entry["first_idx"])
+        self._inputs, self._labels, self._ids = (
+            np.concatenate([[0], arrays[lens].cumsum(dtype=np.int64)])
+            for lens in ("input_lens", "label_lens", "source_id_lens")
+        )
+
+    def example(self, row: int) -> Example:
+        """Its arrays are copies, since torch wants ones that can be written to."""
+        arrays, span = self._arrays, slice(*self._inputs[row : row + 2])
+        example = {
+            "input_ids": arrays["input_ids"][span].copy(),
+            "attention_mask": np.ones(span.stop - span.start, np.int8),
+            "labels": arrays["labels"][slice(*self._labels[row : row + 2])].copy(),
+            "idx": int(self.idx[row]),
+        }
+        if "token_type_ids" in arrays:
+            example["token_type_ids"] = arrays["token_type_ids"][span].astype(np.int32)
+        if "no_answer" in arrays:
+            example["no_answer"] = bool(arrays["no_answer"][row])
+        return example
+
+    def source_id(self, row: int) -> str | None:
+        spelt = self._arrays["source_ids"][slice(*self._ids[row : row + 2])]
+        return spelt.tobytes().decode() or None
+
+
+def _reopen(folder: Path, listing: Record, split: str, release: str | None) -> FeatureSet:
+    if read_listing(folder) != listing:
+        raise InputError(f"{folder}: its features were replaced after they were opened. Start again.")
+    return FeatureSet(folder, listing, split, release)
+
+
+def _check(path: Path, sha256: str) -> None:
+    if not path.is_file() or digest_of_file(path) != sha256:
+        raise InputError(
+            f"{path}: missing, or changed since the features were written. "
+            "Copy the whole folder, or make it, again."
+        )

@@ -1,0 +1,94 @@
+"""The step that reads files of questions or dialogues into shards of examples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tokenmill.corpus import compression
+from tokenmill.corpus.parts import Part, damaged, opened
+from tokenmill.digests import digest_of_bytes
+from tokenmill.errors import InputError
+from tokenmill.features.examples import Dialogue, Example, ExampleShard, Question, Task
+from tokenmill.features.layouts import examples_in
+from tokenmill.features.records import READERS, BadRecordError
+from tokenmill.features.step import FeatureStep
+from tokenmill.steps import Outcome, Workshop
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+
+@dataclass(frozen=True)
+class ReadStep(FeatureStep[list[ExampleShard]]):
+    kind = "read-examples"
+    code_version = 1
+
+    parts: tuple[Part, ...]
+    task: Task
+    shard_bytes: int
+    source: int
+    title: str
+
+    @property
+    def label(self) -> str:
+        return self.title
+
+    def settings(self) -> Record:
+        return {"task": self.task, "shard_bytes": self.shard_bytes}
+
+    def inputs(self) -> object:
+        return [[part.format, part.sha256] for part in self.parts]
+
+    def build(self, shop: Workshop) -> Outcome:
+        shards = {}
+        for number, data in enumerate(self._shards()):
+            name = f"{number:05}.json.zst"
+            (shop.folder / name).write_bytes(compression.zstd.compress(data, 1))
+            shards[name] = {"content": digest_of_bytes(data), "bytes": len(data)}
+        return Outcome({"shards": shards})
+
+    def open(self, store: Store, artifact: Artifact) -> list[ExampleShard]:
+        return [
+            ExampleShard(artifact.files[name], source=self.source, **facts)
+            for name, facts in artifact.statistics["shards"].items()
+        ]
+
+    def _shards(self) -> Iterator[bytes]:
+        import orjson
+
+        rows: list[bytes] = []
+        size = 0
+        for part in self.parts:
+            for example in _examples(part, self.task):
+                # orjson's buffer is larger than what it holds, and concatenating copies out of it.
+                rows.append(b"," + orjson.dumps(tuple(example)))
+                size += len(rows[-1])
+                if size >= self.shard_bytes:
+                    yield b"[%b]" % b"".join(rows)[1:]
+                    rows, size = [], 0
+        if rows:
+            yield b"[%b]" % b"".join(rows)[1:]
+
+
+def read_examples(store: Store, shard: ExampleShard, task: Task) -> list[Example]:
+    import orjson
+
+    make = Question._make if task == "questions" else Dialogue._make
+    return [make(row) for row in orjson.loads(compression.zstd.decompress(store.read(shard.file)))]
+
+
+def _examples(part: Part, task: Task) -> Iterator[Example]:
+    with opened(part) as file:
+        try:
+            file.seek(0)
+            for place, record in READERS[part.format](file):
+                try:
+                    yield from examples_in(record, task)
+                except BadRecordError as error:
+                    error.place.insert(0, place)
+                    raise
+        except BadRecordError as error:
+            where = ", ".join(filter(None, [part.path, *error.place]))
+            raise InputError(f"{where}: {error}") from None
+        except compression.FAULTS as error:
+            if not part.compressed:
+                raise
+            raise damaged(part.path, error) from None

@@ -1,0 +1,69 @@
+"""The sum of the shards' counts, and the warnings that follow from it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from tokenmill.corpus.shards import SPLITS
+from tokenmill.features.encode import FeatureShard
+from tokenmill.features.markers import Markers
+from tokenmill.features.result import FeaturesResult
+from tokenmill.recipe import FeatureSettings
+from tokenmill.store import Store
+
+_MANY_UNKNOWN = 0.01
+_MANY_DROPPED = 0.05
+
+
+def describe(
+    store: Store, version: str, name: str, shards: Sequence[FeatureShard], markers: Markers
+) -> FeaturesResult:
+    counts = _total(shard.counts for shard in shards)
+    examples = _total(shard.examples for shard in shards)
+    return FeaturesResult(
+        version=version,
+        path=store.folder(version),
+        format=name,
+        examples={split: examples[split] for split in SPLITS},
+        shards={s: [store.path(one.files[s]) for one in shards if s in one.files] for s in SPLITS},
+        unknown_rate=counts.pop("unknown") / counts["tokens"],
+        answers_dropped_share=counts["answers_dropped"] / examples.total(),
+        added_tokens=markers.added,
+        embeddings=markers.embeddings,
+        **counts,
+    )
+
+
+def warnings_about(
+    result: FeaturesResult,
+    wanted: FeatureSettings,
+    shards: Sequence[FeatureShard],
+    labels: Sequence[str],
+) -> Iterator[str]:
+    for source, label in enumerate(labels):
+        counts = _total(shard.counts for shard in shards if shard.source == source)
+        if (share := counts["unknown"] / max(1, counts["tokens"])) > _MANY_UNKNOWN:
+            yield (
+                f"{label}: {share:.1%} of the tokens in its features are the unknown token, so "
+                "that text is lost. Use a tokenizer that covers its script."
+            )
+    if result.answers_dropped_share > _MANY_DROPPED:
+        limits = "max_knowledge_length or " * (wanted.format == "t5style") + "max_seq_length"
+        move = "Set knowledge_window: answer (--knowledge-window), or raise"
+        yield (
+            f"features: in {result.answers_dropped_share:.1%} of the examples the answer is in "
+            f"the part of the passage that was cut off. "
+            f"{move if wanted.knowledge_window == 'head' else 'Raise'} {limits}."
+        )
+    for split, change in (("validation", "Raise"), ("train", "Lower")):
+        if wanted.holdout and not result.examples[split]:
+            yield (
+                f"features: with holdout {wanted.holdout:g}, no passage or dialogue is in "
+                f"{split}. {change} features.holdout (--holdout)."
+            )
+
+
+def _total(counts: Iterable[dict[str, int]]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for one in counts:
+        total.update(one)
+    return total
