@@ -39,14 +39,18 @@ class Seq2SeqCollator:
         if self.pad_to_multiple_of is not None:
             _check_number("pad_to_multiple_of", self.pad_to_multiple_of, 1)
         if self.return_tensors not in ("np", "pt"):
-            raise InputError(f'return_tensors: {self.return_tensors!r} will not do. Give "np" or "pt".')
+            raise InputError(
+                f'return_tensors: {self.return_tensors!r} will not do. Give "np" or "pt".'
+            )
         if self.return_tensors == "pt" and find_spec("torch") is None:
             raise InputError('return_tensors: "pt" needs PyTorch. Install torch, or give "np".')
         names = (self.exclude,) if isinstance(self.exclude, str) else tuple(self.exclude)
         object.__setattr__(self, "exclude", names)
         for name in names:
             if name not in _OPTIONAL:
-                raise InputError(f"exclude: {name!r} will not do. Name some of {', '.join(_OPTIONAL)}.")
+                raise InputError(
+                    f"exclude: {name!r} will not do. Name some of {', '.join(_OPTIONAL)}."
+                )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         if not len(examples):
@@ -97,4 +101,6 @@ def _column(examples: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
 def _check_number(name: str, value: Any, least: int) -> None:
     if not hasattr(value, "__index__") or operator.index(value) < least:
         hint = " For a tokenizer with no pad token, its EOS will do." * (name == "pad_token_id")
-        raise InputError(f"{name}: {value!r} will not do. Give a whole number from {least} up.{hint}")
+        raise InputError(
+            f"{name}: {value!r} will not do. Give a whole number from {least} up.{hint}"
+        )

@@ -11,7 +11,13 @@ from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
 _SHARD = re.compile(r"(train|validation)-[0-9]{5,}\.npz")
 # AutoTokenizer would heed the last three, and give other ids than the features have.
-_TOKENIZER_FILES = (DEFINITION, CONFIG, "special_tokens_map.json", "added_tokens.json", "config.json")
+_TOKENIZER_FILES = (
+    DEFINITION,
+    CONFIG,
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "config.json",
+)
 
 
 def check_target(folder: Path) -> None:
@@ -38,7 +44,9 @@ def copy_features(store: Store, version: str, folder: Path) -> dict[str, list[Pa
             (drafts / name).write_bytes(store.read(index.files[name]))
         for split, entries in listing["splits"].items():
             for number, entry in enumerate(entries):
-                file = StoredFile(entry.pop("version"), entry["name"], entry["size"], entry["sha256"])
+                file = StoredFile(
+                    entry.pop("version"), entry["name"], entry["size"], entry["sha256"]
+                )
                 entry["name"] = f"{split}-{number:05}.npz"
                 (drafts / entry["name"]).write_bytes(store.read(file))
         write_json(drafts / LISTING, listing)

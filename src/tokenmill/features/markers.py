@@ -122,7 +122,7 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
             if new.get(number, piece) != piece:
                 raise InputError(
                     f"tokenizer {self.label}: has holes in its ids, so {new[number]} would share "
-                    f"the id {number} with {piece!r}. Add it to the tokenizer with an id of its own."
+                    f"the id {number} with {piece!r}. Add it yourself, with an id of its own."
                 )
 
     def _ids_of(self, tokenizer: "Tokenizer", word: str) -> list[int]:

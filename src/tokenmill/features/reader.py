@@ -43,7 +43,9 @@ def open_features(
         found = nearest_store(store, reference)
         release = open_release(found, reference)
         if "features" not in release.parts:
-            raise InputError(f"{release}: has no features. Add `features` to its recipe, and run it.")
+            raise InputError(
+                f"{release}: has no features. Add `features` to its recipe, and run it."
+            )
         folder = found.folder(release.parts["features"])
     listing = read_listing(folder)
     if split not in listing["splits"]:
@@ -151,7 +153,9 @@ class _Shard:
 
 def _reopen(folder: Path, listing: Record, split: str, release: str | None) -> FeatureSet:
     if read_listing(folder) != listing:
-        raise InputError(f"{folder}: its features were replaced after they were opened. Start again.")
+        raise InputError(
+            f"{folder}: its features were replaced after they were opened. Start again."
+        )
     return FeatureSet(folder, listing, split, release)
 
 

@@ -38,10 +38,12 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
         return [[part.format, part.sha256] for part in self.parts]
 
     def build(self, shop: Workshop) -> Outcome:
+        import pyarrow as pa
+
         shards = {}
         for number, data in enumerate(self._shards()):
             name = f"{number:05}.json.zst"
-            (shop.folder / name).write_bytes(compression.zstd.compress(data, 1))
+            (shop.folder / name).write_bytes(pa.compress(data, "zstd"))
             shards[name] = {"content": digest_of_bytes(data), "bytes": len(data)}
         return Outcome({"shards": shards})
 
@@ -70,9 +72,11 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
 
 def read_examples(store: Store, shard: ExampleShard, task: Task) -> list[Example]:
     import orjson
+    import pyarrow as pa
 
+    data = pa.decompress(store.read(shard.file), shard.bytes, "zstd", asbytes=True)
     make = Question._make if task == "questions" else Dialogue._make
-    return [make(row) for row in orjson.loads(compression.zstd.decompress(store.read(shard.file)))]
+    return [make(row) for row in orjson.loads(data)]
 
 
 def _examples(part: Part, task: Task) -> Iterator[Example]:

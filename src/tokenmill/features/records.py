@@ -59,7 +59,7 @@ def parquet(file: BinaryIO) -> Records:
 def arrow(file: BinaryIO) -> Records:
     import pyarrow as pa
 
-    def batches() -> Iterator[object]:
+    def batches() -> Any:
         is_stream = file.read(6) != b"ARROW1"
         file.seek(0)
         if is_stream:
@@ -140,7 +140,7 @@ def _parsed(text: str, first_line: int) -> object:
     raise BadRecordError(f"not valid JSON ({cause}). Mend it there.", f"line {first_line}")
 
 
-def _table_rows(batches: Callable[[], Iterator[Any]], kind: str) -> Records:
+def _table_rows(batches: Callable[[], Any], kind: str) -> Records:
     import pyarrow as pa
 
     number = 0

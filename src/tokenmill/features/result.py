@@ -38,7 +38,10 @@ class FeaturesResult(Result):
             yield "", f"cut {cut} at a limit in tokens"
         if self.format != "dialog":
             dropped = counted(self.answers_dropped, "example")
-            yield "", f"cutting dropped the answer from {dropped} ({self.answers_dropped_share:.1%})"
+            yield (
+                "",
+                f"cutting dropped the answer from {dropped} ({self.answers_dropped_share:.1%})",
+            )
         if count := self.unanswerable:
             yield "", f"{counted(count, 'question')} with no answer"
         if count := self.answers_not_in_context:

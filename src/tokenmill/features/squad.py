@@ -27,7 +27,9 @@ def rows(
             ids, kept = _cut(example, whole, next(spans), room, settings)
             dropped = example.answer_start >= 0 and str(example.answer) not in kept
         labels, labels_cut = encoder.labels(before, target, settings.max_target_length)
-        yield Row(np.concatenate([before, ids, after]), labels, len(whole) > room, labels_cut, dropped)
+        yield Row(
+            np.concatenate([before, ids, after]), labels, len(whole) > room, labels_cut, dropped
+        )
 
 
 def _head(example: Question) -> str:

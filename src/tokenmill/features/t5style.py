@@ -32,7 +32,9 @@ def rows(
     for example, kept, ids, target in zip(examples, knowledge, inputs, targets, strict=True):
         labels, labels_cut = encoder.labels(before, target, settings.max_target_length)
         dropped = example.answer_start >= 0 and str(example.answer) not in kept
-        yield Row(np.concatenate([ids[:room], ending]), labels, len(ids) > room, labels_cut, dropped)
+        yield Row(
+            np.concatenate([ids[:room], ending]), labels, len(ids) > room, labels_cut, dropped
+        )
 
 
 def _head(example: Question) -> str:
