@@ -29,7 +29,7 @@ def own_outputs(folder: str, names: Set[str]) -> set[str]:
 def _is_description(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return {"format", "tokenizer", "dtype"} <= json.loads(file.read(1 << 20)).keys()
+            return {"format", "tokenizer", "dtype"} <= set(json.loads(file.read(1 << 20)).keys())
     except (OSError, ValueError, AttributeError):
         return False
 
