@@ -3,21 +3,58 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
+from tokenmill.errors import InputError
 
 if TYPE_CHECKING:
     from tokenmill.summary import Work
+    from tokenmill.tokenizer.sweep_result import SweepResult
+
+_KINDS = "bpe, unigram, wordpiece or word"
+
+BareKind = Annotated[
+    str | None, Option("--kind", help="What a bare vocab.txt is: wordpiece or word.")
+]
+BareLowercase = Annotated[
+    bool | None,
+    Option("--lowercase/--no-lowercase", help="Whether text is lower-cased for a bare vocab.txt."),
+]
 
 
 def train(
     inputs: options.Inputs,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write the tokenizer to.")],
     vocab_size: Annotated[int, Option(help="Pieces in all, special tokens included.")] = 32_000,
-    kind: Annotated[str, Option(help="The kind of tokenizer: bpe.")] = "bpe",
-    pattern: Annotated[str, Option(help="How text is split: o200k or gpt2.")] = "o200k",
+    kind: Annotated[str | None, Option(help=f"{_KINDS}. Default: bpe.")] = None,
+    like: Annotated[
+        str | None,
+        Option(metavar="TOKENIZER", help=f"Keep this one's design. {options.TOKENIZER_HELP}"),
+    ] = None,
+    special_token: Annotated[
+        list[str] | None, Option(metavar="TOKEN", help="Takes the first ids. May be repeated.")
+    ] = None,
+    min_frequency: Annotated[
+        int | None, Option(help="The fewest times that a merge or a word must occur.")
+    ] = None,
+    lowercase: Annotated[bool | None, Option(help="Default: for kind word only.")] = None,
+    normalize: Annotated[str | None, Option(help="nfc, nfkc, nfd, nfkd or none (default).")] = None,
+    strip_accents: Annotated[
+        bool, Option("--strip-accents", help="It also removes Indic and Thai vowel signs.")
+    ] = False,
+    pattern: Annotated[
+        str | None, Option(help="How bpe splits text: o200k (default), gpt2 or a regex.")
+    ] = None,
+    split_digits: Annotated[bool, Option("--split-digits", help="A token for each digit.")] = False,
+    max_token_length: Annotated[
+        int | None, Option(help="In bytes for bpe, else in characters.")
+    ] = None,
+    batch_size: Annotated[int, Option(help="Documents given to the trainer at a time.")] = 1000,
+    sample_mb: Annotated[
+        float | None, Option(help="The most text to train on. Default: 1000.")
+    ] = None,
     collapse_whitespace: options.Collapse = False,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
@@ -26,16 +63,31 @@ def train(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Train a tokenizer on all of the input. DIR loads with AutoTokenizer."""
+    """Train a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
 
     def work() -> "Work":
         from tokenmill.jobs.place import Place, recipe_from_flags
         from tokenmill.jobs.train import train
 
+        wanted = {
+            "kind": kind,
+            "like": like,
+            "vocab_size": vocab_size,
+            "special_tokens": special_token,
+            "min_frequency": min_frequency,
+            "lowercase": lowercase,
+            "normalize": normalize,
+            "strip_accents": strip_accents or None,
+            "pattern": pattern,
+            "split_digits": split_digits or None,
+            "max_token_length": max_token_length,
+            "batch_size": batch_size,
+            "sample_mb": sample_mb,
+        }
         sections = {
             "sources": {"path": inputs, "unit": unit, "text_field": text_field},
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
-            "tokenizer": {"kind": kind, "vocab_size": vocab_size, "pattern": pattern},
+            "tokenizer": {key: value for key, value in wanted.items() if value is not None},
         }
         recipe = recipe_from_flags(sections)
         return train(recipe, out, Place(store, workers))
@@ -43,4 +95,73 @@ def train(
     carry_out(work, as_json=as_json, debug=debug)
 
 
-COMMANDS = (train,)
+def sweep(
+    recipe: Annotated[Path, Argument(metavar="RECIPE", help="A YAML recipe.")],
+    kind: Annotated[
+        list[str] | None,
+        Option(help=f"{_KINDS}. Repeat it, or use commas. Default: the recipe's."),
+    ] = None,
+    vocab_size: Annotated[
+        list[str] | None,
+        Option(metavar="N", help="Repeat it, or use commas. Default: the recipe's."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key.")
+    ] = None,
+    no_prefect: Annotated[bool, Option("--no-prefect", help="The same steps, untracked.")] = False,
+    store: options.StoreFlag = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Train and score every kind at every size on a recipe's corpus. Exits 1 if any fails."""
+
+    def work() -> "SweepResult":
+        from tokenmill.deployments.local_sweep import sweep_locally
+        from tokenmill.jobs.sweep import Sweep
+        from tokenmill.recipe import Recipe
+        from tokenmill.recipe.reading import parse_assignments
+
+        kinds, sizes = _items(kind), [_size(text) for text in _items(vocab_size)]
+        read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
+        planned = Sweep.of(read, store, kinds, sizes)
+        return sweep_locally(planned, workers=workers, prefect=not no_prefect)
+
+    result = carry_out(work, as_json=as_json, debug=debug, show=_print_sweep)
+    if any(candidate.error for candidate in result.candidates):
+        raise Exit(1)
+
+
+def _items(flags: list[str] | None) -> list[str]:
+    return [item for flag in flags or () for item in flag.replace(",", " ").split()]
+
+
+def _size(text: str) -> int:
+    # 32,000 would otherwise be the sizes 32 and 0.
+    if not (text.isascii() and text.isdigit()) or text.startswith("0") or len(text) > 9:
+        raise InputError(
+            f'--vocab-size: "{text}" is not a size. Write plain digits, as in 8000,16000.'
+        )
+    return int(text)
+
+
+def _print_sweep(result: "SweepResult") -> None:
+    from rich import box
+    from rich.table import Table
+
+    from tokenmill.cli.terminal import console, printable
+
+    out = console()
+    for heading, text in result.lines():
+        out.print(f"{heading:<11}{printable(text)}")
+    headings, *rows = result.table()
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, caption=result.CAPTION)
+    for index, heading in enumerate(headings):
+        table.add_column(printable(heading), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    out.print()
+    out.print(table, soft_wrap=False)
+
+
+COMMANDS = (train, sweep)

@@ -21,7 +21,7 @@ def train(recipe: Recipe, out: Path, place: Place) -> TrainResult:
     check_target(out)
     with place.working_on(recipe) as (context, runner):
         products = walk(Plan(context), runner.build)
-        copy_tokenizer(context.store, products.tokenizer, out, products.described.settings)
+        copy_tokenizer(context.store, products.tokenizer, products.described, out)
         return TrainResult(
             **runner.work(context.warnings),
             corpus=products.corpus.result() if products.corpus else None,

@@ -1,45 +1,139 @@
 """The recipe's `tokenizer`."""
 
-from typing import Literal, Self
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tokenmill.recipe.section import Text
+from tokenmill.recipe.section import Text, Texts, listed
 from tokenmill.recipe.sources import SampleSettings
+from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Family
+from tokenmill.tokenizer.specials import ROLES, Specials
 
-TokenizerKind = Literal["bpe"]
+TokenizerKind = Literal["bpe", "unigram", "wordpiece", "word"]
 
 MAX_VOCAB_SIZE = 2_000_000
-_SMALLEST_BPE = 257
+_FOR_ANY = ("load", "add_tokens", "add_special_tokens")
+
+
+def _special_tokens(value: object) -> object:
+    items = listed(value)
+    for item in items if isinstance(items, list | tuple) else ():
+        for role in item if isinstance(item, Mapping) else ():
+            if role not in ROLES:
+                raise ValueError(f'"{role}" is not a role. The roles are {", ".join(ROLES)}')
+        for token in item.values() if isinstance(item, Mapping) else [item]:
+            if not isinstance(token, str):
+                raise ValueError(f'{token!r} is not text. Put quotes round it, as in "[PAD]"')
+            if len(token) < 2 or token != token.strip() or not token.isprintable():
+                raise ValueError(
+                    f"{token!r} cannot be a special token. Give two or more printable characters "
+                    "with no space at either end, as in <pad>"
+                )
+    return items
+
+
+SpecialTokens = Annotated[tuple[str | dict[str, str], ...], BeforeValidator(_special_tokens)]
 
 
 class TokenizerSettings(SampleSettings):
+    """An option that is unset takes the default of the kind: see docs/tokenizers.md."""
+
     load: Text | None = None
-    """A Hub id, a folder, a tokenizer.json or a release, to use instead of training."""
-    kind: TokenizerKind = "bpe"
+    """A Hub id, a release, a folder or a tokenizer's file, to use instead of training."""
+    like: Text | None = None
+    """A tokenizer whose design and special tokens are kept, with a new vocabulary."""
+    kind: TokenizerKind | None = None
+    """Unset: bpe. With `load`, it says what a bare vocab.txt is."""
     vocab_size: int = 32_000
     """Pieces in all, special tokens included."""
-    pattern: Literal["o200k", "gpt2"] = "o200k"
-    """How text is split before merging. gpt2 breaks Indic words at every vowel sign."""
+    special_tokens: SpecialTokens = ()
+    """They take the first ids. `{eos_token: X}` gives one a role that its name does not show."""
+    min_frequency: int | None = Field(default=None, ge=1, le=2**32)
+    """The fewest times that a merge or a word must occur."""
+    lowercase: bool | None = None
+    normalize: Literal["none", "nfc", "nfkc", "nfd", "nfkd"] | None = None
+    strip_accents: bool | None = None
+    """It also removes Indic and Thai vowel signs."""
+    pattern: Text | None = None
+    """How BPE splits text before merging: o200k, gpt2 or a regular expression."""
+    split_digits: bool | None = None
+    """Make each digit a token of its own."""
+    max_token_length: int | None = Field(default=None, ge=2, le=1000)
+    """In bytes for bpe, and in characters for the other kinds."""
+    batch_size: int = Field(default=1000, ge=1)
+    """Documents handed to the trainer at a time. It never changes the result."""
+    add_tokens: Texts = ()
+    """Tokens to append to the trained or loaded vocabulary."""
+    add_special_tokens: SpecialTokens = ()
+    """Special tokens to append. `{pad_token: X}` gives one a role."""
 
-    @field_validator("vocab_size")
+    @property
+    def trained_kind(self) -> TokenizerKind:
+        return self.kind or "bpe"
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.trained_kind]
+
+    @property
+    def specials(self) -> Specials:
+        """Those of a tokenizer that is trained as its `kind`."""
+        return Specials.of(self.special_tokens).before(self.family.specials)
+
+    def given(self) -> list[str]:
+        """The keys that are set. Values are compared, so that a dumped recipe reads back."""
+        return [key for key, value in self if value != type(self).model_fields[key].default]
+
+    @field_validator("pattern")
     @classmethod
-    def _possible_size(cls, size: int) -> int:
-        if not _SMALLEST_BPE <= size <= MAX_VOCAB_SIZE:
+    def _usable_pattern(cls, pattern: str | None) -> str | None:
+        if pattern in (None, "o200k", "gpt2"):
+            return pattern
+        if re.fullmatch(r"[\w-]+", pattern):
             raise ValueError(
-                f"{size} is impossible: byte-level BPE needs 256 bytes and <|endoftext|>, and the "
-                f"limit is {MAX_VOCAB_SIZE:,}. Choose a size from {_SMALLEST_BPE} up, such as 32000"
+                f'no pattern is called "{pattern}". Give o200k, gpt2 or a regular expression'
             )
-        return size
+        from tokenizers import Regex
+
+        try:
+            Regex(pattern)
+        except Exception as error:  # tokenizers raises no narrower type.
+            raise ValueError(
+                f"not a regular expression ({error}). Mend it, or give o200k or gpt2"
+            ) from None
+        return pattern
 
     @model_validator(mode="after")
-    def _load_or_train(self) -> Self:
-        fields = type(self).model_fields
-        # Values are compared, not keys, so that a dumped recipe reads back.
-        training = [k for k, v in self if k != "load" and v != fields[k].default]
-        if self.load and training:
+    def _options_apply(self) -> Self:
+        for key in self.given():
+            if self.load and key not in (*_FOR_ANY, *LOAD_OPTIONS):
+                raise ValueError(
+                    f"{key} is for training, and a tokenizer that is loaded is not trained. "
+                    f"Remove either load or {key}"
+                    + (", or write add_special_tokens" if key == "special_tokens" else "")
+                )
+            if self.like and key in ("kind", *OPTIONS) and key not in LIKE_OPTIONS:
+                raise ValueError(
+                    f"{key} is part of the design, which comes from {self.like}. "
+                    f"Remove either like or {key}"
+                )
+            if not (self.load or self.like) and key in OPTIONS and key not in self.family.options:
+                takers = [kind for kind, family in FAMILIES.items() if key in family.options]
+                raise ValueError(
+                    f"{key} does not apply to kind {self.trained_kind}, only to "
+                    f"{', '.join(takers)}. Remove it, or change kind"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _possible_size(self) -> Self:
+        smallest = 2 if self.like else len(self.specials.tokens) + self.family.fewest_pieces
+        if not self.load and not smallest <= self.vocab_size <= MAX_VOCAB_SIZE:
             raise ValueError(
-                f"{training[0]} is for training, and a tokenizer that is loaded is not trained. "
-                f"Remove either load or {training[0]}"
+                f"vocab_size {self.vocab_size} is impossible: the special tokens and the alphabet "
+                f"need at least {smallest}, and the limit is {MAX_VOCAB_SIZE:,}. Choose a size "
+                "between them, such as 32000"
             )
         return self

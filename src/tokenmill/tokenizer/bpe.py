@@ -1,27 +1,33 @@
 """Byte-level BPE."""
 
-from collections.abc import Iterable
-
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tokenmill.engines.patterns import O200K
-from tokenmill.tokenizer.families import END_OF_TEXT
+from tokenmill.tokenizer.designs import Json, Options, Roles, normalizer
+from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.merging import learn_merges
 
 
-def train(batches: Iterable[list[str]], *, vocab_size: int, pattern: str) -> Tokenizer:
+def design(options: Options, roles: Roles) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")
-    split = pre_tokenizers.Split(Regex(O200K), "isolated")
-    tokenizer.pre_tokenizer = (
-        as_bytes if pattern == "gpt2" else pre_tokenizers.Sequence([split, as_bytes])
-    )
+    tokenizer.normalizer = normalizer(options)
+    tokenizer.pre_tokenizer = splitter(options["pattern"], digits=options["split_digits"])
     tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
-        special_tokens=[END_OF_TEXT],
-        # Without all 256 bytes, a character that training never saw is dropped without a word.
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    tokenizer.train_from_iterator(batches, trainer)
     return tokenizer
+
+
+def splitter(pattern: str, *, digits: bool = False) -> pre_tokenizers.PreTokenizer:
+    steps: list[pre_tokenizers.PreTokenizer] = []
+    if pattern == "o200k":
+        expression = O200K.replace("{1,3}", "") if digits else O200K
+        steps.append(pre_tokenizers.Split(Regex(expression), "isolated"))
+    elif pattern != "gpt2":
+        steps.append(pre_tokenizers.Split(Regex(pattern), "isolated"))
+    if digits and pattern != "o200k":
+        steps.append(pre_tokenizers.Digits(individual_digits=True))
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")
+    return pre_tokenizers.Sequence([*steps, as_bytes]) if steps else as_bytes
+
+
+def learn(lesson: Lesson) -> Json:
+    return learn_merges(lesson)

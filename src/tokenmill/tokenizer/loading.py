@@ -1,25 +1,26 @@
 """The step that copies an existing tokenizer into the store."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.context import Context
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.origin import Origin, locate
-from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+from tokenmill.tokenizer.origin import Hints, Origin, locate
+from tokenmill.tokenizer.stored import SKETCH, VOCAB_TXT, StoredTokenizer
 
 
 @dataclass(frozen=True)
 class LoadStep(Step[StoredTokenizer]):
     kind = "load"
-    code_version = 1
+    code_version = 2
 
     origin: Origin
     title: str
     heading: str = "tokenizer"
+    hints: Hints = field(default_factory=Hints)
 
     @property
     def stage(self) -> str:
@@ -30,7 +31,8 @@ class LoadStep(Step[StoredTokenizer]):
         return self.title
 
     def settings(self) -> Record:
-        return {}
+        said = {name: value for name, value in asdict(self.hints).items() if value is not None}
+        return said if said.keys() - {"binding"} else {}
 
     def inputs(self) -> object:
         return self.origin.digests
@@ -44,7 +46,7 @@ class LoadStep(Step[StoredTokenizer]):
 
         with store.backend.scratch() as given:
             self.origin.copy_to(given)
-            found = read_folder(given, self.title)
+            found = read_folder(given, self.title, self.hints)
             if (given / SKETCH).exists():
                 shutil.copyfile(given / SKETCH, folder / SKETCH)
         notes: Record = {"warnings": found.warnings}
@@ -53,11 +55,23 @@ class LoadStep(Step[StoredTokenizer]):
         return Outcome(save(found.tokenizer, folder, found.roles, found.config), notes)
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
-        return StoredTokenizer.of(self.title, artifact)
+        commit = self.origin.commit
+        hub = f"{commit.repo}@{commit.sha}" if commit else None
+        return replace(StoredTokenizer.of(self.title, artifact), hub=hub)
 
 
 def load_step(context: Context, reference: str, stage: str) -> LoadStep:
     """Raises if the TOKENIZER cannot be found."""
     folder, refresh = context.recipe.folder, "tokenizer" in context.force
     origin = locate(reference, folder, context.store, context.releases, refresh=refresh)
+    wanted, own = context.recipe.tokenizer, stage == "tokenizer"
+    # `tokenmill evaluate --kind` speaks of whichever of its tokenizers are bare vocabularies.
+    if wanted.load and (
+        own
+        or reference == wanted.load
+        or (VOCAB_TXT in origin.digests and wanted.kind in (None, "word", "wordpiece"))
+    ):
+        return LoadStep(
+            origin, reference, stage, Hints(wanted.kind, wanted.lowercase, wanted.pattern, own)
+        )
     return LoadStep(origin, reference, stage)

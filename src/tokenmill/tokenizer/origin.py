@@ -11,16 +11,18 @@ from tokenmill.store import Store
 from tokenmill.store.file_memo import FileMemo
 from tokenmill.store.releases import REFERENCE, find_release, whole_part
 from tokenmill.tokenizer import hub
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, SKETCH
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, SKETCH, VOCAB_JSON, VOCAB_TXT
 
-_VOCABULARIES = (
-    "vocab.json",
-    "merges.txt",
-    "vocab.txt",
+SENTENCEPIECE = (
     "spiece.model",
     "sentencepiece.bpe.model",
     "tokenizer.model",
+    "sentencepiece.model",
+    "spm.model",
 )
+_VOCABULARIES = (VOCAB_JSON, MERGES, VOCAB_TXT, *SENTENCEPIECE)
+_PAIRS = ((VOCAB_JSON, MERGES), ("encoder.json", "vocab.bpe"))
+"""How the names of BPE's two files end."""
 _SETTINGS = (
     CONFIG,
     "config.json",
@@ -30,6 +32,17 @@ _SETTINGS = (
     SKETCH,
 )
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\S+))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of a bare vocabulary, which does not say it itself."""
+
+    kind: str | None = None
+    lowercase: bool | None = None
+    pattern: str | None = None
+    binding: bool = False
+    """They are meant for this very tokenizer, so one that does not apply is an error."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +83,11 @@ def locate(
         }
         return Origin({name: files[name].sha256 for name in paths}, paths)
     not_found = (
-        f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a tokenizer.json, "
+        f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a file, "
         "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."
     )
     match = _HUB_ID.fullmatch(reference)
-    if match is None or reference.endswith(".json"):
+    if match is None or reference.endswith((".json", ".txt", ".model")):
         raise InputError(not_found.replace("{}", ""))
     try:
         return _on_hub(match["repo"], match["revision"], store, refresh)
@@ -89,12 +102,8 @@ def _wanted(names: set[str]) -> list[str]:
 
 
 def _on_disk(path: Path, store: Store) -> Origin:
-    folder = path if path.is_dir() else path.parent
     try:
-        if path.is_dir() or path.name in (DEFINITION, CONFIG):
-            paths = {name: folder / name for name in _wanted({p.name for p in folder.iterdir()})}
-        else:
-            paths = {DEFINITION: path}
+        paths = _files(path)
         if not paths:
             raise InputError(
                 f"tokenizer {path}: the folder has no {DEFINITION} and no vocabulary. "
@@ -106,6 +115,39 @@ def _on_disk(path: Path, store: Store) -> Origin:
         raise InputError(f"{error.filename}: {error.strerror}. Make it readable.") from None
     memo.save()
     return Origin(digests, paths=paths)
+
+
+def _files(path: Path) -> dict[str, Path]:
+    """The files that `path` stands for, by their usual names."""
+    folder = path if path.is_dir() else path.parent
+    names = {one.name for one in folder.iterdir()}
+    if path.is_dir() or path.name in (DEFINITION, CONFIG):
+        if wanted := _wanted(names):
+            return {name: folder / name for name in wanted}
+        ends = (".model", ".spm", VOCAB_TXT, *(first for first, _ in _PAIRS))
+        others = sorted(name for name in names if name.endswith(ends) and name[0] != ".")
+        if len(others) > 1:
+            raise InputError(
+                f"tokenizer {path}: holds both {others[0]} and {others[1]}. Name the file to load."
+            )
+        return _vocabulary(folder / others[0]) if others else {}
+    files = _vocabulary(path)
+    # Settings beside a file speak of it only if it has the name that they look for.
+    if all(file.name == name for name, file in files.items()):
+        files |= {name: folder / name for name in _SETTINGS if name in names}
+    return files
+
+
+def _vocabulary(path: Path) -> dict[str, Path]:
+    for ends in _PAIRS:
+        for end in filter(path.name.endswith, ends):
+            pair = [path.with_name(path.name.removesuffix(end) + other) for other in ends]
+            if missing := [one.name for one in pair if not one.exists()]:
+                raise InputError(f"tokenizer {path}: needs {missing[0]} beside it. Put it there.")
+            return {VOCAB_JSON: pair[0], MERGES: pair[1]}
+    if path.suffix.lower() in (".model", ".spm"):
+        return {path.name if path.name in SENTENCEPIECE else SENTENCEPIECE[0]: path}
+    return {VOCAB_TXT if path.suffix.lower() == ".txt" else DEFINITION: path}
 
 
 def _digest(path: Path, memo: FileMemo) -> str:

@@ -4,52 +4,99 @@ tokenizer.json decides the ids. `AutoTokenizer` is asked only for what that file
 for some models it rebuilds the pipeline and drops parts of it (SmolLM2 loses its digit splitting).
 """
 
-from dataclasses import dataclass, field
+import json
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from tokenmill.errors import InputError
+from tokenmill.tokenizer.designs import Json
+from tokenmill.tokenizer.families import kind_of
+from tokenmill.tokenizer.found import Found
+from tokenmill.tokenizer.origin import SENTENCEPIECE, Hints
 from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
 from tokenmill.tokenizer.saving import first_difference
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION
+from tokenmill.tokenizer.specials import ROLES, usual_roles
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, VOCAB_JSON, VOCAB_TXT
 
-_USUAL_TOKENS = {
-    "bos_token": ("<s>", "<bos>", "<|begin_of_text|>"),
-    "eos_token": ("<|endoftext|>", "</s>", "<eos>", "<|end_of_text|>"),
-    "unk_token": ("<unk>", "[UNK]"),
-    "sep_token": ("[SEP]",),
-    "pad_token": ("<pad>", "[PAD]"),
-    "cls_token": ("[CLS]",),
-    "mask_token": ("<mask>", "[MASK]"),
-}
 _NO_LIMIT = 10**12
+_NO_DESIGN = (None, "PreTrainedTokenizerFast", "PreTrainedTokenizer", "TokenizersBackend")
+"""Classes that cannot build a tokenizer from its vocabulary files."""
 
 
-@dataclass
-class Found:
-    tokenizer: Tokenizer
-    roles: dict[str, str] = field(default_factory=dict)
-    config: dict[str, object] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
-def read_folder(folder: Path, label: str) -> Found:
+def read_folder(folder: Path, label: str, hints: Hints) -> Found:
     for path in folder.glob("*.json"):  # Editors on Windows add a mark that JSON parsers refuse.
         path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    config = _settings(folder / "special_tokens_map.json", label) | _settings(
+        folder / CONFIG, label
+    )
+    model = _settings(folder / "config.json", label)
+    named = config.get("tokenizer_class") or model.get("tokenizer_class") or model.get("model_type")
+    if (folder / DEFINITION).exists() or named not in _NO_DESIGN:
+        found, takes = _described(folder, label), tuple[str, ...]()
+    else:
+        found, takes = _bare(folder, label, hints, config)
+    kind = kind_of(type(found.tokenizer.model).__name__)
+    if hints.binding and hints.kind not in (None, kind):
+        raise InputError(f"tokenizer {label}: is {kind}, not {hints.kind}. Remove kind.")
+    for key in ("lowercase", "pattern"):
+        if hints.binding and getattr(hints, key) is not None and key not in takes:
+            raise InputError(
+                f"tokenizer {label}: {key} does not apply, since its files settle that. Remove it."
+            )
+    return found
+
+
+def _settings(path: Path, label: str) -> Json:
+    try:
+        settings = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict):
+        raise InputError(
+            f"tokenizer {label}: its {path.name} is not a JSON object. Mend or remove it."
+        )
+    return settings
+
+
+def _bare(folder: Path, label: str, hints: Hints, config: Json) -> tuple[Found, tuple[str, ...]]:
+    """Also gives the hints that these files take."""
+    from tokenmill.tokenizer.import_merges import read_vocab_and_merges
+    from tokenmill.tokenizer.import_vocab_txt import read_vocab_txt
+
+    models = [folder / name for name in SENTENCEPIECE if (folder / name).exists()]
+    if models:
+        from tokenmill.tokenizer.import_sentencepiece import read_sentencepiece
+
+        return read_sentencepiece(models[0], label, config), ()
+    if (folder / VOCAB_TXT).exists() and not (folder / MERGES).exists():
+        return read_vocab_txt(folder, label, hints, config), ("lowercase",)
+    return read_vocab_and_merges(folder, label, hints, config), ("lowercase", "pattern")
+
+
+def _described(folder: Path, label: str) -> Found:
+    path = folder / DEFINITION
     has_config = (folder / CONFIG).exists() or (folder / "config.json").exists()
     try:
-        own = _definition(folder)
-        auto = auto_tokenizer(folder) if has_config or own is None else None
+        own = Tokenizer.from_file(str(path)) if path.exists() else None
+        auto = auto_tokenizer(folder) if has_config else None
         found = Found(own or Tokenizer.from_str(auto.backend_tokenizer.to_str()))  # type: ignore[union-attr]
     except Exception as error:  # tokenizers raises no narrower type.
         cause = str(error).strip().partition("\n")[0].replace(str(folder), label)[:300]
         raise InputError(
             f"tokenizer {label}: cannot be read ({cause}). Give a {DEFINITION} that the "
-            "tokenizers library saved, or a folder from save_pretrained."
+            f"tokenizers library saved, a folder from save_pretrained, a {VOCAB_JSON} beside its "
+            f"{MERGES}, a {VOCAB_TXT} or a SentencePiece .model."
         ) from None
-    if not found.tokenizer.get_vocab_size():
+    size = found.tokenizer.get_vocab_size()
+    if not size:
         raise InputError(f"tokenizer {label}: its vocabulary is empty. Give a trained tokenizer.")
+    # A class that does not find its own files builds a vocabulary of special tokens, and goes on.
+    if own is None and size <= len(found.tokenizer.get_added_tokens_decoder()) + 2:
+        raise InputError(
+            f"tokenizer {label}: {type(auto).__name__} finds no vocabulary in these files. "
+            "Add the files that it needs, or move the vocabulary to a folder of its own."
+        )
     if auto is None:
         _infer_roles(found)
     else:
@@ -57,16 +104,9 @@ def read_folder(folder: Path, label: str) -> Found:
     return found
 
 
-def _definition(folder: Path) -> Tokenizer | None:
-    path = folder / DEFINITION
-    return Tokenizer.from_file(str(path)) if path.exists() else None
-
-
 def _infer_roles(found: Found) -> None:
     added = {token.content for token in found.tokenizer.get_added_tokens_decoder().values()}
-    for role, usual in _USUAL_TOKENS.items():
-        if len(candidates := added.intersection(usual)) == 1:
-            found.roles[role] = candidates.pop()
+    found.roles = usual_roles(added)
     if eos := found.roles.get("eos_token"):
         found.warnings.append(f"has no {CONFIG}, so {eos} is taken as its EOS.")
 
@@ -80,11 +120,11 @@ def _take_settings(found: Found, auto: Pretrained) -> None:
     for number, token in sorted(auto.backend_tokenizer.get_added_tokens_decoder().items()):
         if number not in known or token.special != known[number].special:
             tokenizer.add_tokens([token])
-    found.roles = {
-        role: str(t) for role in _USUAL_TOKENS if (t := auto.special_tokens_map.get(role))
-    }
+    found.roles = {role: str(t) for role in ROLES if (t := auto.special_tokens_map.get(role))}
     if auto.model_max_length < _NO_LIMIT:
         found.config["model_max_length"] = auto.model_max_length
+    if auto.split_special_tokens:
+        found.config["split_special_tokens"] = True
     if auto.chat_template:
         found.config["chat_template"] = auto.chat_template
     if "token_type_ids" in auto.model_input_names:

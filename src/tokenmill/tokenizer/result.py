@@ -8,14 +8,23 @@ from tokenmill.summary import Lines, Result
 
 class TokenizerResult(Result):
     version: str
+    card_version: str
+    """Of the folder at `path`: the tokenizer, its model card and its other formats."""
     path: Path
+    kind: str
     vocab_size: int
+    special_tokens: dict[str, str]
+    """By role."""
     settings: dict[str, object]
     sample: SampleResult | None
     """What it was trained on. None if it was loaded."""
 
     def lines(self) -> Lines:
-        settings = ", ".join(f"{name} {value}" for name, value in self.settings.items())
+        settings = ", ".join(f"{name} {_brief(value)}" for name, value in self.settings.items())
         yield "Tokenizer", f"{self.vocab_size:,} tokens ({settings})"
         yield "", str(self.path)
         yield from super().lines()
+
+
+def _brief(value: object) -> object:
+    return len(value) if isinstance(value, list) else value

@@ -9,8 +9,16 @@ from tokenizers import AddedToken, Tokenizer
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.errors import TokenmillError
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.families import kind_of
 from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
+
+CLASS_SETTINGS: dict[str, dict[str, object]] = {
+    "wordpiece": {"model_input_names": ["input_ids", "token_type_ids", "attention_mask"]},
+    # Otherwise a<pad>b would be three tokens to transformers, and one word to Vocab.
+    "word": {"split_special_tokens": True},
+}
+"""What tokenizer_config.json says beside the roles, by kind."""
 
 
 def save(
@@ -42,6 +50,7 @@ def save(
             "Install the versions of transformers and tokenizers that tokenmill asks for."
         )
     return {
+        "kind": kind_of(type(saved.model).__name__),
         "vocab_size": len(vocabulary),
         "largest_id": max(vocabulary.values()),
         "roles": dict(sorted(roles.items())),
@@ -51,6 +60,7 @@ def save(
 
 def first_difference(tokenizer: Tokenizer, other: Pretrained) -> str | None:
     """A text on which the two give different ids."""
+    tokenizer.encode_special_tokens = other.backend_tokenizer.encode_special_tokens
     for text in HARD_TEXTS:
         if _ids(tokenizer, text) != _ids(other.backend_tokenizer, text):
             return text

@@ -29,7 +29,12 @@ class SketchBuilder:
         self._lowest: NDArray[np.uint64] = np.empty(0, np.uint64)
 
     def add(self, texts: Iterable[str]) -> None:
-        new = np.array([value for text in texts for value in _hashes(text)], np.uint64)
+        self._take(np.array([value for text in texts for value in _hashes(text)], np.uint64))
+
+    def merge(self, saved: bytes) -> None:
+        self._take(np.load(io.BytesIO(saved), allow_pickle=False))
+
+    def _take(self, new: NDArray[np.uint64]) -> None:
         if len(self._lowest) == _CAPACITY:
             new = new[new < self._lowest[-1]]
         self._lowest = np.union1d(self._lowest, new)[:_CAPACITY]

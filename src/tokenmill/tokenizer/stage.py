@@ -1,40 +1,70 @@
 """The stage that gives a run its tokenizer, trained or loaded."""
 
+from collections.abc import Sequence
+
 from tokenmill.context import Build, Context
 from tokenmill.corpus.sampling import draw_sample
 from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.errors import InputError
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.tokenizer.families import FAMILIES
+from tokenmill.recipe import TokenizerSettings
+from tokenmill.recipe.sources import SampleSettings
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.card import CardStep
+from tokenmill.tokenizer.extending import ExtendStep, additions
+from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
 from tokenmill.tokenizer.loading import load_step
 from tokenmill.tokenizer.result import TokenizerResult
+from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokenizer.training import TrainStep, training_settings
+from tokenmill.tokenizer.training import TrainStep, specials_for, training_settings
+from tokenmill.tokenizer.word_counts import CountStep, WordCounts
 from tokenmill.tokens.framing import marker_tokens
+
+_ON_THE_CARD = {"set", "fertility", "word_metrics_apply", "bytes", "tokens", "trained_on_set"}
 
 
 class TokenizerStage:
     def __init__(self, context: Context) -> None:
-        self._context, recipe = context, context.recipe
-        self._wanted = wanted = recipe.tokenizer
+        self._context = context
+        self._wanted = wanted = context.recipe.tokenizer
         self._loads = [load_step(context, wanted.load, "tokenizer")] if wanted.load else []
-        if recipe.encode and not wanted.load:
-            roles = FAMILIES[wanted.kind].roles
-            marker_tokens(recipe.encode, recipe.name, roles, set(roles.values()))
+        self._designs = [load_step(context, wanted.like, "like")] if wanted.like else []
+        self._like: StoredTokenizer | None = None
+        if not (wanted.load or wanted.like):
+            self._check_markers()
 
     def load(self, build: Build) -> StoredTokenizer | None:
-        """The recipe's tokenizer, if it needs no corpus."""
+        """The recipe's tokenizer, if it needs no corpus. Also loads the one that it is `like`."""
+        for like in build(self._designs):
+            self._like = like
+            self._context.warn(*like.warnings)
+            self._check_options(like)
+            self._check_markers()
         for loaded in build(self._loads):
-            self._context.warn(*loaded.warnings)
-            return loaded
+            return self._extended(build, loaded)
         return None
 
     def train(self, build: Build, corpus: BuiltCorpus | None) -> StoredTokenizer:
         if corpus is None:
             raise ValueError("A recipe with no sources loads its tokenizer.")
-        sample = draw_sample(corpus, self._wanted)
-        [trained] = build([TrainStep(sample.shards, self._wanted, self._context.recipe.name)])
-        self._context.warn(*trained.warnings)
-        return trained
+        steps = self.train_steps(build, corpus, {self._context.recipe.name: self._wanted})
+        return self._extended(build, build(steps)[0])
+
+    def train_steps(
+        self, build: Build, corpus: BuiltCorpus, wanted: dict[str, TokenizerSettings]
+    ) -> list[TrainStep]:
+        """One for each label. The words that any of them needs are counted first."""
+        shards = draw_sample(corpus, self._wanted).shards
+        counts: dict[bool, Sequence[WordCounts]] = {}
+        steps = []
+        for label, one in wanted.items():
+            lower = one.lowercase is not False
+            if one.kind == "word" and lower not in counts:
+                counts[lower] = build([CountStep(s, lower, str(n)) for n, s in enumerate(shards)])
+            counted = tuple(counts[lower]) if one.kind == "word" else ()
+            steps.append(TrainStep(shards, one, label, self._like if one.like else None, counted))
+        return steps
 
     def describe(
         self,
@@ -43,11 +73,78 @@ class TokenizerStage:
         corpus: BuiltCorpus | None,
         evaluation: EvaluationResult | None,
     ) -> TokenizerResult:
-        wanted = self._wanted
+        wanted, given = self._wanted, set(self._wanted.given())
+        trained_on = None if wanted.load else corpus
+        if wanted.load:
+            settings = wanted.model_dump(mode="json", include=given.intersection(LOAD_OPTIONS))
+        else:
+            sampling = given.intersection(SampleSettings.model_fields)
+            settings = training_settings(wanted) | wanted.model_dump(mode="json", include=sampling)
+        settings |= additions(wanted)
+        # A rival may be the same tokenizer, under the same label.
+        own = (
+            {s.set: s for s in reversed(evaluation.results) if s.tokenizer == tokenizer.label}
+            if evaluation
+            else {}
+        )
+        scores = [own[name].model_dump(mode="json", include=_ON_THE_CARD) for name in sorted(own)]
+        data = _data(trained_on) if trained_on else []
+        [card] = build([CardStep(tokenizer, settings, self._origin(tokenizer), data, scores)])
         return TokenizerResult(
             version=tokenizer.version,
-            path=self._context.store.folder(tokenizer.version),
+            card_version=card,
+            path=self._context.store.folder(card),
+            kind=tokenizer.kind,
             vocab_size=tokenizer.vocab_size,
-            settings={"load": wanted.load} if wanted.load else training_settings(wanted),
-            sample=draw_sample(corpus, wanted).result if corpus and not wanted.load else None,
+            special_tokens=tokenizer.roles,
+            settings=wanted.model_dump(include=given & {"load", "like"}) | settings,
+            sample=draw_sample(trained_on, wanted).result if trained_on else None,
         )
+
+    def _extended(self, build: Build, tokenizer: StoredTokenizer) -> StoredTokenizer:
+        if additions(self._wanted):
+            [tokenizer] = build([ExtendStep(tokenizer, self._wanted)])
+        self._context.warn(*tokenizer.warnings)
+        return tokenizer
+
+    def _origin(self, tokenizer: StoredTokenizer) -> str | None:
+        if not (self._like or self._wanted.load):
+            return None
+        hub = (self._like or tokenizer).hub
+        source = f"`{hub}` on the Hub" if hub else "an existing tokenizer"
+        return f"Retrained in the design of {source}." if self._like else f"Loaded from {source}."
+
+    def _check_options(self, like: StoredTokenizer) -> None:
+        for key in self._wanted.given():
+            if key in LIKE_OPTIONS and key not in FAMILIES[like.kind].options:
+                raise InputError(
+                    f"tokenizer.{key}: does not apply to {like.label}, whose kind is {like.kind}. "
+                    "Remove it."
+                )
+
+    def _check_markers(self) -> None:
+        """Stops the run before training if the tokenizer will lack a token that encoding needs."""
+        recipe, like = self._context.recipe, self._like
+        trained = specials_for(self._wanted, like)
+        added = Specials.of(self._wanted.add_special_tokens, trained.roles)
+        tokens = [*(like.added if like else ()), *trained.tokens, *added.tokens]
+        if recipe.encode:
+            marker_tokens(
+                recipe.encode, recipe.name, added.roles, [*tokens, *self._wanted.add_tokens]
+            )
+
+
+def _data(corpus: BuiltCorpus) -> list[Record]:
+    """A source with no name goes by its number, since a path is no part of a key."""
+    rows = []
+    for index, read in enumerate(corpus.sources):
+        members = [member for member in corpus.members if member.source == index]
+        rows.append(
+            {
+                "name": read.source.name or f"source {index + 1}",
+                "language": read.source.language,
+                "documents": sum(member.documents["train"] for member in members),
+                "bytes": sum(member.shard.bytes for member in members),
+            }
+        )
+    return rows

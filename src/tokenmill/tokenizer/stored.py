@@ -7,6 +7,7 @@ from tokenmill.store import Artifact, StoredFile
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
 SKETCH = "training_sketch.npy"
+VOCAB_JSON, MERGES, VOCAB_TXT = "vocab.json", "merges.txt", "vocab.txt"
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,9 @@ class StoredTokenizer:
     version: str
     definition: StoredFile
     """Its hash is what decides ids, so encoding is keyed on it and not on the version."""
+    config: StoredFile
     sketch: StoredFile | None
+    kind: str
     vocab_size: int
     largest_id: int
     roles: dict[str, str]
@@ -23,6 +26,8 @@ class StoredTokenizer:
     added: dict[str, int]
     """The ids of its special and added tokens."""
     warnings: tuple[str, ...]
+    hub: str | None = None
+    """REPO@COMMIT, if it was loaded from the Hub."""
 
     @property
     def dtype(self) -> str:
@@ -36,7 +41,9 @@ class StoredTokenizer:
             label,
             artifact.version,
             artifact.files[DEFINITION],
+            artifact.files[CONFIG],
             artifact.files.get(SKETCH),
+            facts["kind"],
             facts["vocab_size"],
             facts["largest_id"],
             facts["roles"],

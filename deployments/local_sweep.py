@@ -1,0 +1,26 @@
+"""A sweep on this machine, with Prefect only where it has something to do or to show."""
+
+from contextlib import suppress
+from typing import cast
+
+from tokenmill.deployments.server_setting import server_is_set
+
+from tokenmill.jobs.sweep import Sweep, TryEach
+from tokenmill.recipe import TokenizerKind
+from tokenmill.runner import Lookup, NotBuiltError, Runner
+from tokenmill.tokenizer.sweep_result import SweepResult
+
+
+def sweep_locally(plan: Sweep, *, workers: int | None, prefect: bool) -> SweepResult:
+    store = plan.context.store
+    if not prefect:
+        with Runner(store, workers=workers) as runner:
+            return plan.walk(runner)
+    if not server_is_set():
+        with suppress(NotBuiltError), Lookup(store) as lookup:
+            return plan.walk(lookup, cast(TryEach, lookup.build))
+
+    from tokenmill.flows.sweeping import sweep
+
+    kinds = cast(list[TokenizerKind], plan.kinds)
+    return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers)

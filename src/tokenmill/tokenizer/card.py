@@ -1,0 +1,124 @@
+"""The step that puts a tokenizer in one folder with its model card and its other formats.
+
+It is apart from the tokenizer's own artifact so that new scores do not make a new tokenizer.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.stored import VOCAB_JSON, StoredTokenizer
+
+CARD = "README.md"
+CARD_START = "---\nlibrary_name: transformers\ntags: [tokenizer, tokenmill]\n---\n"
+
+
+@dataclass(frozen=True)
+class CardStep(Step[str]):
+    kind = "card"
+    code_version = 1
+
+    tokenizer: StoredTokenizer
+    recorded: Record
+    """The settings, none of which is a path."""
+    origin: str | None
+    """A sentence on the tokenizer that it was loaded from, or is like."""
+    data: Sequence[Record]
+    scores: Sequence[Record]
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [self.tokenizer.version]
+
+    def settings(self) -> Record:
+        return self.recorded
+
+    def inputs(self) -> object:
+        return [self.tokenizer.version, self.origin, list(self.data), list(self.scores)]
+
+    def build(self, shop: Workshop) -> Outcome:
+        from tokenmill.tokenizer.export_formats import exported
+
+        own = self.tokenizer.definition, self.tokenizer.config, self.tokenizer.sketch
+        files = {file.name: shop.store.read(file) for file in own if file}
+        spec = json.loads(files[self.tokenizer.definition.name])
+        files |= exported(spec)
+        files[CARD] = self._markdown(spec, sorted(files)).encode()
+        for name, data in files.items():
+            (shop.folder / name).write_bytes(data)
+        return Outcome({"tokenizer": self.tokenizer.version})
+
+    def open(self, store: Store, artifact: Artifact) -> str:
+        return artifact.version
+
+    def _markdown(self, spec: Record, files: Sequence[str]) -> str:
+        from tokenmill.tokenizer.export_formats import RANKS
+
+        tokenizer = self.tokenizer
+        lines = [CARD_START]
+        lines += [f"# {spec['model']['type']} tokenizer, {tokenizer.vocab_size:,} tokens", ""]
+        lines += [f"Version `{tokenizer.version}`. {self.origin or 'Trained with tokenmill.'}", ""]
+        lines += ["Load this folder with `AutoTokenizer.from_pretrained`."]
+        lines += _table(
+            "Training data",
+            ("Source", "Language", "Training documents", "MB before sampling"),
+            (
+                [
+                    _code(s["name"]),
+                    _code(s["language"]),
+                    f"{s['documents']:,}",
+                    f"{s['bytes'] / 1e6:,.2f}",
+                ]
+                for s in self.data
+            ),
+        )
+        lines += _table(
+            "Settings", ("Key", "Value"), ([k, _code(v)] for k, v in self.recorded.items())
+        )
+        lines += _table(
+            "Special tokens",
+            ("Role", "Token", "Id"),
+            ([role, _code(t), str(tokenizer.added[t])] for role, t in tokenizer.roles.items()),
+        )
+        lines += _table(
+            "Scores",
+            ("Set", "Tokens a word", "Bytes a token", "Note"),
+            map(_score_row, self.scores),
+        ) or ["", "## Scores", "", "It was not scored. `tokenmill evaluate` does that."]
+        lines += ["", "## Files", "", ", ".join(f"`{name}`" for name in files) + "."]
+        if VOCAB_JSON in files:
+            lines += ["vocab.json and merges.txt hold no split pattern: it is in tokenizer.json."]
+        if spec["model"]["type"] == "BPE" and RANKS not in files:
+            lines += ["tiktoken cannot reproduce this design, so there is no file for it."]
+        elif RANKS in files and spec["normalizer"]:
+            lines += ["tiktoken does not normalise: apply the normaliser in tiktoken.json first."]
+        return "\n".join(lines) + "\n"
+
+
+def _score_row(score: Record) -> list[str]:
+    spaced = score.get("word_metrics_apply", True) and score["fertility"] is not None
+    return [
+        _code(score["set"]),
+        f"{score['fertility']:.3f}" if spaced else "n/a",
+        f"{score['bytes'] / score['tokens']:.2f}" if score["tokens"] else "n/a",
+        "trained on this text" if score["trained_on_set"] else "",
+    ]
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    body = [f"| {' | '.join(row)} |" for row in rows]
+    head = ["", f"## {title}", "", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
+    return body and head + body
+
+
+def _code(value: object) -> str:
+    """Users' text, which stays text and stays readable in the file itself."""
+    if value is None:
+        return ""
+    plain = isinstance(value, str) and value.isprintable()
+    text = (str(value) if plain else json.dumps(value, ensure_ascii=False)).replace("|", "\\|")
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

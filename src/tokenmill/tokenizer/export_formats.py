@@ -1,0 +1,86 @@
+"""A tokenizer in the formats of other libraries."""
+
+import base64
+import json
+from collections.abc import Iterable
+
+from tokenmill.engines.patterns import KNOWN
+from tokenmill.tokenizer.designs import Json, is_byte_level, parts_of
+from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
+from tokenmill.tokenizer.token_files import as_lines
+
+RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
+
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_GPT2_DIGITS = _GPT2.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
+_SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTES = {256 + n: b for n, b in enumerate(b for b in range(256) if b not in _SHOWN)}
+
+
+def piece_bytes(piece: str) -> bytes:
+    """What a byte-level piece stands for. Raises UnicodeError if it is not one."""
+    return piece.translate(_BYTES).encode("latin-1")
+
+
+def exported(spec: Json) -> dict[str, bytes]:
+    """The files, by name. A format that cannot hold this tokenizer is left out."""
+    model = spec["model"]
+    if model["type"] == "Unigram":
+        return {}
+    added = {token["content"]: token["id"] for token in spec["added_tokens"]}
+    vocab = dict(sorted((model["vocab"] | added).items(), key=lambda entry: entry[1]))
+    if model["type"] != "BPE":
+        try:
+            dense = list(vocab.values()) == list(range(len(vocab)))
+            return {VOCAB_TXT: as_lines(vocab)} if dense else {}
+        except ValueError:
+            return {}
+    files = {}
+    if not any(" " in piece or "\n" in piece for pair in model["merges"] for piece in pair):
+        merges = "".join(f"{first} {second}\n" for first, second in model["merges"])
+        files[VOCAB_JSON] = json.dumps(vocab, ensure_ascii=False).encode()
+        files[MERGES] = f"#version: 0.2\n{merges}".encode()
+    return files | _for_tiktoken(spec, vocab, added)
+
+
+def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> dict[str, bytes]:
+    model = spec["model"]
+    if model["continuing_subword_prefix"] or model["end_of_word_suffix"] or not is_byte_level(spec):
+        return {}
+    made = [first + second for first, second in model["merges"]]
+    order = [vocab[piece] for piece in dict.fromkeys(made)]
+    pattern = _one_pattern(parts_of(spec["pre_tokenizer"]))
+    # tiktoken has no merges: it joins whichever pair gives the lowest id. RoBERTa's are not so.
+    if pattern is None or order != sorted(order):
+        return {}
+    merged = set(made)
+    ranks = [
+        b"%s %d\n" % (base64.b64encode(piece_bytes(piece)), number)
+        for piece, number in vocab.items()
+        if piece in merged or (len(piece) == 1 and (piece not in added or ord(piece) < 324))
+    ]
+    settings = {
+        "format": 1,
+        "pat_str": pattern,
+        "special_tokens": added,
+        "normalizer": spec["normalizer"],
+    }
+    return {RANKS: b"".join(ranks), RANK_SETTINGS: json.dumps(settings, indent=2).encode() + b"\n"}
+
+
+def _one_pattern(splits: Iterable[Json]) -> str | None:
+    match list(splits):
+        case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
+            return _GPT2
+        case [
+            {"type": "Digits", "individual_digits": True},
+            {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},
+        ]:
+            return _GPT2_DIGITS
+        case [
+            {"pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False},
+            {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
+        ]:
+            # tiktoken drops the text between matches, so the second branch takes that.
+            return pattern if pattern in KNOWN else rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
+    return None

@@ -1,0 +1,114 @@
+"""Byte-level BPE from a bare vocab.json and merges.txt."""
+
+import json
+from pathlib import Path
+
+from tokenizers import pre_tokenizers
+from tokenizers.processors import RobertaProcessing
+
+from tokenmill.errors import InputError
+from tokenmill.tokenizer import bpe
+from tokenmill.tokenizer.designs import Json, assemble, spec_of, special
+from tokenmill.tokenizer.export_formats import piece_bytes
+from tokenmill.tokenizer.families import FAMILIES
+from tokenmill.tokenizer.found import Found
+from tokenmill.tokenizer.origin import Hints
+from tokenmill.tokenizer.specials import END_OF_TEXT, stated_roles, usual_roles
+from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON
+from tokenmill.tokenizer.token_files import read_lines
+
+
+def read_vocab_and_merges(folder: Path, label: str, hints: Hints, config: Json) -> Found:
+    if not ((folder / VOCAB_JSON).exists() and (folder / MERGES).exists()):
+        raise InputError(
+            f"tokenizer {label}: BPE needs {VOCAB_JSON} and {MERGES}. Put both in one folder."
+        )
+    vocab = _vocab(folder / VOCAB_JSON, f"{label}: {VOCAB_JSON}")
+    merges = _merges(folder / MERGES, f"{label}: {MERGES}", vocab)
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    if sum(c in vocab for c in alphabet) < 200 or any(b.endswith("</w>") for _, b in merges[:100]):
+        raise InputError(
+            f"tokenizer {label}: is not byte-level BPE as GPT-2's is, and these files do not say "
+            "how it splits text. Give its tokenizer.json, or a folder from save_pretrained."
+        )
+    made = {first + second for first, second in merges}
+    unmade = [t for t in vocab if len(t) > 2 and t not in made and t[0] + t[-1] in ("<>", "[]")]
+    roles = usual_roles(unmade)
+    if roles.get("eos_token") == END_OF_TEXT:
+        roles = {"bos_token": END_OF_TEXT, "unk_token": END_OF_TEXT} | roles
+    warnings = []
+    pattern = hints.pattern or _pattern(made, label)
+    if not hints.pattern:
+        warnings.append(
+            f"{MERGES} does not say how text is split. Its pieces fit the {pattern} pattern, so "
+            "that is used. If that is wrong, set pattern."
+        )
+    options = {**FAMILIES["bpe"].options, "pattern": pattern, "lowercase": bool(hints.lowercase)}
+    design = bpe.design(options, roles)
+    if {"<s>", "</s>", "<mask>"}.issubset(unmade):
+        roles |= {"cls_token": "<s>", "sep_token": "</s>"}
+        design.post_processor = RobertaProcessing(("</s>", 0), ("<s>", 0), add_prefix_space=False)
+    model = {"vocab": vocab, "merges": merges}
+    tokenizer = assemble(spec_of(design), model, [special(token) for token in unmade])
+    return Found(tokenizer, roles | stated_roles(config, vocab), {}, warnings)
+
+
+def _vocab(path: Path, label: str) -> dict[str, int]:
+    try:
+        vocab = json.loads("\n".join(read_lines(path, label)))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{label}, line {error.lineno}: not JSON ({error.msg}). Get a whole copy."
+        ) from None
+    numbers = list(vocab.values()) if isinstance(vocab, dict) else []
+    if (
+        not numbers
+        or not all(type(n) is int and 0 <= n < 2**31 for n in numbers)
+        or len(set(numbers)) < len(numbers)
+    ):
+        raise InputError(
+            f'{label}: does not give each token an id of its own. Write it as {{"a": 0, "b": 1}}.'
+        )
+    return dict(vocab)
+
+
+def _merges(path: Path, label: str, vocab: dict[str, int]) -> list[list[str]]:
+    merges: list[list[str]] = []
+    for number, line in enumerate(read_lines(path, label), 1):
+        pair = line.split()
+        if not pair or (not merges and line.lstrip().startswith("#version")):
+            continue
+        if len(pair) != 2:
+            raise InputError(
+                f"{label}, line {number}: not two pieces with a space between. Mend the line."
+            )
+        for piece in (*pair, "".join(pair)):
+            if piece not in vocab:
+                raise InputError(
+                    f"{label}, line {number}: {piece!r} is not in {VOCAB_JSON}. "
+                    "Take both files from the same tokenizer."
+                )
+        merges.append(pair)
+    if not merges and len(vocab) > 1000:
+        raise InputError(f"{label}: has no merges, for {len(vocab):,} tokens. Get a whole copy.")
+    return merges
+
+
+def _pattern(pieces: set[str], label: str) -> str:
+    """The first pattern under which these pieces could have been learnt."""
+    texts = []
+    for piece in pieces:
+        try:
+            texts.append(piece_bytes(piece).decode())
+        except UnicodeError:
+            continue
+    # The start of a contraction, such as 'l, splits when it stands alone.
+    texts = [text for text in texts if "'" not in text]
+    for pattern in ("gpt2", "o200k"):
+        split = bpe.splitter(pattern).pre_tokenize_str
+        if all(len(split(text)) == 1 for text in texts if not text.isspace()):
+            return pattern
+    raise InputError(
+        f"tokenizer {label}: its pieces fit neither the gpt2 nor the o200k pattern, and {MERGES} "
+        "does not say how text is split. Give its tokenizer.json, or set tokenizer.pattern."
+    )

@@ -1,0 +1,142 @@
+"""What a family is given to learn its vocabulary from."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+from tokenmill.engines.patterns import KNOWN
+from tokenmill.errors import InputError
+from tokenmill.tokenizer.designs import BYTE_PIECES, Json, Options, is_byte_level, parts_of, spec_of
+
+# A trainer's time grows with the square of a piece's length, so longer runs are cut for it.
+LONGEST_RUN = 1000
+_LONG_RUN = re.compile(rf"(?<!\S)\S{{{LONGEST_RUN},}}|(?<!\s)\s{{{LONGEST_RUN},}}")
+_COVERAGE = 0.9995
+"""SentencePiece's default, for scripts with more characters than a vocabulary can hold."""
+
+
+@dataclass
+class Lesson:
+    design: Json
+    specials: tuple[str, ...]
+    vocab_size: int
+    options: Options
+    read: Callable[[], Iterator[list[str]]]
+    """Batches of documents. It may be called more than once."""
+    bytes: int
+    """At least as many as `read` gives."""
+    word_counts: Mapping[str, int] | None = None
+    """If they were counted beforehand, shard by shard."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def reserved(self) -> list[str]:
+        """The pieces that come before any that is learnt."""
+        fallback = BYTE_PIECES if self.design["model"].get("byte_fallback") else ()
+        return list(dict.fromkeys([*self.specials, *fallback]))
+
+    @property
+    def room(self) -> int:
+        return self.vocab_size - len(self.reserved)
+
+    def train(self, model: models.Model, trainer: trainers.Trainer, *cuts: Json) -> Json:
+        """The model's fields. `cuts` follow the design's pre-tokenizer, in training only."""
+        splits = list(parts_of(self.design["pre_tokenizer"]))
+        if not any(map(_ends_words, splits)):
+            # Llama's design sees a document as one word. SentencePiece trains it on real words.
+            before_space = {"behavior": "MergedWithNext", "invert": False}
+            splits.append({"type": "Split", "pattern": {"Regex": "[▁ ]+"}, **before_space})
+        if any(map(_may_give_long_words, splits)):
+            splits.append({"type": "FixedLength", "length": 4 * LONGEST_RUN})
+        spec = spec_of(Tokenizer(model)) | {
+            "normalizer": self.design["normalizer"],
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, *cuts]},
+        }
+        tokenizer = Tokenizer.from_str(json.dumps(spec))
+        batches = (
+            [cut for text in texts for cut in _without_long_runs(text)] for texts in self.read()
+        )
+        tokenizer.train_from_iterator(batches, trainer)
+        trained: Json = spec_of(tokenizer)["model"]
+        return trained
+
+    def alphabet(self, forms: int = 1) -> tuple[list[str], list[str]]:
+        """The characters that get a piece, and those that there is no room for.
+
+        Each takes `forms` pieces, such as `a` and `##a`.
+        """
+        fit = self.room // forms
+        if is_byte_level(self.design):
+            # Without all 256 bytes, a character that training never saw is dropped without a word.
+            self.need(256 * forms)
+            return sorted(pre_tokenizers.ByteLevel.alphabet()), []
+        self.need(2 * forms)
+        ranked, counts = self._characters()
+        if len(ranked) > fit // 2:
+            common = int(np.searchsorted(np.cumsum(counts), _COVERAGE * sum(counts))) + 1
+            fit = min(max(common, fit // 2), fit)
+        if len(ranked) > fit and not self.design["model"].get("byte_fallback"):
+            self.warnings.append(
+                f"there is no room for the {len(ranked) - fit:,} rarest of the text's "
+                f"{len(ranked):,} characters ({sum(counts[fit:]) / sum(counts):.3%} of it), so "
+                "they are unknown. Raise vocab_size to keep them."
+            )
+        return sorted(ranked[:fit]), ranked[fit:]
+
+    def need(self, pieces: int) -> None:
+        if self.room < pieces:
+            raise InputError(
+                f"tokenizer.vocab_size: {self.vocab_size} is too small for this design's special "
+                f"tokens and alphabet. Raise it to {len(self.reserved) + pieces} or more."
+            )
+
+    def _characters(self) -> tuple[list[str], Sequence[int]]:
+        """Those that reach the model, the most frequent first, and their counts."""
+        tokenizer = Tokenizer.from_str(json.dumps(self.design | {"added_tokens": []}))
+        counts = np.zeros(0x110000, np.int64)
+        for texts in self.read():
+            if tokenizer.normalizer:
+                texts = [tokenizer.normalizer.normalize_str(text) for text in texts]
+            seen = np.bincount(np.frombuffer("".join(texts).encode("utf-32-le"), np.uint32))
+            counts[: len(seen)] += seen
+        reaching: dict[str, int] = {}
+        for point in np.flatnonzero(counts).tolist():
+            pieces = [chr(point)]
+            if splitter := tokenizer.pre_tokenizer:  # It may drop a space, or add a mark for one.
+                pieces = [piece for piece, _ in splitter.pre_tokenize_str(chr(point))]
+            for character in set("".join(pieces)):
+                reaching[character] = reaching.get(character, 0) + int(counts[point])
+        if not reaching:
+            raise InputError(
+                "tokenizer: nothing is left of the training text once it is normalised. "
+                "Check the sources."
+            )
+        ranked = sorted(reaching, key=lambda character: (-reaching[character], character))
+        return ranked, [reaching[character] for character in ranked]
+
+
+def _ends_words(split: Json) -> bool:
+    if split["type"] == "Metaspace":
+        return bool(split["split"])
+    if split["type"] == "ByteLevel":
+        return bool(split["use_regex"])
+    if split["type"] == "Split":
+        return "Regex" in split["pattern"]
+    return split["type"] not in ("Digits", "Punctuation")
+
+
+def _may_give_long_words(split: Json) -> bool:
+    return split["type"] == "Split" and split["pattern"].get("Regex") not in KNOWN
+
+
+def _without_long_runs(text: str) -> Iterator[str]:
+    start = 0
+    for run in _LONG_RUN.finditer(text):
+        for cut in range(run.start() + LONGEST_RUN, run.end(), LONGEST_RUN):
+            yield text[start:cut]
+            start = cut
+    yield text[start:]

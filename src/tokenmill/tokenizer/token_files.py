@@ -1,0 +1,63 @@
+"""Text files by line, such as a vocab.txt."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tokenmill.corpus.decoding import split_lines, text_blocks
+from tokenmill.errors import InputError
+
+_LONGEST_LINE = 64 << 20
+
+
+def read_lines(path: Path, label: str | None = None) -> Iterator[str]:
+    """Only LF and CRLF end a line: BERT's Chinese vocabulary has U+2028 as a token."""
+    with path.open("rb") as file:
+        for number, line in enumerate(split_lines(text_blocks(file), _LONGEST_LINE), 1):
+            if line is None:
+                raise InputError(f"{label or path}, line {number}: over 64 MiB. Break it up.")
+            try:
+                yield line.decode()
+            except UnicodeDecodeError:
+                raise InputError(
+                    f"{label or path}, line {number}: not UTF-8. Save the file as UTF-8."
+                ) from None
+
+
+def read_tokens(path: Path, label: str | None = None) -> list[str]:
+    """A token a line. Its line gives a token its id, so only blank lines at the end are dropped."""
+    tokens = [_token(line) for line in read_lines(path, label)]
+    while tokens and not tokens[-1]:
+        tokens.pop()
+    return tokens
+
+
+def check_tokens(tokens: Iterable[str], label: str) -> None:
+    """Skipping a blank or repeated line would shift every later id, and keeping it leave a hole."""
+    lines: dict[str, int] = {}
+    for number, token in enumerate(tokens, 1):
+        if not token:
+            raise InputError(f"{label}, line {number}: blank. Remove it, or put a token there.")
+        if lines.setdefault(token, number) != number:
+            raise InputError(
+                f"{label}, line {number}: {token!r} is also on line {lines[token]}. "
+                "Remove or rename one of them."
+            )
+
+
+def as_lines(tokens: Iterable[str]) -> bytes:
+    """Raises ValueError for a token that would not read back."""
+    lines = []
+    for token in tokens:
+        if not token or "\n" in token or "\r" in token or token != _token(token):
+            raise ValueError(
+                f"{token!r} cannot be a line of a file: it is empty, holds a line break or ends "
+                "in a space. Pickle the vocabulary instead."
+            )
+        lines.append(f"{token}\n")
+    text = "".join(lines)
+    # A reader drops one byte-order mark, so a first token that starts with one needs a second.
+    return text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8")
+
+
+def _token(line: str) -> str:
+    return line.rstrip(" \t") or line

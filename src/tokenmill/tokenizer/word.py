@@ -1,0 +1,48 @@
+"""A word vocabulary, as a tokenizer that splits text the way `basic_english` does."""
+
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from tokenmill.tokenizer.designs import Json, Options, Roles
+from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.vocab import Vocab
+
+# Python lower-cases a sigma that ends a word to ς, and the library does not.
+_FINAL_SIGMA = (
+    r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*+\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
+)
+# To Python, and not to the library, U+001C to U+001F are white space.
+_SPACES = r"<br />|[;:\x1c-\x1f]"
+
+
+def design(options: Options, roles: Roles) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordLevel(unk_token=roles["unk_token"]))
+    lower = [normalizers.Replace(Regex(_FINAL_SIGMA), "ς"), normalizers.Lowercase()]
+    tokenizer.normalizer = normalizers.Sequence(
+        [
+            *(lower if options["lowercase"] else []),
+            normalizers.Replace('"', ""),
+            normalizers.Replace(Regex(_SPACES), " "),
+        ]
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split(Regex("['.,()!?]"), "isolated")]
+    )
+    return tokenizer
+
+
+def learn(lesson: Lesson) -> Json:
+    longest = lesson.options["max_token_length"]
+    counts = lesson.word_counts
+    fewest = lesson.options["min_frequency"]
+    if counts is None:  # Someone else's design, which only the library can split words for.
+        trainer = trainers.WordLevelTrainer(
+            vocab_size=2**31, min_frequency=fewest, show_progress=False
+        )
+        ranks = lesson.train(models.WordLevel(), trainer)["vocab"]
+        counts, fewest = {word: len(ranks) - rank for word, rank in ranks.items()}, 1
+    if longest:
+        counts = {word: count for word, count in counts.items() if len(word) <= longest}
+    vocab = Vocab.from_counts(
+        counts, min_freq=fewest, specials=lesson.specials, max_tokens=lesson.vocab_size
+    )
+    return {"vocab": vocab.get_stoi()}

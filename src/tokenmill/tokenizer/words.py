@@ -1,0 +1,23 @@
+"""torchtext's `basic_english`."""
+
+_RULES = (
+    ("'", " ' "),
+    ('"', ""),
+    (".", " . "),
+    ("<br />", " "),
+    *((sign, f" {sign} ") for sign in ",()!?"),
+    (";", " "),
+    (":", " "),
+)
+
+
+def basic_english(text: str) -> list[str]:
+    """Lower-case words and punctuation: `Don't!` gives `["don", "'", "t", "!"]`."""
+    return spaced(text.lower()).split()
+
+
+def spaced(text: str) -> str:
+    """The text with white space wherever `basic_english` splits it."""
+    for old, new in _RULES:
+        text = text.replace(old, new)
+    return text
