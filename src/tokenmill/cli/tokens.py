@@ -1,15 +1,25 @@
 """Commands that make and read token shards."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
 
 if TYPE_CHECKING:
-    from tokenmill.summary import Work
+    from tokenmill.exports.result import Exported
+    from tokenmill.summary import Result, Work
+
+Tokens = Annotated[
+    str,
+    Argument(metavar="TOKENS", help="A release such as hi-en@3, an exported folder or one npz."),
+]
+TokenizerOfNpz = Annotated[
+    str | None,
+    Option("--tokenizer", help="For one npz: its tokenizer, if that is not where it was."),
+]
 
 
 def encode(
@@ -55,4 +65,73 @@ def encode(
     carry_out(work, as_json=as_json, debug=debug)
 
 
-COMMANDS = (encode,)
+def export(
+    tokens: Tokens,
+    format_: Annotated[
+        Literal["shards", "npz", "megatron", "nanogpt", "llmc", "parquet"], Option("--format")
+    ],
+    out: Annotated[
+        str, Option(metavar="PREFIX", help="How the files' names start. For shards, a folder.")
+    ],
+    split: Annotated[
+        Literal["train", "validation", "all"] | None,
+        Option(help="Default: train. Only shards can hold all."),
+    ] = None,
+    shuffle: Annotated[
+        int | None,
+        Option(metavar="SEED", min=0, help="Shuffle the documents. Default: corpus order."),
+    ] = None,
+    tokenizer: TokenizerOfNpz = None,
+    store: options.StoreFlag = None,
+    workers: Annotated[int | None, Option(min=1, help="An export needs only one.")] = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Write tokens in the format of a trainer."""
+
+    def work() -> "Exported":
+        from tokenmill.jobs.export import export
+
+        return export(
+            tokens, format_, out, split=split, shuffle=shuffle, tokenizer=tokenizer, store=store
+        )
+
+    carry_out(work, as_json=as_json, debug=debug)
+
+
+def inspect(
+    tokens: Tokens,
+    doc: Annotated[
+        int | None, Option(metavar="N", min=0, help="Show one document, counted from 0.")
+    ] = None,
+    split: Annotated[
+        Literal["train", "validation"] | None,
+        Option(help="Default: every split, and train for --doc."),
+    ] = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Read every shard, and check it against its checksums.")
+    ] = False,
+    tokenizer: TokenizerOfNpz = None,
+    store: options.StoreFlag = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Count what was encoded, by split and source, or show one document."""
+    from tokenmill.cli.inspection import show
+
+    def work() -> "Result":
+        from tokenmill.tokens.document import view_document
+        from tokenmill.tokens.inspection import survey, verify_shards
+        from tokenmill.tokens.reader import list_tokens
+
+        listing = list_tokens(tokens, store)
+        if verify:
+            verify_shards(listing, split)
+        if doc is None:
+            return survey(listing, split)
+        return view_document(listing, listing.choose_split(split), doc, tokenizer, store)
+
+    carry_out(work, as_json=as_json, debug=debug, show=show)
+
+
+COMMANDS = (encode, export, inspect)

@@ -1,7 +1,42 @@
-"""What a run says about an export."""
+"""What a run, or `tokenmill export`, says about an export."""
 
-from tokenmill.summary import Result
+from pathlib import Path
+
+from tokenmill.exports.target import Target
+from tokenmill.store.records import Record
+from tokenmill.summary import Lines, Result, counted
 
 
-class ExportResult(Result):
+class Exported(Result):
+    format: str
+    split: str
+    shuffle: int | None
+    documents: int
+    tokens: int
+    dtype: str
+    path: Path
+    """The folder of shards, or else the prefix of the files."""
+    files: list[Path]
+    description: Path
+
+    @staticmethod
+    def fields_of(target: Target, description: Record) -> Record:
+        copied = ("split", "shuffle", "documents", "tokens", "dtype")
+        return {
+            **{name: description[name] for name in copied},
+            "format": target.format.name,
+            "path": target.path,
+            "files": [target.folder / name for name in description["files"]],
+            "description": target.description,
+        }
+
+    def lines(self) -> Lines:
+        order = "corpus order" if self.shuffle is None else f"shuffled by seed {self.shuffle}"
+        size = f"{counted(self.documents, 'document')}, {counted(self.tokens, 'token')}"
+        yield "Export", f"{self.format} of {self.split}: {size}, {order}"
+        for path in [self.path] if self.format == "shards" else self.files:
+            yield "", str(path)
+
+
+class ExportResult(Exported):
     version: str

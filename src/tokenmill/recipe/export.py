@@ -1,7 +1,40 @@
 """The recipe's `export`."""
 
-from tokenmill.recipe.section import Section
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tokenmill.recipe.section import Section, Text
+
+ExportFormat = Literal["shards", "npz", "megatron", "nanogpt", "llmc", "parquet"]
 
 
 class ExportSettings(Section):
-    pass
+    format: ExportFormat
+    split: Literal["train", "validation", "all"] | None = None
+    """Unset: train. Only shards can hold all."""
+    shuffle: int | None = Field(default=None, ge=0)
+    """A seed for the order of documents. Unset: corpus order."""
+    out: Text | None = None
+    """The prefix of a copy outside the store. Unset: the export is only in the store."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_format_alone(cls, value: object) -> object:
+        return {"format": value} if isinstance(value, str) else value
+
+    @field_validator("shuffle", mode="before")
+    @classmethod
+    def _a_seed_and_not_a_switch(cls, value: object) -> object:
+        """pydantic would take false for the seed 0, and shuffle."""
+        if isinstance(value, bool):
+            raise ValueError("takes a seed. Give a number such as 0, or leave shuffle out")
+        return value
+
+    @model_validator(mode="after")
+    def _one_split_to_a_file(self) -> Self:
+        if self.split == "all" and self.format != "shards":
+            raise ValueError(
+                f"{self.format} cannot keep splits apart. Export train and validation one by one"
+            )
+        return self

@@ -9,10 +9,8 @@ from pathlib import Path
 from tokenmill.digests import digest_of_value
 from tokenmill.errors import InputError
 from tokenmill.store.records import FORMAT, Record
-from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
+from tokenmill.tokens.listing import MANIFEST, Listing, ShardFile, Vocabulary
 from tokenmill.tokens.mapping import map_npz
-
-MANIFEST = "tokenmill.json"
 
 
 def describe(vocabulary: Vocabulary, documents: int, tokens: int) -> Record:

@@ -11,6 +11,9 @@ from tokenmill.store.records import Record
 if TYPE_CHECKING:
     from tokenmill.tokenizer.stored import StoredTokenizer
 
+MANIFEST = "tokenmill.json"
+"""The listing of an exported folder."""
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -81,3 +84,8 @@ class Listing:
         if source is None:
             return None
         return self.labels[source] if self.labels else str(source)
+
+    def files(self, split: str | None) -> list[ShardFile]:
+        """Unset: those of every split."""
+        names = self.splits if split is None else [self.choose_split(split)]
+        return [file for name in names for file in self.splits[name]]

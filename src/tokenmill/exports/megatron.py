@@ -1,0 +1,37 @@
+"""PREFIX.bin and PREFIX.idx: Megatron's indexed dataset, with one sequence to a document."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.exports.selection import Selection
+
+_HEADER = struct.Struct("<9sQBQQ")
+_DTYPE_CODES = {"uint16": 8, "int32": 4}
+
+
+def write(selection: Selection, prefix: Path) -> None:
+    count, code = selection.documents, _DTYPE_CODES[selection.dtype.name]
+    with Path(f"{prefix}.bin").open("wb") as data, Path(f"{prefix}.idx").open("wb") as index:
+        index.write(_HEADER.pack(b"MMIDIDX\0\0", 1, code, count, count + 1))
+        # The index's three arrays are filled side by side. The first boundary is 0.
+        lengths_at = _HEADER.size
+        offsets_at = lengths_at + 4 * count
+        boundaries_at = offsets_at + 8 * count
+        index.seek(boundaries_at)
+        index.write(bytes(8))
+        done = 0
+        for ids, lens in selection.batches():
+            sizes = lens.astype(np.int64) * selection.dtype.itemsize
+            offsets = data.tell() + np.cumsum(sizes) - sizes
+            boundaries = np.arange(done + 1, done + 1 + len(lens), dtype="<i8")
+            for at, values in (
+                (lengths_at + 4 * done, lens),
+                (offsets_at + 8 * done, offsets.astype("<i8")),
+                (boundaries_at + 8 * (done + 1), boundaries),
+            ):
+                index.seek(at)
+                index.write(values.data)
+            data.write(ids.data)
+            done += len(lens)
