@@ -1,10 +1,72 @@
 """The sets that a run scores on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tokenmill.corpus.reading import ReadSource
+from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.evaluation.scoring import EvaluationSet
+from tokenmill.recipe.evaluate import SetSettings
+from tokenmill.steps import Workshop
+from tokenmill.store import Store
+
+if TYPE_CHECKING:
+    from tokenmill.corpus.parquet import Documents
+
+MAX_VALIDATION_DOCUMENTS = 10_000
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    name: str
+    language: str | None
+    shards: tuple[Shard, ...]
+    holdout: float | None = None
+    """If given, the set is the validation split of the shards. Otherwise it is all of them."""
+    words: tuple[Shard, ...] = ()
+    """The set's own words, a line each."""
+    parallel: bool = False
+    named_by_path: bool = False
+
+    def documents(self, shop: Workshop) -> Iterator["Documents"]:
+        from tokenmill.corpus.parquet import read_documents
+
+        bound = self._highest_hash(shop.store)
+        for shard in self.shards:
+            for batch in read_documents(shop.store, shard):
+                if self.holdout is None:
+                    yield batch
+                else:
+                    held = batch.split("validation", self.holdout)
+                    yield held.where(held.digests[:, 0] < bound)
+                shop.advance(shard.bytes * len(batch) // shard.documents)
+
+    def own_words(self, store: Store) -> Iterator[str]:
+        from tokenmill.corpus.parquet import read_documents
+
+        for shard in self.words:
+            for batch in read_documents(store, shard):
+                for sentence in batch.texts.to_pylist():
+                    yield from sentence.split("\n")
+
+    def _highest_hash(self, store: Store) -> int:
+        """The validation documents that are scored are those with a hash below this."""
+        import numpy as np
+
+        from tokenmill.corpus.parquet import read_digests
+
+        lowest = np.empty(0, np.uint64)
+        for shard in self.shards if self.holdout is not None else ():
+            hashes = np.concatenate([lowest, read_digests(store, shard)[:, 0]])
+            lowest = np.sort(hashes)[: MAX_VALIDATION_DOCUMENTS + 1]
+        # Copies of the lowest document share its hash, and must not leave the set empty.
+        full = len(lowest) > MAX_VALIDATION_DOCUMENTS
+        return max(int(lowest[-1]), int(lowest[0]) + 1) if full else 2**64 - 1
+
+
+def validation_name(language: str | None) -> str:
+    return f"validation-{language}" if language else "validation"
 
 
 def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
@@ -12,7 +74,7 @@ def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
     languages = [read.source.language for read in corpus.sources]
     return [
         EvaluationSet(
-            f"validation-{language}" if language else "validation",
+            validation_name(language),
             language,
             tuple(
                 member.shard
@@ -25,5 +87,26 @@ def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
     ]
 
 
-def given_sets(sets: Sequence[ReadSource]) -> list[EvaluationSet]:
-    return [EvaluationSet(read.label, read.source.language, read.shards) for read in sets]
+def given_sets(
+    wanted: Sequence[SetSettings], names: Sequence[str], sources: Sequence[ReadSource]
+) -> list[EvaluationSet]:
+    return [
+        EvaluationSet(
+            name,
+            one.language,
+            read.shards,
+            words=read.words,
+            parallel=one.parallel,
+            named_by_path=not one.name,
+        )
+        for one, name, read in zip(wanted, names, sources, strict=True)
+    ]
+
+
+def distinct(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
+    """The names, with a number after any that is in use. Tables group by name."""
+    given = list(taken)
+    for name in names:
+        candidates = (name, *(f"{name} ({n})" for n in range(2, len(given) + 2)))
+        given.append(next(one for one in candidates if one not in given))
+    return given[len(taken) :]

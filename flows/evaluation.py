@@ -1,0 +1,77 @@
+"""Flows that judge tokenizers, and release nothing."""
+
+from pathlib import Path
+
+from tokenmill.flows.served import served_flow
+from tokenmill.flows.starting import context_of
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.parity import show_parity
+from tokenmill.tasks.submission import TaskSubmitter
+
+from tokenmill.evaluation.parity.result import ParityError, ParityResult
+from tokenmill.jobs.comparison import ComparisonResult, compare
+from tokenmill.jobs.parity import check_parity, parity_recipe
+from tokenmill.jobs.place import Place
+from tokenmill.recipe import Recipe, Stage, Unit
+from tokenmill.runner import Runner
+
+
+@served_flow
+def compare_tokenizers(
+    recipe: str | Path | Recipe,
+    store: str | Path | None = None,
+    tokenizers: list[str] | None = None,
+    report: str | Path | None = None,
+    force: list[Stage] | None = None,
+    workers: int | None = None,
+) -> ComparisonResult:
+    """Score existing tokenizers on a recipe's sets and validation split. Nothing is trained.
+
+    Args:
+        recipe: A recipe, or the path of its YAML file.
+        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        tokenizers: More to score, beside the recipe's `tokenizer.load` and `evaluate.compare`.
+        report: Where to put a copy of the HTML report.
+        force: Stages to build again even if they are cached.
+        workers: Worker processes. Unset: one for each usable core.
+    """
+    context = context_of(recipe, store, {}, force or [], "auto")
+    with Runner(context.store, workers=workers, force=context.force) as runner:
+        page = Path(report) if report else None
+        result = compare(context, runner, TaskSubmitter(runner), tokenizers or [], page)
+    show_summary(result)
+    return result
+
+
+@served_flow
+def parity(
+    tokenizer: str | Path,
+    inputs: list[str | Path] | None = None,
+    against: str | Path | None = None,
+    show: int = 5,
+    unit: Unit | None = None,
+    text_field: str = "text",
+    store: str | Path | None = None,
+    workers: int | None = None,
+) -> ParityResult:
+    """Run a tokenizer through several implementations, and fail where ids differ.
+
+    Args:
+        tokenizer: A Hub id, a folder, a tokenizer.json, or a release such as hi-en@3.
+        inputs: Files, folders or globs. Unset: a built-in set of hard strings.
+        against: Another tokenizer, to compare with instead.
+        show: How many differences to list.
+        unit: What one document of plain text is.
+        text_field: The field of a record that holds the text.
+        store: The store. Unset: TOKENMILL_STORE, else a temporary one.
+        workers: Worker processes. Unset: one for each usable core.
+    """
+    paths, reading = [str(one) for one in inputs or []], {"unit": unit, "text_field": text_field}
+    recipe = parity_recipe(str(tokenizer), str(against) if against else None, paths, reading)
+    with Place(str(store) if store else None, workers).working_on(recipe) as (context, runner):
+        result = check_parity(context, runner, TaskSubmitter(runner), show)
+    show_summary(result)
+    show_parity(result)
+    if result.ids_differ:
+        raise ParityError(result)
+    return result

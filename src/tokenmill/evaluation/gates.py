@@ -1,0 +1,128 @@
+"""`evaluate.require`: the bounds that a tokenizer must keep before anything is encoded."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenmill.context import Context
+from tokenmill.errors import InputError, TokenmillError
+from tokenmill.evaluation.catalog import METRICS
+from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.recipe.evaluate import Gate
+from tokenmill.store.releases import latest_release, whole_part
+from tokenmill.tokenizer.stored import StoredTokenizer
+
+_OF_PARALLEL_TEXT = ("premium", "gini")
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    failures: tuple[str, ...]
+    """A gate that is met names no figure of the last release, which the next run would change."""
+
+
+class GateError(TokenmillError):
+    def __init__(
+        self, verdicts: Sequence[Verdict], evaluation: EvaluationResult, tokenizer: Path
+    ) -> None:
+        failures = "; ".join(failure for verdict in verdicts for failure in verdict.failures)
+        super().__init__(
+            f"evaluate.require: {failures}. Nothing was encoded or released. The tokenizer is kept "
+            f"in {tokenizer} and its report is {evaluation.report} . Change the tokenizer or the "
+            "bound, and run again."
+        )
+        self.evaluation = evaluation
+
+
+def check_gates(
+    gates: Sequence[Gate], languages: Mapping[str, str | None], parallel: Mapping[str, str]
+) -> None:
+    """Refuse a gate that no set could be held to. `languages` has every set's, by its name."""
+    for number, gate in enumerate(gates):
+        place = f"evaluate.require.{number}"
+        names = [name for name, language in languages.items() if covers(gate, name, language)]
+        if not names:
+            known = [name + f" ({one})" * bool(one) for name, one in languages.items()]
+            raise InputError(
+                f"{place}: no set matches {_scope(gate)}. The sets and their languages are "
+                f"{', '.join(known) or 'none'}. Name one of those, or add the set."
+            )
+        if gate.metric in _OF_PARALLEL_TEXT and parallel.keys().isdisjoint(names):
+            raise InputError(
+                f"{place}: {gate.metric} needs parallel sets, and it covers none. "
+                "Mark each translation with `parallel: true`."
+            )
+        highest = max(gate.min or 0, gate.max or 0)
+        if METRICS[gate.metric].style.endswith("%") and highest > 1:
+            raise InputError(
+                f"{place}: {gate.metric} is a share from 0 to 1. "
+                f"For {highest:g}%, write {highest / 100:g}."
+            )
+
+
+def covers(gate: Gate, name: str, language: str | None) -> bool:
+    return gate.set in (None, name) and gate.language in (None, language)
+
+
+def last_released(context: Context, today: StoredTokenizer) -> StoredTokenizer | None:
+    """The last release's tokenizer, unless it is today's. A trial answers to the real recipe's."""
+    store = context.store
+    release = latest_release(store, context.recipe.name.removesuffix("-trial"))
+    if release is None or release.meaning == today.definition.sha256:
+        return None
+    return StoredTokenizer.of(str(release), whole_part(store, release, release.parts["tokenizer"]))
+
+
+def judge(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> Verdict:
+    """`before` is the last release's tokenizer on the same sets."""
+    metric, earlier = METRICS[gate.metric], {score.set: score for score in before}
+    values = {
+        score.set: value
+        for score in scores
+        if covers(gate, score.set, score.language) and (value := metric.of(score)) is not None
+    }
+    failures = [
+        f"{gate.metric} on {name} is {value:.6g}, {fault}"
+        for name, value in values.items()
+        for fault in _faults(gate, value, earlier.get(name))
+    ]
+    if not values:
+        failures.append(
+            f"{gate.metric} has no value on {_scope(gate)}, since no document is held out there "
+            "or its script has no spaces"
+        )
+    return Verdict(_rule(gate), tuple(failures))
+
+
+def _faults(gate: Gate, value: float, earlier: Score | None) -> Iterator[str]:
+    metric = METRICS[gate.metric]
+    if gate.max is not None and value > gate.max:
+        yield f"above the max of {gate.max:g}"
+    if gate.min is not None and value < gate.min:
+        yield f"below the min of {gate.min:g}"
+    if gate.max_loss is not None and earlier and (was := metric.of(earlier)) is not None:
+        loss = value - was if metric.better == "lower" else was - value
+        if loss > gate.max_loss * was + _ROUNDING:
+            share = f"{loss / was:.2%} " if was else ""
+            yield (
+                f"{share}worse than {earlier.tokenizer}'s {was:.6g}, "
+                f"and max_loss is {gate.max_loss:g}"
+            )
+
+
+def _rule(gate: Gate) -> str:
+    bounds = [
+        f"at least {gate.min:g}" if gate.min is not None else "",
+        f"at most {gate.max:g}" if gate.max is not None else "",
+        f"at most {gate.max_loss * 100:g}% worse than the last release's"
+        if gate.max_loss is not None
+        else "",
+    ]
+    return f"{gate.metric} on {_scope(gate)}: {' and '.join(filter(None, bounds))}"
+
+
+def _scope(gate: Gate) -> str:
+    named = [f'{key} "{v}"' for key, v in (("set", gate.set), ("language", gate.language)) if v]
+    return " and ".join(named) or "every set"

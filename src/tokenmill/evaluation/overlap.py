@@ -1,0 +1,100 @@
+"""The step that finds the evaluation documents that are also in one shard's train split."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tokenmill.context import Build
+from tokenmill.corpus.cleaning import Cleaning
+from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import FORMAT, Record
+
+OVERLAP = "overlap.json"
+
+
+@dataclass(frozen=True)
+class OverlapStep(Step[list[list[int]]]):
+    """Gives, for each set, the positions of its documents that the shard has."""
+
+    kind = "overlap"
+    code_version = 1
+
+    shard: Shard
+    holdout: float
+    cleaning: Cleaning
+    sets: tuple[tuple[Shard, ...], ...]
+    position: int
+
+    @property
+    def label(self) -> str:
+        return f"shard {self.position}"
+
+    @property
+    def needs(self) -> Sequence[str]:
+        shards = (self.shard, *(shard for text in self.sets for shard in text))
+        return [version for shard in shards for version in shard.versions]
+
+    def settings(self) -> Record:
+        return {"holdout": self.holdout, "cleaning": self.cleaning.settings()}
+
+    def inputs(self) -> object:
+        return [self.shard.content, [[shard.content for shard in text] for text in self.sets]]
+
+    def build(self, shop: Workshop) -> Outcome:
+        from tokenmill.corpus.parquet import held_out, read_digests
+
+        digests = read_digests(shop.store, self.shard)
+        train = digests[~held_out(digests, self.holdout)].astype(">u8")
+        known = set(train.view("V16").ravel().tolist())
+        found = [
+            [position for position, digest in enumerate(text) if digest in known]
+            for text in _digests(shop.store, self.sets, self.cleaning)
+        ]
+        (shop.folder / OVERLAP).write_text(json.dumps({"format": FORMAT, "positions": found}))
+        return Outcome({"documents": sum(map(len, found))})
+
+    def open(self, store: Store, artifact: Artifact) -> list[list[int]]:
+        positions: list[list[int]] = json.loads(store.read(artifact.files[OVERLAP]))["positions"]
+        return positions
+
+
+@lru_cache(maxsize=1)
+def _digests(
+    store: Store, sets: tuple[tuple[Shard, ...], ...], cleaning: Cleaning
+) -> list[list[bytes]]:
+    """Of each document as the corpus would hold it, since the sets themselves are not cleaned."""
+    from tokenmill.corpus.parquet import read_documents
+
+    return [
+        [
+            hashlib.sha256(cleaning.collapsed(cleaning.normalized(text)).encode()).digest()[:16]
+            for shard in shards
+            for batch in read_documents(store, shard)
+            for text in batch.texts.to_pylist()
+        ]
+        for shards in sets
+    ]
+
+
+def count_overlap(
+    build: Build, corpus: BuiltCorpus, cleaning: Cleaning, sets: Sequence[EvaluationSet]
+) -> dict[str, int]:
+    """How many of each set's documents are in the train split, by the set's name."""
+    shards = tuple(text.shards for text in sets)
+    found = build(
+        [
+            OverlapStep(member.shard, float(corpus.holdout), cleaning, shards, position)
+            for position, member in enumerate(corpus.members)
+            if sets and member.documents["train"]
+        ]
+    )
+    return {
+        text.name: len({position for one in found for position in one[index]})
+        for index, text in enumerate(sets)
+    }

@@ -1,0 +1,138 @@
+"""The step that runs one tokenizer through several implementations, or two tokenizers."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenmill.corpus.shards import Shard
+from tokenmill.digests import digest_of_file
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.evaluation.parity.result import Findings
+from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.stored import StoredTokenizer
+
+if TYPE_CHECKING:
+    from tokenmill.engines.encoded import Texts
+    from tokenmill.evaluation.parity.implementation import Implementation, Subject
+
+_FINDINGS = "parity.json"
+
+
+@dataclass(frozen=True)
+class ParityStep(Step[tuple[Findings, list[str]]]):
+    """Gives its findings and its warnings."""
+
+    kind = "parity"
+    code_version = 1
+
+    tokenizer: StoredTokenizer
+    against: StoredTokenizer | None
+    sentencepiece_model: Path | None
+    shards: tuple[Shard, ...]
+    """With none, the built-in hard strings are used."""
+    show: int
+
+    @property
+    def label(self) -> str:
+        return " against ".join(one.label for one in self._tokenizers)
+
+    @property
+    def size(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
+
+    @property
+    def needs(self) -> Sequence[str]:
+        shards = (version for shard in self.shards for version in shard.versions)
+        return [*(one.version for one in self._tokenizers), *shards]
+
+    @property
+    def _tokenizers(self) -> list[StoredTokenizer]:
+        return [one for one in (self.tokenizer, self.against) if one]
+
+    def settings(self) -> Record:
+        return {"show": self.show}
+
+    def inputs(self) -> object:
+        return {
+            "tokenizers": [one.definition.sha256 for one in self._tokenizers],
+            "sentencepiece": self.sentencepiece_model and digest_of_file(self.sentencepiece_model),
+            "shards": [shard.content for shard in self.shards],
+        }
+
+    def find(self, store: Store) -> None:
+        """Never reused: it checks and times the libraries that are installed today."""
+
+    def build(self, shop: Workshop) -> Outcome:
+        from tokenmill.evaluation.parity.comparison import Comparison
+        from tokenmill.evaluation.parity.implementation import HuggingFace, Ours, Subject
+        from tokenmill.evaluation.parity.independent import UnavailableError
+
+        subjects = [Subject(shop.store, one.definition) for one in self._tokenizers]
+        implementations: list[Implementation]
+        warnings, not_run = [], []
+        if self.against:
+            labels = (one.label for one in self._tokenizers)
+            implementations = list(map(HuggingFace, subjects, labels))
+        else:
+            implementations = [HuggingFace(subjects[0]), ours := Ours(subjects[0])]
+            warnings = ours.warnings
+            try:
+                implementations.append(self._independent(subjects[0]))
+            except UnavailableError as error:
+                not_run.append(str(error))
+        comparison = Comparison(implementations, self.show)
+        with _on_one_thread():
+            for texts in self._batches(shop):
+                comparison.add(texts)
+            findings = comparison.findings()
+        findings.not_run = not_run
+        (shop.folder / _FINDINGS).write_bytes(findings.model_dump_json().encode())
+        return Outcome({"documents": findings.documents}, {"warnings": warnings})
+
+    def open(self, store: Store, artifact: Artifact) -> tuple[Findings, list[str]]:
+        findings = Findings.model_validate_json(store.read(artifact.files[_FINDINGS]))
+        return findings, artifact.notes["warnings"]
+
+    def _independent(self, subject: "Subject") -> "Implementation":
+        from tokenmill.evaluation.parity.independent import UnavailableError
+        from tokenmill.evaluation.parity.with_python_bert import PythonBert
+        from tokenmill.evaluation.parity.with_sentencepiece import SentencePiece
+        from tokenmill.evaluation.parity.with_tiktoken import Tiktoken
+
+        model = subject.spec["model"]["type"]
+        if model == "BPE" and subject.vocabulary.byte_level:
+            return Tiktoken(subject)
+        if model == "WordPiece":
+            return PythonBert(subject)
+        if self.sentencepiece_model:
+            return SentencePiece(subject, self.sentencepiece_model.read_bytes())
+        if model == "WordLevel":
+            raise UnavailableError("There is no independent implementation of a word vocabulary.")
+        raise UnavailableError.of(SentencePiece.name, "the tokenizer has no .model file beside it")
+
+    def _batches(self, shop: Workshop) -> Iterator["Texts"]:
+        from tokenmill.corpus.parquet import read_documents
+        from tokenmill.engines.encoded import as_texts
+
+        if not self.shards:
+            yield as_texts(HARD_TEXTS)
+        for shard in self.shards:
+            for documents in read_documents(shop.store, shard):
+                yield documents.texts
+                shop.advance(shard.bytes * len(documents) // shard.documents)
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """So that the times can be compared. The library reads this variable at every call."""
+    before = os.environ.get("TOKENIZERS_PARALLELISM", "true")
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    try:
+        yield
+    finally:
+        os.environ["TOKENIZERS_PARALLELISM"] = before

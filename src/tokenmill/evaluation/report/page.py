@@ -1,0 +1,97 @@
+"""The report as one HTML page, which has no script and loads nothing."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jinja2
+from rich import filesize
+
+from tokenmill.evaluation import catalog
+from tokenmill.evaluation.examples import Examples
+from tokenmill.evaluation.gates import Verdict
+from tokenmill.evaluation.report.background import Background
+from tokenmill.evaluation.report.charts import colours, draw_charts
+from tokenmill.evaluation.scoring import Scored
+from tokenmill.evaluation.spelling import visible
+from tokenmill.evaluation.vocabulary import Vocabulary
+from tokenmill.store import Store
+from tokenmill.summary import counted
+
+_LONGEST = 12
+_UNUSED = 40
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """One tokenizer's longest tokens, and those that no set needed."""
+
+    size: int
+    longest: list[str]
+    unused: int
+    first_unused: list[str]
+
+
+class Page:
+    def __init__(
+        self,
+        store: Store,
+        scored: Sequence[Scored],
+        background: Background,
+        verdicts: Sequence[Verdict],
+    ) -> None:
+        self._store, self._background, self._verdicts = store, background, verdicts
+        self._scores = [one.score for one in scored]
+        self._definitions = {one.score.tokenizer: one.definition for one in scored}
+        self._examples = {
+            (one.score.set, one.score.tokenizer): Examples.model_validate_json(
+                store.read(one.examples)
+            )
+            for one in scored
+        }
+        lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
+        self.charts = draw_charts(self._scores, lengths, background.sweep)
+
+    def html(self) -> str:
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("tokenmill.evaluation.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        pages.filters.update(
+            visible=visible,
+            counted=counted,
+            grouped="{:,}".format,
+            size=filesize.decimal,
+            size_of_set=catalog.size_of_set,
+            cautions=catalog.cautions,
+        )
+        metrics = catalog.columns(self._scores)
+        return pages.get_template("page.html").render(
+            background=self._background,
+            verdicts=self._verdicts,
+            sets=catalog.by_set(self._scores),
+            metrics=metrics,
+            parallel=catalog.by_set(s for s in self._scores if s.premium is not None),
+            colours=colours(list(self._definitions)),
+            charts=self.charts,
+            examples=self._examples,
+            extremes={name: self._extremes(name) for name in self._definitions},
+        )
+
+    def _extremes(self, tokenizer: str) -> Extremes:
+        vocabulary = Vocabulary(self._store.read(self._definitions[tokenizer]))
+        pieces = {n: piece for n, piece in vocabulary.pieces.items() if n not in vocabulary.added}
+        used = {n for (_, name), e in self._examples.items() if name == tokenizer for n in e.used}
+        unused = sorted(pieces.keys() - used)
+        # Single characters are there to spell anything, so it is no surprise that they go unused.
+        learnt = (n for n in unused if len(vocabulary.spelling(n).decode(errors="ignore")) > 1)
+        longest = heapq.nsmallest(_LONGEST, pieces, key=lambda n: (-len(pieces[n]), n))
+        return Extremes(
+            len(vocabulary.pieces),
+            [vocabulary.readable(n) for n in longest],
+            len(unused),
+            [vocabulary.readable(n) for n, _ in zip(learnt, range(_UNUSED), strict=False)],
+        )

@@ -1,0 +1,66 @@
+"""Check that implementations of a tokenizer agree, or that two tokenizers do."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tokenmill.context import Build, Context
+from tokenmill.corpus.reading import Reading
+from tokenmill.errors import InputError
+from tokenmill.evaluation.parity.result import ParityResult
+from tokenmill.evaluation.parity.step import ParityStep
+from tokenmill.jobs.place import recipe_from_flags
+from tokenmill.recipe import EvaluateSettings, Recipe
+from tokenmill.runner import Runner
+from tokenmill.tokenizer import hub
+from tokenmill.tokenizer.loading import load_step
+from tokenmill.tokenizer.origin import Origin
+
+_SENTENCEPIECE_MODELS = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+
+
+def parity_recipe(
+    tokenizer: str, against: str | None, inputs: Sequence[str], reading: Mapping[str, object]
+) -> Recipe:
+    """`reading` has the fields of a source that say how the inputs are read."""
+    sets = [{"path": inputs, **reading}] if inputs else []
+    return recipe_from_flags(
+        {
+            "sources": sets or "unread",  # A recipe must name some.
+            "tokenizer": {"load": tokenizer},
+            "evaluate": {"sets": sets, "compare": [tokenizer, *filter(None, [against])]},
+        }
+    )
+
+
+def check_parity(context: Context, runner: Runner, build: Build, show: int) -> ParityResult:
+    """Runs `evaluate.compare`, which is one tokenizer or two, on `evaluate.sets`."""
+    if show < 0:
+        raise InputError(f"show: {show} is too few. Ask for 0 or more.")
+    wanted = context.recipe.evaluate or EvaluateSettings()
+    loads = [load_step(context, one, "tokenizer") for one in wanted.compare]
+    reading = Reading(context, wanted.sets)
+    tokenizer, *others = loaded = build(loads)
+    against = others[0] if others else None
+    shards = tuple(shard for read in reading.read(build) for shard in read.shards)
+    model = None if against else _sentencepiece_model(loads[0].origin)
+    [(findings, warnings)] = build([ParityStep(tokenizer, against, model, shards, show)])
+    context.warn(*(warning for one in loaded for warning in one.warnings), *warnings)
+    return ParityResult(
+        **runner.work(context.warnings),
+        **dict(findings),
+        tokenizer=tokenizer.label,
+        against=against.label if against else None,
+    )
+
+
+def _sentencepiece_model(origin: Origin) -> Path | None:
+    """The store keeps only tokenizer.json, so the model is looked for where that came from."""
+    if commit := origin.commit:
+        try:
+            names = hub.resolve(commit.repo, commit.sha)[1]
+        except hub.NotOnHubError:
+            return None
+        return next((commit.download(n) for n in _SENTENCEPIECE_MODELS if n in names), None)
+    given = list(origin.paths.values())
+    beside = [given[0].with_name(name) for name in _SENTENCEPIECE_MODELS]
+    return next((p for p in given + beside if p.suffix == ".model" and p.is_file()), None)
