@@ -7,6 +7,8 @@ from tokenmill.cli.terminal import console, printable
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
 
+_ENOUGH_TO_TIME = 1_000_000
+
 
 def print_parity(result: ParityResult) -> None:
     out = console()
@@ -17,6 +19,8 @@ def print_parity(result: ParityResult) -> None:
     for row in rows(result):
         table.add_row(*row)
     out.print(table, soft_wrap=False)
+    if result.bytes < _ENOUGH_TO_TIME:
+        out.print("On so little text, the times say little.", style="dim")
     for reason in result.not_run:
         out.print(printable(reason), style="yellow")
     for heading, lines in map(described, result.differences):

@@ -15,8 +15,8 @@ from tokenmill.evaluation.segmenter import Segmenter, Spans
 
 SAMPLES = 3
 _SAMPLE_CHARACTERS = 160
-_FREQUENT_WORDS = 300
-_SPLIT_WORDS = 8
+_FREQUENT_WORDS = 1000
+_SPLIT_WORDS = 7
 _WORD = regex.compile(r"\p{P}*(\p{L}[\p{L}\p{M}\p{Cf}]{0,59})\p{P}*")
 
 
@@ -73,11 +73,11 @@ def _most_split(counts: Counter[str], segmenter: Segmenter) -> list[Marked]:
         if bare := _WORD.fullmatch(word):
             words[bare[1]] += count
     frequent = heapq.nsmallest(_FREQUENT_WORDS, words, key=lambda word: (-words[word], word))
-    marked = list(_marked([f" {word}" for word in frequent], segmenter))
-    for one, word in zip(marked, frequent, strict=True):
-        one.occurrences = words[word]
-    split = [one for one in marked if one.tokens > 1]
-    return sorted(split, key=lambda one: (one.occurrences < 2, -one.tokens))[:_SPLIT_WORDS]
+    lens = segmenter.encode(as_texts([f" {word}" for word in frequent])).lens.tolist()
+    split = {word: tokens for word, tokens in zip(frequent, lens, strict=True) if tokens > 1}
+    worst = sorted(split, key=lambda word: (words[word] < 2, -split[word]))[:_SPLIT_WORDS]
+    marked = zip(worst, _marked([f" {word}" for word in worst], segmenter), strict=True)
+    return [Marked(stretches=one.stretches, occurrences=words[word]) for word, one in marked]
 
 
 def _marked(texts: list[str], segmenter: Segmenter) -> Iterator[Marked]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import matplotlib as mpl
@@ -196,7 +197,8 @@ def _plot(plot: Callable[..., Any], rows: Sequence[Score], metric: Metric, **sty
 def _figure(body: float, key: Mapping[str, str]) -> tuple[Figure, float]:
     """A figure with its legend on top, and the share of its height that is left below that."""
     labels = [_label(name) for name in key]
-    across = max(1, int(_WIDTH / (0.55 + _LETTER * max(map(len, labels)))))
+    widths = sorted((0.5 + _LETTER * len(label) for label in labels), reverse=True)
+    across = max(1, sum(total <= _WIDTH for total in accumulate(widths)))
     head = _LEGEND_ROW * -(-len(labels) // across) + 0.15
     figure = Figure(figsize=(_WIDTH, head + body))
     patches = [Patch(color=colour) for colour in key.values()]
