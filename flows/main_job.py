@@ -5,6 +5,7 @@ from pathlib import Path
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import start
 from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.scores import scores_shown_if_a_gate_fails
 from tokenmill.tasks.submission import TaskSubmitter
 
 from tokenmill.conclusion import Products, conclude
@@ -35,10 +36,11 @@ def pipeline(
     """
     overrides = {"tokenizer.vocab_size": vocab_size, "tokenizer.kind": kind}
     plan, runner = start(recipe, store, overrides, force or [], workers, engine)
-    with runner:
+    with runner, scores_shown_if_a_gate_fails():
         tasks = TaskSubmitter(runner)
         loaded = plan.tokenizer.load(tasks)
-        plan.tokens.check(loaded)
+        plan.check(loaded)
+        plan.features.prepare(tasks, loaded)
         plan.evaluation.prepare(tasks)
         corpus = plan.corpus.build(tasks)  # Tasks: download, ingest and dedup per shard, concat.
         tokenizer = loaded or plan.tokenizer.train(tasks, corpus)

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+import time
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,3 +109,36 @@ def read_npz(*paths):
         assert lens.sum() == len(ids)
         documents += [part.tolist() for part in np.split(ids, np.cumsum(lens)[:-1])]
     return documents
+
+
+def ask_prefect(url, route, body):
+    request = urllib.request.Request(
+        f"{url}/{route}", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        return json.load(answer)
+
+
+def last_flow_run(url, name):
+    query = {"flow_runs": {"name": {"any_": [name]}}, "sort": "START_TIME_DESC", "limit": 1}
+    return ask_prefect(url, "flow_runs/filter", query)[0]
+
+
+def task_runs(url, flow_run_name, count):
+    """The tasks of the last run of that name, once the server has recorded `count` as ended."""
+    query = {"flow_runs": {"id": {"any_": [last_flow_run(url, flow_run_name)["id"]]}}}
+
+    def ended():
+        runs = ask_prefect(url, "task_runs/filter", query)
+        return sum(run["end_time"] is not None for run in runs) >= count and runs
+
+    return wait_for(ended)
+
+
+def wait_for(look, seconds=120):
+    """The first true value that `look` gives."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found

@@ -7,23 +7,38 @@ from tokenmill.errors import InputError, StoreError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.corpus.dataset import open_corpus
+    from tokenmill.features.collator import Seq2SeqCollator
+    from tokenmill.features.reader import open_features
     from tokenmill.recipe import Recipe
     from tokenmill.result import RunResult
     from tokenmill.tokenizer.pretrained import load_tokenizer
+    from tokenmill.tokenizer.vocab import Vocab
+    from tokenmill.tokenizer.words import basic_english
+    from tokenmill.tokens.reader import open_tokens
 
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Recipe",
     "RunResult",
+    "Seq2SeqCollator",
     "StoreError",
     "TokenmillError",
+    "Vocab",
+    "basic_english",
     "load_tokenizer",
     "open_corpus",
+    "open_features",
+    "open_tokens",
 ]
 
 # Imported on first use, so that `import tokenmill` costs next to nothing.
 _HOMES = {
+    "Seq2SeqCollator": "tokenmill.features.collator",
+    "open_features": "tokenmill.features.reader",
+    "Vocab": "tokenmill.tokenizer.vocab",
+    "basic_english": "tokenmill.tokenizer.words",
+    "open_tokens": "tokenmill.tokens.reader",
     "Recipe": "tokenmill.recipe",
     "RunResult": "tokenmill.result",
     "load_tokenizer": "tokenmill.tokenizer.pretrained",

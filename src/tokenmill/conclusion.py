@@ -73,6 +73,7 @@ def _release(context: Context, products: Products, runner: Runner) -> tuple[Rele
         **{f"export {n}": export for n, export in enumerate(products.exports)},
     }
     parts = {name: part.version for name, part in made.items() if part}
+    parts["card"] = products.described.card_version
     shards = [version for m in (corpus.members if corpus else ()) for version in m.shard.versions]
     shards += [shard.version for shard in tokens.shards] if tokens else []
     shards += features.versions if features else []

@@ -6,6 +6,7 @@ from tokenmill.evaluation.stage import EvaluationStage
 from tokenmill.exports.stage import ExportStage
 from tokenmill.features.stage import FeatureStage
 from tokenmill.tokenizer.stage import TokenizerStage
+from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.stage import TokenStage
 
 
@@ -21,3 +22,8 @@ class Plan:
         self.tokens = TokenStage(context)
         self.exports = ExportStage(context)
         self.features = FeatureStage(context)
+
+    def check(self, loaded: StoredTokenizer | None) -> None:
+        """Refuse a loaded tokenizer that a later stage cannot use, before the corpus is built."""
+        self.tokens.check(loaded)
+        self.exports.check(loaded)

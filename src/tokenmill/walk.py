@@ -7,7 +7,8 @@ from tokenmill.plan import Plan
 
 def walk(plan: Plan, build: Build) -> Products:
     loaded = plan.tokenizer.load(build)
-    plan.tokens.check(loaded)
+    plan.check(loaded)
+    plan.features.prepare(build, loaded)
     plan.evaluation.prepare(build)
     corpus = plan.corpus.build(build)
     tokenizer = loaded or plan.tokenizer.train(build, corpus)

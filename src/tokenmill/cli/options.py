@@ -27,4 +27,33 @@ Engine = Annotated[
     Option(help="What encodes. All give the same ids; auto takes the fastest that can."),
 ]
 
-TOKENIZER_HELP = "A Hub id, a folder, a tokenizer.json, or a release such as hi-en@3."
+FormatFlag = Annotated[
+    Literal["text", "jsonl", "json", "csv", "parquet", "arrow", "conllu"] | None,
+    Option("--input-format", help="Default: by each file's name."),
+]
+Encoding = Annotated[
+    str | None, Option(help="Of files with no byte-order mark, such as cp1252. Default: UTF-8.")
+]
+OnError = Annotated[
+    Literal["stop", "skip"], Option(help="What to do about a row that cannot be read.")
+]
+Split = Annotated[str | None, Option(help="Which split of a saved DatasetDict to read.")]
+
+TOKENIZER_HELP = (
+    "A Hub id, a release such as hi-en@3, a folder, or a tokenizer.json, vocab.json, vocab.txt "
+    "or SentencePiece model."
+)
+
+
+def source(
+    path: str | list[str],
+    unit: str | None,
+    text_field: str,
+    input_format: str | None,
+    encoding: str | None,
+    on_error: str,
+    split: str | None,
+) -> dict[str, object]:
+    """A recipe's source, from INPUT and the flags that say how to read it."""
+    reading = {"unit": unit, "text_field": text_field, "format": input_format, "encoding": encoding}
+    return {"path": path, **reading, "on_error": on_error, "split": split}

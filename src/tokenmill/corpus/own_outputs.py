@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tokenmill.store.store import FOLDERS, MARKER
 
-FOLDER_MARKERS = {MARKER, "tokenmill.json"}
-"""A folder with one of these in it is a store, a tokenizer or an export."""
+FOLDER_MARKERS = {MARKER, "tokenmill.json", "tokenmill-features.json"}
+"""A folder with one of these in it is a store, a tokenizer, an export or features."""
 
 _DESCRIPTIONS = (".npz.json", ".bin.json", ".parquet.json")
 _REPORT = b'<meta name="generator" content="tokenmill'

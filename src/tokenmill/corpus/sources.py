@@ -9,7 +9,7 @@ from tokenmill.context import Context
 from tokenmill.corpus.documents import Sieve
 from tokenmill.corpus.files import File
 from tokenmill.corpus.parts import Part
-from tokenmill.corpus.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, ReadOptions
+from tokenmill.corpus.readers.rows import ReadOptions
 from tokenmill.corpus.survey import survey
 from tokenmill.digests import digest_of_file
 from tokenmill.errors import InputError
@@ -50,7 +50,7 @@ def survey_source(
                 )
             if not found:
                 binary.append(file)
-        _check_whole_files(context, parts, source)
+        _warn_of_large_documents(context, parts, source)
         has_text = any(_has_text(part, options, memo) for part in parts if part.start == 0)
     finally:
         memo.save()
@@ -84,14 +84,8 @@ def _find_a_document(part: Part, options: ReadOptions) -> bool:
     return found
 
 
-def _check_whole_files(context: Context, parts: Sequence[Part], source: Source) -> None:
-    """Plain files that will each be one document: refuse the huge, and warn of the large."""
-    if source.unit not in (None, "file"):
-        return
+def _warn_of_large_documents(context: Context, parts: Sequence[Part], source: Source) -> None:
     large = [part for part in parts if part.format == "text" and part.size > _LARGE_DOCUMENT]
-    for part in large:
-        if part.size > 4 * MAX_DOCUMENT_BYTES + 4 and source.on_error == "stop":  # Even as UTF-32.
-            raise part.refusal(1, TOO_LARGE)
     if large and not source.unit:
         context.warn(
             f"{_some([part.name for part in large])}: over 1 MB, and read as one document a file. "

@@ -10,7 +10,7 @@ from tokenmill.corpus.decoding import BLOCK, marked_encoding
 from tokenmill.corpus.files import File
 from tokenmill.corpus.parts import HEAD, Part, damaged, is_binary, unreadable
 from tokenmill.corpus.readers import format_by_name, format_of
-from tokenmill.corpus.readers.rows import ReadOptions
+from tokenmill.corpus.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, ReadOptions
 from tokenmill.digests import digest_of_bytes, digest_of_range
 from tokenmill.errors import InputError
 from tokenmill.store.file_memo import FileMemo
@@ -61,6 +61,10 @@ def _look(
             _allow_only_stray_zeros(file, text, options)
         if size <= min(len(head), shard_bytes):
             return form, compressed, [(0, size, digest_of_bytes(head[:size]))]
+        # In UTF-32 a file is at most four times as large as its text.
+        one_document = (form, options.unit, options.on_error) == ("text", "file", "stop")
+        if one_document and size > 4 * MAX_DOCUMENT_BYTES + 4:
+            raise InputError(f"{file.place}, line 1: {TOO_LARGE.message}")
         ends = None
         if not (compressed or marked_encoding(head) or options.encoding):
             by_unit = {"line": _LINE_END, "paragraph": _PARAGRAPH_END, "file": None}

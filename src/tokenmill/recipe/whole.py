@@ -31,6 +31,7 @@ Stage = Literal[
     "concat",
     "count",
     "tokenizer",
+    "overlap",
     "evaluate",
     "report",
     "card",
