@@ -70,13 +70,9 @@ class Words:
 
     def spelt(self, ids: Ints) -> tuple[Ints, Ints]:
         """The texts as flat ids and lengths, given the id of each of `distinct`."""
-        sizes = self.sizes[self.chunks]
-        before = np.zeros(len(sizes) + 1, np.int64)
-        np.cumsum(sizes, out=before[1:])
-        starts = (np.cumsum(self.sizes) - self.sizes)[self.chunks]
-        places = np.repeat(starts - before[:-1], sizes)
-        places += np.arange(len(places))
-        return ids[self.pieces][places], np.diff(before[self.ends])
+        starts = np.concatenate([[0], np.cumsum(self.sizes)])
+        spelt = pa.LargeListArray.from_arrays(starts, ids[self.pieces]).take(self.chunks)
+        return spelt.values.to_numpy(), np.diff(spelt.offsets.to_numpy()[self.ends])
 
 
 def over_words(texts: Iterable[str] | pa.Array, work: Callable[[Words], T]) -> Iterator[T]:

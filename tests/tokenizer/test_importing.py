@@ -1,0 +1,145 @@
+import io
+import json
+import shutil
+
+import pytest
+import sentencepiece
+from tokenizers import Tokenizer
+
+from support import example_texts
+from tokenmill import InputError
+
+WORDS = "the of and a to in is was it for on that as with".split()
+
+
+def lines(path, tokens):
+    path.write_text("".join(f"{token}\n" for token in tokens))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("repo", "files", "given"),
+    [
+        ("openai-community/gpt2", ["vocab.json", "merges.txt"], "merges.txt"),
+        ("FacebookAI/roberta-base", ["vocab.json", "merges.txt"], ""),
+        ("google-bert/bert-base-uncased", ["vocab.txt"], "vocab.txt"),
+        ("google-bert/bert-base-cased", ["vocab.txt"], ""),
+        ("google-bert/bert-base-uncased", ["vocab.txt", "tokenizer_config.json"], ""),
+        ("google-bert/bert-base-cased", ["vocab.txt", "tokenizer_config.json", "config.json"], ""),
+        ("google-t5/t5-small", ["spiece.model"], "spiece.model"),
+    ],
+)
+def test_raw_files_give_the_ids_of_the_hubs_tokenizer(made, auto, hub, flores, tmp_path, repo, files, given):
+    (folder := tmp_path / "raw").mkdir()
+    for name in files:
+        shutil.copyfile(hub(repo, name), folder / name)
+    ours, theirs = auto(made(load=folder / given)), Tokenizer.from_file(str(hub(repo)))
+    assert ours(flores)["input_ids"] == [one.ids for one in theirs.encode_batch(flores)]
+    pair = ours(flores[0], flores[1], return_token_type_ids=True)
+    assert pair["input_ids"] == theirs.encode(flores[0], flores[1]).ids
+    assert pair["token_type_ids"] == theirs.encode(flores[0], flores[1]).type_ids
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_type": "unigram", "user_defined_symbols": ["<sep>"]},
+        {"model_type": "bpe"},
+        {"model_type": "unigram", "add_dummy_prefix": False, "byte_fallback": True},
+        {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False},
+    ],
+)
+def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(example_texts()), model_writer=model, vocab_size=500, minloglevel=2, num_threads=1, **options
+    )
+    (folder := tmp_path / "sp").mkdir()
+    (folder / "mine.model").write_bytes(model.getvalue())
+    ours = auto(made(load=folder))
+    texts = [*example_texts(), "  two  spaces ", "水 and\nlines", "a<sep>b"]
+    theirs = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode(texts)
+    assert ours(texts, add_special_tokens=False)["input_ids"] == theirs
+    assert (ours.unk_token_id, ours.bos_token_id, ours.eos_token_id) == (0, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "file", "said"),
+    [
+        ({"kind": "bpe"}, "vocab.json", "o200k pattern"),
+        ({"kind": "bpe", "pattern": "gpt2"}, "vocab.json", "gpt2 pattern"),
+        ({"kind": "wordpiece"}, "vocab.txt", "cased, since"),
+        ({"kind": "wordpiece", "lowercase": True}, "vocab.txt", "keeping accents"),
+        ({"kind": "word"}, "vocab.txt", "words split by basic_english"),
+    ],
+)
+def test_exported_files_load_again_with_the_same_ids(made, auto, options, file, said):
+    trained = made(vocab_size=900, **options)
+    loaded = made(load=trained.tokenizer.path / file)
+    assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
+    assert said in loaded.warnings[0]
+
+
+def test_an_unclear_vocabulary_asks_for_its_kind_and_case(made, auto, tmp_path):
+    path = lines(tmp_path / "mine.txt", ["[UNK]", "नदी", "don", "'", "t"])
+    with pytest.raises(InputError, match=r"Set tokenizer.kind \(--kind\)"):
+        made(load=path)
+    with pytest.raises(InputError, match=r"Set tokenizer\.lowercase"):
+        made(load=path, kind="word")
+    lower, cased = (made(load=path, kind="word", lowercase=flag) for flag in (True, False))
+    assert auto(lower)("नदी Don't")["input_ids"] == [1, 2, 3, 4]
+    assert auto(cased)("नदी Don't")["input_ids"] == [1, 0, 3, 4]
+    assert not lower.warnings
+
+
+@pytest.mark.parametrize(("end", "encoding"), [("\r\n", "utf-8-sig"), (" \n", "utf-16")])
+def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(made, tmp_path, end, encoding):
+    clean = made(load=lines(tmp_path / "clean.txt", ["<unk>", *WORDS]))
+    (tmp_path / "vocab.txt").write_bytes((end.join(["<unk>", *WORDS]) + "\n\n").encode(encoding))
+    assert made(load="vocab.txt").tokenizer.version == clean.tokenizer.version
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"vocab.txt": "<unk>\na\n\nb\n"}, "line 3: blank"),
+        ({"vocab.txt": "<unk>\na\nb\na\n"}, "line 4: 'a' is also on line 2"),
+        ({"vocab.txt": "a\nb\n"}, "no single unknown token"),
+        ({"vocab.txt": "<unk>\na 5\nb 3\n"}, "one token a line"),
+        ({"vocab.txt": ""}, "empty"),
+        ({"vocab.json": "{}"}, "needs vocab.json and merges.txt"),
+        ({"vocab.json": '{"a":', "merges.txt": ""}, "line 1: not JSON"),
+        ({"vocab.json": '{"a": 0, "b": 0}', "merges.txt": ""}, "an id of its own"),
+        ({"vocab.json": '{"a": 0}', "merges.txt": "#version: 0.2\na a"}, "line 2: 'aa' is not in"),
+        ({"vocab.json": '{"a": 0}', "merges.txt": ""}, "not byte-level"),
+        ({"spiece.model": "version https://git-lfs"}, "not a SentencePiece model"),
+        ({"spiece.model": ""}, "not a SentencePiece model"),
+        ({"a.model": "", "b.model": ""}, "holds both a.model and b.model"),
+        ({"tokenizer.json": "{"}, "cannot be read"),
+        ({"vocab.txt": "<unk>", "tokenizer_config.json": "["}, "not a JSON object"),
+        ({"vocab.json": "{}", "config.json": '{"model_type": "bert"}'}, "finds no vocabulary"),
+        ({"notes.md": ""}, "no vocabulary"),
+    ],
+)
+def test_bad_files_are_refused_with_the_cause(made, tmp_path, files, said):
+    (folder := tmp_path / "bad").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    with pytest.raises(InputError, match="bad") as error:
+        made(load=folder)
+    assert said in str(error.value)
+
+
+def test_a_hint_that_the_files_contradict_is_an_error(made, small_bpe):
+    with pytest.raises(InputError, match="is bpe, not word"):
+        made(load=small_bpe, kind="word")
+    with pytest.raises(InputError, match="lowercase does not apply"):
+        made(load=small_bpe, lowercase=True)
+
+
+def test_merges_from_an_unknown_pattern_ask_for_it(made, auto):
+    trained = made(vocab_size=900, pattern="[^.]+")
+    with pytest.raises(InputError, match=r"set tokenizer\.pattern"):
+        made(load=trained.tokenizer.path / "vocab.json")
+    loaded = made(load=trained.tokenizer.path / "vocab.json", pattern="[^.]+")
+    assert auto(loaded)(example_texts()) == auto(trained)(example_texts())

@@ -1,0 +1,95 @@
+import json
+import shutil
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from support import example_texts, read_npz
+from tokenmill import InputError, load_tokenizer
+from tokenmill.tokenizer import hub as hub_module
+from tokenmill.tokenizer.sketch import Sketch
+
+
+def test_saved_truncation_and_padding_are_switched_off(made, auto, small_bpe, tmp_path):
+    tokenizer = Tokenizer.from_file(str(small_bpe / "tokenizer.json"))
+    whole = tokenizer.encode(example_texts()[0]).ids
+    tokenizer.enable_truncation(4)
+    tokenizer.enable_padding(length=999)
+    tokenizer.save(str(tmp_path / "cut.json"))
+    result = made(example_texts()[:1], load="cut.json", encode=True)
+    assert read_npz(*result.tokens.shards["train"]) == [[*whole, 0]]
+    assert "<|endoftext|> is taken as its EOS" in result.warnings[0]
+
+
+def test_tokenizer_json_wins_over_the_class_that_its_config_names(made, auto, tmp_path):
+    trained = made(vocab_size=900)
+    folder = shutil.copytree(trained.tokenizer.path, tmp_path / "theirs", copy_function=shutil.copyfile)
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
+    loaded = made(load=folder)
+    assert auto(folder)(example_texts()) != auto(trained)(example_texts())
+    assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
+    assert "give different ids" in loaded.warnings[0]
+
+
+def test_moving_a_tokenizer_builds_nothing(made, small_bpe, tmp_path):
+    made(load=small_bpe)
+    assert made(load=shutil.copytree(small_bpe, tmp_path / "moved")).steps.built == 0
+
+
+def test_a_hub_tokenizer_is_pinned_and_then_needs_no_hub(made, hub, monkeypatch):
+    repo = "google-bert/bert-base-cased"
+    first = made(load=repo)
+    commit = hub(repo).parent.name
+    assert f"{repo}@{commit}" in (first.tokenizer.path / "README.md").read_text()
+    monkeypatch.setattr(hub_module, "resolve", lambda *_: pytest.fail("asked the Hub"))
+    monkeypatch.setattr(hub_module.Commit, "download", lambda *_: pytest.fail("downloaded"))
+    assert made(load=repo).tokenizer == first.tokenizer
+
+
+def test_a_release_loads_as_a_tokenizer_with_its_sketch(made, auto, tmp_path):
+    trained = made(kind="word", vocab_size=300)
+    assert load_tokenizer("test@1", tmp_path / "store").get_vocab() == auto(trained).get_vocab()
+    loaded = made(load="test@1")
+    assert loaded.tokenizer.version == trained.tokenizer.version
+    sketch = Sketch((loaded.tokenizer.path / "training_sketch.npy").read_bytes())
+    assert all(map(sketch.has_seen, example_texts()))
+    assert not sketch.has_seen("a sentence that was not in the corpus")
+
+
+def test_a_missing_file_is_not_looked_for_on_the_hub(made, monkeypatch):
+    monkeypatch.setattr(hub_module, "resolve", lambda *_: pytest.fail("asked the Hub"))
+    with pytest.raises(InputError, match="there is nothing at"):
+        made(load="models/vocab.txt")
+
+
+def test_added_tokens_get_the_ids_that_transformers_gives_them(made, auto, small_bpe):
+    theirs = auto(small_bpe)
+    theirs.add_tokens(["चक्की", "watermill"])
+    theirs.add_special_tokens({"pad_token": "<fill>", "extra_special_tokens": ["<turn>"]})
+    text = "the watermill, चक्की<turn>"
+    specials = [{"pad_token": "<fill>"}, "<turn>"]
+    result = made([text], load=small_bpe, add_tokens=["चक्की", "watermill"], add_special_tokens=specials, encode={"allowed_special": ["<turn>"]})
+    assert auto(result).get_vocab() == theirs.get_vocab()
+    assert (auto(result).pad_token_id, auto(result).eos_token_id) == (602, 0)
+    assert read_npz(*result.tokens.shards["train"]) == [[*theirs(text)["input_ids"], 0]]
+
+
+def test_adding_tokens_trains_nothing_again_and_splits_no_word(made, auto):
+    made(["mill miller"], kind="word")
+    result = made(["mill miller"], kind="word", add_tokens=["ill", "mill", "new"])
+    assert result.stages["tokenizer"].model_dump() == {"built": 1, "cached": 1}
+    assert auto(result)("miller ill New new-age")["input_ids"] == [4, 5, 6, 0]
+    assert (result.tokenizer.path / "vocab.txt").read_text().split()[3:] == ["mill", "miller", "ill", "new"]
+    assert any('already has "mill"' in warning for warning in result.warnings)
+
+
+def test_a_token_that_bytes_would_garble_is_warned_of(made, small_bpe):
+    assert "not decode" in made(load=small_bpe, add_tokens=["café"]).warnings[0]
+
+
+def test_a_new_token_never_shares_an_id_across_a_hole(made, auto, tmp_path):
+    tokenizer = Tokenizer(models.WordPiece({"[UNK]": 0, "a": 2}, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "holes.json"))
+    with pytest.raises(InputError, match="holes"):
+        made(load="holes.json", add_tokens=["b"])

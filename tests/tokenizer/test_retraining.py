@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+from support import example_texts, read_npz
+from tokenmill import InputError
+
+
+def spec(folder):
+    return json.loads((folder / "tokenizer.json").read_text())
+
+
+def saved(tokenizer, folder):
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("repo", "framed", "pad"),
+    [
+        ("FacebookAI/xlm-roberta-base", ["<s>", "</s>"], "<pad>"),
+        ("openai-community/gpt2", [], None),
+        ("google-bert/bert-base-cased", ["[CLS]", "[SEP]"], "[PAD]"),
+        ("google-t5/t5-small", ["</s>"], "<pad>"),
+    ],
+)
+def test_a_design_keeps_its_parts_and_gets_a_new_vocabulary(made, auto, hub, repo, framed, pad):
+    texts = example_texts()
+    result = made(texts, like=repo, vocab_size=700, encode=True)
+    tokenizer, theirs = auto(result), spec(hub(repo).parent)
+    ours = spec(result.tokenizer.path)
+    assert len(tokenizer) == 700
+    assert tokenizer.pad_token == pad
+    assert tokenizer.convert_ids_to_tokens(tokenizer("")["input_ids"]) == framed
+    assert ours["normalizer"] == theirs["normalizer"]
+    assert ours["pre_tokenizer"]["type"] == theirs["pre_tokenizer"]["type"]
+    specials = [token["content"] for token in theirs["added_tokens"]]
+    assert tokenizer.convert_ids_to_tokens(range(len(specials))) == specials
+    ids = tokenizer(texts, add_special_tokens=False)["input_ids"]
+    assert [document[:-1] for document in read_npz(*result.tokens.shards["train"])] == ids
+    assert not any(tokenizer.unk_token_id in one for one in ids)
+
+
+def test_gpt2s_design_learns_what_train_new_from_iterator_does(made, auto, small_bpe):
+    theirs = auto(small_bpe).train_new_from_iterator([example_texts()[:30]], 500, show_progress=False)
+    ours = auto(made(example_texts()[:30], like=small_bpe, vocab_size=500))
+    assert ours.get_vocab() == theirs.get_vocab()
+
+
+def test_ids_are_mended_in_a_sequence_of_post_processors(made, auto, small_bpe, tmp_path):
+    old = Tokenizer.from_file(str(small_bpe / "tokenizer.json"))
+    old.add_special_tokens(["<s>", "</s>"])
+    roberta = processors.RobertaProcessing(("</s>", 601), ("<s>", 600))
+    old.post_processor = processors.Sequence([processors.ByteLevel(), roberta])
+    new = auto(made(like=saved(old, tmp_path / "old"), vocab_size=300, special_tokens=["<pad>"]))
+    assert new("")["input_ids"] == new.convert_tokens_to_ids(["<s>", "</s>"]) == [1, 2]
+    assert new.pad_token_id == 3
+
+
+def test_llamas_design_keeps_its_byte_fallback_and_learns_words(made, auto, tmp_path):
+    old = Tokenizer(models.BPE({"<unk>": 0}, [], unk_token="<unk>", byte_fallback=True))
+    old.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    old.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback()])
+    new = auto(made(like=saved(old, tmp_path / "old"), vocab_size=700))
+    assert new.decode(new("the 水")["input_ids"]) == " the 水"
+    assert "▁the" in new.get_vocab()
+    assert not [piece for piece in new.get_vocab() if "▁" in piece.lstrip("▁")]
+
+
+def test_a_word_level_design_has_no_holes(made, auto, tmp_path):
+    old = Tokenizer(models.WordLevel({"[UNK]": 0, "x": 1}, unk_token="[UNK]"))
+    old.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    new = auto(made(["b [UNK] a b"], like=saved(old, tmp_path / "old")))
+    assert new.get_vocab() == {"[UNK]": 0, "b": 1, "a": 2}
+
+
+def test_an_uncased_design_warns_only_where_it_loses_vowel_signs(made, hub):
+    like = {"like": "google-bert/bert-base-uncased", "vocab_size": 300}
+    assert any("vowel signs" in warning for warning in made(**like).warnings)
+    assert not any("vowel signs" in w for w in made(example_texts()[24:], **like).warnings)
+
+
+def test_what_the_design_rules_out_is_an_error(made, small_bpe):
+    with pytest.raises(InputError, match="Raise it to 257"):
+        made(like=small_bpe, vocab_size=100)
+    unigram = made(kind="unigram", vocab_size=400).tokenizer.path
+    with pytest.raises(InputError, match="min_frequency: does not apply"):
+        made(like=unigram, min_frequency=2)

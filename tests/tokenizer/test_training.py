@@ -1,0 +1,233 @@
+import hashlib
+import json
+import random
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from support import EXAMPLES, command, example_texts, read_npz, run_here, write_jsonl
+from tokenmill import InputError, TokenmillError
+from tokenmill.tokenizer import merging, saving
+
+KINDS = ("bpe", "unigram", "wordpiece", "word")
+HINDI = "कुछ किसानों ने पूरी खेती की"
+
+
+def backend(result):
+    return Tokenizer.from_file(str(result.tokenizer.path / "tokenizer.json"))
+
+
+def bare(tokenizer, text):
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_autotokenizer_gives_the_ids_in_the_shards(made, auto, kind):
+    texts = [*example_texts(), "a page about <|endoftext|>, </s>, [SEP] and x<pad>y"]
+    result = made(texts, kind=kind, vocab_size=700, encode=True)
+    tokenizer = auto(result)
+    end = tokenizer.sep_token_id if kind == "wordpiece" else tokenizer.eos_token_id
+    ids = tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    assert read_npz(*result.tokens.shards["train"]) == [[*one, end] for one in ids]
+    assert sorted(tokenizer.get_vocab().values()) == list(range(700))
+
+
+@pytest.mark.parametrize(
+    ("kind", "roles", "first", "framed"),
+    [
+        ("bpe", "bos eos", ["<|endoftext|>"] * 2, ["a"]),
+        ("unigram", "unk bos eos pad mask", ["<unk>", "<s>", "</s>", "<pad>", "<mask>"], ["<s>", "a", "</s>"]),
+        ("wordpiece", "pad unk cls sep mask", ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"], ["[CLS]", "a", "[SEP]"]),
+        ("word", "unk pad eos", ["<unk>", "<pad>", "<eos>"], ["a"]),
+    ],
+)
+def test_each_kind_has_its_special_tokens_first(made, auto, kind, roles, first, framed):
+    tokenizer = auto(made(kind=kind, vocab_size=500))
+    assert tokenizer.special_tokens_map == {f"{r}_token": t for r, t in zip(roles.split(), first, strict=True)}
+    assert tokenizer.convert_ids_to_tokens(range(len(set(first)))) == list(dict.fromkeys(first))
+    assert tokenizer.convert_ids_to_tokens(tokenizer("a")["input_ids"]) == framed
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_any_string_round_trips_with_no_unknown_token(made, kind):
+    tokenizer = backend(made(kind=kind, vocab_size=600))
+    tokenizer.encode_special_tokens = True
+    alphabet = st.characters(codec="utf-8", exclude_characters="▁" if kind == "unigram" else "")
+
+    @given(st.lists(st.text(alphabet) | st.sampled_from([" ", "\n", "<0x41>", "</s>", "<unk>"])))
+    def check(parts):
+        ids = bare(tokenizer, "".join(parts)).ids
+        assert 0 not in ids
+        assert tokenizer.decode(ids) == "".join(parts)
+
+    check()
+
+
+@pytest.mark.parametrize("kind", ["bpe", "unigram"])
+def test_languages_that_training_never_saw_round_trip(made, flores, kind):
+    tokenizer = backend(made(kind=kind, vocab_size=600))
+    assert [tokenizer.decode(bare(tokenizer, line).ids) for line in flores] == flores
+
+
+def test_the_default_pattern_keeps_hindi_words_whole_and_gpt2s_does_not(made):
+    texts = [f"{n} किसानों" for n in range(50)]
+    assert len(bare(backend(made(texts, vocab_size=400)), " किसानों")) == 1
+    # GPT-2's gives क, ि, स, ा, न, ों.
+    assert len(bare(backend(made(texts, vocab_size=400, pattern="gpt2")), " किसानों")) == 6
+
+
+def test_a_tokenizer_that_reloads_with_another_pattern_is_not_kept(made, tmp_path):
+    tokenizer = backend(made(vocab_size=900))
+    with pytest.raises(TokenmillError, match="other ids when AutoTokenizer loads it"):
+        saving.save(tokenizer, tmp_path, {"eos_token": "<|endoftext|>"}, {"tokenizer_class": "GPT2TokenizerFast"})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_lower_casing_keeps_vowel_signs_and_accents(made, kind):
+    tokenizer = backend(made([f"{HINDI} ที่นี่ Café"] * 3, kind=kind, vocab_size=500, lowercase=True))
+    assert tokenizer.decode(bare(tokenizer, f"{HINDI} ที่นี่ CAFÉ").ids) == f"{HINDI} ที่นี่ café"
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_options_shape_the_text_and_the_pieces(made, kind):
+    texts = ["Internationalization 2024 ﬁne café"] * 5
+    options = {"normalize": "nfkc", "strip_accents": True, "split_digits": True}
+    tokenizer = backend(made(texts, kind=kind, vocab_size=400, max_token_length=4, **options))
+    assert tokenizer.decode(bare(tokenizer, "ﬁne café").ids) == "fine cafe"
+    assert bare(tokenizer, "2024").tokens == ["2", "0", "2", "4"]
+    learnt = [piece.removeprefix("##") for piece in tokenizer.get_vocab() if piece[0] not in "<["]
+    assert 1 < max(map(len, learnt)) <= 4
+
+
+def test_stripping_accents_leaves_korean_as_syllables(made):
+    tokenizer = backend(made(["한국어 café"], vocab_size=300, strip_accents=True))
+    assert tokenizer.decode(bare(tokenizer, "한국어 café").ids) == "한국어 cafe"
+
+
+@pytest.mark.parametrize("kind", ["bpe", "wordpiece", "word"])
+def test_min_frequency_is_inclusive_and_max_token_length_too(made, kind):
+    texts = ["abc", "abc", "abc", "xy", "xy", *["mnop"] * 3]
+    result = made(texts, kind=kind, vocab_size=400, min_frequency=3, max_token_length=3)
+    assert {"abc", "xy", "mnop"} & set(backend(result).get_vocab()) == {"abc"}
+
+
+def test_a_regular_expression_splits_the_text_and_loses_none(made):
+    tokenizer = backend(made(["ab cd,ef"] * 3, vocab_size=300, pattern=r"[a-z ]+"))
+    assert bare(tokenizer, "ab cd,ef").tokens == ["abĠcd", ",", "ef"]
+
+
+def test_special_tokens_take_the_first_ids_and_their_roles(made, auto):
+    tokenizer = auto(made(vocab_size=400, special_tokens=["<pad>", {"eos_token": "<end>"}, "<x>"]))
+    assert tokenizer.convert_ids_to_tokens([0, 1, 2, 3]) == ["<pad>", "<end>", "<x>", "!"]
+    assert (tokenizer.pad_token, tokenizer.eos_token, tokenizer.bos_token) == ("<pad>", "<end>", "<end>")
+    assert tokenizer.decode([2, 3], skip_special_tokens=True) == "!"
+    assert len(tokenizer) == 400
+
+
+def test_a_renamed_unknown_token_is_the_models_too(made, auto):
+    tokenizer = auto(made(kind="wordpiece", vocab_size=400, special_tokens=["<x>", "<unk>"]))
+    assert tokenizer("水", add_special_tokens=False)["input_ids"] == [1]
+    assert "[UNK]" not in tokenizer.get_vocab()
+
+
+@pytest.mark.parametrize("kind", ["bpe", "wordpiece", "word"])
+def test_training_gives_the_same_bytes_with_any_workers_and_batches(made, tmp_path, kind):
+    here = made(kind=kind, vocab_size=900, batch_size=1).tokenizer
+    there = command(
+        "train", EXAMPLES / "corpus", "--kind", kind, "--vocab-size", 900, "--workers", 2,
+        "--out", tmp_path / "out", "--json",
+    ).json["tokenizer"]  # fmt: skip
+    assert there["version"] == here.version
+    assert (tmp_path / "out/tokenizer.json").read_bytes() == (here.path / "tokenizer.json").read_bytes()
+
+
+GOLDEN = {"bpe": "", "wordpiece": "", "word": ""}
+
+
+@pytest.mark.parametrize("kind", GOLDEN)
+def test_the_output_is_that_of_this_code_version(made, kind):
+    """If a change is meant, raise TrainStep.code_version with these."""
+    texts = [" ".join(f"{w}{n % 7} किसान{w}" for w in ("mill", "Wheel's", "river")) for n in range(20)]
+    spec = json.loads((made(texts, kind=kind, vocab_size=290).tokenizer.path / "tokenizer.json").read_text())
+    assert hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16] == GOLDEN[kind]
+
+
+def test_shards_follow_the_tokenizers_content_and_not_its_settings(made):
+    made(kind="word", vocab_size=20_000, encode=True)
+    again = made(kind="word", vocab_size=30_000, encode=True)
+    assert (again.stages["tokenizer"].built, again.stages["encode"].built) == (1, 0)
+
+
+def test_spelling_out_a_default_builds_nothing(made):
+    made(vocab_size=300)
+    again = made(kind="bpe", vocab_size=300, pattern="o200k", lowercase=False, batch_size=7)
+    assert again.steps.built == 0
+
+
+def test_word_ids_have_no_hole_where_the_text_has_a_special_token(made):
+    result = made(["a <unk> b <pad> <unk> <eos> a"], kind="word")
+    assert backend(result).get_vocab() == {"<unk>": 0, "<pad>": 1, "<eos>": 2, "a": 3, "b": 4}
+    assert (result.tokenizer.path / "vocab.txt").read_text() == "<unk>\n<pad>\n<eos>\na\nb\n"
+
+
+def test_a_new_shard_is_the_only_one_whose_words_are_counted(tmp_path):
+    sources = [{"path": write_jsonl(tmp_path / f"{n}.jsonl", [t])} for n, t in enumerate(["a b b", "c a a"])]
+    recipe = {"tokenizer": {"kind": "word"}, "corpus": {"holdout": 0}, "evaluate": False}
+    run_here({**recipe, "sources": sources[:1]}, tmp_path / "store")
+    result = run_here({**recipe, "sources": sources}, tmp_path / "store")
+    assert result.stages["count"].model_dump() == {"built": 1, "cached": 1}
+    assert (result.tokenizer.path / "vocab.txt").read_text().split()[3:] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_small_corpus_reports_its_real_size(made, kind):
+    result = made(["one two"], kind=kind)
+    size = len(backend(result).get_vocab())
+    assert result.tokenizer.vocab_size == size < 300
+    assert f"only {size} of the 32,000" in result.warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["unigram", "wordpiece"])
+def test_more_characters_than_places_keeps_the_size_and_the_common_ones(made, kind):
+    rare = [chr(0x4E00 + n) for n in range(900)]
+    result = made([*rare, *[rare[-1]] * 9], kind=kind, vocab_size=400)
+    assert result.tokenizer.vocab_size == 400
+    assert bare(backend(result), rare[-1]).tokens == [rare[-1]]
+    assert any("no room" in warning for warning in result.warnings) == (kind == "wordpiece")
+
+
+@pytest.mark.parametrize("options", [{}, {"pattern": "[^\n]+"}, {"kind": "wordpiece"}])
+def test_text_without_spaces_gives_pieces_of_bounded_length(made, options):
+    letters = "".join(random.Random(0).choices("abcdefgh", k=6000))
+    tokenizer = backend(made([letters, "ab " * 5000], vocab_size=9000, **options))
+    assert 100 < max(map(len, tokenizer.get_vocab())) <= 4002
+
+
+def test_the_sample_budget_bounds_the_training_text(made):
+    words = [f"word{n:04}" for n in range(1000)]
+    learnt = set(backend(made(words, kind="word", sample_mb=0.002)).get_vocab()) & set(words)
+    assert 100 < len(learnt) <= 250
+
+
+def test_a_pair_too_frequent_for_the_trainers_counter_is_refused(made, monkeypatch):
+    monkeypatch.setattr(merging, "MOST_PAIRS", 50)
+    assert made(["ab" * 50], vocab_size=258).tokenizer.vocab_size == 258
+    with pytest.raises(InputError, match=r"sample_mb.*51 times"):
+        made(["ab" * 51], vocab_size=258)
+
+
+def test_a_long_thai_clause_is_not_unknown_to_wordpiece(made):
+    clause = "ภาษาไทยไม่มีช่องว่าง" * 8
+    tokenizer = backend(made([clause], kind="wordpiece", vocab_size=60))
+    assert tokenizer.decode(bare(tokenizer, clause).ids) == clause
+
+
+def test_a_missing_marker_stops_the_run_before_any_step(made, tmp_path):
+    with pytest.raises(InputError, match="no BOS"):
+        made(kind="word", encode={"prepend_bos": True})
+    assert not (tmp_path / "store/keys").exists()
+    result = made(["a"], kind="word", add_special_tokens=["<bos>"], encode={"prepend_bos": True})
+    assert read_npz(*result.tokens.shards["train"]) == [[4, 3, 2]]
