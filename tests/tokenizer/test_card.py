@@ -6,11 +6,8 @@ from markdown_it import MarkdownIt
 from tiktoken.load import load_tiktoken_bpe
 from tokenizers import ByteLevelBPETokenizer
 
-from support import EXAMPLES, example_texts, run_here
-from tokenmill import InputError, Recipe
-from tokenmill.jobs.place import Place
-from tokenmill.jobs.train import train
-from tokenmill.tokenizer.copying import check_target, copy_tokenizer
+from support import EXAMPLES, command, example_texts, run_here
+from tokenmill import Recipe
 
 TEXTS = [*example_texts(), "a  12345\n\n x²  7", "水 🙂 it's <|endoftext|>"]
 
@@ -77,13 +74,14 @@ def test_ids_out_of_merge_order_get_no_tiktoken_file(made, small_bpe, tmp_path):
 def test_train_replaces_its_own_files_and_no_one_elses(tmp_path, auto):
     (out := tmp_path / "out").mkdir()
     (out / "README.md").write_text("mine")
-    for kind in ("bpe", "word"):
-        sections = {"sources": [EXAMPLES / "corpus"], "tokenizer": {"kind": kind, "vocab_size": 300}}
-        train(Recipe(name="t", evaluate=False, encode=False, **sections), out, Place(workers=1))
+    (out / "merges.txt").write_text("")
+    arguments = "train", EXAMPLES / "corpus", "--out", out, "--kind", "word", "--workers", 1
+    refused = command(*arguments)
+    assert (refused.status, "did not write (merges.txt)" in refused.err) == (2, True)
+    (out / "tokenmill.json").write_text("{}")
+    flags = "--special-token", "<x>", "--no-lowercase", "--vocab-size", 300, "--json"
+    assert command(*arguments, *flags).json["tokenizer"]["path"] == str(out)
     assert (out / "README.md").read_text() == "mine"
     assert "WordLevel" in (out / "MODEL_CARD.md").read_text()
     assert not (out / "merges.txt").exists()
-    assert auto(out).eos_token == "<eos>"
-    (out / "tokenmill.json").unlink()
-    with pytest.raises(InputError, match="did not write"):
-        check_target(out)
+    assert auto(out).tokenize("<x> The") == ["<x>", "The"]

@@ -1,5 +1,4 @@
 import io
-import json
 import shutil
 
 import pytest
@@ -9,7 +8,7 @@ from tokenizers import Tokenizer
 from support import example_texts
 from tokenmill import InputError
 
-WORDS = "the of and a to in is was it for on that as with".split()
+WORDS = ["the", "of", "and", "a", "to", "in", "is", "was", "it", "for", "on", "that", "as", "with"]
 
 
 def lines(path, tokens):
@@ -29,7 +28,9 @@ def lines(path, tokens):
         ("google-t5/t5-small", ["spiece.model"], "spiece.model"),
     ],
 )
-def test_raw_files_give_the_ids_of_the_hubs_tokenizer(made, auto, hub, flores, tmp_path, repo, files, given):
+def test_raw_files_give_the_ids_of_the_hubs_tokenizer(
+    made, auto, hub, flores, tmp_path, repo, files, given
+):
     (folder := tmp_path / "raw").mkdir()
     for name in files:
         shutil.copyfile(hub(repo, name), folder / name)
@@ -43,21 +44,31 @@ def test_raw_files_give_the_ids_of_the_hubs_tokenizer(made, auto, hub, flores, t
 @pytest.mark.parametrize(
     "options",
     [
-        {"model_type": "unigram", "user_defined_symbols": ["<sep>"]},
+        {"model_type": "unigram", "user_defined_symbols": ["<turn>"]},
         {"model_type": "bpe"},
         {"model_type": "unigram", "add_dummy_prefix": False, "byte_fallback": True},
-        {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity", "remove_extra_whitespaces": False},
+        {
+            "model_type": "bpe",
+            "byte_fallback": True,
+            "normalization_rule_name": "identity",
+            "remove_extra_whitespaces": False,
+        },
     ],
 )
 def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(example_texts()), model_writer=model, vocab_size=500, minloglevel=2, num_threads=1, **options
+        sentence_iterator=iter(example_texts()),
+        model_writer=model,
+        vocab_size=500,
+        minloglevel=2,
+        num_threads=1,
+        **options,
     )
     (folder := tmp_path / "sp").mkdir()
     (folder / "mine.model").write_bytes(model.getvalue())
     ours = auto(made(load=folder))
-    texts = [*example_texts(), "  two  spaces ", "水 and\nlines", "a<sep>b"]
+    texts = [*example_texts(), "  two  spaces ", "水 and\nlines", "a<turn>b"]
     theirs = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode(texts)
     assert ours(texts, add_special_tokens=False)["input_ids"] == theirs
     assert (ours.unk_token_id, ours.bos_token_id, ours.eos_token_id) == (0, 1, 2)
@@ -77,7 +88,7 @@ def test_exported_files_load_again_with_the_same_ids(made, auto, options, file, 
     trained = made(vocab_size=900, **options)
     loaded = made(load=trained.tokenizer.path / file)
     assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
-    assert said in loaded.warnings[0]
+    assert said in loaded.warnings[-1]
 
 
 def test_an_unclear_vocabulary_asks_for_its_kind_and_case(made, auto, tmp_path):

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import pytest
@@ -23,7 +22,9 @@ def test_saved_truncation_and_padding_are_switched_off(made, auto, small_bpe, tm
 
 def test_tokenizer_json_wins_over_the_class_that_its_config_names(made, auto, tmp_path):
     trained = made(vocab_size=900)
-    folder = shutil.copytree(trained.tokenizer.path, tmp_path / "theirs", copy_function=shutil.copyfile)
+    folder = shutil.copytree(
+        trained.tokenizer.path, tmp_path / "theirs", copy_function=shutil.copyfile
+    )
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     loaded = made(load=folder)
     assert auto(folder)(example_texts()) != auto(trained)(example_texts())
@@ -68,7 +69,13 @@ def test_added_tokens_get_the_ids_that_transformers_gives_them(made, auto, small
     theirs.add_special_tokens({"pad_token": "<fill>", "extra_special_tokens": ["<turn>"]})
     text = "the watermill, चक्की<turn>"
     specials = [{"pad_token": "<fill>"}, "<turn>"]
-    result = made([text], load=small_bpe, add_tokens=["चक्की", "watermill"], add_special_tokens=specials, encode={"allowed_special": ["<turn>"]})
+    result = made(
+        [text],
+        load=small_bpe,
+        add_tokens=["चक्की", "watermill"],
+        add_special_tokens=specials,
+        encode={"allowed_special": ["<turn>"]},
+    )
     assert auto(result).get_vocab() == theirs.get_vocab()
     assert (auto(result).pad_token_id, auto(result).eos_token_id) == (602, 0)
     assert read_npz(*result.tokens.shards["train"]) == [[*theirs(text)["input_ids"], 0]]
@@ -76,10 +83,11 @@ def test_added_tokens_get_the_ids_that_transformers_gives_them(made, auto, small
 
 def test_adding_tokens_trains_nothing_again_and_splits_no_word(made, auto):
     made(["mill miller"], kind="word")
-    result = made(["mill miller"], kind="word", add_tokens=["ill", "mill", "new"])
+    result = made(["mill miller"], kind="word", add_tokens=["ill", "mill", "new", "a b"])
     assert result.stages["tokenizer"].model_dump() == {"built": 1, "cached": 1}
-    assert auto(result)("miller ill New new-age")["input_ids"] == [4, 5, 6, 0]
-    assert (result.tokenizer.path / "vocab.txt").read_text().split()[3:] == ["mill", "miller", "ill", "new"]
+    assert auto(result)("miller ill New new-age a b")["input_ids"] == [4, 5, 6, 0, 7]
+    tokens = (result.tokenizer.path / "vocab.txt").read_text().splitlines()
+    assert tokens[3:] == ["mill", "miller", "ill", "new", "a b"]
     assert any('already has "mill"' in warning for warning in result.warnings)
 
 

@@ -26,11 +26,18 @@ def saved(tokenizer, folder):
         ("google-t5/t5-small", ["</s>"], "<pad>"),
     ],
 )
-def test_a_design_keeps_its_parts_and_gets_a_new_vocabulary(made, auto, hub, repo, framed, pad):
-    texts = example_texts()
-    result = made(texts, like=repo, vocab_size=700, encode=True)
-    tokenizer, theirs = auto(result), spec(hub(repo).parent)
-    ours = spec(result.tokenizer.path)
+def test_a_design_keeps_its_parts_and_gets_a_new_vocabulary(
+    made, auto, hub, tmp_path, repo, framed, pad
+):
+    texts, theirs, like = example_texts(), spec(hub(repo).parent), repo
+    if len(vocab := theirs["model"]["vocab"]) > 100_000:  # Loading them all takes many seconds.
+        del vocab[1000:-1]
+        theirs["added_tokens"][-1]["id"] = 1000
+        (like := tmp_path / "like").mkdir()
+        (like / "tokenizer.json").write_text(json.dumps(theirs))
+        (like / "config.json").write_bytes(hub(repo, "config.json").read_bytes())
+    result = made(texts, like=like, vocab_size=700, encode=True)
+    tokenizer, ours = auto(result), spec(result.tokenizer.path)
     assert len(tokenizer) == 700
     assert tokenizer.pad_token == pad
     assert tokenizer.convert_ids_to_tokens(tokenizer("")["input_ids"]) == framed
@@ -44,7 +51,9 @@ def test_a_design_keeps_its_parts_and_gets_a_new_vocabulary(made, auto, hub, rep
 
 
 def test_gpt2s_design_learns_what_train_new_from_iterator_does(made, auto, small_bpe):
-    theirs = auto(small_bpe).train_new_from_iterator([example_texts()[:30]], 500, show_progress=False)
+    theirs = auto(small_bpe).train_new_from_iterator(
+        [example_texts()[:30]], 500, show_progress=False
+    )
     ours = auto(made(example_texts()[:30], like=small_bpe, vocab_size=500))
     assert ours.get_vocab() == theirs.get_vocab()
 

@@ -40,7 +40,9 @@ def test_a_failure_in_settings_training_or_scoring_stops_no_other(tmp_path, monk
     score = ScoreStep.build
     monkeypatch.setattr(wordpiece, "learn", fail)
     monkeypatch.setattr(
-        ScoreStep, "build", lambda s, shop: (fail if s.tokenizer.label == "word-100" else score)(s, shop)
+        ScoreStep,
+        "build",
+        lambda s, shop: (fail if s.tokenizer.label == "word-100" else score)(s, shop),
     )
     result = swept(tmp_path, ["bpe", "wordpiece", "word"], [100, 300])
     failed = errors(result)
@@ -63,7 +65,11 @@ def test_a_recipe_that_loads_is_swept_by_kind(tmp_path):
 
 @pytest.mark.parametrize(
     ("kinds", "sizes", "said"),
-    [([], [], "Nothing to sweep"), (["bep"], [], 'no "bep"'), ([], range(300, 600), "limit of 200")],
+    [
+        ([], [], "Nothing to sweep"),
+        (["bep"], [], 'no "bep"'),
+        ([], range(300, 600), "limit of 200"),
+    ],
 )
 def test_a_bad_grid_is_refused_before_any_work(tmp_path, kinds, sizes, said):
     with pytest.raises(InputError, match=said):
@@ -79,7 +85,12 @@ def test_the_command_trains_each_as_a_task_and_ends_in_one_table(tmp_path, prefe
     )  # fmt: skip
     assert ran.status == 1, ran.err
     rows = [line.split()[:2] for line in ran.out.splitlines() if line.startswith(("bpe", "word"))]
-    assert rows == [["bpe-111", "failed"], ["bpe-333", "333"], ["word-111", "111"], ["word-333", "333"]]
+    assert rows == [
+        ["bpe-111", "failed"],
+        ["bpe-333", "333"],
+        ["word-111", "111"],
+        ["word-333", "333"],
+    ]
     with httpx.Client(base_url=prefect_server, trust_env=False) as api:
         artifacts = api.post("/artifacts/filter").json()
         named = {"task_runs": {"name": {"like_": "train-tokenizer"}}}

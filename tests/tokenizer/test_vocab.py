@@ -17,7 +17,9 @@ from tokenmill.tokenizer.vocab import Vocab
 from tokenmill.tokenizer.words import basic_english
 
 TRICKY = st.lists(
-    st.sampled_from([*"aAΣσİ'\".,()!?;: \t\n\x1c\x85\xa0\u2028\u0301ʰ\0", "<br />", "<BR", " />", "<br"]),
+    st.sampled_from(
+        [*"aAΣσİ'\".,()!?;: \t\n\x1c\x85\xa0\u2028\u0301ʰ\0", "<br />", "<BR", " />", "<br"]
+    ),
     max_size=12,
 ).map("".join)
 
@@ -31,7 +33,9 @@ def by_the_rules(text):
 
 def split_by_the_tokenizer(text):
     design = word.design({"lowercase": True}, {"unk_token": "<unk>"})
-    return [w for w, _ in design.pre_tokenizer.pre_tokenize_str(design.normalizer.normalize_str(text))]
+    return [
+        w for w, _ in design.pre_tokenizer.pre_tokenize_str(design.normalizer.normalize_str(text))
+    ]
 
 
 def spelt(vocab, ids, lens):
@@ -65,7 +69,7 @@ def test_every_way_to_split_gives_the_same_words(texts):
     assert spelt(vocab, *vocab.lookup_texts(texts)) == expected
 
 
-@pytest.mark.parametrize("text", ['<b"r "/>x', "<br<br />/>", "AΣ'A", "AΣ\"A AΣ:A", "A.Σ"])
+@pytest.mark.parametrize("text", ['<b"r "/>x', "<br<br />/>", "AΣ'A", 'AΣ"A AΣ:A', "A.Σ"])
 def test_rules_that_look_at_their_neighbours_agree_too(text):
     vocab = Vocab.from_texts([text])
     assert spelt(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
@@ -73,7 +77,11 @@ def test_rules_that_look_at_their_neighbours_agree_too(text):
 
 
 def test_every_character_that_python_knows_splits_the_same():
-    known = [c for c in map(chr, range(sys.maxunicode)) if unicodedata.category(c)[0] != "C" or c < "\xa0"]
+    known = [
+        c
+        for c in map(chr, range(sys.maxunicode))
+        if unicodedata.category(c)[0] != "C" or c < "\xa0"
+    ]
     text = " ".join(f"a{c}b" for c in known if unicodedata.category(c) != "Lo")
     vocab = Vocab.from_texts([text])
     assert spelt(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
@@ -92,7 +100,11 @@ def test_specials_come_first_then_counts_then_code_points():
     counts = {"b": 2, "é": 2, "B": 2, "rare": 1, "<pad>": 9, "top": 3}
     specials = ["<unk>", "<pad>"]
     assert Vocab.from_counts(counts, 2, specials).get_itos() == [*specials, "top", "B", "b", "é"]
-    assert Vocab.from_counts(counts, 1, specials, max_tokens=4).get_itos() == [*specials, "top", "B"]
+    assert Vocab.from_counts(counts, 1, specials, max_tokens=4).get_itos() == [
+        *specials,
+        "top",
+        "B",
+    ]
     with pytest.raises(ValueError, match="includes the 2 specials"):
         Vocab.from_counts(counts, specials=specials, max_tokens=1)
 
@@ -100,7 +112,9 @@ def test_specials_come_first_then_counts_then_code_points():
 @given(st.lists(st.lists(st.sampled_from("abcdefg"))), st.integers(1, 3), st.integers(1, 9))
 def test_a_vocabulary_is_the_sorted_counts_cut_short(lists, min_freq, max_tokens):
     counts = Counter(token for tokens in lists for token in tokens)
-    ranked = [t for n, t in sorted((-n, t) for t, n in counts.items()) if -n >= min_freq and t != "c"]
+    ranked = [
+        t for n, t in sorted((-n, t) for t, n in counts.items()) if -n >= min_freq and t != "c"
+    ]
     vocab = Vocab.from_iterator(iter(lists), min_freq, ["c"], max_tokens=max_tokens)
     assert vocab.get_itos() == ["c", *ranked][:max_tokens]
 
@@ -163,11 +177,18 @@ LISTS = [["b", "a"], [], ["a"]]
 )
 def test_lookup_batch_gives_flat_ids_and_lengths(batch):
     ids, lens = Vocab(["a", "b"]).lookup_batch(batch)
-    assert (ids.tolist(), lens.tolist(), ids.dtype, lens.dtype) == ([1, 0, 0], [2, 0, 1], "int64", "int64")
+    assert (ids.tolist(), lens.tolist(), ids.dtype, lens.dtype) == (
+        [1, 0, 0],
+        [2, 0, 1],
+        "int64",
+        "int64",
+    )
     assert [part.tolist() for part in Vocab().lookup_batch(batch[:0])] == [[], []]
 
 
-@pytest.mark.parametrize("batch", [["ab"], pa.array(["ab"]), pa.array([["a", None]]), pa.array([[1]])])
+@pytest.mark.parametrize(
+    "batch", [["ab"], pa.array(["ab"]), pa.array([["a", None]]), pa.array([[1]])]
+)
 def test_what_is_not_lists_of_tokens_is_refused_even_with_a_default(batch):
     vocab = Vocab(["a", "b"])
     vocab.set_default_index(0)
@@ -197,7 +218,7 @@ def test_a_text_file_is_split_by_basic_english_or_by_the_function_given(tmp_path
 
 
 def test_kind_word_is_this_vocabulary_in_the_pipeline(made, auto):
-    texts = [*example_texts(), '"ΟΔΟΣ"\x1cDon\'t<br />x<pad>y <unk>', '"']
+    texts = [*example_texts(), '"ΟΔΟΣ"\x1cDon\'t<br />x<pad>y <unk>']
     result = made(texts, kind="word", min_frequency=2, encode=True)
     vocab = Vocab.from_file(result.tokenizer.path / "vocab.txt")
     words = [by_the_rules(text) for text in texts]

@@ -85,7 +85,7 @@ class CardStep(Step[str]):
         )
         lines += _table(
             "Scores",
-            ("Set", "Tokens a word", "Bytes a token", "Note"),
+            ("Set", "Tokens a word", "Bytes a token", "Unknown tokens", "Round trip"),
             map(_score_row, self.scores),
         ) or ["", "## Scores", "", "It was not scored. `tokenmill evaluate` does that."]
         lines += ["", "## Files", "", ", ".join(f"`{name}`" for name in files) + "."]
@@ -99,12 +99,12 @@ class CardStep(Step[str]):
 
 
 def _score_row(score: Record) -> list[str]:
-    spaced = score.get("word_metrics_apply", True) and score["fertility"] is not None
     return [
-        _code(score["set"]),
-        f"{score['fertility']:.3f}" if spaced else "n/a",
-        f"{score['bytes'] / score['tokens']:.2f}" if score["tokens"] else "n/a",
-        "trained on this text" if score["trained_on_set"] else "",
+        _code(score["set"]) + (" (trained on it)" if score["trained_on_set"] else ""),
+        f"{score['fertility']:.3f}" if score["word_metrics_apply"] else "n/a",
+        f"{score['bytes_per_token']:.2f}",
+        f"{score['unknown_rate']:.2%}",
+        f"{score['round_trip']:.1%}",
     ]
 
 

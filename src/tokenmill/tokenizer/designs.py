@@ -39,6 +39,8 @@ def normalizer(options: Options, *more: normalizers.Normalizer) -> Any:
         steps += [normalizers.NFD(), normalizers.StripAccents()]
     if options["normalize"] != "none":
         steps.append(getattr(normalizers, options["normalize"].upper())())
+    elif steps:  # NFD also took Korean syllables apart.
+        steps.append(normalizers.NFC())
     if options.get("lowercase"):
         steps.append(normalizers.Lowercase())
     steps += more

@@ -44,6 +44,7 @@ class ExtendStep(Step[StoredTokenizer]):
         from tokenmill.errors import InputError
         from tokenmill.tokenizer.designs import special
         from tokenmill.tokenizer.saving import save
+        from tokenmill.tokenizer.word import with_words
 
         old, store = self.tokenizer, shop.store
         tokenizer = Tokenizer.from_str(store.read(old.definition).decode())
@@ -51,10 +52,10 @@ class ExtendStep(Step[StoredTokenizer]):
         known = tokenizer.get_vocab()
         # The library would match a piece that it has inside every word, and so change other ids.
         new = [token for token in self.wanted.add_tokens if token not in known]
-        whole = old.kind == "word"
-        tokenizer.add_tokens(
-            [AddedToken(t, single_word=whole) for t in new if t not in specials.tokens]
-        )
+        plain = [token for token in dict.fromkeys(new) if token not in specials.tokens]
+        if old.kind == "word":
+            tokenizer, plain = with_words(tokenizer, plain)
+        tokenizer.add_tokens([AddedToken(t, single_word=old.kind == "word") for t in plain])
         tokenizer.add_tokens([special(t) for t in specials.tokens if t not in old.added])
         vocabulary = tokenizer.get_vocab()
         if len(set(vocabulary.values()) - set(known.values())) != len(vocabulary) - len(known):

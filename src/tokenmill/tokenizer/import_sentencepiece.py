@@ -59,7 +59,8 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> Found:
         "a bare SentencePiece model keeps its own ids. What a model's class adds, such as T5's "
         "sentinels or XLM-R's shift by one, needs that model's config.json beside it."
     )
-    for text in HARD_TEXTS[:6]:
+    matched = [f"a{token.content}b" for token in added if not token.special]
+    for text in (*HARD_TEXTS[:6], *matched[:1]):
         if found.tokenizer.encode(text, add_special_tokens=False).ids != reference.encode(text):
             found.warnings.append(
                 f"SentencePiece itself gives other ids for {text[:40]!r}. "

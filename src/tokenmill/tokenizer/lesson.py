@@ -64,21 +64,21 @@ class Lesson:
         trained: Json = spec_of(tokenizer)["model"]
         return trained
 
-    def alphabet(self, forms: int = 1) -> tuple[list[str], list[str]]:
+    def alphabet(self, forms: Callable[[str], list[str]] = list) -> tuple[list[str], list[str]]:
         """The characters that get a piece, and those that there is no room for.
 
-        Each takes `forms` pieces, such as `a` and `##a`.
+        `forms` gives the pieces that a character takes, such as `a` and `##a`.
         """
-        fit = self.room // forms
         if is_byte_level(self.design):
             # Without all 256 bytes, a character that training never saw is dropped without a word.
-            self.need(256 * forms)
+            self.need(256 * len(forms("a")))
             return sorted(pre_tokenizers.ByteLevel.alphabet()), []
-        self.need(2 * forms)
+        self.need(len(forms("a")) + 1)
         ranked, counts = self._characters()
-        if len(ranked) > fit // 2:
-            common = int(np.searchsorted(np.cumsum(counts), _COVERAGE * sum(counts))) + 1
-            fit = min(max(common, fit // 2), fit)
+        taken = np.cumsum([len(forms(character)) for character in ranked])
+        half, whole = np.searchsorted(taken, [self.room // 2, self.room], "right").tolist()
+        common = int(np.searchsorted(np.cumsum(counts), _COVERAGE * sum(counts))) + 1
+        fit = min(max(common, half), whole)
         if len(ranked) > fit and not self.design["model"].get("byte_fallback"):
             self.warnings.append(
                 f"there is no room for the {len(ranked) - fit:,} rarest of the text's "

@@ -64,14 +64,11 @@ def load_step(context: Context, reference: str, stage: str) -> LoadStep:
     """Raises if the TOKENIZER cannot be found."""
     folder, refresh = context.recipe.folder, "tokenizer" in context.force
     origin = locate(reference, folder, context.store, context.releases, refresh=refresh)
-    wanted, own = context.recipe.tokenizer, stage == "tokenizer"
-    # `tokenmill evaluate --kind` speaks of whichever of its tokenizers are bare vocabularies.
-    if wanted.load and (
-        own
-        or reference == wanted.load
-        or (VOCAB_TXT in origin.digests and wanted.kind in (None, "word", "wordpiece"))
-    ):
-        return LoadStep(
-            origin, reference, stage, Hints(wanted.kind, wanted.lowercase, wanted.pattern, own)
-        )
-    return LoadStep(origin, reference, stage)
+    recipe, own = context.recipe, stage == "tokenizer"
+    wanted, rivals = recipe.tokenizer, recipe.evaluate.compare if recipe.evaluate else ()
+    # `tokenmill evaluate` lists all its tokenizers as rivals, and --kind speaks of each bare one.
+    flagged = wanted.load in rivals and VOCAB_TXT in origin.digests
+    if reference != wanted.load and not flagged:
+        return LoadStep(origin, reference, stage)
+    hints = Hints(wanted.kind, wanted.lowercase, wanted.pattern, binding=own)
+    return LoadStep(origin, reference, stage, hints)

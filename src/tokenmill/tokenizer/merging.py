@@ -1,10 +1,13 @@
 """Learns a vocabulary by merging the most frequent pair, again and again: BPE and WordPiece."""
 
+import json
+from collections.abc import Callable
+
 import numpy as np
-from tokenizers import models, trainers
+from tokenizers import Tokenizer, models, trainers
 
 from tokenmill.errors import InputError
-from tokenmill.tokenizer.designs import Json
+from tokenmill.tokenizer.designs import Json, parts_of
 from tokenmill.tokenizer.lesson import Lesson
 
 MOST_PAIRS = 2**31 - 1
@@ -18,12 +21,17 @@ def learn_merges(lesson: Lesson) -> Json:
     marks = {
         n: model[n] for n in ("continuing_subword_prefix", "end_of_word_suffix") if model.get(n)
     }
-    prefixes = dict.fromkeys(["", marks.get("continuing_subword_prefix", "")])
-    suffixes = dict.fromkeys(["", marks.get("end_of_word_suffix", "")])
-    alphabet, _ = lesson.alphabet(forms=len(prefixes) * len(suffixes))
+    prefix, suffix = marks.get("continuing_subword_prefix", ""), marks.get("end_of_word_suffix", "")
+    alone = _stands_alone(lesson.design)
+
+    def forms(character: str) -> list[str]:
+        starts = [character] if alone(character) else [character, prefix + character]
+        return list(dict.fromkeys([*starts, *(start + suffix for start in starts)]))
+
+    alphabet, _ = lesson.alphabet(forms)
     # Left to itself, the trainer numbers pieces such as ##a in the order of a hash table, and
     # breaks ties by those numbers. Passing them as special tokens fixes their order.
-    seeds = [p + character + s for s in suffixes for p in prefixes for character in alphabet]
+    seeds = [*alphabet, *(form for character in alphabet for form in forms(character))]
     longest = lesson.options["max_token_length"]
     trainer = trainers.BpeTrainer(
         vocab_size=lesson.vocab_size,
@@ -37,6 +45,16 @@ def learn_merges(lesson: Lesson) -> Json:
     )
     trained = lesson.train(models.BPE(), trainer)
     return {"vocab": trained["vocab"], "merges": trained["merges"]}
+
+
+def _stands_alone(design: Json) -> Callable[[str], bool]:
+    """To BERT, a Chinese character or a comma is a word, and so needs no piece with ##."""
+    if not any(part["type"] == "BertPreTokenizer" for part in parts_of(design["pre_tokenizer"])):
+        return lambda _: False
+    tokenizer = Tokenizer.from_str(json.dumps(design))
+    normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+    split = tokenizer.pre_tokenizer.pre_tokenize_str
+    return lambda character: len(split(normalize(f"a{character}a"))) == 3
 
 
 def _check_pair_counts(lesson: Lesson) -> None:

@@ -21,7 +21,15 @@ from tokenmill.tokenizer.training import TrainStep, specials_for, training_setti
 from tokenmill.tokenizer.word_counts import CountStep, WordCounts
 from tokenmill.tokens.framing import marker_tokens
 
-_ON_THE_CARD = {"set", "fertility", "word_metrics_apply", "bytes", "tokens", "trained_on_set"}
+_ON_THE_CARD = {
+    "set",
+    "fertility",
+    "word_metrics_apply",
+    "bytes_per_token",
+    "unknown_rate",
+    "round_trip",
+    "trained_on_set",
+}
 
 
 class TokenizerStage:

@@ -59,9 +59,7 @@ class SweepResult(Work):
 def _cell(score: Score | None) -> str:
     if score is None or not score.tokens:
         return ""
-    fields = score.model_dump()
-    spaced = fields.get("word_metrics_apply", True)
-    cell = f"{f'{score.fertility:.3f}' if spaced else 'n/a'} ({score.bytes / score.tokens:.2f})"
+    fertility = f"{score.fertility:.3f}" if score.word_metrics_apply else "n/a"
+    cell = f"{fertility} ({score.bytes_per_token:.2f})"
     # A word vocabulary would otherwise look best just where it loses the most.
-    unknown = fields.get("unknown_rate") or 0
-    return f"{unknown:.1%} unknown, {cell}" if unknown >= 0.0005 else cell
+    return f"{score.unknown_rate:.1%} unknown, {cell}" if score.unknown_rate >= 0.0005 else cell

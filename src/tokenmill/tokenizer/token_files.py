@@ -1,9 +1,10 @@
 """Text files by line, such as a vocab.txt."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
-from tokenmill.corpus.decoding import split_lines, text_blocks
+from tokenmill.corpus.decoding import text_blocks
 from tokenmill.errors import InputError
 
 _LONGEST_LINE = 64 << 20
@@ -11,21 +12,34 @@ _LONGEST_LINE = 64 << 20
 
 def read_lines(path: Path, label: str | None = None) -> Iterator[str]:
     """Only LF and CRLF end a line: BERT's Chinese vocabulary has U+2028 as a token."""
+    return chain.from_iterable(_in_blocks(path, label or str(path)))
+
+
+def _in_blocks(path: Path, label: str) -> Iterator[list[str]]:
+    done, held = 0, b""
     with path.open("rb") as file:
-        for number, line in enumerate(split_lines(text_blocks(file), _LONGEST_LINE), 1):
-            if line is None:
-                raise InputError(f"{label or path}, line {number}: over 64 MiB. Break it up.")
-            try:
-                yield line.decode()
-            except UnicodeDecodeError:
-                raise InputError(
-                    f"{label or path}, line {number}: not UTF-8. Save the file as UTF-8."
-                ) from None
+        for block in text_blocks(file):
+            whole, end, held = (held + block).rpartition(b"\n")
+            lines = _decoded(whole, label, done) if end else []
+            done += len(lines)
+            if len(held) > _LONGEST_LINE:
+                raise InputError(f"{label}, line {done + 1}: over 64 MiB. Break it into lines.")
+            yield lines
+    if held:
+        yield _decoded(held, label, done)
+
+
+def _decoded(data: bytes, label: str, before: int) -> list[str]:
+    try:
+        return data.decode().split("\n")
+    except UnicodeDecodeError as error:
+        number = before + data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{label}, line {number}: not UTF-8. Save the file as UTF-8.") from None
 
 
 def read_tokens(path: Path, label: str | None = None) -> list[str]:
     """A token a line. Its line gives a token its id, so only blank lines at the end are dropped."""
-    tokens = [_token(line) for line in read_lines(path, label)]
+    tokens = list(map(_token, read_lines(path, label)))
     while tokens and not tokens[-1]:
         tokens.pop()
     return tokens

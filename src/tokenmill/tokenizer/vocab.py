@@ -4,6 +4,7 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -113,7 +114,10 @@ class Vocab:
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         """From a token a line, in the file's order."""
         tokens = read_tokens(Path(path))
-        check_tokens(tokens, os.fspath(path))
+        with suppress(TokenExistsError):
+            if "" not in (vocab := cls(tokens)):
+                return vocab
+        check_tokens(tokens, os.fspath(path))  # It is slower, and names the line.
         return cls(tokens)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,8 +1,11 @@
 """A word vocabulary, as a tokenizer that splits text the way `basic_english` does."""
 
+import json
+from collections.abc import Sequence
+
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from tokenmill.tokenizer.designs import Json, Options, Roles
+from tokenmill.tokenizer.designs import Json, Options, Roles, spec_of
 from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.vocab import Vocab
 
@@ -46,3 +49,16 @@ def learn(lesson: Lesson) -> Json:
         counts, min_freq=fewest, specials=lesson.specials, max_tokens=lesson.vocab_size
     )
     return {"vocab": vocab.get_stoi()}
+
+
+def with_words(tokenizer: Tokenizer, tokens: Sequence[str]) -> tuple[Tokenizer, list[str]]:
+    """With these in the vocabulary itself, as `Vocab.append_token` would put them.
+
+    Also gives those that splitting cannot produce, which have to be matched in the text.
+    """
+    spec, vocab = spec_of(tokenizer), tokenizer.get_vocab()
+    first = max(vocab.values()) + 1
+    spec["model"]["vocab"] = vocab | {token: first + n for n, token in enumerate(tokens)}
+    extended = Tokenizer.from_str(json.dumps(spec))
+    split = (extended.encode(token, add_special_tokens=False).tokens for token in tokens)
+    return extended, [t for t, words in zip(tokens, split, strict=True) if words != [t]]
