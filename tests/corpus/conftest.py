@@ -1,0 +1,39 @@
+import itertools
+
+import pytest
+
+from support import in_process
+from tokenmill.jobs.corpus import build_corpus
+
+
+@pytest.fixture
+def corpus_of(tmp_path):
+    """`corpus_of(*sources, **corpus settings)` builds a corpus, whose documents are `.texts`."""
+
+    class Built:
+        def __init__(self, *sources, store="store", **settings):
+            recipe = {"sources": sources, "corpus": settings, "tokenizer": {}, "folder": tmp_path}
+            context, runner = in_process(recipe, tmp_path / f".{store}")
+            with runner:
+                self.run = build_corpus(context, runner, runner.build)
+            self.result, self.warnings = self.run.corpus, self.run.warnings
+            self.built = {stage: counts.built for stage, counts in self.run.stages.items()}
+
+        @property
+        def texts(self):
+            return list(self.run.dataset()["text"])
+
+    return Built
+
+
+@pytest.fixture
+def texts_in(tmp_path, corpus_of):
+    """`texts_in(name, content, **source fields)` writes a file and gives its documents."""
+    folders = (tmp_path / f"case-{n}" for n in itertools.count())
+
+    def read(name, content, **fields):
+        (folder := next(folders)).mkdir()
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return corpus_of({"path": folder / name, **fields}).texts
+
+    return read

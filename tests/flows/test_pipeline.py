@@ -1,0 +1,153 @@
+"""The flows, on a real Prefect server."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pyarrow as pa
+import pytest
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
+from support import (
+    EXAMPLES,
+    ask_prefect,
+    command,
+    last_flow_run,
+    read_npz,
+    run_here,
+    task_runs,
+    write_jsonl,
+    write_recipe,
+)
+
+
+def versions(result):
+    return {
+        part: result[part]["version"] for part in ("corpus", "tokenizer", "evaluation", "tokens")
+    }
+
+
+def test_the_flow_gives_the_versions_of_the_walk_and_its_tasks_are_then_cached(
+    tmp_path, prefect_server
+):
+    arguments = ["run", EXAMPLES / "hi-en.yaml", "--store", tmp_path / "a", "--json"]
+    first = command(*arguments, env={"PREFECT_API_URL": prefect_server}).json
+    walked = run_here(EXAMPLES / "hi-en.yaml", tmp_path / "b").model_dump(mode="json")
+    assert (versions(first), first["stages"]) == (versions(walked), walked["stages"])
+
+    count = first["steps"]["built"]
+    runs = {run["name"]: run for run in task_runs(prefect_server, "demo", count)}
+    assert {run["state_name"] for run in runs.values()} == {"Completed"}
+    upstream = {one["id"] for one in runs["encode hindi 0"]["task_inputs"]["wait_for"]}
+    names = {name.split()[0] for name, run in runs.items() if run["id"] in upstream}
+    assert names == {"ingest", "train-tokenizer"}
+
+    again = command(*arguments, env={"PREFECT_API_URL": prefect_server}).json
+    assert (again["release"], again["steps"]) == ("demo@1", {"built": 0, "cached": count})
+    assert [run["state_name"] for run in task_runs(prefect_server, "demo", count)] == [
+        "Cached"
+    ] * count
+    shown = {"artifacts": {"flow_run_id": {"any_": [last_flow_run(prefect_server, "demo")["id"]]}}}
+    assert "Summary" in {
+        a["description"] for a in ask_prefect(prefect_server, "artifacts/filter", shown)
+    }
+
+
+def test_bad_input_is_not_retried_and_makes_no_release(tmp_path, prefect_server, small_bpe):
+    (tmp_path / "a.jsonl").write_text('{"text": "fine"}\n{"text": broken\n')
+    source = {"name": "{odd} name", "path": "a.jsonl"}
+    recipe = write_recipe(
+        tmp_path / "r.yaml", name="bad", sources=[source], tokenizer={"load": small_bpe}
+    )
+
+    ran = command("run", recipe, env={"PREFECT_API_URL": prefect_server})
+
+    assert ran.status == 2
+    assert "a.jsonl, line 2: not valid JSON" in ran.err.splitlines()[-1]
+    assert "Traceback" not in ran.err
+    failed = [run for run in task_runs(prefect_server, "bad", 2) if run["state_name"] == "Failed"]
+    assert [(run["name"], run["run_count"]) for run in failed] == [("ingest {odd} name 0", 1)]
+    assert not (tmp_path / ".tokenmill" / "releases").exists()
+
+
+SCRIPT = """
+import json, sys, tokenmill
+from tokenmill.flows import build_corpus, pipeline
+
+recipe = tokenmill.Recipe.from_file(sys.argv[1])
+corpus = build_corpus(recipe, store=sys.argv[2])
+result = pipeline(recipe, store=sys.argv[2], vocab_size=400)
+size = len(tokenmill.load_tokenizer(result.release, store=sys.argv[2]))
+rows = len(tokenmill.open_corpus(result.release, store=sys.argv[2]))
+ingested = result.stages["ingest"].built
+print(json.dumps([result.release, size, len(corpus.dataset()), rows, ingested]))
+"""
+
+
+def test_the_flows_run_from_a_script_with_no_main_guard(tmp_path, prefect_server):
+    recipe = write_recipe(
+        tmp_path / "r.yaml", sources=[EXAMPLES / "corpus"], tokenizer={}, evaluate=False
+    )
+    (tmp_path / "script.py").write_text(SCRIPT)
+    env = {**os.environ, "PREFECT_API_URL": prefect_server}
+    out = subprocess.check_output(
+        [sys.executable, tmp_path / "script.py", recipe, tmp_path / "s"], env=env
+    )
+    assert json.loads(out) == ["test-trial@1", 400, 48, 48, 0]
+
+
+def test_a_server_that_does_not_answer_gives_one_message(tmp_path):
+    recipe = write_recipe(
+        tmp_path / "r.yaml", sources=[write_jsonl(tmp_path / "a.jsonl", "a")], tokenizer={}
+    )
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/api"
+        ran = command(
+            "run", recipe, env={"PREFECT_API_URL": url, "PREFECT_CLIENT_MAX_RETRIES": "0"}
+        )
+    assert ran.status == 1
+    [message] = ran.err.splitlines()
+    assert "does not answer" in message
+    assert "hunter2" not in message
+
+
+def test_66_mb_of_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
+    tmp_path, data, prefect_server
+):
+    corpora = {language: data / "corpus" / f"{language}.jsonl.zst" for language in ("hi", "en")}
+    flores = {"hi": "hin_Deva", "en": "eng_Latn"}
+    sets = [
+        {"name": k, "path": data / f"flores200/{v}.txt", "unit": "line"} for k, v in flores.items()
+    ]
+    recipe = write_recipe(
+        tmp_path / "r.yaml",
+        name="real",
+        sources=[{"path": path, "language": language} for language, path in corpora.items()],
+        tokenizer={"kind": "bpe", "vocab_size": 32_000},
+        evaluate={"sets": sets},
+    )
+
+    result = command("run", recipe, "--json", env={"PREFECT_API_URL": prefect_server}).json
+
+    fertility = {row["set"]: row["fertility"] for row in result["evaluation"]["results"]}
+    assert fertility["hi"] < 2.2
+    assert fertility["en"] == pytest.approx(1.299, abs=0.01)
+    assert result["tokens"]["engine"] == "fastokens"
+    auto = AutoTokenizer.from_pretrained(result["tokenizer"]["path"])
+    assert (len(auto), auto.eos_token) == (32_000, "<|endoftext|>")
+    tokenizer = Tokenizer.from_str(auto.backend_tokenizer.to_str())
+    texts = []
+    for shard in (path for paths in result["tokens"]["shards"].values() for path in paths):
+        documents = read_npz(shard)
+        assert {ids.pop() for ids in documents} == {auto.eos_token_id}
+        decoded = tokenizer.decode_batch(documents)
+        assert [one.ids for one in tokenizer.encode_batch_fast(decoded[::10])] == documents[::10]
+        texts += decoded
+    lines = [
+        line for path in corpora.values() for line in pa.input_stream(str(path)).read().splitlines()
+    ]
+    assert sorted(texts) == sorted(t for line in lines if (t := json.loads(line)["text"]).strip())
