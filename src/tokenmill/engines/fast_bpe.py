@@ -13,8 +13,10 @@ from tokenmill.engines.encoded import Encoded, Texts, as_texts
 from tokenmill.engines.reference import Reference
 from tokenmill.engines.spelling import Spotter
 
-# To the reference, a long s after an apostrophe is the contraction 's in another case.
-_KNOWN_DIFFERENCES = ("'\u017f".encode(),)
+_KNOWN_DIFFERENCES = (
+    "'\u017f".encode(),  # To the reference, this long s makes the contraction 's in another case.
+    "\u180e".encode(),  # White space to the regex library that fastokens uses for some patterns.
+)
 
 
 def objection(definition: Definition) -> str | None:

@@ -27,7 +27,7 @@ def read_arrow(source: Input) -> Rows:
 def _open_parquet(file: BinaryIO) -> _Opened:
     import pyarrow.parquet as pq
 
-    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    parquet = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
 
     def batches(path: list[str]) -> Iterator["pa.RecordBatch"]:
         for index in range(parquet.num_row_groups):

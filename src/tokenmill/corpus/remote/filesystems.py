@@ -64,12 +64,13 @@ def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
 def open_file(remote: RemoteFile) -> BinaryIO:
     with _explained(remote.place):
         system, path = fsspec.core.url_to_fs(remote.url, skip_instance_cache=True)
-        return io.BufferedReader(_Explaining(system.open(path, "rb"), remote.place))
+        return io.BufferedReader(_Explaining(system, path, remote.place))
 
 
 class _Explaining(io.RawIOBase):
-    def __init__(self, file: Any, place: str) -> None:
-        self._file, self._place = file, place
+    def __init__(self, system: Any, path: str, place: str) -> None:
+        self._system = system  # An archive closes when its file system is dropped.
+        self._file, self._place = system.open(path, "rb"), place
 
     def readable(self) -> bool:
         return True
@@ -89,5 +90,6 @@ class _Explaining(io.RawIOBase):
         return len(data)
 
     def close(self) -> None:
-        self._file.close()
+        if hasattr(self, "_file"):
+            self._file.close()
         super().close()

@@ -128,6 +128,7 @@ class _Ranges(io.RawIOBase):
         position = offset + (0, self._position, self._size or 0)[whence]
         if position != self._position:
             self._position, self._held = position, memoryview(b"")
+            self._span = self._span and _FIRST_RANGE
             self._chunks = self._from_position()
         return position
 
