@@ -1,0 +1,3 @@
+"""Commands that run recipes unattended."""
+
+COMMANDS = ()

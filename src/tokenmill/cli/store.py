@@ -1,0 +1,3 @@
+"""Commands that look after a store."""
+
+COMMANDS = ()
