@@ -8,21 +8,13 @@ from tokenmill.context import Context
 from tokenmill.corpus import compression
 from tokenmill.corpus.files import File
 from tokenmill.corpus.parts import Part, unreadable
+from tokenmill.corpus.readers import format_by_name
 from tokenmill.digests import digest_of_file
+from tokenmill.errors import InputError
+from tokenmill.features.reading import READERS
 from tokenmill.recipe import Source
 from tokenmill.store.file_memo import FileMemo
 
-_FORMATS = {
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".jsonlines": "jsonl",
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".csv": "csv",
-    ".tsv": "csv",
-}
 _BY_FIRST_BYTES = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
 
 
@@ -30,18 +22,22 @@ def survey(context: Context, source: Source, label: str, files: Sequence[File]) 
     """A file of an unknown kind is read if it was named outright, and else left out."""
     memo = FileMemo(context.store, ["features", str(context.recipe.folder), source.model_dump()])
     parts, others = [], []
-    for file in {file.path: file for file in files}.values():
-        named = _format_by_name(file.name)
-        if named is None and file.listed:
+    for file in files:
+        named = source.format or format_by_name(file.name)
+        if named not in READERS and file.listed:
             others.append(file.name)
             continue
         try:
             stat = Path(file.path).stat()
             seen, compressed, sha256 = memo.get(stat, "", partial(_look, Path(file.path)))
         except OSError as error:
-            raise unreadable(file.path, error) from None
-        form = named or seen
-        parts.append(Part(file.path, file.name, form, 0, stat.st_size, sha256, compressed, True))
+            raise unreadable(file.place, error) from None
+        if source.sha256 not in (None, sha256):
+            raise InputError(
+                f"{file.place}: its sha256 is {sha256}, not {source.sha256}. Correct one of them."
+            )
+        form, span = named if named in READERS else seen, (0, stat.st_size, sha256)
+        parts.append(Part(file.path, file.name, form, *span, compressed, True, file.origin))
     memo.save()
     if others:
         more = f" and {len(others) - 3:,} more" if len(others) > 3 else ""
@@ -50,11 +46,6 @@ def survey(context: Context, source: Source, label: str, files: Sequence[File]) 
             f"{', '.join(others[:3])}{more}."
         )
     return parts
-
-
-def _format_by_name(name: str) -> str | None:
-    path = Path(name.lower())
-    return _FORMATS.get((Path(path.stem) if path.suffix in compression.SUFFIXES else path).suffix)
 
 
 def _look(path: Path) -> tuple[str, bool, str]:

@@ -54,7 +54,7 @@ class IndexStep(FeatureStep[Artifact]):
             "eos_id": markers.eos,
             "markers": markers.ids,
             "added_tokens": markers.added,
-            "embeddings": markers.embeddings,
+            "vocab_size": markers.vocab_size,
             "splits": splits,
         }
         write_json(shop.folder / LISTING, listing)

@@ -71,7 +71,8 @@ def _answer(value: object) -> tuple[str | None, object]:
     if isinstance(value, dict):
         fields = Fields(value, "An answer is a string, or an object with text.")
         value, start = _first(fields.need("text")), _first(fields.get("answer_start"))
-    text = "" if value is None else as_text(value, "answer")
+    is_null = value is None or value != value  # pandas stores a missing number as NaN.
+    text = "" if is_null else as_text(value, "answer")
     return text if text.strip() else None, start
 
 

@@ -34,7 +34,7 @@ class Markers:
     """The markers and the EOS, as the vocabulary spells them."""
     added: list[str]
     """Those that the vocabulary lacked."""
-    embeddings: int
+    vocab_size: int
     """The rows that a model needs: one more than the largest id."""
 
 

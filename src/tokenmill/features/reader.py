@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
+from typing import Any, Literal, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,6 @@ from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, open_release
 from tokenmill.tokenizer.stored import DEFINITION
 from tokenmill.tokens.mapping import map_npz
-
-if TYPE_CHECKING:
-    from tokenmill.tokenizer.pretrained import Pretrained
 
 Example = dict[str, Any]
 
@@ -51,6 +48,7 @@ def open_features(
     if split not in listing["splits"]:
         raise InputError(f"{reference}: has no split {split!r}. Ask for train or validation.")
     if release is None:  # A store checks its own files.
+        _check(folder / DEFINITION, listing["tokenizer"]["sha256"])
         for entry in listing["splits"][split]:
             _check(shard_path(folder, entry), entry["sha256"])
     return FeatureSet(folder, listing, split, str(release) if release else None)
@@ -62,6 +60,11 @@ class FeatureSet(Sequence[Example]):
     def __init__(self, folder: Path, listing: Record, split: str, release: str | None) -> None:
         self.release = release
         """Such as `qa@3`, also if `qa@latest` was asked for. None for a folder."""
+        self.tokenizer = str(folder)
+        """The folder of the tokenizer that the ids belong to, with the markers that were added."""
+        self.vocab_size: int = listing["vocab_size"]
+        """That tokenizer's largest id plus one: the rows that an embedding needs."""
+        self.eos_id: int = listing["eos_id"]
         self._folder, self._listing, self._split = folder, listing, split
         self._entries = listing["splits"][split]
         self._shards = [_Shard(shard_path(folder, entry), entry) for entry in self._entries]
@@ -91,14 +94,6 @@ class FeatureSet(Sequence[Example]):
 
     def __reduce__(self) -> tuple[object, ...]:
         return _reopen, (self._folder, self._listing, self._split, self.release)
-
-    @cached_property
-    def tokenizer(self) -> "Pretrained":
-        """The tokenizer that the ids belong to, with the markers that were added."""
-        from tokenmill.tokenizer.pretrained import auto_tokenizer
-
-        _check(self._folder / DEFINITION, self._listing["tokenizer"]["sha256"])
-        return auto_tokenizer(self._folder)
 
     def source_id(self, idx: SupportsIndex) -> str | None:
         """The id that the source gave the example with this `idx`. None if it gave none."""

@@ -1,19 +1,29 @@
 """The step that reads files of questions or dialogues into shards of examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tokenmill.corpus import compression
 from tokenmill.corpus.parts import Part, damaged, opened
+from tokenmill.corpus.readers.rows import Input, ReadOptions
 from tokenmill.digests import digest_of_bytes
 from tokenmill.errors import InputError
+from tokenmill.features import delimited, records
 from tokenmill.features.examples import Dialogue, Example, ExampleShard, Question, Task
 from tokenmill.features.layouts import examples_in
-from tokenmill.features.records import READERS, BadRecordError
+from tokenmill.features.records import BadRecordError, Records
 from tokenmill.features.step import FeatureStep
 from tokenmill.steps import Outcome, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+
+READERS: dict[str, Callable[[Input], Records]] = {
+    "jsonl": records.json_lines,
+    "json": records.json_of_either_kind,
+    "parquet": records.parquet,
+    "arrow": records.arrow,
+    "csv": delimited.read,
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,7 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
 
     parts: tuple[Part, ...]
     task: Task
+    encoding: str | None
     shard_bytes: int
     source: int
     title: str
@@ -32,7 +43,7 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
         return self.title
 
     def settings(self) -> Record:
-        return {"task": self.task, "shard_bytes": self.shard_bytes}
+        return {"task": self.task, "encoding": self.encoding, "shard_bytes": self.shard_bytes}
 
     def inputs(self) -> object:
         return [[part.format, part.sha256] for part in self.parts]
@@ -59,7 +70,7 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
         rows: list[bytes] = []
         size = 0
         for part in self.parts:
-            for example in _examples(part, self.task):
+            for example in _examples(part, self.task, self.encoding):
                 # orjson's buffer is larger than what it holds, and concatenating copies out of it.
                 rows.append(b"," + orjson.dumps(tuple(example)))
                 size += len(rows[-1])
@@ -79,20 +90,20 @@ def read_examples(store: Store, shard: ExampleShard, task: Task) -> list[Example
     return [make(row) for row in orjson.loads(data)]
 
 
-def _examples(part: Part, task: Task) -> Iterator[Example]:
+def _examples(part: Part, task: Task, encoding: str | None) -> Iterator[Example]:
     with opened(part) as file:
         try:
             file.seek(0)
-            for place, record in READERS[part.format](file):
+            for place, record in READERS[part.format](Input(file, ReadOptions(encoding=encoding))):
                 try:
                     yield from examples_in(record, task)
                 except BadRecordError as error:
                     error.place.insert(0, place)
                     raise
         except BadRecordError as error:
-            where = ", ".join(filter(None, [part.path, *error.place]))
+            where = ", ".join(filter(None, [part.place, *error.place]))
             raise InputError(f"{where}: {error}") from None
         except compression.FAULTS as error:
             if not part.compressed:
                 raise
-            raise damaged(part.path, error) from None
+            raise damaged(part.place, error) from None

@@ -1,23 +1,20 @@
 """The records of a file of questions or dialogues, each with its place in the file."""
 
-import ast
-import csv
 import json
-import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any
 
-from tokenmill.corpus.decoding import split_lines, text_blocks
-from tokenmill.corpus.readers.rows import decoded
+from tokenmill.corpus.compression import decompressed
+from tokenmill.corpus.decoding import split_lines
+from tokenmill.corpus.readers.rows import Input, decoded
 
 Records = Iterator[tuple[str, object]]
 
 MAX_JSON_BYTES = 256 << 20
 _ROWS_AT_ONCE = 1024
-_NESTED_COLUMNS = ("answer", "answers", "history")
 # A number with a point stays as it was typed: 4.90 is not 4.9. NaN is how pandas writes a null.
-_JSON = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+JSON = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
 class BadRecordError(Exception):
@@ -28,38 +25,38 @@ class BadRecordError(Exception):
         self.place = list(place)
 
 
-def json_lines(file: BinaryIO) -> Records:
-    for number, line in _lines(file):
+def json_lines(source: Input) -> Records:
+    for number, line in _lines(source):
         yield f"line {number}", _parsed(line, number)
 
 
-def json_of_either_kind(file: BinaryIO) -> Records:
+def json_of_either_kind(source: Input) -> Records:
     """Both a single JSON value and JSON Lines go by the name .json."""
-    lines = _lines(file)
+    lines = _lines(source)
     number, first = next(lines, (1, "[]"))
     try:
         record = _parsed(first, number)
     except BadRecordError:
-        yield "", _parsed(_whole_text(file), 1)
+        yield "", _parsed(_whole_text(source), 1)
         return
     second = next(lines, None)
     yield f"line {number}" if second else "", record
-    if second:
-        yield f"line {second[0]}", _parsed(second[1], second[0])
-    for number, line in lines:
+    for number, line in chain([second] if second else [], lines):
         yield f"line {number}", _parsed(line, number)
 
 
-def parquet(file: BinaryIO) -> Records:
+def parquet(source: Input) -> Records:
     import pyarrow.parquet as pq
 
+    file = decompressed(source.file)
     return _table_rows(lambda: pq.ParquetFile(file).iter_batches(_ROWS_AT_ONCE), "Parquet")
 
 
-def arrow(file: BinaryIO) -> Records:
+def arrow(source: Input) -> Records:
     import pyarrow as pa
 
     def batches() -> Any:
+        file = decompressed(source.file)
         is_stream = file.read(6) != b"ARROW1"
         file.seek(0)
         if is_stream:
@@ -70,44 +67,8 @@ def arrow(file: BinaryIO) -> Records:
     return _table_rows(batches, "Arrow")
 
 
-def delimited(file: BinaryIO) -> Records:
-    """CSV or TSV with a header. A list in a cell is JSON, or as Python prints it."""
-    csv.field_size_limit(MAX_JSON_BYTES)
-    _, header = next(_lines(file), (1, ""))
-    lines = (decoded(line or b"") + "\n" for line in split_lines(text_blocks(file), 1 << 62))
-    rows = csv.reader(lines, delimiter=max(",\t;", key=header.count), strict=True)
-    names: list[str] = []
-    try:
-        for cells in rows:
-            place = f"line {rows.line_num}"
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not names:
-                names = cells
-            elif len(cells) < len(names) or any(cells[len(names) :]):
-                raise BadRecordError(
-                    f"{len(cells)} cells under {len(names)} column names. Put the names in the "
-                    "first row, and quote a cell that holds the separator.",
-                    place,
-                )
-            else:
-                yield place, _row(names, cells, place)
-    except csv.Error as error:
-        message = f"not valid CSV ({error}). Quote the whole cell, and double the quotes in it."
-        raise BadRecordError(message, f"line {rows.line_num}") from None
-
-
-READERS: dict[str, Callable[[BinaryIO], Records]] = {
-    "jsonl": json_lines,
-    "json": json_of_either_kind,
-    "parquet": parquet,
-    "arrow": arrow,
-    "csv": delimited,
-}
-
-
-def _lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(split_lines(text_blocks(file), MAX_JSON_BYTES), 1):
+def _lines(source: Input) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(split_lines(source.blocks(), MAX_JSON_BYTES), 1):
         if line is None:
             raise _too_large(f"line {number}")
         # Files joined with `cat` have byte-order marks in the middle.
@@ -115,9 +76,9 @@ def _lines(file: BinaryIO) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _whole_text(file: BinaryIO) -> str:
+def _whole_text(source: Input) -> str:
     data = bytearray()
-    for block in text_blocks(file):
+    for block in source.blocks():
         data += block
         if len(data) > MAX_JSON_BYTES:
             raise _too_large()
@@ -131,7 +92,7 @@ def _too_large(*place: str) -> BadRecordError:
 
 def _parsed(text: str, first_line: int) -> object:
     try:
-        return _JSON.decode(text)
+        return JSON.decode(text)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         first_line += error.lineno - 1
@@ -154,28 +115,3 @@ def _table_rows(batches: Callable[[], Any], kind: str) -> Records:
         raise BadRecordError(
             f"not a whole {kind} file ({error}). Download or copy it again."
         ) from None
-
-
-def _row(names: list[str], cells: list[str], place: str) -> dict[str, object]:
-    row: dict[str, object] = {}
-    for name, cell in zip(names, cells, strict=False):
-        column = name.strip().casefold()
-        if column == "idx" and cell.isascii() and cell.isdigit() and len(cell) < 19:
-            row[name] = int(cell) if str(int(cell)) == cell else cell
-        elif cell.startswith(("{'", '{"', "['", '["', "[{", "[]")) and column in _NESTED_COLUMNS:
-            row[name] = _nested(cell, name, place)
-        else:
-            row[name] = cell
-    return row
-
-
-def _nested(cell: str, column: str, place: str) -> object:
-    with suppress(ValueError, RecursionError):
-        return _JSON.decode(cell)
-    # numpy prints a list without commas, which Python would read as one long string.
-    if not re.search(r"""['"]\s+['"]""", cell):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(cell)
-    raise BadRecordError(
-        f'"{column}" holds a list that is not JSON. Write it as JSON, or use JSON Lines.', place
-    )

@@ -28,7 +28,7 @@ def describe(
         unknown_rate=counts.pop("unknown") / counts["tokens"],
         answers_dropped_share=counts["answers_dropped"] / examples.total(),
         added_tokens=markers.added,
-        embeddings=markers.embeddings,
+        vocab_size=markers.vocab_size,
         **counts,
     )
 

@@ -24,7 +24,7 @@ class FeaturesResult(Result):
     answers_dropped_share: float
     added_tokens: list[str]
     """The markers that the tokenizer lacked."""
-    embeddings: int
+    vocab_size: int
     """The rows that a model's embeddings need."""
 
     def lines(self) -> Lines:
@@ -48,5 +48,5 @@ class FeaturesResult(Result):
             yield "", f"{counted(count, 'answer')} not found in the context"
         if self.added_tokens:
             added = f"added {', '.join(self.added_tokens)} to the tokenizer in that folder"
-            grow = f"the model's embeddings must grow to at least {self.embeddings:,} rows"
+            grow = f"the model's embeddings must grow to at least {self.vocab_size:,} rows"
             yield "Markers", f"{added}: {grow}"

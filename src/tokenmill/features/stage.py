@@ -81,10 +81,10 @@ class FeatureStage:
     def _read(self, build: Build, wanted: FeatureSettings) -> list[ExampleShard]:
         task, size = FORMATS[wanted.format].task, round(wanted.shard_mb * 1e6)
         steps = []
-        for index, (source, label) in enumerate(zip(wanted.sources, self._labels, strict=True)):
-            parts = survey(self._context, source, label, self._located[index].files(build))
+        for index, (place, label) in enumerate(zip(self._located, self._labels, strict=True)):
+            parts = survey(self._context, place.source, label, place.files(build))
             steps += [
-                ReadStep(tuple(packed), task, size, index, f"{label} {n}")
+                ReadStep(tuple(packed), task, place.source.encoding, size, index, f"{label} {n}")
                 for n, packed in enumerate(pack(parts, size))
             ]
         shards = [shard for read in build(steps) for shard in read]

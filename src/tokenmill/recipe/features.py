@@ -10,8 +10,9 @@ from tokenmill.recipe.sources import Source
 
 FeatureFormat = Literal["t5style", "squad", "dialog"]
 
-# The keys of a source that say where its files are. The others are about running text.
-_SOURCE_KEYS = ("name", "path", "language", "sha256", "dataset", "subset", "split", "revision")
+# The keys of a source that say where its files are and how to open them.
+_SOURCE_KEYS = {"name", "language", "path", "sha256", "format", "encoding"}
+_SOURCE_KEYS |= {"dataset", "subset", "split", "data_files", "revision"}
 _LONGEST = 10_000_000
 _REQUIRED = {"sources": "sources: [{path: train.json}]", "format": "format: t5style"}
 
@@ -57,6 +58,8 @@ class FeatureSettings(Section):
             for key, value in source:
                 if key not in _SOURCE_KEYS and value != Source.model_fields[key].default:
                     raise ValueError(f"{key} is for a corpus, and has no use here. Remove it")
+            if source.format in ("text", "conllu"):
+                raise ValueError(f"the format {source.format} has no fields. Remove it")
         return sources
 
     @model_validator(mode="after")
