@@ -1,6 +1,6 @@
 """Times the features stage against a loop that calls the tokenizer for each example.
 
-    python benchmarks/features.py CORPUS.jsonl.zst [--examples 50000] [--tokenizer T] [--workers N]
+    python benchmarks/features.py CORPUS.jsonl.zst [--examples 100000] [--tokenizer T] [--workers N]
 
 The examples are cut from the documents of CORPUS, in SQuAD's proportions: five questions on each
 passage of about 750 characters. A dialogue is ten sentences. No text is used twice. Both sides
@@ -123,7 +123,7 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("corpus", type=Path, help="JSON Lines with the field text.")
-    parser.add_argument("--examples", type=int, default=50_000)
+    parser.add_argument("--examples", type=int, default=100_000)
     parser.add_argument("--tokenizer", default="google-t5/t5-small")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--formats", nargs="+", default=["t5style", "squad", "dialog"])

@@ -1,6 +1,7 @@
 """The fields of a record, as text, with errors that say what is there."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tokenmill.corpus.readers.fields import matching_name
 from tokenmill.features.records import BadRecordError
@@ -17,15 +18,13 @@ class Fields:
     def __init__(self, record: object, wanted: str) -> None:
         if not isinstance(record, dict):
             raise BadRecordError(f"{_kind(record)}, not an object. {wanted}")
-        self._record, self.wanted = record, wanted
-        self._folded = {str(name).strip().casefold(): name for name in record}
+        self._record, self._wanted = record, wanted
+        self._names = _names_in(tuple(record))
 
     def name(self, *names: str) -> str | None:
         for name in names:
-            if name in self._record:
-                return name
-            if name in self._folded and (match := matching_name(name, self._record)):
-                return match
+            if name in self._names:
+                return self._names[name]
         return None
 
     def get(self, *names: str) -> object:
@@ -35,7 +34,7 @@ class Fields:
         name = self.name(*names)
         if name is None:
             has = ", ".join(f'"{str(field)[:40]}"' for field in list(self._record)[:20]) or "none"
-            raise BadRecordError(f'no field "{names[0]}" (it has {has}). {self.wanted}')
+            raise BadRecordError(f'no field "{names[0]}" (it has {has}). {self._wanted}')
         return self._record[name]
 
     def text(self, *names: str) -> str:
@@ -57,10 +56,20 @@ class Fields:
         return None, None if name is None else as_text(name, "id")
 
 
+@lru_cache(maxsize=64)
+def _names_in(keys: tuple[object, ...]) -> dict[str, str]:
+    """Each name in lower case, as the record spells it. The records of a file mostly agree."""
+    typed = [str(key) for key in keys]
+    wanted = {name.strip().casefold() for name in typed}
+    return {name: match for name in wanted if (match := matching_name(name, typed))}
+
+
 def as_text(value: object, field: str) -> str:
     if isinstance(value, str):
         if len(value) > MAX_CHARACTERS:
             raise BadRecordError(f'"{field}" is over the limit of 4 million characters. Split it.')
+        if value.isascii():
+            return value
         try:
             value.encode()
         except UnicodeEncodeError as error:

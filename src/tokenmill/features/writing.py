@@ -8,30 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.corpus.shards import SPLITS
-from tokenmill.engines.checked import Engine
 from tokenmill.features.encoder import Encoder, Row
 from tokenmill.features.examples import Example, ExampleShard, Question, is_held_out
 from tokenmill.features.formats import FORMATS
-from tokenmill.features.markers import Markers
 from tokenmill.features.reading import read_examples
 from tokenmill.recipe import FeatureSettings
 from tokenmill.steps import Outcome, Workshop
 from tokenmill.tokens.npz import Column, write_npz
 
-_BATCH = 4096
-
 
 def write_features(
-    shop: Workshop, shard: ExampleShard, wanted: FeatureSettings, engine: Engine, markers: Markers
+    shop: Workshop, shard: ExampleShard, wanted: FeatureSettings, encoder: Encoder
 ) -> Outcome:
     examples = read_examples(shop.store, shard, FORMATS[wanted.format].task)
-    module, encoder = import_module(f"tokenmill.features.{wanted.format}"), Encoder(engine, markers)
-    rows: list[Row] = []
-    for start in range(0, len(examples), _BATCH):
-        batch = examples[start : start + _BATCH]
-        rows += module.rows(batch, wanted, encoder)
-        shop.advance(shard.bytes * len(batch) // len(examples))
-
+    module = import_module(f"tokenmill.features.{wanted.format}")
+    rows: list[Row] = list(module.rows(examples, wanted, encoder))
     questions = [example for example in examples if isinstance(example, Question)]
     counts = {
         "tokens": 0,
@@ -42,7 +33,7 @@ def write_features(
         "unanswerable": sum(one.answer is None for one in questions),
         "answers_not_in_context": sum(bool(q.answer) and q.answer_start < 0 for q in questions),
     }
-    sizes, unknown = {}, engine.definition.unknown
+    sizes, unknown = {}, encoder.unknown
     held_out = [is_held_out(example, wanted.holdout) for example in examples]
     for split in SPLITS:
         chosen = [n for n, held in enumerate(held_out) if held == (split == "validation")]
@@ -55,7 +46,7 @@ def write_features(
         for ids in (arrays["input_ids"], arrays["labels"]):
             counts["tokens"] += len(ids)
             counts["unknown"] += int(np.count_nonzero(ids == unknown))
-    return Outcome({"examples": sizes}, {"engine": engine.name, "counts": counts})
+    return Outcome({"examples": sizes}, {"engine": encoder.name, "counts": counts})
 
 
 def _arrays(
