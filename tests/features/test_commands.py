@@ -1,0 +1,53 @@
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+
+from support import EXAMPLES, command, run_here, write_recipe
+from tokenmill.features.reader import open_features
+
+QUESTIONS = EXAMPLES / "qa" / "questions.jsonl"
+
+
+def test_the_command_writes_every_example_to_train_in_input_order(designs, tmp_path):
+    (first := tmp_path / "z.jsonl").write_text('{"id":"z","question":"q","context":"c","answer":1}')
+    flags = ["--tokenizer", designs["t5"], "--format", "t5style", "--max-seq-length", 20, "--json"]
+    printed = command("features", first, QUESTIONS, "--out", "out", *flags, cwd=tmp_path).json
+    assert printed["features"]["examples"] == {"train": 9, "validation": 0}
+    assert all(path.startswith(f"{tmp_path}/out/") for path in printed["features"]["shards"]["train"])
+    examples = open_features(tmp_path / "out")
+    ids = [json.loads(line)["id"] for line in QUESTIONS.read_text().splitlines()]
+    assert [examples.source_id(one["idx"]) for one in examples] == ["z", *ids]
+    assert max(len(one["input_ids"]) for one in examples) == 20
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "z.jsonl"]
+
+
+def test_limits_that_cannot_work_end_the_command_with_2_and_write_nothing(tmp_path):
+    flags = ["--tokenizer", "nowhere", "--format", "dialog", "--max-seq-length", 64]
+    ran = command("features", QUESTIONS, "--out", tmp_path / "out", *flags)
+    assert (ran.status, list(tmp_path.iterdir())) == (2, [])
+    assert "max_seq_length (64) leaves no room" in ran.err
+
+
+def test_the_flow_builds_what_the_walk_builds_as_named_tasks(designs, prefect_server, tmp_path):
+    section = {"format": "squad", "sources": [QUESTIONS], "holdout": 0.3}
+    recipe = write_recipe(tmp_path / "qa.yaml", tokenizer={"load": designs["t5"]}, features=section)
+    walked = run_here(recipe, tmp_path / "other")
+    script = (
+        "import sys; from tokenmill.flows import build_features\n"
+        "for _ in 'ab': print(build_features(sys.argv[1]).model_dump_json())"
+    )
+    environment = {**os.environ, "PREFECT_API_URL": prefect_server}
+    done = subprocess.run(
+        [sys.executable, "-c", script, recipe], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    first, second = map(json.loads, done.stdout.splitlines())
+    assert first["features"]["version"] == walked.features.version
+    assert (second["release"], second["steps"]["built"]) == ("test@1", 0)
+    request = urllib.request.Request(f"{prefect_server}/task_runs/filter", b'{"sort": "END_TIME_DESC"}')
+    request.add_header("Content-Type", "application/json")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        names = {run["name"] for run in json.load(answer)}
+    assert {"read-examples questions 0", "features questions 0", "index-features"} <= names
