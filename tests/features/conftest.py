@@ -3,8 +3,8 @@ from dataclasses import dataclass
 from itertools import count
 
 import pytest
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
-from transformers import PreTrainedTokenizerFast
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from support import run_here
 from tokenmill.features.reader import open_features
@@ -38,8 +38,6 @@ def _bert():
 @pytest.fixture(scope="session")
 def designs(tmp_path_factory, small_bpe):
     """Folders of small tokenizers, each built as a well-known one is, made without tokenmill."""
-    from tokenizers import AddedToken
-
     usual, marked = ["<pad>", "</s>", "<unk>"], pre_tokenizers.Metaspace()
     words = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marked])
     tidy = [normalizers.NFKC(), normalizers.Replace(Regex(" {2,}"), " ")]
@@ -114,7 +112,7 @@ class Formulas:
     """The formats as their description words them, an example at a time, on transformers."""
 
     def __init__(self, tokenizer, name, seq=512, knowledge=128, target=128):
-        self.tokenizer = PreTrainedTokenizerFast.from_pretrained(tokenizer)
+        self.tokenizer = AutoTokenizer.from_pretrained(tokenizer)
         markers = {
             "t5style": ["<extra_id_0>", "[SEP]"],
             "squad": [],

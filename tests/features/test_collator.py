@@ -10,7 +10,13 @@ from tokenmill import InputError
 from tokenmill.features.collator import Seq2SeqCollator
 
 EXAMPLES = [
-    {"input_ids": [5, 9, 7], "token_type_ids": [0, 1, 2], "labels": [3], "idx": 8, "no_answer": True},
+    {
+        "input_ids": [5, 9, 7],
+        "token_type_ids": [0, 1, 2],
+        "labels": [3],
+        "idx": 8,
+        "no_answer": True,
+    },
     {"input_ids": [9], "token_type_ids": [2], "labels": [4, 6, 1], "idx": 2, "no_answer": False},
 ]
 

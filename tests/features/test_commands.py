@@ -15,7 +15,9 @@ def test_the_command_writes_every_example_to_train_in_input_order(designs, tmp_p
     flags = ["--tokenizer", designs["t5"], "--format", "t5style", "--max-seq-length", 20, "--json"]
     printed = command("features", first, QUESTIONS, "--out", "out", *flags, cwd=tmp_path).json
     assert printed["features"]["examples"] == {"train": 9, "validation": 0}
-    assert all(path.startswith(f"{tmp_path}/out/") for path in printed["features"]["shards"]["train"])
+    assert all(
+        path.startswith(f"{tmp_path}/out/") for path in printed["features"]["shards"]["train"]
+    )
     examples = open_features(tmp_path / "out")
     ids = [json.loads(line)["id"] for line in QUESTIONS.read_text().splitlines()]
     assert [examples.source_id(one["idx"]) for one in examples] == ["z", *ids]
@@ -46,7 +48,9 @@ def test_the_flow_builds_what_the_walk_builds_as_named_tasks(designs, prefect_se
     first, second = map(json.loads, done.stdout.splitlines())
     assert first["features"]["version"] == walked.features.version
     assert (second["release"], second["steps"]["built"]) == ("test@1", 0)
-    request = urllib.request.Request(f"{prefect_server}/task_runs/filter", b'{"sort": "END_TIME_DESC"}')
+    request = urllib.request.Request(
+        f"{prefect_server}/task_runs/filter", b'{"sort": "END_TIME_DESC"}'
+    )
     request.add_header("Content-Type", "application/json")
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         names = {run["name"] for run in json.load(answer)}

@@ -25,7 +25,10 @@ def copy(built, folder):
 def test_examples_have_the_stated_fields_and_types(build):
     dialogue = build([{"context": ["a"], "knowledge": "k", "target": "t"}], format="dialog")
     shared = {"input_ids": "int32", "labels": "int32", "attention_mask": "int8", "idx": int}
-    for built, own in ((build(RECORDS), {"no_answer": bool}), (dialogue, {"token_type_ids": "int32"})):
+    for built, own in (
+        (build(RECORDS), {"no_answer": bool}),
+        (dialogue, {"token_type_ids": "int32"}),
+    ):
         example = built.open()[0]
         assert {k: getattr(v, "dtype", type(v)) for k, v in example.items()} == shared | own
         assert example["attention_mask"].tolist() == [1] * len(example["input_ids"])
@@ -54,7 +57,11 @@ def test_a_copy_can_be_moved_and_holds_no_pickle(build, tmp_path):
         with np.load(path, allow_pickle=False) as arrays:
             assert dict(arrays)["input_lens"].sum() == len(arrays["input_ids"])
     moved = (tmp_path / "out").rename(tmp_path / "moved")
-    assert plain(open_features(moved)) == plain(built.open()) == plain(open_features(built.result.path))
+    assert (
+        plain(open_features(moved))
+        == plain(built.open())
+        == plain(open_features(built.result.path))
+    )
     assert len(open_features(moved, "validation")) == 0
 
 

@@ -177,7 +177,10 @@ BAD = {
         json.dumps(squad()).replace('"question": "Who?"', '"text": 1'),
         r'b.json, row 1, paragraph 1, question 3: no field "question" \(it has "id", "text"',
     ),
-    "c.json": (json.dumps([FLAT[0], {"question": "q", "context": "c"}]), 'row 2: no field "answer"'),
+    "c.json": (
+        json.dumps([FLAT[0], {"question": "q", "context": "c"}]),
+        'row 2: no field "answer"',
+    ),
     "d.jsonl": (GOOD + GOOD[:30], "d.jsonl, line 2: not valid JSON"),
     "e.json": ('{\n"data": [\n{"paragraphs" []}]}', "e.json, line 3: not valid JSON"),
     "f.jsonl": (GOOD.replace("Where", "\\ud83d"), 'line 1: "question" is not valid Unicode'),

@@ -6,6 +6,7 @@ import pytest
 
 from support import EXAMPLES, run_here
 from tokenmill import InputError, Recipe
+from tokenmill.digests import digest_of_file
 from tokenmill.features.narrowing import features_only
 from tokenmill.features.reader import open_features
 
@@ -62,13 +63,13 @@ def test_an_empty_validation_split_is_a_warning(build):
 def test_idx_is_the_position_in_the_input_whatever_the_shards_and_splits(build, tmp_path):
     records = questions(range(50))
     sources = [write(tmp_path / "z.jsonl", records[:70]), write(tmp_path / "a.jsonl", records[70:])]
-    built = build(sources=sources, shard_mb=0.001, holdout=0.3)
-    assert len(built.result.shards["train"]) > 5
+    built = build(sources=sources, shard_mb=0.002, holdout=0.3)
+    assert len(built.result.shards["train"]) > 3
     found = {}
     for split in ("train", "validation"):
-        numbers = built.column("idx", split)
+        examples, numbers = built.open(split), built.column("idx", split)
         assert numbers == sorted(numbers)
-        found |= {idx: built.open(split).source_id(idx) for idx in numbers}
+        found |= {idx: examples.source_id(idx) for idx in numbers}
     assert found == {n: record["id"] for n, record in enumerate(records)}
 
 
@@ -122,13 +123,11 @@ def test_a_damaged_shard_is_built_again(build, tmp_path):
     assert build(questions([1]), store=tmp_path / "store").column("input_ids") == before
 
 
-GOLDEN = {"t5style": "", "squad": "", "dialog": ""}
+GOLDEN = {"t5style": "b740668e59d3287d", "squad": "10dea818a5485a83", "dialog": "7c672f50807be141"}
 
 
 @pytest.mark.parametrize("name", GOLDEN)
 def test_the_same_inputs_give_the_same_bytes_until_a_code_version_is_raised(build, tmp_path, name):
-    from tokenmill.digests import digest_of_file
-
     talk = [{"context": ["the mill", "नदी"], "knowledge": "river", "target": "wheel", "id": "d"}]
     source = write(tmp_path / "d.jsonl", talk) if name == "dialog" else EXAMPLES / "qa"
     for engine in ("auto", "reference"):

@@ -48,7 +48,7 @@ def test_one_mismatch_sends_the_shard_to_the_reference(
     build, designs, formulas, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(ByWords, "_stands_alone", lambda *_: True)
-    records = [{"question": "two  spaces", "context": " the   mill", "answer": ["mill"]}]
+    records = [{"question": "two\xa0 spaces", "context": " the   mill", "answer": ["mill"]}]
     built = build(records, "xlmr", format="squad", store=tmp_path / "store")
     formulas(designs["xlmr"], "squad").check(built.open(), records)
     assert len(list((tmp_path / "store" / "bans").glob("words-*"))) == 1
