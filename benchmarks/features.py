@@ -21,9 +21,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill import open_features
 from tokenmill.context import Context
 from tokenmill.corpus.compression import decompressed
-from tokenmill.features.reader import open_features
 from tokenmill.jobs.place import recipe_from_flags
 from tokenmill.plan import Plan
 from tokenmill.runner import Runner

@@ -7,7 +7,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from support import run_here
-from tokenmill.features.reader import open_features
+from tokenmill import open_features
 
 _LETTERS = [chr(code) for code in (*range(0x21, 0x7F), *range(0x900, 0x950))]
 _WORDS = ["the", "mill", "question", "answer", "context", "know", "ledge", "river", "नदी", "wheel"]

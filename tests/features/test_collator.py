@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from support import absent
-from tokenmill import InputError
-from tokenmill.features.collator import Seq2SeqCollator
+from tokenmill import InputError, Seq2SeqCollator
 
 EXAMPLES = [
     {

@@ -5,7 +5,7 @@ import sys
 import urllib.request
 
 from support import EXAMPLES, command, run_here, write_recipe
-from tokenmill.features.reader import open_features
+from tokenmill import open_features
 
 QUESTIONS = EXAMPLES / "qa" / "questions.jsonl"
 

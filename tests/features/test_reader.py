@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, run_here
-from tokenmill import InputError
+from tokenmill import InputError, open_features
 from tokenmill.features.copying import check_target, copy_features
-from tokenmill.features.reader import open_features
 from tokenmill.store.location import store_at
 
 RECORDS = [{"question": f"q{n}", "context": "c" * 99, "answer": str(n)} for n in range(30)]

@@ -37,13 +37,17 @@ def records_in(path):
         ("kdconv_travel_dev.json", 2541, "dialog", BERT),
     ],
 )
-def test_a_real_file_converts_in_full(build, formulas, designs, data, hub, file, count, name, tokenizer):
+def test_a_real_file_converts_in_full(
+    build, formulas, designs, data, hub, file, count, name, tokenizer
+):
     path, limits = data / "qa" / file, {"max_seq_length": 200, "max_target_length": 16}
     built = build(None, tokenizer, sources=[path], format=name, **limits)
     examples, records = built.open(), list(records_in(path))
     assert len(examples) == len(records) == count
     assert max(len(one["input_ids"]) for one in examples) <= 200
     assert max(len(one["labels"]) for one in examples) == 16
-    formulas(designs.get(tokenizer, tokenizer), name, 200, 128, 16).check(examples[::4], records[::4])
+    formulas(designs.get(tokenizer, tokenizer), name, 200, 128, 16).check(
+        examples[::4], records[::4]
+    )
     is_lost = tokenizer == T5 and file.startswith("cmrc")
     assert any("unknown token" in warning for warning in built.run.warnings) == is_lost

@@ -5,10 +5,9 @@ import time
 import pytest
 
 from support import EXAMPLES, run_here
-from tokenmill import InputError, Recipe
+from tokenmill import InputError, Recipe, open_features
 from tokenmill.digests import digest_of_file
 from tokenmill.features.narrowing import features_only
-from tokenmill.features.reader import open_features
 
 
 def questions(passages, each=3):

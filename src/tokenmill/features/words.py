@@ -69,7 +69,9 @@ class ByWords:
 
         sample = np.arange(0, len(texts), _CHECKED_ONE_IN)
         expected = self._engine.reference.encode(texts.take(sample))
-        if not all(np.array_equal(encoded[at], expected[n]) for n, at in enumerate(sample)):
+        if not all(
+            np.array_equal(encoded[at], expected[n]) for n, at in enumerate(sample.tolist())
+        ):
             raise MismatchError("encoding word by word differed from the reference on a sample")
         return encoded
 
