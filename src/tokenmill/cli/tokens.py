@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
+from tokenmill.cli.tokenizers import BareKind, BareLowercase
 
 if TYPE_CHECKING:
     from tokenmill.exports.result import Exported
@@ -37,6 +38,12 @@ def encode(
     engine: options.Engine = "auto",
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    input_format: options.FormatFlag = None,
+    encoding: options.Encoding = None,
+    on_error: options.OnError = "stop",
+    split: options.Split = None,
+    kind: BareKind = None,
+    lowercase: BareLowercase = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -49,9 +56,11 @@ def encode(
         from tokenmill.jobs.place import Place, recipe_from_flags
 
         sections = {
-            "sources": {"path": inputs, "unit": unit, "text_field": text_field},
+            "sources": options.source(
+                inputs, unit, text_field, input_format, encoding, on_error, split
+            ),
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
-            "tokenizer": {"load": tokenizer},
+            "tokenizer": {"load": tokenizer, "kind": kind, "lowercase": lowercase},
             "encode": {
                 "append_eod": append_eod,
                 "prepend_bos": prepend_bos,

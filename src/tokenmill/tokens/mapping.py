@@ -64,12 +64,14 @@ def verify_npz(path: Path) -> None:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, ValueError, struct.error) as error:
-        raise InputError(
-            f"{path}: not a whole npz of numbers ({error}). Copy it, or make it, again."
-        ) from None
+    except (InputError, MemoryError):
+        raise
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check that it can be read.") from None
+    except Exception as error:  # zipfile and numpy's header parser raise many kinds on damage.
+        raise InputError(
+            f"{path}: not a whole npz of numbers ({error}). Copy it, or make it, again."
+        ) from error
 
 
 def _array(file: BinaryIO, whole: NDArray[np.uint8], member: zipfile.ZipInfo) -> NDArray[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PRIME = 2**31 - 1
-_ROUNDS = 6
+_SMALL = 400
 
 Index = TypeVar("Index", int, NDArray[np.int64])
 
@@ -25,7 +25,9 @@ class Permutation:
         self._size = size
         self._columns = math.isqrt(max(size - 1, 0)) + 1
         self._rows = max(1, -(-size // self._columns))
-        digest = hashlib.sha512(" ".join(map(str, key)).encode()).digest()[: 8 * _ROUNDS]
+        # A small grid mixes slowly: six rounds favour some orders of five, measurably.
+        rounds = 6 if size > _SMALL else 24
+        digest = hashlib.shake_256(" ".join(map(str, key)).encode()).digest(8 * rounds)
         self._keys = [
             (a % (_PRIME - 1) + 1, b % _PRIME, c % (_PRIME - 1) + 1, d % _PRIME)
             for a, b, c, d in struct.iter_unpack("<4I", digest)

@@ -50,6 +50,8 @@ class WindowOptions:
                 "Ranks count from 0, and end below world_size."
             )
         if self.weights is not None:
+            if not isinstance(self.weights, Mapping):
+                raise InputError('windows: give each weight by its name, as in {"hindi": 0.7}.')
             object.__setattr__(self, "weights", dict(self.weights))
 
 
