@@ -58,6 +58,10 @@ def train(
     collapse_whitespace: options.Collapse = False,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    input_format: options.FormatFlag = None,
+    encoding: options.Encoding = None,
+    on_error: options.OnError = "stop",
+    split: options.Split = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -84,8 +88,9 @@ def train(
             "batch_size": batch_size,
             "sample_mb": sample_mb,
         }
+        source = options.source(inputs, unit, text_field, input_format, encoding, on_error, split)
         sections = {
-            "sources": {"path": inputs, "unit": unit, "text_field": text_field},
+            "sources": source,
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
             "tokenizer": {key: value for key, value in wanted.items() if value is not None},
         }
