@@ -263,3 +263,9 @@ def test_a_missing_marker_stops_the_run_before_any_step(made, tmp_path):
     assert not (tmp_path / "store/keys").exists()
     result = made(["a"], kind="word", add_special_tokens=["<bos>"], encode={"prepend_bos": True})
     assert read_npz(*result.tokens.shards["train"]) == [[4, 3, 2]]
+
+
+def test_unigram_learns_a_common_word_that_is_part_of_no_other(made):
+    texts = [f"{text} identified\n" for text in example_texts()]
+    tokenizer = backend(made(texts, kind="unigram", vocab_size=700))
+    assert bare(tokenizer, " identified\n").tokens == ["▁identified", "\n"]

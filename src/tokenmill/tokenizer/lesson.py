@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ from tokenmill.tokenizer.designs import BYTE_PIECES, Json, Options, is_byte_leve
 # A trainer's time grows with the square of a piece's length, so longer runs are cut for it.
 LONGEST_RUN = 1000
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{LONGEST_RUN},}}|(?<!\s)\s{{{LONGEST_RUN},}}")
+_CHUNK = re.compile(rf" {{0,{LONGEST_RUN}}}[^ ]{{1,{LONGEST_RUN}}}| {{1,{LONGEST_RUN}}}")
+_CHUNKS_HELD = 2_000_000
 _COVERAGE = 0.9995
 """SentencePiece's default, for scripts with more characters than a vocabulary can hold."""
 
@@ -43,8 +46,8 @@ class Lesson:
     def room(self) -> int:
         return self.vocab_size - len(self.reserved)
 
-    def train(self, model: models.Model, trainer: trainers.Trainer, *cuts: Json) -> Json:
-        """The model's fields. `cuts` follow the design's pre-tokenizer, in training only."""
+    def train(self, model: models.Model, trainer: trainers.Trainer) -> Json:
+        """The model's fields, once the trainer has seen the text as the design splits it."""
         splits = list(parts_of(self.design["pre_tokenizer"]))
         if not any(map(_ends_words, splits)):
             # Llama's design sees a document as one word. SentencePiece trains it on real words.
@@ -54,7 +57,7 @@ class Lesson:
             splits.append({"type": "FixedLength", "length": 4 * LONGEST_RUN})
         spec = spec_of(Tokenizer(model)) | {
             "normalizer": self.design["normalizer"],
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, *cuts]},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
         }
         tokenizer = Tokenizer.from_str(json.dumps(spec))
         batches = (
@@ -63,6 +66,32 @@ class Lesson:
         tokenizer.train_from_iterator(batches, trainer)
         trained: Json = spec_of(tokenizer)["model"]
         return trained
+
+    def count_words(self) -> Counter[str]:
+        """How often the model would see each word. Each distinct chunk of text is split once."""
+        tokenizer = Tokenizer.from_str(json.dumps(self.design))
+        normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+        splitter = tokenizer.pre_tokenizer
+        words, chunks = Counter[str](), Counter[str]()
+
+        def take() -> None:
+            for chunk, count in chunks.items():
+                text = normalize(chunk)
+                for word, _ in splitter.pre_tokenize_str(text) if splitter else [(text, None)]:
+                    words[word] += count
+            chunks.clear()
+
+        # A design that puts a space before every text would otherwise give each chunk two.
+        prefixed = normalize(" a").startswith("▁▁")
+        for texts in self.read():
+            for text in texts:
+                found = _CHUNK.findall(text)
+                chunks.update([c.removeprefix(" ") for c in found] if prefixed else found)
+                if len(chunks) > _CHUNKS_HELD:
+                    take()
+        take()
+        words.pop("", None)
+        return words
 
     def alphabet(self, forms: Callable[[str], list[str]] = list) -> tuple[list[str], list[str]]:
         """The characters that get a piece, and those that there is no room for.

@@ -18,7 +18,7 @@ from tokenmill.tokenizer.word_counts import WordCounts, summed
 @dataclass(frozen=True)
 class TrainStep(Step[StoredTokenizer]):
     kind = "train"
-    code_version = 2
+    code_version = 3
 
     sample: tuple[ShardSample, ...]
     wanted: TokenizerSettings

@@ -1,6 +1,11 @@
 """Unigram, with byte fallback."""
 
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+import io
+import re
+from collections.abc import Mapping
+
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tokenmill.tokenizer.designs import Json, Options, Roles, framed, normalizer
 from tokenmill.tokenizer.lesson import Lesson
@@ -8,6 +13,11 @@ from tokenmill.tokenizer.lesson import Lesson
 # Letters with their marks and joiners, numbers, other signs, and spaces that lead none of those.
 # No piece spans two of them, so text cannot spell a piece such as </s> or <0x41>.
 _WORDS = r"▁?[\p{L}\p{M}\x{200c}\x{200d}]+|NUMBER|▁?[^▁\s\p{L}\p{M}\p{N}]+|▁+(?![^▁])"
+
+# SentencePiece has its own uses for the first six, so it is shown noncharacters in their place.
+_RESERVED, _STAND_INS = "\0\t\n\r \u2585", "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"
+_THREADS = 2
+"""Fixed, since sums that are split another way round differently."""
 
 
 def design(options: Options, roles: Roles) -> Tokenizer:
@@ -28,17 +38,20 @@ def design(options: Options, roles: Roles) -> Tokenizer:
 
 def learn(lesson: Lesson) -> Json:
     alphabet, left_out = lesson.alphabet()
-    trainer = trainers.UnigramTrainer(
-        vocab_size=lesson.room,
-        initial_alphabet=alphabet,
-        max_piece_length=lesson.options["max_token_length"],
-        show_progress=False,
-    )
-    cuts = [_removal(left_out)] if left_out else []
-    learnt = dict(lesson.train(models.Unigram(), trainer, *cuts)["vocab"])
+    words = lesson.count_words()
+    if left_out:  # The trainer insists on a piece for every character that it sees.
+        gaps = re.compile(f"[{re.escape(''.join(left_out))}]+")
+        for word in list(filter(gaps.search, words)):
+            count = words.pop(word)
+            for part in filter(None, gaps.split(word)):
+                words[part] += count
+    learnt = _scores(words, lesson.room, lesson.options["max_token_length"])
+    known = set(alphabet)
+    learnt = {piece: score for piece, score in learnt.items() if known.issuperset(piece)}
+    lowest = min(learnt.values(), default=0.0)
+    learnt = dict.fromkeys(alphabet, lowest) | learnt
     reserved = lesson.reserved
     ranked = sorted(learnt.keys() - reserved, key=lambda piece: (-learnt[piece], piece))
-    # The trainer overshoots where the alphabet nearly fills the vocabulary.
     kept = set(sorted(ranked, key=lambda piece: len(piece) > 1)[: lesson.room])
     vocab = [[piece, 0.0] for piece in reserved] + [[p, learnt[p]] for p in ranked if p in kept]
     old = lesson.design["model"]
@@ -46,12 +59,43 @@ def learn(lesson: Lesson) -> Json:
     return {"vocab": vocab, "unk_id": unknown}
 
 
-def _removal(characters: list[str]) -> Json:
-    """The trainer insists on a piece for every character that it sees."""
-    spelt = "".join(f"\\x{{{ord(character):x}}}" for character in characters)
-    return {
-        "type": "Split",
-        "pattern": {"Regex": f"[{spelt}]+"},
-        "behavior": "Removed",
-        "invert": False,
-    }
+def _scores(words: Mapping[str, int], size: int, longest: int) -> dict[str, float]:
+    """SentencePiece's trainer, on words that the design has already normalised and split."""
+    hide, show = str.maketrans(_RESERVED, _STAND_INS), str.maketrans(_STAND_INS, _RESERVED)
+    usable = sorted(word for word in words if set(_STAND_INS).isdisjoint(word))
+    if not any(len(word) > 1 for word in usable):
+        return {}
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(row for w in usable for row in _rows(w.translate(hide), words[w])),
+        input_format="tsv",
+        model_writer=model,
+        vocab_size=size + 2,  # With its own unknown token, and ▁.
+        hard_vocab_limit=False,
+        bos_id=-1,
+        eos_id=-1,
+        max_sentencepiece_length=min(longest, 512),
+        max_sentence_length=1 << 20,
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        split_by_whitespace=False,
+        split_by_unicode_script=False,
+        split_by_number=False,
+        num_threads=_THREADS,
+        minloglevel=2,
+    )
+    trained = SentencePieceProcessor(model_proto=model.getvalue())
+    numbers = range(1, trained.get_piece_size())
+    return {trained.id_to_piece(n).translate(show): trained.get_score(n) for n in numbers}
+
+
+def _rows(word: str, count: int) -> list[str]:
+    """Only a string that is in two distinct rows can become a piece, so a common word gets two.
+
+    Otherwise, as with the trainer in tokenizers, `identified` is always `identifi` and `ed`.
+    No piece may end in a space, so the second row adds no other candidate.
+    """
+    return [f"{word}\t{count}"] if count < 3 else [f"{word}\t{count - 1}", f"{word}▁\t1"]
