@@ -20,6 +20,9 @@ class Progress:
     def retry(self, stage: str, lost: int, error: Exception) -> None:
         """An attempt failed after `lost` bytes."""
 
+    def log(self, stage: str, line: str) -> None:
+        """The worker of a step that is building has printed a line."""
+
     def say(self, message: str) -> None:
         """Something slow is under way that is not a step."""
 
