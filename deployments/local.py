@@ -15,7 +15,9 @@ from tokenmill.walk import walk
 def run_locally(plan: Plan, *, workers: int | None, force: list[Stage], prefect: bool) -> RunResult:
     context = plan.context
     if not prefect:
-        with Runner(context.store, workers=workers, force=force) as runner:
+        with Runner(
+            context.store, workers=workers, force=force, tasks=context.recipe.tasks
+        ) as runner:
             return conclude(context, walk(plan, runner.build), runner)
     if not force and not server_is_set():
         with suppress(NotBuiltError), Lookup(context.store) as lookup:

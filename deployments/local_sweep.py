@@ -14,7 +14,7 @@ from tokenmill.tokenizer.sweep_result import SweepResult
 def sweep_locally(plan: Sweep, *, workers: int | None, prefect: bool) -> SweepResult:
     store = plan.context.store
     if not prefect:
-        with Runner(store, workers=workers) as runner:
+        with Runner(store, workers=workers, tasks=plan.context.recipe.tasks) as runner:
             return plan.walk(runner)
     if not server_is_set():
         with suppress(NotBuiltError), Lookup(store) as lookup:

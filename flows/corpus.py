@@ -28,7 +28,9 @@ def build_corpus(
         workers: Worker processes. Unset: one for each usable core.
     """
     context = context_of(recipe, store, {}, force or [], "auto")
-    with Runner(context.store, workers=workers, force=context.force) as runner:
+    with Runner(
+        context.store, workers=workers, force=context.force, tasks=context.recipe.tasks
+    ) as runner:
         result = corpus.build_corpus(context, runner, TaskSubmitter(runner))
     show_summary(result)
     return result

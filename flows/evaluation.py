@@ -36,7 +36,9 @@ def compare_tokenizers(
         workers: Worker processes. Unset: one for each usable core.
     """
     context = context_of(recipe, store, {}, force or [], "auto")
-    with Runner(context.store, workers=workers, force=context.force) as runner:
+    with Runner(
+        context.store, workers=workers, force=context.force, tasks=context.recipe.tasks
+    ) as runner:
         page = Path(report) if report else None
         result = compare(context, runner, TaskSubmitter(runner), tokenizers or [], page)
     show_summary(result)

@@ -33,7 +33,9 @@ def start(
     engine: EngineChoice,
 ) -> tuple[Plan, Runner]:
     plan = _prepared.get() or Plan(context_of(recipe, store, overrides, force, engine))
-    return plan, Runner(plan.context.store, workers=workers, force=force)
+    return plan, Runner(
+        plan.context.store, workers=workers, force=force, tasks=plan.context.recipe.tasks
+    )
 
 
 def context_of(

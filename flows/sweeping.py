@@ -32,7 +32,7 @@ def sweep(
     """
     read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     plan = Sweep.of(read, store, kinds or [], vocab_sizes or [])
-    with Runner(plan.context.store, workers=workers) as runner:
+    with Runner(plan.context.store, workers=workers, tasks=plan.context.recipe.tasks) as runner:
         tasks = TaskSubmitter(runner)
         corpus = plan.prepare(tasks)
         trained = plan.train(tasks, tasks.try_each, corpus)  # A task for each kind and size.

@@ -10,8 +10,8 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
 from tokenmill.errors import TransientError
-from tokenmill.runner import RETRY_DELAYS
-from tokenmill.steps import Done, Step
+from tokenmill.runner import Job
+from tokenmill.steps import Done
 
 StageTask = Task[[Callable[[], Done]], Done | State[Done]]
 
@@ -31,8 +31,9 @@ def _may_pass(_task: object, _run: object, state: State[Any]) -> bool:
     return isinstance(state.data, TransientError)
 
 
-def task_for(step: Step[object]) -> StageTask:
+def task_for(job: Job) -> StageTask:
     """A task is named after its step's kind, and each of its runs after the step."""
+    step = job.step
     name = _NAMES.get(step.kind, step.kind)
     return Task(
         _attempt,
@@ -40,8 +41,8 @@ def task_for(step: Step[object]) -> StageTask:
         description=sys.modules[type(step).__module__].__doc__,
         # Prefect formats a run's name, so braces in a user's label are doubled.
         task_run_name=f"{name} {step.label}".strip().replace("{", "{{").replace("}", "}}"),
-        retries=len(RETRY_DELAYS),
-        retry_delay_seconds=list(RETRY_DELAYS),
+        retries=job.settings.retries,
+        retry_delay_seconds=job.settings.pauses or None,
         retry_condition_fn=_may_pass,
         # The store is the only cache. Prefect's own would say Cached after the files were gone.
         cache_policy=NO_CACHE,

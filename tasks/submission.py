@@ -31,6 +31,6 @@ class TaskSubmitter:
             self._makers[versions[key]] = self._unsettled.pop(key)
         needs = [self._makers[v] for v in dict.fromkeys(job.step.needs) if v in self._makers]
         # A bound method is opaque to Prefect, which would walk all through a step.
-        future = task_for(job.step).submit(job.attempt, return_state=False, wait_for=needs)
+        future = task_for(job).submit(job.attempt, return_state=False, wait_for=needs)
         self._unsettled[job.step.key] = future
         return cast(Pending, future)

@@ -77,8 +77,10 @@ def in_process(recipe, store, *, engine="auto", force=()):
         recipe = Recipe.from_file(recipe)
     context = Context(recipe, store_at(store), engine, force)
     context.store.prepare()
-    runner = Runner(context.store, workers=1, force=force)
-    runner.pool.run = lambda o, advance: perform(o.step, o.store, force=o.force, advance=advance)
+    runner = Runner(context.store, workers=1, force=force, tasks=recipe.tasks)
+    runner.pool.run = lambda o, watch: perform(
+        o.step, o.store, force=o.force, advance=watch.advance
+    )
     return context, runner
 
 

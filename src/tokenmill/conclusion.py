@@ -1,17 +1,27 @@
 """The end of a run: its release, and the result that describes it."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tokenmill.context import Context
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.errors import InputError
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.exports.result import ExportResult
 from tokenmill.features.stage import Features
 from tokenmill.result import RunResult
 from tokenmill.runner import Runner
-from tokenmill.store.releases import Release, latest_release, publish, read_release
+from tokenmill.store.records import Record
+from tokenmill.store.releases import (
+    REFERENCE,
+    Release,
+    find_release,
+    latest_release,
+    publish,
+    read_release,
+)
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.index import Tokens
@@ -36,6 +46,7 @@ def conclude(context: Context, products: Products, runner: Runner) -> RunResult:
     store = context.store
     release, is_new = _release(context, products, runner)
     previous = read_release(store, release.name, release.number - 1) if is_new else None
+    store.backend.release()
     changed = previous is not None and previous.meaning != release.meaning
     notice = (
         f"The tokenizer changed: ids in {release} do not mean what they meant in {previous}. "
@@ -83,6 +94,9 @@ def _release(context: Context, products: Products, runner: Runner) -> tuple[Rele
         parts=parts,
         sources=[read.source.model_dump(include={"name", "language"}) for read in sources],
         labels=[read.label for read in sources],
+        documents=[sum(shard.documents for shard in read.shards) for read in sources],
+        facts=_facts(products),
+        loads=_releases_loaded(context),
         meaning=products.tokenizer.definition.sha256,
         origins="",
         artifacts=list(dict.fromkeys([*parts.values(), *shards])),
@@ -93,5 +107,26 @@ def _release(context: Context, products: Products, runner: Runner) -> tuple[Rele
     last = latest_release(store, draft.name)
     if last and last.same_content(draft) and store.artifact(last.origins):
         return last, False
-    origins = record_origins(store, corpus.origins if corpus else [])
+    origins = corpus.record_origins(store) if corpus else record_origins(store, [], [])
     return publish(store, replace(draft, origins=origins.version))
+
+
+def _facts(products: Products) -> Record:
+    tokenizer, tokens = products.tokenizer, products.tokens
+    scores: dict[str, Record] = {}
+    for score in products.evaluation.results if products.evaluation else ():
+        shown = score.model_dump(
+            include={"set", "fertility", "continued_words", "word_metrics_apply"}
+        )
+        scores.setdefault(score.set, shown)  # On each set, the recipe's own tokenizer comes first.
+    count = tokens and sum(file.tokens for shard in tokens.shards for file in shard.splits.values())
+    sizes = {"vocab_size": tokenizer.vocab_size, "tokens": count}
+    return {"kind": tokenizer.kind, **sizes, "scores": list(scores.values())}
+
+
+def _releases_loaded(context: Context) -> list[str]:
+    wanted, found = context.recipe.tokenizer, []
+    for reference in filter(REFERENCE.fullmatch, filter(None, (wanted.load, wanted.like))):
+        with suppress(InputError):  # It was the name of a folder.
+            found.append(str(find_release(context.store, reference)))
+    return found

@@ -5,7 +5,7 @@ from tokenmill.corpus.stage import CorpusStage
 from tokenmill.evaluation.stage import EvaluationStage
 from tokenmill.exports.stage import ExportStage
 from tokenmill.features.stage import FeatureStage
-from tokenmill.tokenizer.stage import TokenizerStage
+from tokenmill.tokenizer.freezing import FreezingStage
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.stage import TokenStage
 
@@ -16,7 +16,7 @@ class Plan:
     def __init__(self, context: Context) -> None:
         context.store.prepare()
         self.context = context
-        self.tokenizer = TokenizerStage(context)
+        self.tokenizer = FreezingStage(context)
         self.evaluation = EvaluationStage(context)
         self.corpus = CorpusStage(context)
         self.tokens = TokenStage(context)

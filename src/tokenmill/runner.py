@@ -1,7 +1,7 @@
 """Runs the steps of a stage side by side, with or without Prefect."""
 
-import time
-from collections.abc import Callable, Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -10,16 +10,15 @@ from typing import Any, Protocol, Self, TypeVar
 
 from tokenmill.errors import InputError, StoreError, TransientError
 from tokenmill.progress import current_progress
+from tokenmill.recipe.tasks import TaskGroup, TaskSettings, settings_for
 from tokenmill.steps import Done, Step
 from tokenmill.store import Store
 from tokenmill.summary import Counts
 from tokenmill.workers import WorkerPool, usable_cores
 from tokenmill.workers.messages import Order
+from tokenmill.workers.pool import Watch
 
 T = TypeVar("T")
-
-RETRY_DELAYS = (1.0, 4.0, 16.0)
-"""Seconds before each further attempt at a step that met a fault that may pass."""
 
 
 class Pending(Protocol):
@@ -39,6 +38,10 @@ class Job:
     force: bool
     alone: bool
 
+    @property
+    def settings(self) -> TaskSettings:
+        return settings_for(self.step.stage, self.runner.tasks)
+
     def attempt(self) -> Done:
         """Take the artifact from the store, or have a worker try once to build it."""
         step, runner = self.step, self.runner
@@ -53,7 +56,9 @@ class Job:
             done = Done(artifact, built=False)
         else:
             try:
-                done = runner.pool.run(Order(step, runner.store, self.force, self.alone), advance)
+                order = Order(step, runner.store, self.force, self.alone)
+                log = partial(runner.progress.log, step.stage)
+                done = runner.pool.run(order, Watch(advance, log, self.settings.timeout))
             except TransientError as error:
                 runner.progress.retry(step.stage, reported, error)
                 raise
@@ -61,11 +66,11 @@ class Job:
         return done
 
     def attempt_with_retries(self) -> Done:
-        for delay in RETRY_DELAYS:
+        for delay in self.settings.pauses:
             try:
                 return self.attempt()
             except TransientError:
-                time.sleep(delay)
+                self.runner.pause(delay)
         return self.attempt()
 
 
@@ -77,16 +82,23 @@ class Runner:
     """One run's store, workers and count of steps. Close it, or use it in `with`."""
 
     def __init__(
-        self, store: Store, *, workers: int | None = None, force: Collection[str] = ()
+        self,
+        store: Store,
+        *,
+        workers: int | None = None,
+        force: Collection[str] = (),
+        tasks: Mapping[TaskGroup, TaskSettings] | None = None,
     ) -> None:
         if workers is not None and workers < 1:
             raise InputError(f"workers: {workers} is too few. Ask for 1 or more.")
         self.store = store
+        self.tasks = tasks or {}
         self.pool = WorkerPool(workers or usable_cores())
         self.progress = current_progress()
         self.counts: dict[str, Counts] = {}
         self.versions: dict[str, str] = {}
         """The version that each step gave, by key."""
+        self._closed = threading.Event()
         self._force = force
         self._threads = ThreadPoolExecutor(self.pool.size)
 
@@ -94,6 +106,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._closed.set()
         self.pool.close()
         self._threads.shutdown(cancel_futures=True)
         self.store.backend.sweep()
@@ -142,6 +155,10 @@ class Runner:
                 f"{self.store}: the run needs at least {needed / 1e6:,.0f} MB more, and the disk "
                 f"has {free / 1e6:,.0f} MB free. Free some space, or name another --store."
             )
+
+    def pause(self, seconds: float) -> None:
+        """Cut short if the run is stopped."""
+        self._closed.wait(seconds)
 
     def work(self, warnings: list[str]) -> dict[str, Any]:
         """The fields of a `Work`, for the steps so far."""

@@ -24,9 +24,9 @@ LINES = "".join(json.dumps({"text": text}) + "\n" for text in TEXTS).encode()
 def pauses(monkeypatch):
     """The pauses that were asked for, none of which is taken."""
     asked = []
-    clock = type("Clock", (), {"sleep": staticmethod(asked.append), "monotonic": time.monotonic})
-    for module in (http, runner):
-        monkeypatch.setattr(module, "time", clock)
+    clock = type("Clock", (), {"sleep": staticmethod(asked.append)})
+    monkeypatch.setattr(http, "time", clock)
+    monkeypatch.setattr(runner.Runner, "pause", staticmethod(asked.append))
     return asked
 
 
@@ -94,7 +94,9 @@ def test_a_file_that_changes_in_mid_download_is_never_spliced(
 ):
     server.faults["a.jsonl"] += ["drop", 503]
     changed = LINES.replace(b"a", b"b")
-    monkeypatch.setattr(runner.time, "sleep", lambda _: server.files.update({"a.jsonl": changed}))
+    monkeypatch.setattr(
+        runner.Runner, "pause", lambda *_: server.files.update({"a.jsonl": changed})
+    )
     with pytest.raises(TokenmillError, match="changed while it was being read"):
         corpus_of(server.a)
     assert corpus_of(server.a).texts == [text.replace("a", "b") for text in TEXTS]

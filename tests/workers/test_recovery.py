@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
 from support import TOKENMILL, command, example_texts, run_here, wait_for, write_jsonl, write_recipe
+from tokenmill.store.location import store_at
+from tokenmill.upkeep.collection import collect
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +91,13 @@ def test_after_kill_9_no_worker_lives_on_and_the_next_run_keeps_what_was_finishe
     assert list(tmp_path.glob("scratch/*")) == []
 
 
-def test_two_runs_at_once_build_each_step_once_and_share_one_release(job, tmp_path):
+def test_two_runs_at_once_beside_gc_build_each_step_once_and_share_one_release(job, tmp_path):
     recipe, undisturbed = job
     runs = [start(*arguments(recipe, tmp_path, workers)) for workers in (1, 2)]
+    wait_for((tmp_path / "tokenmill-store.json").exists)
+    while any(run.poll() is None for run in runs):
+        collect(store_at(tmp_path), keep=1, dry_run=False)
+        time.sleep(0.02)
     results = [json.loads(run.communicate()[0]) for run in runs]
     assert sum(result["steps"]["built"] for result in results) == undisturbed.steps.built
     assert {(r["release"], r["tokens"]["version"]) for r in results} == {

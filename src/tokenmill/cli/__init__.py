@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import tokenmill
-from tokenmill.cli import evaluation, features, run, serving, store, tokenizers, tokens
+from tokenmill.cli import evaluation, features, recipes, run, serving, store, tokenizers, tokens
 
 app = typer.Typer(
     help="From raw text to a tokenizer, its scores and token shards.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (run, tokenizers, evaluation, tokens, features, store, serving):
+for _group in (run, recipes, tokenizers, evaluation, tokens, features, store, serving):
     for _command in _group.COMMANDS:
         app.command()(_command)
 

@@ -14,6 +14,9 @@ from tokenmill.store.releases import Release, whole_part
 
 ORIGINS = "origins.json"
 
+Files = Sequence[tuple[str, str]]
+"""The name and the short hash of each file or range that a source read."""
+
 
 class ShardOrigin(NamedTuple):
     files: list[str]
@@ -33,10 +36,24 @@ def shard_origins(ingested: Sequence[Ingested]) -> list[ShardOrigin]:
     return origins
 
 
-def record_origins(store: Store, origins: Sequence[ShardOrigin]) -> Artifact:
+def short(sha256: str) -> str:
+    """Enough of a file's hash to tell whether it changed."""
+    return sha256[:12]
+
+
+def record_origins(
+    store: Store, origins: Sequence[ShardOrigin], files: Sequence[Files]
+) -> Artifact:
+    """`files` has an entry for each source."""
     with store.backend.scratch() as folder:
-        (folder / ORIGINS).write_text(json.dumps({"shards": [one._asdict() for one in origins]}))
+        shards = [one._asdict() for one in origins]
+        (folder / ORIGINS).write_text(json.dumps({"shards": shards, "files": files}))
         return store.add(folder, {"shards": len(origins)})
+
+
+def files_in(store: Store, artifact: Artifact) -> list[Files]:
+    sources = json.loads(store.read(artifact.files[ORIGINS]))["files"]
+    return [[(name, digest) for name, digest in files] for files in sources]
 
 
 def origins_in(store: Store, artifact: Artifact) -> list[ShardOrigin]:

@@ -9,7 +9,7 @@ from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.files import File
 from tokenmill.corpus.ingest import Head, Ingested, IngestStep
 from tokenmill.corpus.locating import Located
-from tokenmill.corpus.origins import ShardOrigin, shard_origins
+from tokenmill.corpus.origins import Files, ShardOrigin, shard_origins, short
 from tokenmill.corpus.packing import pack
 from tokenmill.corpus.parts import Part, remote_part
 from tokenmill.corpus.shards import Shard
@@ -28,6 +28,7 @@ class ReadSource:
     shards: tuple[Shard, ...]
     origins: tuple[ShardOrigin, ...]
     """One for each shard."""
+    files: Files
     skipped: Counter[str]
     changed: Counter[str]
     commit: str | None
@@ -74,6 +75,7 @@ class Reading:
                 self._labels[index],
                 _shards_of(ingested),
                 tuple(shard_origins(ingested)),
+                [(part.name, short(part.sha256)) for one in ingested for part in one.parts],
                 sum((Counter(one.skipped) for one in ingested), Counter()),
                 sum((Counter(one.changed) for one in ingested), Counter()),
                 place.commit,

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from tokenmill.context import Build, Context
 from tokenmill.corpus.concat import ConcatStep, Corpus
 from tokenmill.corpus.dedup import DedupStep
-from tokenmill.corpus.origins import ShardOrigin
+from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.reading import Reading, ReadSource
 from tokenmill.corpus.result import CorpusResult, SourceResult
 from tokenmill.corpus.shards import SPLITS, Shard
+from tokenmill.corpus.shrinkage import check_shrinkage
+from tokenmill.store import Artifact, Store
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,9 @@ class BuiltCorpus(Corpus):
     sources: tuple[ReadSource, ...]
     """`Member.source` indexes these."""
 
-    @property
-    def origins(self) -> list[ShardOrigin]:
-        return [origin for source in self.sources for origin in source.origins]
+    def record_origins(self, store: Store) -> Artifact:
+        origins = [origin for source in self.sources for origin in source.origins]
+        return record_origins(store, origins, [source.files for source in self.sources])
 
     def result(self) -> CorpusResult:
         sources = [
@@ -46,6 +48,7 @@ class BuiltCorpus(Corpus):
 
 class CorpusStage:
     def __init__(self, context: Context) -> None:
+        self._context = context
         self._settings = context.recipe.corpus
         self._reading = Reading(context, context.recipe.sources, self._settings)
 
@@ -58,6 +61,7 @@ class CorpusStage:
             [masked] = build([DedupStep(tuple(s for source in sources for s in source.shards))])
             in_order = iter(masked)
             sources = [_deduplicated(source, in_order) for source in sources]
+        check_shrinkage(self._context, sources)
         shards = tuple((i, shard) for i, source in enumerate(sources) for shard in source.shards)
         [corpus] = build([ConcatStep(shards, self._settings.holdout)])
         return BuiltCorpus(**vars(corpus), sources=tuple(sources))

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Literal
 
 from tokenmill.context import Build, Context
 from tokenmill.corpus.dataset import corpus_record, open_corpus
-from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.result import CorpusResult
 from tokenmill.corpus.stage import CorpusStage
 from tokenmill.errors import InputError
@@ -34,7 +33,7 @@ def build_corpus(context: Context, runner: Runner, build: Build) -> CorpusRun:
         raise InputError(f"{name}: has no sources, so it has no corpus. Add them to the recipe.")
     record = {
         "corpus": corpus.version,
-        "origins": record_origins(store, corpus.origins).version,
+        "origins": corpus.record_origins(store).version,
         "labels": [[read.label, read.source.language] for read in corpus.sources],
     }
     store.write_record(corpus_record(name), record)

@@ -100,7 +100,7 @@ def _slot(holder: object, part: str, key: str) -> str | int:
 
 def _explain(error: ErrorDetails) -> str:
     place, kind = error["loc"], error["type"]
-    key = ".".join(map(str, place))
+    key = ".".join(str(part) for part in place if part != "[key]")
     if kind == "extra_forbidden":
         return f'unknown key "{key}". {_nearest_key(place)}'
     if kind == "missing":
@@ -122,8 +122,8 @@ def _explain(error: ErrorDetails) -> str:
 def _nearest_key(place: Place) -> str:
     section: type[BaseModel] = Recipe
     for part in place[:-1]:
-        if isinstance(part, str):
-            section = _section_in(section.model_fields[part].annotation) or section
+        if part in section.model_fields:
+            section = _section_in(section.model_fields[str(part)].annotation) or section
     typed, known = str(place[-1]).lower(), list(section.model_fields)
     homes = [
         f"{name}.{typed}"

@@ -115,6 +115,8 @@ class CorpusSettings(Section):
     """Turn a run of newlines into one newline, and a run of spaces into one space."""
     min_chars: int = Field(default=0, ge=0)
     """Skip documents with fewer characters than this, once cleaned."""
+    max_shrink: float | None = Field(default=None, ge=0, le=1)
+    """Fail if a source has lost more than this share of its documents since the last release."""
 
 
 class SampleSettings(Section):

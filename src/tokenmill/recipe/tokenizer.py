@@ -64,6 +64,8 @@ class TokenizerSettings(SampleSettings):
     """In bytes for bpe, and in characters for the other kinds."""
     batch_size: int = Field(default=1000, ge=1)
     """Documents handed to the trainer at a time. It never changes the result."""
+    freeze: bool = False
+    """Keep the last release's tokenizer when the data changes, so that no id does."""
     add_tokens: Texts = ()
     """Tokens to append to the trained or loaded vocabulary."""
     add_special_tokens: SpecialTokens = ()

@@ -22,6 +22,7 @@ from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
 from tokenmill.recipe.section import Section, listed
 from tokenmill.recipe.sources import CorpusSettings, Source
+from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import TokenizerSettings
 
 Stage = Literal[
@@ -53,6 +54,8 @@ class Recipe(Section):
     encode: EncodeSettings | Literal[False] = EncodeSettings()
     export: Annotated[tuple[ExportSettings, ...], BeforeValidator(listed)] = ()
     features: FeatureSettings | None = None
+    tasks: dict[TaskGroup, TaskSettings] = Field(default_factory=dict)
+    """Retries and time-outs: the `default`, and those of any stage."""
     folder: Path = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
 

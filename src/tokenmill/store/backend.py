@@ -9,6 +9,7 @@ class Stat(NamedTuple):
     size: int
     stamp: str
     """Changes whenever the bytes may have changed."""
+    modified: float
 
 
 class Backend(Protocol):
@@ -33,6 +34,17 @@ class Backend(Protocol):
     def children(self, folder: str) -> list[str]:
         """The names directly inside a folder."""
 
+    def remove(self, name: str) -> None:
+        """A file, or a folder with all that is in it. One that is not there is no error."""
+
+    def hold(self, name: str) -> None:
+        """Keep `gc` from a version or a release, until `release`, or until this object is gone."""
+
+    def release(self) -> None: ...
+
+    def all_held(self) -> AbstractContextManager[set[str]]:
+        """What all live processes hold. Nothing more can be held until the block ends."""
+
     def local_path(self, name: str) -> Path:
         """Where this machine can read the file or folder."""
 
@@ -49,4 +61,4 @@ class Backend(Protocol):
         """In bytes. None if there is no limit to speak of."""
 
     def sweep(self) -> None:
-        """Remove the scratch folders of processes that died."""
+        """Remove the scratch folders, locks and leases of processes that died."""

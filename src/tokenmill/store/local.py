@@ -1,18 +1,29 @@
 """A store in a folder."""
 
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tokenmill.errors import StoreError
 from tokenmill.locks import locked
 from tokenmill.store.backend import Stat
+from tokenmill.store.leases import Lease, all_held
 
 _SCRATCH = "scratch"
 _GUARD = ".building"
+_FULL = "the disk is full. Free some space, with `tokenmill gc` for one, and run again."
+_READ_ONLY = "the store is read-only. Make it writable, or name another with --store."
+_CANNOT_WRITE = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EROFS: _READ_ONLY,
+    errno.EACCES: _READ_ONLY,
+}
 
 
 def stamp_of(stat: os.stat_result) -> str:
@@ -28,6 +39,10 @@ def flush_to_disk(path: Path) -> None:
 @dataclass(frozen=True)
 class LocalBackend:
     root: Path
+    _lease: Lease = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_lease", Lease(self.root / "leases"))
 
     @property
     def location(self) -> str:
@@ -58,9 +73,9 @@ class LocalBackend:
     def stat(self, name: str) -> Stat | None:
         try:
             stat = (self.root / name).stat()
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        return Stat(stat.st_size, stamp_of(stat))
+        return Stat(stat.st_size, stamp_of(stat), stat.st_mtime)
 
     def children(self, folder: str) -> list[str]:
         try:
@@ -68,19 +83,35 @@ class LocalBackend:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
+    def remove(self, name: str) -> None:
+        path = self.root / name
+        with self._writing():
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def hold(self, name: str) -> None:
+        self._lease.hold(name)
+
+    def release(self) -> None:
+        self._lease.release()
+
+    @contextmanager
+    def all_held(self) -> Iterator[set[str]]:
+        with self._writing(), all_held(self.root / "leases") as held:
+            yield held
+
     def local_path(self, name: str) -> Path:
         return self.root / name
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        with locked(self._with_parent(f"locks/{name}.lock")):
+        with self._writing(), locked(self._with_parent(f"locks/{name}.lock")):
             yield
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         # The guard is locked before the folder exists, so `sweep` never takes a live one.
         folder = self._with_parent(f"{_SCRATCH}/{uuid.uuid4().hex}")
-        with locked(folder.with_suffix(_GUARD)):
+        with self._writing(), locked(folder.with_suffix(_GUARD)):
             folder.mkdir()
             try:
                 yield folder
@@ -97,6 +128,21 @@ class LocalBackend:
         for guard in (self.root / _SCRATCH).glob(f"*{_GUARD}"):
             with suppress(OSError), locked(guard, wait=False):
                 shutil.rmtree(guard.with_suffix(""), ignore_errors=True)
+        for lock in (self.root / "locks").glob("*.lock"):
+            with suppress(OSError), locked(lock, wait=False):
+                pass
+        with suppress(OSError), all_held(self.root / "leases"):
+            pass
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            place = str(error.filename or self.root)
+            if error.errno not in _CANNOT_WRITE or not place.startswith(str(self.root)):
+                raise
+            raise StoreError(f"{self.root}: {_CANNOT_WRITE[error.errno]}") from error
 
     @contextmanager
     def _draft(self, data: bytes) -> Iterator[Path]:
@@ -106,5 +152,6 @@ class LocalBackend:
 
     def _with_parent(self, name: str) -> Path:
         path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._writing():
+            path.parent.mkdir(parents=True, exist_ok=True)
         return path

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenmill.errors import InputError
 from tokenmill.store.local import LocalBackend
-from tokenmill.store.store import Store
+from tokenmill.store.store import MARKER, Store
 
 DEFAULT_NAME = ".tokenmill"
 
@@ -44,5 +44,18 @@ def nearest_store(location: Location | None, release: str) -> Store:
             return store_at(folder / DEFAULT_NAME)
     raise InputError(
         f"{release}: there is no store in or above the working folder. "
-        "Name the store that holds this release, with --store or TOKENMILL_STORE."
+        "Name one with --store or TOKENMILL_STORE."
     )
+
+
+def existing_store(location: Location | None) -> Store:
+    """For commands that look after a store, and never make one."""
+    store = nearest_store(location, "No store is named")
+    if store.backend.stat(MARKER) is None:
+        raise InputError(f"{store}: there is no store here. Check --store and TOKENMILL_STORE.")
+    return store
+
+
+def store_holding(path: Path) -> str | None:
+    folders = path.absolute().parents if path.exists() else ()
+    return next((str(folder) for folder in folders if (folder / MARKER).exists()), None)

@@ -29,6 +29,12 @@ class Release:
     """Every version that the release needs."""
     steps: dict[str, str]
     """The version that each step of its run gave, by key."""
+    documents: list[int] = field(default_factory=list)
+    """How many each source has."""
+    facts: Record = field(default_factory=dict)
+    """Its tokenizer's kind and size, its count of tokens and its headline scores."""
+    loads: list[str] = field(default_factory=list)
+    """Releases whose tokenizer it loads, or is trained like."""
     commits: dict[str, str] = field(default_factory=dict)
     """The commit of each source that is a Hub dataset."""
     recipe: Record = field(default_factory=dict)
@@ -37,6 +43,11 @@ class Release:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.number}"
+
+    @property
+    def versions(self) -> list[str]:
+        """Every artifact that it, or a cached run of its recipe, uses."""
+        return [*self.artifacts, self.origins, *self.steps.values()]
 
     def same_content(self, other: "Release") -> bool:
         return (self.parts, self.sources) == (other.parts, other.sources)
@@ -51,7 +62,7 @@ def publish(store: Store, draft: Release) -> tuple[Release, bool]:
             return latest, False
         now = datetime.now(UTC).isoformat(timespec="seconds")
         release = replace(draft, number=last + 1, created=now)
-        if store.backend.create(_name(release.name, release.number), seal(asdict(release))):
+        if store.backend.create(record_name(release.name, release.number), seal(asdict(release))):
             return release, True
 
 
@@ -60,12 +71,36 @@ def numbers(store: Store, name: str) -> list[int]:
     return sorted(int(file[:-5]) for file in files if re.fullmatch(r"[0-9]+\.json", file))
 
 
-def latest_release(store: Store, name: str) -> Release | None:
-    return read_release(store, name, max(numbers(store, name), default=0))
+def latest_release(store: Store, name: str, *, strict: bool = False) -> Release | None:
+    """None if there is none. If its record is damaged: an error when `strict`, else None."""
+    known = numbers(store, name)
+    if known and strict:
+        return find_release(store, f"{name}@{known[-1]}")
+    return read_release(store, name, known[-1]) if known else None
+
+
+def all_releases(store: Store) -> tuple[list[Release], list[str]]:
+    """By name and number; then the paths of records that are damaged."""
+    releases, damaged = [], []
+    for name in store.backend.children("releases"):
+        for number in numbers(store, name):
+            if release := read_release(store, name, number):
+                releases.append(release)
+            elif store.backend.stat(record_name(name, number)):
+                damaged.append(f"{store}/{record_name(name, number)}")
+    return releases, damaged
+
+
+def pin_name(release: Release) -> str:
+    return f"pins/{release}"
+
+
+def is_pinned(store: Store, release: Release) -> bool:
+    return store.backend.stat(pin_name(release)) is not None
 
 
 def read_release(store: Store, name: str, number: int) -> Release | None:
-    record = store.read_record(_name(name, number))
+    record = store.read_record(record_name(name, number))
     return Release(**record) if record else None
 
 
@@ -82,10 +117,11 @@ def find_release(store: Store, reference: str) -> Release:
             f"{reference}: no such release in {store} (it has {', '.join(there) or 'none'}). "
             "Name one that it has, or another store with --store."
         )
+    store.backend.hold(f"{name}@{number}")
     release = read_release(store, name, number)
     if release is None:
         raise StoreError(
-            f"{reference}: its record, {store}/{_name(name, number)}, is damaged. "
+            f"{reference}: its record, {store}/{record_name(name, number)}, is damaged. "
             "Restore that file, or run the recipe again to make a new release."
         )
     return release
@@ -109,5 +145,5 @@ def whole_part(store: Store, release: Release, version: str) -> Artifact:
     return artifact
 
 
-def _name(name: str, number: int) -> str:
+def record_name(name: str, number: int) -> str:
     return f"releases/{name}/{number}.json"

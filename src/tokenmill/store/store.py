@@ -19,14 +19,16 @@ FOLDERS = {
     "corpora",
     "hub",
     "keys",
+    "leases",
     "locks",
     "memos",
     "partial",
+    "pins",
     "releases",
     "remotes",
     "scratch",
 }
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,11 @@ class Store:
 
     def recall(self, topic: object) -> Record:
         """A memo: something that saves work, and that is worked out again if it is lost."""
-        return self.read_record(f"memos/{digest_of_value(topic)}.json") or {}
+        return self.read_record(memo_name(topic)) or {}
 
     def remember(self, topic: object, memo: Mapping[str, object]) -> None:
-        with suppress(OSError):  # A read-only store still opens, only more slowly.
-            self.write_record(f"memos/{digest_of_value(topic)}.json", memo)
+        with suppress(OSError, StoreError):  # A read-only store still opens, only more slowly.
+            self.write_record(memo_name(topic), memo)
 
     def find(self, key: str) -> Artifact | None:
         """What was built for `key`, if it is still whole."""
@@ -74,25 +76,35 @@ class Store:
 
     def artifact(self, version: str) -> Artifact | None:
         """The artifact, if it is whole. A file is hashed only if its stat has changed."""
-        manifest = self.read_record(_name(version, _MANIFEST))
-        if manifest is None or manifest["version"] != version:
+        artifact = self.manifest(version)
+        if artifact is None:
             return None
-        files = {
-            name: StoredFile(version, name, entry["size"], entry["sha256"])
-            for name, entry in manifest["files"].items()
-        }
+        files = artifact.files
         known = self.recall(version).get("stamps", {})
         stamps = {name: self._stamp_if_whole(file, known.get(name)) for name, file in files.items()}
         if not all(stamps.values()):
             return None
         if stamps != known:
             self.remember(version, {"stamps": stamps})
+        return artifact
+
+    def manifest(self, version: str) -> Artifact | None:
+        """What the artifact should hold. Its files are not looked at."""
+        self.backend.hold(version)
+        manifest = self.read_record(_name(version, MANIFEST))
+        if manifest is None or manifest["version"] != version:
+            return None
+        files = {
+            name: StoredFile(version, name, entry["size"], entry["sha256"])
+            for name, entry in manifest["files"].items()
+        }
         return Artifact(version, files, manifest["statistics"])
 
     def add(self, folder: Path, statistics: Record) -> Artifact:
         """Take in the files of a scratch folder. If their version is here but damaged, mend it."""
         digests = {path.name: digest_of_file(path) for path in sorted(folder.iterdir())}
         version = version_of(digests.items())
+        self.backend.hold(version)
         files = {
             name: StoredFile(version, name, (folder / name).stat().st_size, digest)
             for name, digest in digests.items()
@@ -108,8 +120,8 @@ class Store:
         self.remember(version, {"stamps": stamps})
         listed = {name: {"size": file.size, "sha256": file.sha256} for name, file in files.items()}
         manifest = {"version": version, "statistics": statistics, "files": listed}
-        if self.read_record(_name(version, _MANIFEST)) != manifest:
-            self.write_record(_name(version, _MANIFEST), manifest)
+        if self.read_record(_name(version, MANIFEST)) != manifest:
+            self.write_record(_name(version, MANIFEST), manifest)
         return Artifact(version, files, statistics)
 
     def read(self, file: StoredFile) -> bytes:
@@ -140,3 +152,7 @@ class Store:
 
 def _name(version: str, file: str) -> str:
     return f"artifacts/{version}/{file}"
+
+
+def memo_name(topic: object) -> str:
+    return f"memos/{digest_of_value(topic)}.json"

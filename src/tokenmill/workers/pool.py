@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from tokenmill.errors import TokenmillError, TransientError
 from tokenmill.steps import Done
@@ -22,6 +22,13 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+class Watch(NamedTuple):
+    advance: Callable[[int], None]
+    log: Callable[[str], None]
+    """Takes each line that the worker prints."""
+    timeout: float | None
+
+
 class WorkerPool:
     """Thread-safe. The caller keeps at most `size` orders in flight."""
 
@@ -32,12 +39,12 @@ class WorkerPool:
         self._all: set[_Worker] = set()
         self._closed = False
 
-    def run(self, order: Order, advance: Callable[[int], None]) -> Done:
+    def run(self, order: Order, watch: Watch) -> Done:
         worker = self._take()
         try:
-            answer = worker.ask(order, advance)
+            answer = worker.ask(order, watch)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise self._loss(worker, order) from None
+            raise self._loss(worker, order, watch) from None
         with self._lock:
             self._idle.append(worker)
         if isinstance(answer, Failed):
@@ -58,12 +65,16 @@ class WorkerPool:
         with self._lock:
             if self._closed:
                 raise TokenmillError("The run was stopped.")
+            for dead in [worker for worker in self._idle if not worker.alive]:
+                self._idle.remove(dead)
+                self._all.discard(dead)
+                dead.release()
             if not self._idle:
                 self._idle.append(_Worker(threads=self.size))
                 self._all.add(self._idle[0])
             return self._idle.pop()
 
-    def _loss(self, worker: "_Worker", order: Order) -> TokenmillError:
+    def _loss(self, worker: "_Worker", order: Order, watch: Watch) -> TokenmillError:
         status = worker.kill()
         last_words = worker.release()
         with self._lock:
@@ -72,6 +83,11 @@ class WorkerPool:
             return TokenmillError("The run was stopped.")
         how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
         step = f"{order.step.stage} {order.step.label}".strip()
+        if worker.timed_out:
+            return TransientError(
+                f"{step}: took longer than its time-out of {watch.timeout:g} s. "
+                "Raise timeout under the recipe's `tasks`, or lower corpus.shard_mb."
+            )
         return TransientError(
             f"{step}: its worker {how}. If memory ran out, lower --workers or corpus.shard_mb."
             + (f" Its last output: {last_words}" if last_words else "")
@@ -99,16 +115,41 @@ class _Worker:
                 "OPENBLAS_NUM_THREADS": "1",
             },
         )
+        self.timed_out = False
+        self._logged = 0
         self._orders = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
 
-    def ask(self, order: Order, advance: Callable[[int], None]) -> Done | Failed:
-        # Pickled twice, so that the child's listening thread imports nothing.
-        pickle.dump(pickle.dumps(order), self._orders)
-        self._orders.flush()
-        while isinstance(message := pickle.load(self._answers), Advanced):
-            advance(message.size)
-        return cast(Done | Failed, message)
+    @property
+    def alive(self) -> bool:
+        return not self.timed_out and self._process.poll() is None
+
+    def ask(self, order: Order, watch: Watch) -> Done | Failed:
+        # Killing is the only way to stop native code.
+        timer = threading.Timer(watch.timeout or 0, self._time_out)
+        if watch.timeout:
+            timer.start()
+        try:
+            # Pickled twice, so that the child's listening thread imports nothing.
+            pickle.dump(pickle.dumps(order), self._orders)
+            self._orders.flush()
+            while isinstance(message := pickle.load(self._answers), Advanced):
+                watch.advance(message.size)
+                self._pass_on_output(watch)
+            return cast(Done | Failed, message)
+        finally:
+            timer.cancel()
+            self._pass_on_output(watch)
+
+    def _time_out(self) -> None:
+        self.timed_out = True
+        self._process.kill()
+
+    def _pass_on_output(self, watch: Watch) -> None:
+        lines, newline, _ = os.pread(self._output.fileno(), 1 << 20, self._logged).rpartition(b"\n")
+        self._logged += len(lines + newline)
+        for line in filter(None, lines.decode(errors="replace").split("\n")):
+            watch.log(line)
 
     def kill(self) -> int:
         self._process.kill()

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _Batches = Callable[[list[str]], Iterator["pa.RecordBatch"]]
 _Opened = tuple["pa.Schema", _Batches]
 
+_USUAL_NAMES = ("text", "content", "body", "sentence", "document", "article")
 _BATCH_BYTES = 8 << 20
 
 
@@ -90,7 +91,8 @@ def _text_column(schema: "pa.Schema", wanted: str) -> list[str] | Fault:
     path = field_path(tree(schema), wanted)
     if path is None or ".".join(path) not in columns:
         texts = [name for name, kind in columns.items() if "string" in str(kind)]
-        return missing_field(wanted, columns, texts[0] if len(texts) == 1 else None)
+        usual = [name for name in texts if name.lower() in _USUAL_NAMES]
+        return missing_field(wanted, columns, next(iter(usual or texts), None))
     if pa.types.is_nested(kind := columns[".".join(path)]):
         return Fault(
             "bad_record", f'"{wanted}" holds {kind}, not text. Set text_field to a string.'

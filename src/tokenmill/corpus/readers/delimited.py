@@ -72,12 +72,18 @@ def _find_header(head: list[str], source: Input) -> _Layout | Fault | None:
     wanted = source.options.text_field
     found: list[_Layout] = []
     widest: list[str] = []
+    body: Iterator[list[str]] = iter(())
     for number, line in enumerate(head, 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line.replace("\r", "")], delimiter=separator), [])
             names = [cell.strip().strip('"') for cell in cells]
             if number <= 3 and len(names) > len(widest) and line.strip():
-                widest = names
+                widest, body = (
+                    names,
+                    csv.reader(
+                        [one.replace("\r", "") for one in head[number:]], delimiter=separator
+                    ),
+                )
             if (name := matching_name(wanted, names)) is not None:
                 if names.count(name) > 1:
                     message = f'two columns are called "{name}". Rename one of them.'
@@ -87,7 +93,11 @@ def _find_header(head: list[str], source: Input) -> _Layout | Fault | None:
                 dialect = {"delimiter": delimiter, "skipinitialspace": spaced, "strict": True}
                 found.append(_Layout(number, len(cells), names.index(name), dialect))
     if not found:
-        return missing_field(wanted, widest, None)._replace(fatal=True) if widest else None
+        lengths = dict.fromkeys(widest, 0)
+        for name, cell in (pair for row in body for pair in zip(widest, row, strict=False)):
+            lengths[name] += len(cell)
+        likeliest = max(lengths, key=lengths.__getitem__, default=None)
+        return missing_field(wanted, widest, likeliest)._replace(fatal=True) if widest else None
     # A title may be the very word that the column is called.
     near = [layout for layout in found if layout.header_line <= found[0].header_line + 2]
     return next((layout for layout in near if layout.width > 1), found[0])

@@ -19,6 +19,7 @@ class Fault(NamedTuple):
     """The cause and the fix."""
     fatal: bool = False
     """What follows cannot be trusted, so skipping the row is no way out."""
+    likeliest_field: str | None = None
 
 
 Rows = Iterator[tuple[int, str | Fault]]
@@ -60,4 +61,4 @@ def decoded(data: bytes) -> str:
 def missing_field(wanted: str, fields: Iterable[str], likeliest: str | None) -> Fault:
     has = ", ".join(f'"{field[:40]}"' for field in list(fields)[:20]) or "none"
     fix = f"Set text_field: {likeliest}." if likeliest else "Set text_field to the text's field."
-    return Fault("no_field", f'no field "{wanted}" (it has {has}). {fix}')
+    return Fault("no_field", f'no field "{wanted}" (it has {has}). {fix}', False, likeliest)

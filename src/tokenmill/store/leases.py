@@ -1,0 +1,87 @@
+"""How a run or a reader keeps `gc` from what it is using, in a store in a folder.
+
+A lease is a file of names, locked for as long as its holder lives. A holder adds a name before it
+looks for the thing, and `gc` reads the leases and deletes, each behind one gate. So a thing is
+either seen to be held, or already gone when it is looked for.
+"""
+
+import fcntl
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_GATE = "gate"
+
+
+class Lease:
+    """It ends when it is released or dropped. A pickled copy, in a worker, adds to the original."""
+
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        self._folder, self._name = folder, name
+        self._held: set[str] = set()
+        self._lock = threading.Lock()
+        self._end: weakref.finalize[..., Lease] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        self.hold("")
+        return Lease, (self._folder, self._name)
+
+    def hold(self, name: str) -> None:
+        # Nothing can be deleted from a store that cannot be written to, or that is not there yet.
+        with self._lock, suppress(OSError):
+            if name in self._held:
+                return
+            with _gate(self._folder, fcntl.LOCK_SH):
+                if not (self._name and (self._folder / self._name).exists()):
+                    self._begin()
+                with (self._folder / str(self._name)).open("ab") as file:
+                    file.write(f"{name}\n".encode())
+            self._held.add(name)
+
+    def release(self) -> None:
+        with self._lock:
+            if self._end:
+                self._end()
+            self._name, self._end = None, None
+            self._held.clear()
+
+    def _begin(self) -> None:
+        self._name = uuid.uuid4().hex
+        descriptor = os.open(self._folder / self._name, os.O_WRONLY | os.O_CREAT, 0o666)
+        self._end = weakref.finalize(self, _end, self._folder / self._name, descriptor, os.getpid())
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
+def _end(path: Path, descriptor: int, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave its parent's lease alone.
+        with suppress(OSError):
+            path.unlink()
+    os.close(descriptor)
+
+
+@contextmanager
+def all_held(folder: Path) -> Iterator[set[str]]:
+    """What live holders hold. Nothing is added meanwhile. Dead holders' leases are removed."""
+    with _gate(folder, fcntl.LOCK_EX):
+        held: set[str] = set()
+        for path in (path for path in folder.iterdir() if path.name != _GATE):
+            with suppress(FileNotFoundError), path.open("rb+") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    held.update(file.read().decode().split("\n"))
+                else:
+                    path.unlink()
+        yield held
+
+
+@contextmanager
+def _gate(folder: Path, mode: int) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    with (folder / _GATE).open("ab+") as file:
+        fcntl.flock(file, mode)
+        yield

@@ -1,0 +1,46 @@
+import gzip
+import json
+import re
+
+import jsonschema
+import pytest
+import yaml
+
+from support import ROOT, example_texts, run_here
+
+
+def test_init_writes_a_recipe_that_runs_on_data_that_needs_settings(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    texts = example_texts()
+    lines = "".join(json.dumps({"id": "1", "doc": {"body": text}}) + "\n" for text in texts)
+    (project.folder / "no.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    (project.folder / 'a "b": #c.csv').write_text("n;story\n" + "1;A short story.\n" * 5)
+    (project.folder / "book.txt").write_text("One\nline.\n\n" * 7)
+    paths = ["no.jsonl.gz", 'a "b": #c.csv', "book.txt", "notes"]
+
+    written = project.ask("init", *paths, "--out", "sub/first.yaml", "--json").json["recipe"]
+
+    result = run_here(written, project.store)
+    assert [(one.language, one.documents) for one in result.corpus.sources] == [
+        ("no", 48),
+        (None, 5),
+        (None, 7),
+        (None, 24),
+    ]
+    text = (project.folder / "sub" / "first.yaml").read_text()
+    schema = project.folder / "sub" / re.search(r"\$schema=(\S+)", text)[1]
+    jsonschema.validate(yaml.safe_load(text), json.loads(schema.read_text()))
+
+    again = project.ask("init", "notes", "--out", "sub/first.yaml")
+    assert (again.status, (project.folder / "sub" / "first.yaml").read_text()) == (2, text)
+
+
+def test_the_schema_takes_the_recipes_in_the_docs_and_refuses_a_misspelt_key(project):
+    schema = project.ask("schema").json
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    blocks = [b for page in pages for b in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
+    whole = [block for block in blocks if block.startswith("name:") and "\ntokenizer:" in block]
+    for text in [project.recipe.read_text(), *whole]:
+        jsonschema.validate(yaml.safe_load(text), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**project.sections, "name": "a", "corpus": {"hold_out": 0}}, schema)
