@@ -117,7 +117,7 @@ def test_a_server_with_no_etag_is_a_warning(server, corpus_of):
     assert "--force download" in corpus_of(server.a).warnings[0]
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet", "a.tsv"])
 def test_the_head_of_a_file_is_taken_without_fetching_the_rest(server, corpus_of, name):
     out = pa.BufferOutputStream()
     pq.write_table(pa.table({"text": TEXTS}), out, row_group_size=100)
@@ -126,6 +126,7 @@ def test_the_head_of_a_file_is_taken_without_fetching_the_rest(server, corpus_of
         "a.parquet": out.getvalue().to_pybytes(),
     }
     source = {"path": [f"{server.url}/{name}", f"{server.url}/later.txt"], "max_documents": 30}
+    server.files["a.tsv"] = "".join(f"1\t{text}\r\n" for text in ["text", *TEXTS * 3]).encode()
     server.files["later.txt"] = b"not wanted"
 
     assert corpus_of(source).texts == TEXTS[:30]

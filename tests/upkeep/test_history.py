@@ -33,7 +33,8 @@ def test_versions_and_diff_tell_what_each_release_was(project):
         json.loads((run.tokenizer.path / "tokenizer.json").read_text())["model"]["vocab"]
         for run in (first, second)
     )
-    assert diff["vocabulary"]["shared"] == len(set(a) & set(b)) < 400
+    assert diff["vocabulary"]["shared"] == len(set(a) & set(b))
+    assert diff["vocabulary"]["same_id"] == sum(b.get(piece) == n for piece, n in a.items()) < 400
     assert diff["tokenizer_changed"]
     assert "400 to 500 pieces" in project.ask("diff", "test@1", "test@2").out
 

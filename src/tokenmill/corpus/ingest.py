@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenmill.corpus.cleaning import Cleaning
@@ -95,7 +95,7 @@ class IngestStep(Step[Ingested]):
         return {**options, **self.cleaning.settings(), **sizes}
 
     def inputs(self) -> object:
-        listing = "".join(f"{p.format} {p.start == 0} {p.sha256}\n" for p in self.parts)
+        listing = "".join(f"{p.format} {p.start == 0} {p.whole} {p.sha256}\n" for p in self.parts)
         return {"parts": len(self.parts), "sha256": digest_of_bytes(listing.encode())}
 
     @property
@@ -109,7 +109,8 @@ class IngestStep(Step[Ingested]):
     def build(self, shop: Workshop) -> Outcome:
         from tokenmill.corpus.parquet import ShardWriter
 
-        sieve, tally = Sieve(self.options, self.cleaning), _Tally()
+        options = replace(self.options, hurried=self.parts[0].remote is not None)
+        sieve, tally = Sieve(options, self.cleaning), _Tally()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
         for ordinal, row, text, characters in self._documents(shop, sieve, tally):

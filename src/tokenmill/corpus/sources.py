@@ -1,7 +1,7 @@
 """From a source's files to its parts, with every check that needs no heavy work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -76,7 +76,7 @@ def _has_text(part: Part, options: ReadOptions, memo: FileMemo) -> bool:
 
 
 def _find_a_document(part: Part, options: ReadOptions) -> bool:
-    sieve = Sieve(options)
+    sieve = Sieve(replace(options, hurried=True))
     with Path(part.path).open("rb") as file:
         found = next(sieve.documents(part, file), None) is not None
     if not found and sieve.first_fault and sieve.first_fault[1].reason == "no_field":

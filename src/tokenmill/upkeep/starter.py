@@ -147,7 +147,7 @@ def _options_for(part: Part, whole: bool) -> tuple[ReadOptions, list[int]]:
         with Path(part.path).open("rb") as file:
             return list(islice(rows_of(part, file, options), _ROWS_TO_READ))
 
-    options = ReadOptions(unit="line")
+    options = ReadOptions(unit="line", hurried=True)
     rows = first_rows(options)
     if rows and isinstance(fault := rows[0][1], Fault) and fault.likeliest_field:
         options = replace(options, text_field=fault.likeliest_field)

@@ -21,6 +21,7 @@ from tokenmill.corpus.readers.rows import (
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\udfff"  # Decoding never gives it, so a file of one column keeps its commas.
 _TITLE_LINES = 20
+_HURRIED_LINES = 1000
 
 
 class _Layout(NamedTuple):
@@ -38,7 +39,9 @@ def read(source: Input) -> Rows:
     before = csv.field_size_limit(MAX_DOCUMENT_BYTES)
     try:
         # Where every line ends in CRLF, so do those inside cells. Otherwise a CR there is text.
-        keep_cr = any(not line.endswith(b"\r") for line in _ended_lines(source))
+        keep_cr = any(
+            not line.endswith(b"\r") for line in islice(_ended_lines(source), _horizon(source))
+        )
         layout = _find_header(list(islice(_lines(source, keep_cr), _TITLE_LINES)), source)
         if isinstance(layout, Fault):
             yield 1, layout
@@ -50,6 +53,10 @@ def read(source: Input) -> Rows:
         yield error.args[0], RECORD_TOO_LARGE._replace(fatal=True)
     finally:
         csv.field_size_limit(before)
+
+
+def _horizon(source: Input) -> int | None:
+    return _HURRIED_LINES if source.options.hurried else None
 
 
 def _ended_lines(source: Input) -> Iterator[bytes]:
@@ -107,7 +114,7 @@ def _quotes_are_text(source: Input, layout: _Layout) -> bool:
     """Many TSV files have no quoting: a line is a row, and a cell may start with a quote."""
 
     def body() -> Iterator[str]:
-        return islice(_lines(source, keep_cr=False), layout.header_line, None)
+        return islice(_lines(source, keep_cr=False), layout.header_line, _horizon(source))
 
     if any(line.count("\t") != layout.width - 1 for line in body() if line.strip()):
         return False

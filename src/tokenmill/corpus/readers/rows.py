@@ -40,6 +40,8 @@ class ReadOptions:
     on_error: str = "stop"
     words: bool = False
     """For CoNLL-U: give each sentence's words, a line each, in place of its text."""
+    hurried: bool = False
+    """Only the head is wanted, so a table's dialect is judged from its first lines alone."""
 
 
 class Input(NamedTuple):
