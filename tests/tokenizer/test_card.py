@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from tiktoken.load import load_tiktoken_bpe
 from tokenizers import ByteLevelBPETokenizer
 
-from support import EXAMPLES, command, example_texts, run_here
+from support import EXAMPLES, command, example_texts, run_here, write_jsonl
 from tokenmill import Recipe
 
 TEXTS = [*example_texts(), "a  12345\n\n x²  7", "水 🙂 it's <|endoftext|>"]
@@ -85,3 +85,14 @@ def test_train_replaces_its_own_files_and_no_one_elses(tmp_path, auto):
     assert "WordLevel" in (out / "MODEL_CARD.md").read_text()
     assert not (out / "merges.txt").exists()
     assert auto(out).tokenize("<x> The") == ["<x>", "The"]
+
+
+def test_renaming_the_file_of_a_source_or_a_set_builds_no_card(tmp_path):
+    def run(name):
+        source = write_jsonl(tmp_path / f"{name}.jsonl", TEXTS)
+        sets = [write_jsonl(tmp_path / f"{name}-set.jsonl", ["the mill"])]
+        recipe = {"sources": [source], "tokenizer": {"kind": "word"}, "evaluate": {"sets": sets}}
+        return run_here({**recipe, "encode": False}, tmp_path / "store")
+
+    assert "| `set 1` | 1.000 |" in (run("one").tokenizer.path / "README.md").read_text()
+    assert run("two").stages["card"].built == 0

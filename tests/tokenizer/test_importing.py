@@ -106,7 +106,9 @@ def test_an_unclear_vocabulary_asks_for_its_kind_and_case(made, auto, tmp_path):
 @pytest.mark.parametrize(("end", "encoding"), [("\r\n", "utf-8-sig"), (" \n", "utf-16")])
 def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(made, tmp_path, end, encoding):
     clean = made(load=lines(tmp_path / "clean.txt", ["<unk>", *WORDS]))
-    (tmp_path / "vocab.txt").write_bytes((end.join(["<unk>", *WORDS]) + "\n\n").encode(encoding))
+    (tmp_path / "vocab.txt").write_bytes(
+        (end.join(["<unk>", *WORDS]) + "\n  \n\n").encode(encoding)
+    )
     assert made(load="vocab.txt").tokenizer.version == clean.tokenizer.version
 
 

@@ -64,13 +64,13 @@ class CardStep(Step[str]):
         lines += ["Load this folder with `AutoTokenizer.from_pretrained`."]
         lines += _table(
             "Training data",
-            ("Source", "Language", "Training documents", "MB before sampling"),
+            ("Source", "Language", "Training documents", "Bytes, before sampling"),
             (
                 [
                     _code(s["name"]),
                     _code(s["language"]),
                     f"{s['documents']:,}",
-                    f"{s['bytes'] / 1e6:,.2f}",
+                    f"{s['bytes']:,}",
                 ]
                 for s in self.data
             ),

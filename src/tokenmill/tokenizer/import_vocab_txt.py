@@ -22,8 +22,6 @@ _PLAIN = 10
 
 def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> Found:
     tokens = read_tokens(folder / VOCAB_TXT, label)
-    if not tokens:
-        raise InputError(f"tokenizer {label}: its vocabulary is empty. Give a token a line.")
     check_tokens(tokens, label)
     if sum(len(token.split()) > 1 for token in tokens) > len(tokens) / 2:
         raise InputError(

@@ -7,7 +7,7 @@ from tokenmill.corpus.sampling import draw_sample
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.errors import InputError
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.recipe import TokenizerSettings
+from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.card import CardStep
@@ -89,13 +89,7 @@ class TokenizerStage:
             sampling = given.intersection(SampleSettings.model_fields)
             settings = training_settings(wanted) | wanted.model_dump(mode="json", include=sampling)
         settings |= additions(wanted)
-        # A rival may be the same tokenizer, under the same label.
-        own = (
-            {s.set: s for s in reversed(evaluation.results) if s.tokenizer == tokenizer.label}
-            if evaluation
-            else {}
-        )
-        scores = [own[name].model_dump(mode="json", include=_ON_THE_CARD) for name in sorted(own)]
+        scores = _scores(self._context.recipe, tokenizer, evaluation) if evaluation else []
         data = _data(trained_on) if trained_on else []
         [card] = build([CardStep(tokenizer, settings, self._origin(tokenizer), data, scores)])
         return TokenizerResult(
@@ -140,6 +134,18 @@ class TokenizerStage:
             marker_tokens(
                 recipe.encode, recipe.name, added.roles, [*tokens, *self._wanted.add_tokens]
             )
+
+
+def _scores(recipe: Recipe, tokenizer: StoredTokenizer, of: EvaluationResult) -> list[Record]:
+    """A set with no name goes by its number, since a path is no part of a key."""
+    own = [score for score in of.results if score.tokenizer == tokenizer.label]
+    rows = [score.model_dump(mode="json", include=_ON_THE_CARD) for score in own]
+    sets = recipe.evaluate.sets if recipe.evaluate else ()
+    # The validation split comes before the recipe's sets.
+    for number, row, given in zip(range(len(sets), 0, -1), rows[::-1], sets[::-1], strict=False):
+        language = f" ({given.language})" if given.language else ""
+        row["set"] = given.name or f"set {number}{language}"
+    return rows
 
 
 def _data(corpus: BuiltCorpus) -> list[Record]:

@@ -40,8 +40,10 @@ def _decoded(data: bytes, label: str, before: int) -> list[str]:
 def read_tokens(path: Path, label: str | None = None) -> list[str]:
     """A token a line. Its line gives a token its id, so only blank lines at the end are dropped."""
     tokens = list(map(_token, read_lines(path, label)))
-    while tokens and not tokens[-1]:
+    while tokens and not tokens[-1].strip(" \t"):
         tokens.pop()
+    if not tokens:
+        raise InputError(f"{label or path}: is empty. Give a file with a token a line.")
     return tokens
 
 
@@ -68,6 +70,8 @@ def as_lines(tokens: Iterable[str]) -> bytes:
                 "in a space. Pickle the vocabulary instead."
             )
         lines.append(f"{token}\n")
+    if not lines or not lines[-1].strip(" \t\n"):
+        raise ValueError("A file cannot end with a blank token. Pickle the vocabulary instead.")
     text = "".join(lines)
     # A reader drops one byte-order mark, so a first token that starts with one needs a second.
     return text.encode("utf-8-sig" if text.startswith("\ufeff") else "utf-8")
