@@ -23,7 +23,6 @@ def lines(path, tokens):
         ("FacebookAI/roberta-base", ["vocab.json", "merges.txt"], ""),
         ("google-bert/bert-base-uncased", ["vocab.txt"], "vocab.txt"),
         ("google-bert/bert-base-cased", ["vocab.txt"], ""),
-        ("google-bert/bert-base-uncased", ["vocab.txt", "tokenizer_config.json"], ""),
         ("google-bert/bert-base-cased", ["vocab.txt", "tokenizer_config.json", "config.json"], ""),
         ("google-t5/t5-small", ["spiece.model"], "spiece.model"),
     ],

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from support import example_texts, read_npz
+from support import EXAMPLES, example_texts, read_npz, run_here
 from tokenmill import InputError, load_tokenizer
 from tokenmill.tokenizer import hub as hub_module
 from tokenmill.tokenizer.sketch import Sketch
@@ -32,9 +32,15 @@ def test_tokenizer_json_wins_over_the_class_that_its_config_names(made, auto, tm
     assert "give different ids" in loaded.warnings[0]
 
 
-def test_moving_a_tokenizer_builds_nothing(made, small_bpe, tmp_path):
-    made(load=small_bpe)
-    assert made(load=shutil.copytree(small_bpe, tmp_path / "moved")).steps.built == 0
+def test_moving_a_tokenizer_builds_nothing(small_bpe, tmp_path):
+    def run(folder):
+        scoring = {"sets": [EXAMPLES / "eval/en.txt"]}
+        recipe = {"sources": [EXAMPLES / "corpus"], "tokenizer": {"load": folder}}
+        return run_here({**recipe, "evaluate": scoring, "encode": False}, tmp_path / "store")
+
+    run(small_bpe)
+    moved = run(shutil.copytree(small_bpe, tmp_path / "moved"))
+    assert (moved.steps.built, moved.release) == (0, "test@1")
 
 
 def test_a_hub_tokenizer_is_pinned_and_then_needs_no_hub(made, hub, monkeypatch):

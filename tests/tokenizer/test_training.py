@@ -169,7 +169,7 @@ def test_training_gives_the_same_bytes_with_any_workers_and_batches(made, tmp_pa
         assert there["version"] == here.version
 
 
-GOLDEN = {"bpe": "df7bd4cbe894f993", "wordpiece": "d0167f79345d8fa1", "word": "322ff58333a7d862"}
+GOLDEN = {"bpe": "df7bd4cbe894f993", "wordpiece": "151d5bc7d7fbe249", "word": "322ff58333a7d862"}
 
 
 @pytest.mark.parametrize("kind", GOLDEN)
@@ -269,3 +269,8 @@ def test_unigram_learns_a_common_word_that_is_part_of_no_other(made):
     texts = [f"{text} identified\n" for text in example_texts()]
     tokenizer = backend(made(texts, kind="unigram", vocab_size=700))
     assert bare(tokenizer, " identified\n").tokens == ["▁identified", "\n"]
+
+
+def test_wordpiece_knows_a_vowel_sign_that_its_hindi_lacks(made):
+    tokenizer = backend(made([HINDI], kind="wordpiece"))
+    assert tokenizer.decode(bare(tokenizer, "डॉक्टर \u095bरूर").ids) == "डॉक्टर \u095bरूर"

@@ -2,11 +2,13 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from tokenmill.engines.patterns import KNOWN
@@ -18,6 +20,7 @@ LONGEST_RUN = 1000
 _LONG_RUN = re.compile(rf"(?<!\S)\S{{{LONGEST_RUN},}}|(?<!\s)\s{{{LONGEST_RUN},}}")
 _CHUNK = re.compile(rf" {{0,{LONGEST_RUN}}}[^ ]{{1,{LONGEST_RUN}}}| {{1,{LONGEST_RUN}}}")
 _CHUNKS_HELD = 2_000_000
+_END_OF_ALPHABETS, _SCRIPT_SHARE = 0x2000, 0.01
 _COVERAGE = 0.9995
 """SentencePiece's default, for scripts with more characters than a vocabulary can hold."""
 
@@ -108,11 +111,12 @@ class Lesson:
         half, whole = np.searchsorted(taken, [self.room // 2, self.room], "right").tolist()
         common = int(np.searchsorted(np.cumsum(counts), _COVERAGE * sum(counts))) + 1
         fit = min(max(common, half), whole)
-        if len(ranked) > fit and not self.design["model"].get("byte_fallback"):
+        seen = int(np.count_nonzero(counts))
+        if seen > fit and not self.design["model"].get("byte_fallback"):
             self.warnings.append(
-                f"there is no room for the {len(ranked) - fit:,} rarest of the text's "
-                f"{len(ranked):,} characters ({sum(counts[fit:]) / sum(counts):.3%} of it), so "
-                "they are unknown. Raise vocab_size to keep them."
+                f"there is no room for the {seen - fit:,} rarest of the text's {seen:,} "
+                f"characters ({sum(counts[fit:]) / sum(counts):.3%} of it), so they are unknown. "
+                "Raise vocab_size to keep them."
             )
         return sorted(ranked[:fit]), ranked[fit:]
 
@@ -144,8 +148,23 @@ class Lesson:
                 "tokenizer: nothing is left of the training text once it is normalised. "
                 "Check the sources."
             )
+        if not self.design["model"].get("byte_fallback"):
+            normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
+            reaching = {c: 0 for c in _scripts_in(counts) if normalize(c) == c} | reaching
         ranked = sorted(reaching, key=lambda character: (-reaching[character], character))
         return ranked, [reaching[character] for character in ranked]
+
+
+def _scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
+    """Every letter, mark and digit of the alphabets that make up a share of the text.
+
+    Older Hindi never has the vowel sign of डॉक्टर, and each word with it would be unknown.
+    """
+    blocks = counts[:_END_OF_ALPHABETS].reshape(-1, 128).sum(axis=1)
+    for block in np.flatnonzero(blocks >= _SCRIPT_SHARE * counts.sum()).tolist():
+        characters = map(chr, range(128 * block, 128 * (block + 1)))
+        # These tables are the same in every Python.
+        yield from (c for c in characters if unicodedata.ucd_3_2_0.category(c)[0] in "LMN")
 
 
 def _ends_words(split: Json) -> bool:

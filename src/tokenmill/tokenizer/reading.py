@@ -88,6 +88,9 @@ def _described(folder: Path, label: str) -> Found:
             f"tokenizers library saved, a folder from save_pretrained, a {VOCAB_JSON} beside its "
             f"{MERGES}, a {VOCAB_TXT} or a SentencePiece .model."
         ) from None
+    for one in (found.tokenizer, *([] if auto is None else [auto.backend_tokenizer])):
+        if getattr(one.model, "dropout", None):  # It makes ids random.
+            one.model.dropout = None
     size = found.tokenizer.get_vocab_size()
     if not size:
         raise InputError(f"tokenizer {label}: its vocabulary is empty. Give a trained tokenizer.")

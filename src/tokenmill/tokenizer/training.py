@@ -18,7 +18,7 @@ from tokenmill.tokenizer.word_counts import WordCounts, summed
 @dataclass(frozen=True)
 class TrainStep(Step[StoredTokenizer]):
     kind = "train"
-    code_version = 3
+    code_version = 4
 
     sample: tuple[ShardSample, ...]
     wanted: TokenizerSettings
