@@ -1,6 +1,7 @@
 """Flows that judge tokenizers, and release nothing."""
 
 from pathlib import Path
+from typing import Literal
 
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import context_of
@@ -51,6 +52,8 @@ def parity(
     inputs: list[str | Path] | None = None,
     against: str | Path | None = None,
     show: int = 5,
+    kind: Literal["wordpiece", "word"] | None = None,
+    lowercase: bool | None = None,
     unit: Unit | None = None,
     text_field: str = "text",
     store: str | Path | None = None,
@@ -63,13 +66,16 @@ def parity(
         inputs: Files, folders or globs. Unset: a built-in set of hard strings.
         against: Another tokenizer, to compare with instead.
         show: How many differences to list.
+        kind: What a bare vocab.txt is.
+        lowercase: Whether text is lower-cased for a bare vocab.txt.
         unit: What one document of plain text is.
         text_field: The field of a record that holds the text.
         store: The store. Unset: TOKENMILL_STORE, else a temporary one.
         workers: Worker processes. Unset: one for each usable core.
     """
     paths, reading = [str(one) for one in inputs or []], {"unit": unit, "text_field": text_field}
-    recipe = parity_recipe(str(tokenizer), str(against) if against else None, paths, reading)
+    bare = {"kind": kind, "lowercase": lowercase}
+    recipe = parity_recipe(str(tokenizer), str(against) if against else None, paths, reading, bare)
     with Place(str(store) if store else None, workers).working_on(recipe) as (context, runner):
         result = check_parity(context, runner, TaskSubmitter(runner), show)
     show_summary(result)

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
+from tokenmill.cli.tokenizers import BareKind, BareLowercase
 
 if TYPE_CHECKING:
     from tokenmill.evaluation.parity.result import ParityResult
@@ -26,6 +27,8 @@ def evaluate(
             metavar="SET", help="The set that premiums are over. Default: English, or the first."
         ),
     ] = None,
+    kind: BareKind = None,
+    lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
     store: options.StoreFlag = None,
@@ -44,7 +47,7 @@ def evaluate(
         sections = {
             "sources": sources,
             "corpus": {"holdout": 0},
-            "tokenizer": {"load": tokenizer[0]},
+            "tokenizer": {"load": tokenizer[0], "kind": kind, "lowercase": lowercase},
             "evaluate": {"sets": sets, "compare": tokenizer, "pivot": pivot},
         }
         return evaluate(recipe_from_flags(sections), Place(store, workers), report)
@@ -62,6 +65,8 @@ def parity(
         str | None, Option(metavar="T2", help="Compare with this tokenizer instead.")
     ] = None,
     show: Annotated[int, Option(metavar="N", min=0, help="List this many differences.")] = 0,
+    kind: BareKind = None,
+    lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
     store: options.StoreFlag = None,
@@ -77,7 +82,8 @@ def parity(
         from tokenmill.jobs.place import Place
 
         reading = {"unit": unit, "text_field": text_field}
-        recipe = parity_recipe(tokenizer, against, inputs or [], reading)
+        bare = {"kind": kind, "lowercase": lowercase}
+        recipe = parity_recipe(tokenizer, against, inputs or [], reading, bare)
         with Place(store, workers).working_on(recipe) as (context, runner):
             return check_parity(context, runner, runner.build, show)
 

@@ -13,20 +13,23 @@ from tokenmill.recipe import EvaluateSettings, Recipe
 from tokenmill.runner import Runner
 from tokenmill.tokenizer import hub
 from tokenmill.tokenizer.loading import load_step
-from tokenmill.tokenizer.origin import Origin
-
-_SENTENCEPIECE_MODELS = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+from tokenmill.tokenizer.origin import SENTENCEPIECE, Origin
+from tokenmill.tokenizer.stored import DEFINITION
 
 
 def parity_recipe(
-    tokenizer: str, against: str | None, inputs: Sequence[str], reading: Mapping[str, object]
+    tokenizer: str,
+    against: str | None,
+    inputs: Sequence[str],
+    reading: Mapping[str, object],
+    bare: Mapping[str, object],
 ) -> Recipe:
-    """`reading` has the fields of a source that say how the inputs are read."""
+    """`reading` has more fields of the source, and `bare` says what a bare vocab.txt is."""
     sets = [{"path": inputs, **reading}] if inputs else []
     return recipe_from_flags(
         {
             "sources": sets or "unread",  # A recipe must name some.
-            "tokenizer": {"load": tokenizer},
+            "tokenizer": {"load": tokenizer, **bare},
             "evaluate": {"sets": sets, "compare": [tokenizer, *filter(None, [against])]},
         }
     )
@@ -37,7 +40,7 @@ def check_parity(context: Context, runner: Runner, build: Build, show: int) -> P
     if show < 0:
         raise InputError(f"show: {show} is too few. Ask for 0 or more.")
     wanted = context.recipe.evaluate or EvaluateSettings()
-    loads = [load_step(context, one, "tokenizer") for one in wanted.compare]
+    loads = [load_step(context, one, "compare") for one in wanted.compare]
     reading = Reading(context, wanted.sets)
     tokenizer, *others = loaded = build(loads)
     against = others[0] if others else None
@@ -60,7 +63,8 @@ def _sentencepiece_model(origin: Origin) -> Path | None:
             names = hub.resolve(commit.repo, commit.sha)[1]
         except hub.NotOnHubError:
             return None
-        return next((commit.download(n) for n in _SENTENCEPIECE_MODELS if n in names), None)
-    given = list(origin.paths.values())
-    beside = [given[0].with_name(name) for name in _SENTENCEPIECE_MODELS]
-    return next((p for p in given + beside if p.suffix == ".model" and p.is_file()), None)
+        return next((commit.download(n) for n in SENTENCEPIECE if n in names), None)
+    paths = origin.paths
+    if DEFINITION in paths and paths[DEFINITION].name == DEFINITION:
+        paths = {name: paths[DEFINITION].with_name(name) for name in SENTENCEPIECE}
+    return next((paths[n] for n in SENTENCEPIECE if n in paths and paths[n].is_file()), None)

@@ -1,0 +1,80 @@
+import itertools
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+from support import EXAMPLES, in_process, write_jsonl
+from tokenmill.evaluation.stage import EvaluationStage
+
+
+@pytest.fixture(scope="session")
+def common_store(tmp_path_factory):
+    """Shared, so that each tokenizer is loaded once."""
+    return tmp_path_factory.mktemp("evaluation-store")
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A WordPiece of ten tokens, whose output can be worked out on paper."""
+    pieces = ["[UNK]", "[CLS]", "[SEP]", "pick", "##ed", "##l", "##les", "the", ".", "水"]
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.add_special_tokens(pieces[:3])
+    path = tmp_path_factory.mktemp("toy") / "toy.json"
+    tokenizer.save(str(path))
+    return str(path)
+
+
+@pytest.fixture
+def written(tmp_path):
+    """`written(texts, **fields)` is a source or a set that holds the texts."""
+    numbers = itertools.count()
+
+    def write(texts, **fields):
+        return {"path": str(write_jsonl(tmp_path / f"text{next(numbers)}.jsonl", texts)), **fields}
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def scores(common_store):
+    """`scores(tokenizers, sets)` gives what `tokenmill evaluate` does, in this process."""
+
+    def score(tokenizers, sets, **more):
+        names = [str(one) for one in tokenizers]
+        recipe = {
+            "sources": sets,
+            "tokenizer": {"load": names[0]},
+            "evaluate": {"sets": sets, "compare": names, **more},
+        }
+        context, runner = in_process(recipe, common_store)
+        with runner:
+            stage = EvaluationStage(context)
+            stage.prepare(runner.build)
+            return [one.score for one in stage.score(runner.build, None, [], trained=False)]
+
+    return score
+
+
+@pytest.fixture(scope="session")
+def demo():
+    """`demo(vocab_size, **evaluate)` is a recipe over the demo's text."""
+
+    def recipe(vocab_size=500, **evaluate):
+        sets = [
+            {"name": one, "language": one, "path": EXAMPLES / f"eval/{one}.txt", "unit": "line"}
+            for one in ("hi", "en")
+        ]
+        return {
+            "sources": [
+                {"language": one, "path": EXAMPLES / f"corpus/{one}.jsonl"} for one in ("hi", "en")
+            ],
+            "corpus": {"holdout": 0.15},
+            "tokenizer": {"vocab_size": vocab_size},
+            "evaluate": {"sets": sets, **evaluate},
+        }
+
+    return recipe

@@ -1,0 +1,85 @@
+import base64
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+from xml.etree import ElementTree
+
+import pytest
+
+from support import in_process, write_recipe
+from tokenmill.errors import InputError
+from tokenmill.jobs.comparison import compare
+
+SCRIPT = """
+import json, sys
+from tokenmill import TokenmillError
+from tokenmill.flows import compare_tokenizers, parity, pipeline
+
+recipe, toy, bpe = sys.argv[1:]
+said = {"compared": compare_tokenizers(recipe, tokenizers=[bpe], report="r.html", workers=1)}
+said["more"] = compare_tokenizers(recipe, tokenizers=[bpe, toy], workers=1)
+for name, flow in {
+    "gate": lambda: pipeline(recipe, workers=1),
+    "parity": lambda: parity(bpe, against=toy, store=".tokenmill", workers=1),
+}.items():
+    try:
+        flow()
+    except TokenmillError as error:
+        said[name] = str(error)
+open("said.json", "w").write(json.dumps(said, default=lambda one: one.model_dump(mode="json")))
+"""
+
+
+def ask(server, what, **filters):
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{server}/{what}/filter", json.dumps(filters).encode(), headers)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        return json.load(answer)
+
+
+def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
+    prefect_server, demo, toy, small_bpe, tmp_path
+):
+    sections = demo(require={"metric": "fertility", "max": 1}) | {"tokenizer": {"load": small_bpe}}
+    recipe = write_recipe(tmp_path / "judged.yaml", **sections)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, recipe, toy, small_bpe],
+        cwd=tmp_path,
+        env={**os.environ, "PREFECT_API_URL": prefect_server},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    said = json.loads((tmp_path / "said.json").read_text())
+    assert said["compared"]["stages"]["evaluate"] == {"built": 4, "cached": 0}
+    assert said["more"]["stages"]["evaluate"] == {"built": 4, "cached": 4}
+    assert "encode" not in said["more"]["stages"]
+    assert "Fertility by language" in (tmp_path / "r.html").read_text()
+    assert "above the max of 1" in said["gate"]
+    assert "Ids differ" in said["parity"]
+    assert not list(tmp_path.glob(".tokenmill/releases/*/*"))
+
+    named = {"name": {"any_": ["judged", small_bpe.name]}}
+    runs = ask(prefect_server, "flow_runs", flow_runs=named, sort="START_TIME_ASC")
+    assert [run["state_type"] for run in runs] == ["COMPLETED", "COMPLETED", "FAILED", "FAILED"]
+    *scored, checked = (
+        {
+            artifact["description"]: artifact["data"]
+            for artifact in ask(prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}})
+        }
+        for run in runs
+    )
+    fertility = said["compared"]["evaluation"]["results"][0]["fertility"]
+    for shown in scored:
+        assert f"{fertility:.3f}" in shown["Scores"]
+        chart = ElementTree.fromstring(base64.b64decode(shown["Chart of the scores"].split(",")[1]))
+        assert f"{fertility:.2f}" in chart.itertext()
+    assert "the ids part at token" in checked["Parity"]
+
+
+def test_a_comparison_needs_a_tokenizer_that_exists(demo, tmp_path):
+    context, runner = in_process(demo(), tmp_path)
+    with runner, pytest.raises(InputError, match="this flow trains none"):
+        compare(context, runner, runner.build, [], None)

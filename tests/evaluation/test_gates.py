@@ -1,0 +1,115 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer
+
+from support import EXAMPLES, command, run_here, write_recipe
+from tokenmill.errors import InputError
+from tokenmill.evaluation.gates import GateError
+
+NO_LOSS = {"metric": "fertility", "max_loss": 0.02}
+
+
+def kinds_in(store):
+    return {json.loads(path.read_text())["kind"] for path in (store / "keys").iterdir()}
+
+
+def test_a_tokenizer_that_fails_is_kept_with_its_report_and_nothing_follows(demo, tmp_path):
+    require = [
+        {"metric": "fertility", "language": "hi", "max": 1.1},
+        {"metric": "round_trip", "min": 1},
+    ]
+    recipe = write_recipe(tmp_path / "r.yaml", **demo(require=require))
+    ran = command("run", recipe, "--no-prefect", "--workers", 1)
+    assert ran.status == 1
+    kept, report = re.search(r"kept in (\S+) and its report is (\S+)", ran.err).groups()
+    text = (EXAMPLES / "eval/hi.txt").read_text()
+    tokens = Tokenizer.from_file(f"{kept}/tokenizer.json").encode_batch(text.splitlines())
+    fertility = sum(map(len, tokens)) / len(text.split())
+    assert f"fertility on hi is {fertility:.6g}, above the max of 1.1" in ran.err
+    assert "fertility on validation-hi is" in ran.err
+    assert not re.search("on en|round_trip|Traceback", ran.err)
+    assert re.findall(r"<b>(\w+)</b> (\w+)", Path(report).read_text()) == [
+        *(("Failed", "fertility"), ("Met", "round_trip"))
+    ]
+    store = tmp_path / ".tokenmill"
+    assert "encode" not in kinds_in(store)
+    assert not list(store.glob("releases/*/*"))
+
+    passed = run_here(demo(require=require[1:]), store)
+    assert (passed.release, passed.stages["tokenizer"].built) == ("test@1", 0)
+    assert "encode" in kinds_in(store)
+
+
+def test_loss_is_against_the_last_release_scored_on_todays_sets(demo, written, tmp_path):
+    assert run_here(demo(600, require=NO_LOSS), tmp_path / "s").release == "test@1"
+    sets = [written(["नदी के किनारे पुरानी चक्की चलती है।"], name="new")]
+    worse = demo(300, sets=sets, require={**NO_LOSS, "set": "new"})
+    with pytest.raises(GateError, match=r"fertility on new is .*% worse than test@1's"):
+        run_here(worse, tmp_path / "s")
+    with pytest.raises(GateError, match="test@1's"):
+        run_here({**worse, "name": "test-trial"}, tmp_path / "s")
+    with pytest.raises(GateError, match="bytes_per_token on new"):
+        run_here(
+            demo(300, sets=sets, require={**NO_LOSS, "metric": "bytes_per_token"}), tmp_path / "s"
+        )
+    tolerant = demo(300, sets=sets, require={**NO_LOSS, "max_loss": 9})
+    assert run_here(tolerant, tmp_path / "s").release == "test@2"
+
+
+def test_the_run_after_one_that_met_its_gates_builds_and_releases_nothing(demo, tmp_path):
+    for number, size in enumerate((300, 600), 1):
+        first = run_here(demo(size, require=NO_LOSS), tmp_path)
+        again = run_here(demo(size, require=NO_LOSS), tmp_path)
+        assert first.release == again.release == f"test@{number}"
+        assert (again.steps.built, again.new_release) == (0, False)
+        assert {score.tokenizer for score in first.evaluation.results} == {"test"}
+
+
+@pytest.fixture
+def gated(toy, written, common_store):
+    def run(*require):
+        sets = [written(["the picked"], name="en"), written(["水水"], name="zh", language="zh")]
+        recipe = {
+            "sources": [written(["the"], language="hi")],
+            "corpus": {"holdout": 1e-9},
+            "tokenizer": {"load": toy},
+            "evaluate": {"sets": sets, "require": require},
+            "encode": False,
+        }
+        return run_here(recipe, common_store)
+
+    return run
+
+
+def test_a_bound_is_inclusive_and_skips_sets_where_its_metric_does_not_apply(gated):
+    assert gated({"metric": "fertility", "min": 1.5, "max": 1.5}).release
+    with pytest.raises(GateError, match=r"fertility on en is 1\.5, below the min of 1\.51\. "):
+        gated({"metric": "fertility", "min": 1.51})
+
+
+@pytest.mark.parametrize("language", ["zh", "hi"])
+def test_a_gate_with_nothing_to_check_fails(gated, language):
+    with pytest.raises(GateError, match=f'fertility has no value on language "{language}"'):
+        gated({"metric": "fertility", "language": language, "max": 100})
+
+
+@pytest.mark.parametrize(
+    ("gate", "message"),
+    [
+        ({"metric": "fertility"}, "has no bound"),
+        ({"metric": "fertilty", "max": 2}, "'fertility'"),
+        ({"metric": "fertility", "min": 3, "max": 2}, "min 3 is above max 2"),
+        ({"metric": "fertility", "maximum": 2}, 'unknown key.*"max"'),
+        ({"metric": "fertility", "language": "hindi", "max": 2}, r"validation-hi \(hi\)"),
+        ({"metric": "fertility", "set": "en", "language": "hi", "max": 2}, "no set matches"),
+        ({"metric": "premium", "max": 2}, "needs parallel sets"),
+        ({"metric": "unknown_rate", "max": 5}, r"For 5%, write 0\.05"),
+    ],
+)
+def test_a_gate_that_makes_no_sense_is_refused_before_any_work(demo, tmp_path, gate, message):
+    with pytest.raises(InputError, match=message):
+        run_here(demo(require=[gate]), tmp_path)
+    assert not (tmp_path / "artifacts").exists()

@@ -1,0 +1,196 @@
+import json
+import shutil
+import sys
+
+import pytest
+import sentencepiece
+from hypothesis import given
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, processors
+
+from support import EXAMPLES, command, example_texts, in_process, run_here
+from tokenmill.engines.encoded import Encoded
+from tokenmill.engines.fast_bpe import FastBpe
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.evaluation.parity.differences import shortened
+from tokenmill.jobs.parity import check_parity, parity_recipe
+
+GPT2 = "openai-community/gpt2"
+CORPUS = EXAMPLES / "corpus"
+
+
+@pytest.fixture
+def parity(common_store):
+    def check(tokenizer, *inputs, against=None, show=0, store=common_store):
+        paths = [str(path) for path in inputs]
+        recipe = parity_recipe(str(tokenizer), against and str(against), paths, {"unit": "line"}, {})
+        context, runner = in_process(recipe, store)
+        with runner:
+            return check_parity(context, runner, runner.build, show)
+
+    return check
+
+
+def differences(result):
+    return {
+        one.name: (one.id_differences, one.id_differences_with_special_tokens)
+        for one in result.implementations[1:]
+    }
+
+
+def edited(source, target, edit):
+    spec = json.loads(source.read_text())
+    edit(spec)
+    target.write_text(json.dumps(spec))
+    return target
+
+
+def without(merge):
+    def edit(spec):
+        merges = spec["model"]["merges"]
+        merges.remove(merge if isinstance(merges[0], list) else " ".join(merge))
+
+    return edit
+
+
+def test_gpt2_agrees_on_flores_until_a_merge_is_removed(parity, hub, data, tmp_path):
+    english, hindi = data / "flores200/eng_Latn.txt", data / "flores200/hin_Deva.txt"
+    result = parity(GPT2, english, hindi)
+    assert differences(result) == {"tokenmill (fastokens)": (0, 0), "tiktoken": (0, 0)}
+    assert (result.documents, result.decoding_differences, result.ids_differ) == (4018, 0, False)
+
+    copy = edited(hub(GPT2), tmp_path / "copy.json", without(["Ġw", "ith"]))
+    whole, broken = Tokenizer.from_file(str(hub(GPT2))), Tokenizer.from_file(str(copy))
+    lines = english.read_text().splitlines()
+    expected = [n for n, x in enumerate(lines, 1) if whole.encode(x).ids != broken.encode(x).ids]
+    result = parity(copy, english, against=GPT2, show=2)
+    assert result.id_differences == len(expected) > 100
+    assert [one.document for one in result.differences] == expected[:2]
+    assert result.decoding_differences == 0
+
+
+def test_the_command_exits_1_and_shows_where_ids_part(small_bpe, common_store, tmp_path):
+    copy = edited(small_bpe / "tokenizer.json", tmp_path / "copy.json", without(["Ġt", "he"]))
+    flags = ["--store", common_store, "--workers", 1]
+    ran = command("parity", CORPUS, "--tokenizer", copy, "--show", 1, *flags)
+    vocabulary = Tokenizer.from_file(str(copy)).get_vocab()
+    assert ran.status == 1
+    assert f"""the ids part at token 1
+  text        " the"
+  tokenizers  " t"={vocabulary["Ġt"]} "he"={vocabulary["he"]}
+  tiktoken    " the"={vocabulary["Ġthe"]}
+""" in ran.out
+
+    found = command("parity", "--tokenizer", small_bpe, "--json", *flags).json
+    assert (found["documents"], found["id_differences"]) == (len(HARD_TEXTS), 0)
+    assert found["decoding_differences"] == 0
+    reference, ours, _ = found["implementations"]
+    assert found["speedup"] == pytest.approx(reference["seconds"] / ours["seconds"], abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("settings", "independent"),
+    [
+        ({}, "tiktoken"),
+        ({"pattern": "gpt2", "split_digits": True, "lowercase": True}, "tiktoken"),
+        ({"pattern": r"\p{L}+", "add_tokens": ["mill", "mill's"]}, "tiktoken"),
+        ({"kind": "wordpiece"}, "pure-Python BERT"),
+        ({"kind": "wordpiece", "split_digits": True}, "pure-Python BERT (WordPiece only)"),
+        ({"kind": "unigram"}, None),
+        ({"kind": "word"}, None),
+    ],
+)
+def test_every_kind_that_we_train_agrees_with_itself(
+    parity, demo, common_store, tmp_path, settings, independent
+):
+    recipe = demo() | {"evaluate": False, "encode": False}
+    recipe["tokenizer"] |= settings
+    (text := tmp_path / "more.txt").write_text("The mill's 1234 millers.\n[SEP] </s> <|endoftext|>")
+    path = run_here(recipe, common_store).tokenizer.path
+    result = parity(path, CORPUS, text)
+    assert list(differences(result))[1:] == ([independent] if independent else [])
+    assert len(result.not_run) == (independent is None)
+    assert (result.documents, result.ids_differ, result.decoding_differences) == (50, False, 0)
+
+
+def test_ids_that_do_not_follow_the_merges_are_mapped_for_tiktoken(parity, small_bpe, tmp_path):
+    def reverse(spec):
+        vocabulary = spec["model"]["vocab"]
+        vocabulary.update({piece: len(vocabulary) - n for piece, n in vocabulary.items() if n})
+
+    result = parity(edited(small_bpe / "tokenizer.json", tmp_path / "t.json", reverse), CORPUS)
+    assert (differences(result)["tiktoken"], result.decoding_differences) == ((0, 0), 0)
+
+
+def test_a_stale_special_id_shows_only_with_special_tokens(parity, small_bpe, tmp_path):
+    for number, expected in ((0, 0), (7, 48)):
+        tokenizer = Tokenizer.from_file(str(small_bpe / "tokenizer.json"))
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single="$A <|endoftext|>", special_tokens=[("<|endoftext|>", number)]
+        )
+        tokenizer.save(str(tmp_path / "t.json"))
+        result = parity(tmp_path / "t.json", CORPUS, show=1)
+        assert differences(result)["tiktoken"] == (0, expected)
+        assert result.ids_differ == bool(expected)
+    assert [side.ids[-1] for side in result.differences[0].sides] == [7, 0]
+
+
+def test_a_difference_in_decoding_alone_is_counted_and_is_no_failure(parity, toy, written, tmp_path):
+    other = edited(
+        shutil.copyfile(toy, tmp_path / "a.json"),
+        tmp_path / "b.json",
+        lambda spec: spec["decoder"].update(cleanup=False),
+    )
+    result = parity(toy, written(["the", "the pick."])["path"], against=other, show=5)
+    assert (result.decoding_differences, result.ids_differ) == (1, False)
+    [one] = result.differences
+    assert (one.kind, one.document, one.position) == ("decoding", 2, 4)
+    assert [side.decoded for side in one.sides] == ["pick.", "pick ."]
+
+
+def test_a_sentencepiece_model_is_run_on_sentencepiece(parity, tmp_path):
+    with (tmp_path / "own.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(example_texts()), model_writer=file, vocab_size=300, minloglevel=2
+        )
+    result = parity(tmp_path / "own.model", EXAMPLES / "eval")
+    assert differences(result)["sentencepiece"] == (0, 0)
+
+
+def test_sentencepiece_and_xlm_r_differ_on_15_lines_of_bengali(parity, hub, data):
+    result = parity("FacebookAI/xlm-roberta-base", data / "flores200/ben_Beng.txt", show=1)
+    ours, independent = differences(result).values()
+    assert (ours, independent) == ((0, 0), (15, 15))
+    assert len(result.differences[0].text) <= 40
+
+
+def test_a_missing_implementation_is_named_with_its_extra(parity, small_bpe, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tiktoken", None)
+    result = parity(small_bpe)
+    assert list(differences(result)) == ["tokenmill (fastokens)"]
+    assert result.not_run == [
+        "tiktoken was not run: it is not installed. The extra tokenmill[parity] installs it."
+    ]
+
+
+def test_a_fault_of_our_engine_is_found_though_the_check_passed_before(
+    parity, small_bpe, written, monkeypatch, tmp_path
+):
+    text = written(["a zebra", "the mill"])["path"]
+    assert not parity(small_bpe, text, store=tmp_path / "store").ids_differ
+    right = FastBpe.encode
+
+    def wrong(self, texts):
+        encoded = right(self, texts)
+        zebras = ["zebra" in text for text in texts.to_pylist()]
+        return Encoded.of([encoded[n][::-1] if z else encoded[n] for n, z in enumerate(zebras)])
+
+    monkeypatch.setattr(FastBpe, "encode", wrong)
+    result = parity(small_bpe, text, show=1, store=tmp_path / "store")
+    assert differences(result) == {"tokenmill (fastokens)": (1, 1), "tiktoken": (0, 0)}
+    assert result.differences[0].text == " zebra"
+
+
+@given(st.text("ab", max_size=300), st.text("ab", max_size=300))
+def test_an_example_is_cut_down_to_what_causes_the_difference(before, after):
+    assert shortened(list(f"{before}xay{after}"), lambda text: "xay" in text) == "xay"
