@@ -73,9 +73,9 @@ def parity(
         store: The store. Unset: TOKENMILL_STORE, else a temporary one.
         workers: Worker processes. Unset: one for each usable core.
     """
-    paths, reading = [str(one) for one in inputs or []], {"unit": unit, "text_field": text_field}
+    text = {"path": inputs, "unit": unit, "text_field": text_field}
     bare = {"kind": kind, "lowercase": lowercase}
-    recipe = parity_recipe(str(tokenizer), str(against) if against else None, paths, reading, bare)
+    recipe = parity_recipe(str(tokenizer), str(against) if against else None, text, bare)
     with Place(str(store) if store else None, workers).working_on(recipe) as (context, runner):
         result = check_parity(context, runner, TaskSubmitter(runner), show)
     show_summary(result)

@@ -13,7 +13,7 @@ def show_parity(result: ParityResult) -> None:
     lines += [f"| {literal(name)} | {' | '.join(cells)} |" for name, *cells in rows(result)]
     lines += [f"\n{literal(reason)}" for reason in result.not_run]
     for heading, sides in map(described, result.differences):
-        lines += ["", f"### {heading}", ""]
+        lines += ["", f"### {literal(heading)}", ""]
         lines += [
             f"- **{literal(name)}** {literal(text.replace('  ', '␣␣'))}" for name, text in sides
         ]

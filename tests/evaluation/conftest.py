@@ -1,16 +1,39 @@
 import itertools
+import signal
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from typer.testing import CliRunner
 
-from support import EXAMPLES, in_process, write_jsonl
+from support import EXAMPLES, Ran, in_process, write_jsonl
+from tokenmill.cli import app
 from tokenmill.evaluation.stage import EvaluationStage
+from tokenmill.steps import perform
+from tokenmill.workers import WorkerPool
 
 
 @pytest.fixture(scope="session")
-def common_store(tmp_path_factory):
+def common_store(common_folder):
     """Shared, so that each tokenizer is loaded once."""
-    return tmp_path_factory.mktemp("evaluation-store")
+    return common_folder / "evaluation-store"
+
+
+@pytest.fixture
+def command_here(monkeypatch):
+    """Like `support.command`, but in this process, which has the libraries loaded already."""
+
+    def run_step(_, order, advance):
+        return perform(order.step, order.store, force=order.force, advance=advance)
+
+    monkeypatch.setattr(WorkerPool, "run", run_step)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # As a command does.
+
+    def command(*arguments):
+        ran = CliRunner().invoke(app, [*map(str, arguments), "--workers", "1"])
+        return Ran(ran.exit_code, ran.stdout, ran.stderr)
+
+    return command
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +69,7 @@ def scores(common_store):
     def score(tokenizers, sets, **more):
         names = [str(one) for one in tokenizers]
         recipe = {
-            "sources": sets,
+            "sources": sets[0]["path"],
             "tokenizer": {"load": names[0]},
             "evaluate": {"sets": sets, "compare": names, **more},
         }

@@ -34,7 +34,9 @@ open("said.json", "w").write(json.dumps(said, default=lambda one: one.model_dump
 
 def ask(server, what, **filters):
     headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{server}/{what}/filter", json.dumps(filters).encode(), headers)
+    request = urllib.request.Request(
+        f"{server}/{what}/filter", json.dumps(filters).encode(), headers
+    )
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         return json.load(answer)
 
@@ -67,7 +69,9 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
     *scored, checked = (
         {
             artifact["description"]: artifact["data"]
-            for artifact in ask(prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}})
+            for artifact in ask(
+                prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}}
+            )
         }
         for run in runs
     )

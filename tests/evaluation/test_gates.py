@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from support import EXAMPLES, command, run_here, write_recipe
+from support import EXAMPLES, run_here, write_recipe
 from tokenmill.errors import InputError
 from tokenmill.evaluation.gates import GateError
 
@@ -16,13 +16,15 @@ def kinds_in(store):
     return {json.loads(path.read_text())["kind"] for path in (store / "keys").iterdir()}
 
 
-def test_a_tokenizer_that_fails_is_kept_with_its_report_and_nothing_follows(demo, tmp_path):
+def test_a_tokenizer_that_fails_is_kept_with_its_report_and_nothing_follows(
+    demo, command_here, tmp_path
+):
     require = [
         {"metric": "fertility", "language": "hi", "max": 1.1},
         {"metric": "round_trip", "min": 1},
     ]
     recipe = write_recipe(tmp_path / "r.yaml", **demo(require=require))
-    ran = command("run", recipe, "--no-prefect", "--workers", 1)
+    ran = command_here("run", recipe, "--no-prefect")
     assert ran.status == 1
     kept, report = re.search(r"kept in (\S+) and its report is (\S+)", ran.err).groups()
     text = (EXAMPLES / "eval/hi.txt").read_text()

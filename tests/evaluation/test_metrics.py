@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support import example_texts
 from tokenmill.errors import InputError
+from tokenmill.evaluation import metrics
 from tokenmill.evaluation.catalog import METRICS, shown
 from tokenmill.evaluation.metrics import renyi_efficiency
 from tokenmill.evaluation.words import code_points, tokens_over_each_word
@@ -29,7 +30,8 @@ def test_every_metric_matches_a_count_on_paper(scores, toy, written):
     assert score.renyi_efficiency == pytest.approx(entropy / math.log2(10))
 
 
-def test_renyi_efficiency_matches_the_examples_of_its_authors_scorer():
+def test_renyi_efficiency_matches_the_examples_of_its_authors_scorer(monkeypatch):
+    monkeypatch.setattr(metrics, "RENYI_ORDER", 3)  # The scorer's default, which they come from.
     assert renyi_efficiency([3, 2, 1, 1], 4) == pytest.approx(0.8031528501359657)
     assert renyi_efficiency([3, 3, 2, 2, 1], 5) == pytest.approx(0.9105681923824472)
     assert renyi_efficiency([7], 5) == 0

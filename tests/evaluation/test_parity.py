@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, processors
 
-from support import EXAMPLES, command, example_texts, in_process, run_here
+from support import EXAMPLES, example_texts, in_process, run_here
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.probes import HARD_TEXTS
@@ -22,8 +22,8 @@ CORPUS = EXAMPLES / "corpus"
 @pytest.fixture
 def parity(common_store):
     def check(tokenizer, *inputs, against=None, show=0, store=common_store):
-        paths = [str(path) for path in inputs]
-        recipe = parity_recipe(str(tokenizer), against and str(against), paths, {"unit": "line"}, {})
+        source = {"path": inputs, "unit": "line"}
+        recipe = parity_recipe(str(tokenizer), against and str(against), source, {})
         context, runner = in_process(recipe, store)
         with runner:
             return check_parity(context, runner, runner.build, show)
@@ -65,23 +65,30 @@ def test_gpt2_agrees_on_flores_until_a_merge_is_removed(parity, hub, data, tmp_p
     expected = [n for n, x in enumerate(lines, 1) if whole.encode(x).ids != broken.encode(x).ids]
     result = parity(copy, english, against=GPT2, show=2)
     assert result.id_differences == len(expected) > 100
-    assert [one.document for one in result.differences] == expected[:2]
+    assert [(d.file, d.row) for d in result.differences] == [
+        (english.name, n) for n in expected[:2]
+    ]
     assert result.decoding_differences == 0
 
 
-def test_the_command_exits_1_and_shows_where_ids_part(small_bpe, common_store, tmp_path):
+def test_the_command_exits_1_and_shows_where_ids_part(
+    command_here, small_bpe, common_store, tmp_path
+):
     copy = edited(small_bpe / "tokenizer.json", tmp_path / "copy.json", without(["Ġt", "he"]))
-    flags = ["--store", common_store, "--workers", 1]
-    ran = command("parity", CORPUS, "--tokenizer", copy, "--show", 1, *flags)
+    flags = ["--store", common_store]
+    ran = command_here("parity", CORPUS, "--tokenizer", copy, "--show", 1, *flags)
     vocabulary = Tokenizer.from_file(str(copy)).get_vocab()
     assert ran.status == 1
-    assert f"""the ids part at token 1
+    assert (
+        f"""the ids part at token 1
   text        " the"
   tokenizers  " t"={vocabulary["Ġt"]} "he"={vocabulary["he"]}
   tiktoken    " the"={vocabulary["Ġthe"]}
-""" in ran.out
+"""
+        in ran.out
+    )
 
-    found = command("parity", "--tokenizer", small_bpe, "--json", *flags).json
+    found = command_here("parity", "--tokenizer", small_bpe, "--json", *flags).json
     assert (found["documents"], found["id_differences"]) == (len(HARD_TEXTS), 0)
     assert found["decoding_differences"] == 0
     reference, ours, _ = found["implementations"]
@@ -135,7 +142,9 @@ def test_a_stale_special_id_shows_only_with_special_tokens(parity, small_bpe, tm
     assert [side.ids[-1] for side in result.differences[0].sides] == [7, 0]
 
 
-def test_a_difference_in_decoding_alone_is_counted_and_is_no_failure(parity, toy, written, tmp_path):
+def test_a_difference_in_decoding_alone_is_counted_and_is_no_failure(
+    parity, toy, written, tmp_path
+):
     other = edited(
         shutil.copyfile(toy, tmp_path / "a.json"),
         tmp_path / "b.json",
@@ -144,14 +153,17 @@ def test_a_difference_in_decoding_alone_is_counted_and_is_no_failure(parity, toy
     result = parity(toy, written(["the", "the pick."])["path"], against=other, show=5)
     assert (result.decoding_differences, result.ids_differ) == (1, False)
     [one] = result.differences
-    assert (one.kind, one.document, one.position) == ("decoding", 2, 4)
+    assert (one.kind, one.row, one.position) == ("decoding", 2, 4)
     assert [side.decoded for side in one.sides] == ["pick.", "pick ."]
 
 
 def test_a_sentencepiece_model_is_run_on_sentencepiece(parity, tmp_path):
     with (tmp_path / "own.model").open("wb") as file:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(example_texts()), model_writer=file, vocab_size=300, minloglevel=2
+            sentence_iterator=iter(example_texts()),
+            model_writer=file,
+            vocab_size=300,
+            minloglevel=2,
         )
     result = parity(tmp_path / "own.model", EXAMPLES / "eval")
     assert differences(result)["sentencepiece"] == (0, 0)

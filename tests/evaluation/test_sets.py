@@ -74,29 +74,37 @@ def test_documents_that_are_also_in_the_training_split_are_counted_and_flagged(
     rows = rows_of(result)
     assert [rows[name, toy].in_training_split for name in ("leaky", "clean")] == [4, 0]
     assert {pair for pair, row in rows.items() if row.trained_on_set} == {("leaky", "test")}
-    assert (rows["leaky", "test"].seen_in_training, rows["leaky", toy].seen_in_training) == (4, None)
+    assert (rows["leaky", "test"].seen_in_training, rows["leaky", toy].seen_in_training) == (
+        4,
+        None,
+    )
     assert any("leaky: shares 4 documents with the training split" in w for w in result.warnings)
     assert "Also in the training split: 4 of its 6" in result.evaluation.report.read_text()
 
 
 def test_a_tokenizer_from_train_is_flagged_when_evaluate_scores_it_on_that_text(tmp_path):
     text, new = EXAMPLES / "eval/hi.txt", EXAMPLES / "eval/en.txt"
-    assert command("train", text, "--out", "tok", "--vocab-size", 300, cwd=tmp_path).status == 0
+    assert (
+        command(
+            "train", text, "--out", "tok", "--vocab-size", 300, "--workers", 1, cwd=tmp_path
+        ).status
+        == 0
+    )
     shutil.copy(new, tmp_path / "validation.txt")
     flags = ["--tokenizer", "tok", "--unit", "line", "--report", "out/r.html", "--workers", 1]
     ran = command("evaluate", text, "validation.txt", *flags, "--json", cwd=tmp_path)
-    assert [(r["set"], r["seen_in_training"], r["trained_on_set"]) for r in ran.json["results"]] == [
-        *(("hi", 6, True), ("validation", 0, False))
-    ]
+    assert [
+        (r["set"], r["seen_in_training"], r["trained_on_set"]) for r in ran.json["results"]
+    ] == [*(("hi", 6, True), ("validation", 0, False))]
     assert "tok was trained on the text it is scored on" in ran.err
     assert ran.json["report"] == str(tmp_path / "out/r.html")
     assert "trained on 6 of 6 documents" in (tmp_path / "out/r.html").read_text()
 
 
 @pytest.mark.parametrize("target", ["notes.txt", "."])
-def test_a_report_never_replaces_what_is_not_a_page(tmp_path, target):
-    (tmp_path / "notes.txt").write_text("mine")
-    ran = command("evaluate", "notes.txt", "--tokenizer", "x", "--report", target, cwd=tmp_path)
+def test_a_report_never_replaces_what_is_not_a_page(command_here, tmp_path, target):
+    (notes := tmp_path / "notes.txt").write_text("mine")
+    ran = command_here("evaluate", notes, "--tokenizer", "x", "--report", tmp_path / target)
     assert (ran.status, "--report" in ran.err) == (2, True)
     assert (tmp_path / "notes.txt").read_text() == "mine"
 

@@ -31,6 +31,10 @@ def evaluate(
     lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    input_format: options.FormatFlag = None,
+    encoding: options.Encoding = None,
+    on_error: options.OnError = "stop",
+    split: options.Split = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -42,7 +46,8 @@ def evaluate(
         from tokenmill.jobs.evaluate import evaluate
         from tokenmill.jobs.place import Place, recipe_from_flags
 
-        sources = [{"path": path, "unit": unit, "text_field": text_field} for path in inputs]
+        reading = unit, text_field, input_format, encoding, on_error, split
+        sources = [options.source(path, *reading) for path in dict.fromkeys(inputs)]
         sets = [{**source, "parallel": parallel} for source in sources]
         sections = {
             "sources": sources,
@@ -69,6 +74,10 @@ def parity(
     lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    input_format: options.FormatFlag = None,
+    encoding: options.Encoding = None,
+    on_error: options.OnError = "stop",
+    split: options.Split = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -81,9 +90,11 @@ def parity(
         from tokenmill.jobs.parity import check_parity, parity_recipe
         from tokenmill.jobs.place import Place
 
-        reading = {"unit": unit, "text_field": text_field}
+        text = options.source(
+            inputs or [], unit, text_field, input_format, encoding, on_error, split
+        )
         bare = {"kind": kind, "lowercase": lowercase}
-        recipe = parity_recipe(tokenizer, against, inputs or [], reading, bare)
+        recipe = parity_recipe(tokenizer, against, text, bare)
         with Place(store, workers).working_on(recipe) as (context, runner):
             return check_parity(context, runner, runner.build, show)
 

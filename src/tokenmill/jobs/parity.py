@@ -1,6 +1,6 @@
 """Check that implementations of a tokenizer agree, or that two tokenizers do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from tokenmill.context import Build, Context
@@ -20,12 +20,11 @@ from tokenmill.tokenizer.stored import DEFINITION
 def parity_recipe(
     tokenizer: str,
     against: str | None,
-    inputs: Sequence[str],
-    reading: Mapping[str, object],
+    source: Mapping[str, object],
     bare: Mapping[str, object],
 ) -> Recipe:
-    """`reading` has more fields of the source, and `bare` says what a bare vocab.txt is."""
-    sets = [{"path": inputs, **reading}] if inputs else []
+    """`source` may have no path. `bare` says what a bare vocab.txt is."""
+    sets = [source] if source["path"] else []
     return recipe_from_flags(
         {
             "sources": sets or "unread",  # A recipe must name some.
@@ -36,7 +35,7 @@ def parity_recipe(
 
 
 def check_parity(context: Context, runner: Runner, build: Build, show: int) -> ParityResult:
-    """Runs `evaluate.compare`, which is one tokenizer or two, on `evaluate.sets`."""
+    """Runs `evaluate.compare`, which is one tokenizer or two, on the set, if there is one."""
     if show < 0:
         raise InputError(f"show: {show} is too few. Ask for 0 or more.")
     wanted = context.recipe.evaluate or EvaluateSettings()
@@ -44,10 +43,10 @@ def check_parity(context: Context, runner: Runner, build: Build, show: int) -> P
     reading = Reading(context, wanted.sets)
     tokenizer, *others = loaded = build(loads)
     against = others[0] if others else None
-    shards = tuple(shard for read in reading.read(build) for shard in read.shards)
+    shards, origins = next(((one.shards, one.origins) for one in reading.read(build)), ((), ()))
     model = None if against else _sentencepiece_model(loads[0].origin)
-    [(findings, warnings)] = build([ParityStep(tokenizer, against, model, shards, show)])
-    context.warn(*(warning for one in loaded for warning in one.warnings), *warnings)
+    [findings] = build([ParityStep(tokenizer, against, model, shards, origins, show)])
+    context.warn(*(warning for one in loaded for warning in one.warnings))
     return ParityResult(
         **runner.work(context.warnings),
         **dict(findings),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from tokenmill.engines.encoded import Texts, byte_offsets
-from tokenmill.evaluation.parity.differences import Output, example, outputs
+from tokenmill.evaluation.parity.differences import Output, Place, example, outputs
 from tokenmill.evaluation.parity.implementation import Implementation, as_lists
 from tokenmill.evaluation.parity.result import Differing, Findings, Kind, Timed
 
@@ -17,21 +17,21 @@ class Comparison:
     def __init__(self, implementations: Sequence[Implementation], show: int) -> None:
         self._implementations, self._show = implementations, show
         self._found = Findings(implementations=[Timed(name=one.name) for one in implementations])
-        self._cases: list[tuple[int, int, int, str]] = []
-        """The gravest so far: kind, document, implementation and text."""
+        self._cases: list[tuple[int, int, int, str, Place]] = []
+        """The gravest so far: kind, document, implementation, text and place."""
 
-    def add(self, texts: Texts) -> None:
+    def add(self, texts: Texts, places: Sequence[Place]) -> None:
         found = self._found
         pairs = zip(self._implementations, found.implementations, strict=True)
         made = [self._run(one, timed, texts) for one, timed in pairs]
-        for text, (first, *others) in zip(texts.to_pylist(), zip(*made, strict=True), strict=True):
+        for text, place, first, *others in zip(texts.to_pylist(), places, *made, strict=True):
             found.documents += 1
             differing = [[other.differs(first, kind) for kind in _KINDS] for other in others]
             _count(found, [any(column) for column in zip(*differing, strict=True)])
             for index, kinds in enumerate(differing, 1):
                 _count(found.implementations[index], kinds)
                 if any(kinds):
-                    self._cases.append((kinds.index(True), found.documents, index, text))
+                    self._cases.append((kinds.index(True), found.documents, index, text, place))
         self._cases = heapq.nsmallest(self._show, self._cases)
         found.bytes += int(byte_offsets(texts)[-1] - byte_offsets(texts)[0])
 
@@ -41,8 +41,8 @@ class Comparison:
             timed.speedup = round(found.implementations[0].seconds / max(timed.seconds, 1e-9), 3)
         found.speedup = found.implementations[1].speedup
         found.differences = [
-            example(text, document, _KINDS[kind], (first, self._implementations[index]))
-            for kind, document, index, text in self._cases
+            example(text, place, _KINDS[kind], (first, self._implementations[index]))
+            for kind, _, index, text, place in self._cases
         ]
         return found
 

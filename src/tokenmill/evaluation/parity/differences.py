@@ -8,6 +8,9 @@ from tokenmill.engines.encoded import Texts, as_texts
 from tokenmill.evaluation.parity.implementation import Implementation, as_lists
 from tokenmill.evaluation.parity.result import Difference, Kind, Side
 
+Place = tuple[str | None, int]
+"""A document's file and row."""
+
 _SHORT = 40
 _MOST_TRIES = 400
 
@@ -30,7 +33,7 @@ def outputs(one: Implementation, texts: Texts, bare: list[list[int]]) -> list[Ou
 
 
 def example(
-    text: str, document: int, kind: Kind, pair: tuple[Implementation, Implementation]
+    text: str, place: Place, kind: Kind, pair: tuple[Implementation, Implementation]
 ) -> Difference:
     def differs(part: str) -> bool:
         return bool(part) and _output(pair[0], part).differs(_output(pair[1], part), kind)
@@ -41,7 +44,8 @@ def example(
     first, second = (_output(one, short) for one in pair)
     return Difference(
         kind=kind,
-        document=document,
+        file=place[0],
+        row=place[1],
         text=short,
         position=_first_parting(getattr(first, kind), getattr(second, kind)),
         sides=(_side(pair[0], first, kind), _side(pair[1], second, kind)),

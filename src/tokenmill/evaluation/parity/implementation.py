@@ -98,21 +98,27 @@ class _Framing(Reference):
 
 
 class Ours(Implementation):
-    """The engine that `encode` uses, with the checks that it makes as it goes."""
+    """The engine that `encode` uses. Its time includes the checks that it makes as it goes."""
 
     def __init__(self, subject: Subject) -> None:
         super().__init__(subject)
-        self._engine = Engine(subject.store, subject.file)
+        self._engine = _Unsparing(subject.store, subject.file)
         self.name = f"tokenmill ({self._engine.name})"
-        self.warnings: list[str] = []
 
     def encode(self, texts: Texts) -> Native:
+        return self._engine.encode(texts)
+
+
+class _Unsparing(Engine):
+    """Where a run would drop a fast engine that went wrong, a parity check shows what it gave."""
+
+    def encode(self, texts: Texts) -> Encoded:
         try:
-            return self._engine.encode(texts)
-        except MismatchError as error:
-            self.warnings.append(f"{error}, so the reference took over, as it does in a run.")
-            self._engine = Engine(self.subject.store, self.subject.file)
-            return self._engine.encode(texts)
+            return super().encode(texts)
+        except MismatchError:
+            if self._fast is None:
+                raise
+            return self._fast.encode(texts)
 
 
 def as_lists(native: Native) -> list[list[int]]:

@@ -36,8 +36,10 @@ class Side(BaseModel):
 
 class Difference(BaseModel):
     kind: Kind
-    document: int
-    """Counted from 1, over all of the input."""
+    file: str | None
+    """None for the built-in strings."""
+    row: int
+    """The document's line or record in that file, from 1."""
     text: str
     """A short part of the document that still differs. The sides are of this text."""
     position: int

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import Shard
 from tokenmill.digests import digest_of_file
 from tokenmill.engines.probes import HARD_TEXTS
@@ -18,15 +19,14 @@ from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
     from tokenmill.engines.encoded import Texts
+    from tokenmill.evaluation.parity.differences import Place
     from tokenmill.evaluation.parity.implementation import Implementation, Subject
 
 _FINDINGS = "parity.json"
 
 
 @dataclass(frozen=True)
-class ParityStep(Step[tuple[Findings, list[str]]]):
-    """Gives its findings and its warnings."""
-
+class ParityStep(Step[Findings]):
     kind = "parity"
     code_version = 1
 
@@ -35,6 +35,7 @@ class ParityStep(Step[tuple[Findings, list[str]]]):
     sentencepiece_model: Path | None
     shards: tuple[Shard, ...]
     """With none, the built-in hard strings are used."""
+    origins: tuple[ShardOrigin, ...]
     show: int
 
     @property
@@ -74,29 +75,27 @@ class ParityStep(Step[tuple[Findings, list[str]]]):
 
         subjects = [Subject(shop.store, one.definition) for one in self._tokenizers]
         implementations: list[Implementation]
-        warnings, not_run = [], []
+        not_run = []
         if self.against:
             labels = (one.label for one in self._tokenizers)
             implementations = list(map(HuggingFace, subjects, labels))
         else:
-            implementations = [HuggingFace(subjects[0]), ours := Ours(subjects[0])]
-            warnings = ours.warnings
+            implementations = [HuggingFace(subjects[0]), Ours(subjects[0])]
             try:
                 implementations.append(self._independent(subjects[0]))
             except UnavailableError as error:
                 not_run.append(str(error))
         comparison = Comparison(implementations, self.show)
         with _on_one_thread():
-            for texts in self._batches(shop):
-                comparison.add(texts)
+            for texts, places in self._batches(shop):
+                comparison.add(texts, places)
             findings = comparison.findings()
         findings.not_run = not_run
         (shop.folder / _FINDINGS).write_bytes(findings.model_dump_json().encode())
-        return Outcome({"documents": findings.documents}, {"warnings": warnings})
+        return Outcome({"documents": findings.documents})
 
-    def open(self, store: Store, artifact: Artifact) -> tuple[Findings, list[str]]:
-        findings = Findings.model_validate_json(store.read(artifact.files[_FINDINGS]))
-        return findings, artifact.notes["warnings"]
+    def open(self, store: Store, artifact: Artifact) -> Findings:
+        return Findings.model_validate_json(store.read(artifact.files[_FINDINGS]))
 
     def _independent(self, subject: "Subject") -> "Implementation":
         from tokenmill.evaluation.parity.independent import UnavailableError
@@ -115,15 +114,17 @@ class ParityStep(Step[tuple[Findings, list[str]]]):
             raise UnavailableError("There is no independent implementation of a word vocabulary.")
         raise UnavailableError.of(SentencePiece.name, "the tokenizer has no .model file beside it")
 
-    def _batches(self, shop: Workshop) -> Iterator["Texts"]:
+    def _batches(self, shop: Workshop) -> Iterator[tuple["Texts", Sequence["Place"]]]:
         from tokenmill.corpus.parquet import read_documents
         from tokenmill.engines.encoded import as_texts
 
         if not self.shards:
-            yield as_texts(HARD_TEXTS)
-        for shard in self.shards:
+            yield as_texts(HARD_TEXTS), [(None, n + 1) for n in range(len(HARD_TEXTS))]
+        for shard, origin in zip(self.shards, self.origins, strict=True):
             for documents in read_documents(shop.store, shard):
-                yield documents.texts
+                rows = (documents.rows + origin.rows_before).tolist()
+                files = (origin.files[n] for n in documents.files)
+                yield documents.texts, list(zip(files, rows, strict=True))
                 shop.advance(shard.bytes * len(documents) // shard.documents)
 
 

@@ -34,9 +34,8 @@ def rows(result: ParityResult) -> Iterator[list[str]]:
 
 def described(difference: Difference) -> tuple[str, list[tuple[str, str]]]:
     """A heading, then the text and what each side made of it."""
-    heading = (
-        f"Document {difference.document:,}: {_KINDS[difference.kind]} {difference.position + 1}"
-    )
+    place = f"{visible(difference.file)}, row" if difference.file else "Hard string"
+    heading = f"{place} {difference.row}: {_KINDS[difference.kind]} {difference.position + 1}"
     text = difference.text[: 5 * _CHARACTERS_AROUND]
     lines = [("text", _quoted(text) + "…" * (text != difference.text))]
     return heading, lines + [(visible(s.name), _output(s, difference)) for s in difference.sides]
