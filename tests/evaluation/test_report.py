@@ -147,19 +147,25 @@ def test_a_name_stays_text_in_markdown_and_in_the_terminal(result):
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
     parser.handle_data = texts.append
-    parser.feed(MarkdownIt("gfm-like", {"linkify": False}).render(scores_markdown(rows(result))))
+    parser.feed(MarkdownIt("gfm-like", {"linkify": False}).render(scores_markdown(result.evaluation.results)))
     assert NAME in texts
     assert tags == {"h1", "h2", "p", "table", "thead", "tbody", "tr", "th", "td", "strong"}
 
     terminal = Console(width=200, color_system=None)
     with terminal.capture() as printed:
-        terminal.print(scores_table(rows(result)))
+        terminal.print(scores_table(result.evaluation.results))
     assert NAME.replace("\x1b", "\\x1b") in printed.get()
     assert "Word metrics do not apply" in printed.get()
 
 
-def rows(result):
-    return result.evaluation.results
+def test_a_narrow_terminal_drops_columns_and_cuts_no_figure(result, monkeypatch):
+    terminal = Console(width=60, color_system=None)
+    monkeypatch.setattr("tokenmill.cli.scores.console", lambda: terminal)
+    with terminal.capture() as printed:
+        terminal.print(scores_table(result.evaluation.results))
+    assert "…" not in printed.get()
+    assert "trip" not in printed.get()
+    assert f" {result.evaluation.results[0].fertility:.3f} " in printed.get()
 
 
 def test_the_report_depends_on_no_path_store_or_setting_of_a_later_stage(toy, tmp_path):

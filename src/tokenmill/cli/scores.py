@@ -7,47 +7,40 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokenmill.cli.terminal import printable
+from tokenmill.cli.terminal import console, printable
 from tokenmill.evaluation.catalog import METRICS, Metric, by_set, cautions, columns, size_of_set
 from tokenmill.evaluation.result import Score
 from tokenmill.recipe.evaluate import MetricName
 
+# In a narrow terminal, the last are left out.
 _HEADINGS: dict[MetricName, str] = {
-    "fertility": "Fertility",
+    "fertility": "\nFertility",
     "continued_words": "Continued\nwords",
-    "bytes_per_token": "Bytes/\ntoken",
-    "unknown_rate": "Unknown",
-    "round_trip": "Round\ntrip",
-    "premium": "Premium",
-}
-_OF_OWN_WORDS: dict[MetricName, str] = {
     "isolated_fertility": "Isolated\nfertility",
     "isolated_continued_words": "Isolated\ncontinued",
+    "bytes_per_token": "Bytes/\ntoken",
+    "premium": "\nPremium",
+    "unknown_rate": "\nUnknown",
+    "round_trip": "Round\ntrip",
 }
-_LONGEST_NAME = 44
+_GAP = 2
+_ROOM_FOR_A_NAME = 18
 
 
 def scores_table(scores: Sequence[Score]) -> RenderableType:
     """The main metrics, a set at a time. The report and --json have them all."""
-    headings = _HEADINGS | (_OF_OWN_WORDS if any(score.own_words for score in scores) else {})
-    metrics = columns(scores, headings)
-    titles = ["Tokenizer", "Vocab", *(headings[metric.name] for metric in metrics)]
-    groups = {
-        name: [_cells(score, rows, metrics) for score in rows]
-        for name, rows in by_set(scores).items()
-    }
-    head = [Text("\n" * ("\n" not in title) + title, style="dim") for title in titles]
-    widths = [
-        min(
-            max(cell_len(line) for cell in column for line in cell.plain.split("\n")), _LONGEST_NAME
-        )
-        for column in zip(head, *(row for rows in groups.values() for row in rows), strict=True)
-    ]
+    own_words = any(score.own_words for score in scores)
+    metrics = [m for m in columns(scores, _HEADINGS) if own_words or m.words != "isolated"]
+    titles = ["\nTokenizer", "\nVocab", *(_HEADINGS[metric.name] for metric in metrics)]
+    head = [Text(title, style="dim") for title in titles]
+    sets = by_set(scores)
+    cells = {name: [_cells(one, rows, metrics) for one in rows] for name, rows in sets.items()}
+    widths = _widths([head, *(row for rows in cells.values() for row in rows)])
     parts: list[RenderableType] = [_grid([head], widths)]
-    for name, (first, *_) in by_set(scores).items():
+    for name, (first, *_) in sets.items():
         parts.append(Text.assemble((printable(name), "bold"), f": {size_of_set(first)}"))
         parts += [Text(f"  {note}", style="yellow") for note in cautions(first)]
-        parts.append(_grid(groups[name], widths))
+        parts.append(_grid(cells[name], widths))
     if ginis := {score.tokenizer: score.gini for score in scores if score.gini is not None}:
         pivot = next(score.pivot for score in scores if score.pivot)
         listed = ", ".join(f"{name} {METRICS['gini'].format(v)}" for name, v in ginis.items())
@@ -67,12 +60,24 @@ def _cells(score: Score, rivals: Sequence[Score], metrics: Sequence[Metric]) -> 
     ]
 
 
+def _widths(rows: Sequence[Sequence[Text]]) -> list[int]:
+    """Of the columns that fit. Names are folded, and a figure is never cut."""
+    names, *figures = (
+        max(cell_len(line) for cell in column for line in cell.plain.split("\n"))
+        for column in zip(*rows, strict=True)
+    )
+    room = console().width - sum(figures) - _GAP * len(figures)
+    while room < min(names, _ROOM_FOR_A_NAME) and len(figures) > 2:
+        room += figures.pop() + _GAP
+    return [min(names, max(room, _ROOM_FOR_A_NAME)), *figures]
+
+
 def _grid(rows: Sequence[Sequence[Text]], widths: Sequence[int]) -> Table:
     """Grids of the same widths line up, and a set's title can run across the columns."""
-    grid = Table.grid(padding=(0, 2))
+    grid = Table.grid(padding=(0, _GAP))
     grid.add_column(width=widths[0], overflow="fold")
     for width in widths[1:]:
         grid.add_column(width=width, justify="right", no_wrap=True)
     for row in rows:
-        grid.add_row(*row)
+        grid.add_row(*row[: len(widths)])
     return grid

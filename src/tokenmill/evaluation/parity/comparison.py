@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import get_args
 
-from tokenmill.engines.encoded import Texts, byte_offsets
+from tokenmill.engines.encoded import Texts, byte_offsets, in_batches
 from tokenmill.evaluation.parity.differences import Output, Place, example, outputs
 from tokenmill.evaluation.parity.implementation import Implementation, as_lists
 from tokenmill.evaluation.parity.result import Differing, Findings, Kind, Timed
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
+_COMPARED_AT_ONCE = 1 << 18
+"""Bytes of text. Its ids are Python lists here, which take far more."""
 
 
 class Comparison:
@@ -21,9 +23,23 @@ class Comparison:
         """The gravest so far: kind, document, implementation, text and place."""
 
     def add(self, texts: Texts, places: Sequence[Place]) -> None:
+        natives = []
+        for one, timed in zip(self._implementations, self._found.implementations, strict=True):
+            started = time.process_time()
+            natives.append(one.encode(texts))
+            timed.seconds += time.process_time() - started
+        start = 0
+        for some in in_batches(texts, _COMPARED_AT_ONCE):
+            stop = start + len(some)
+            made = [
+                outputs(one, some, as_lists(native, range(start, stop)))
+                for one, native in zip(self._implementations, natives, strict=True)
+            ]
+            self._compare(some, places[start:stop], made)
+            start = stop
+
+    def _compare(self, texts: Texts, places: Sequence[Place], made: list[list[Output]]) -> None:
         found = self._found
-        pairs = zip(self._implementations, found.implementations, strict=True)
-        made = [self._run(one, timed, texts) for one, timed in pairs]
         for text, place, first, *others in zip(texts.to_pylist(), places, *made, strict=True):
             found.documents += 1
             differing = [[other.differs(first, kind) for kind in _KINDS] for other in others]
@@ -45,13 +61,6 @@ class Comparison:
             for kind, _, index, text, place in self._cases
         ]
         return found
-
-    @staticmethod
-    def _run(one: Implementation, timed: Timed, texts: Texts) -> list[Output]:
-        started = time.process_time()
-        native = one.encode(texts)
-        timed.seconds += time.process_time() - started
-        return outputs(one, texts, as_lists(native))
 
 
 def _count(counts: Differing, kinds: Sequence[bool]) -> None:

@@ -66,7 +66,7 @@ def shortened(units: list[str], differs: Callable[[str], bool]) -> str:
 
 def _output(one: Implementation, text: str) -> Output:
     texts = as_texts([text])
-    return outputs(one, texts, as_lists(one.encode(texts)))[0]
+    return outputs(one, texts, as_lists(one.encode(texts), range(1)))[0]
 
 
 def _side(one: Implementation, output: Output, kind: Kind) -> Side:

@@ -121,6 +121,6 @@ class _Unsparing(Engine):
             return self._fast.encode(texts)
 
 
-def as_lists(native: Native) -> list[list[int]]:
-    documents = (native[index] for index in range(len(native)))
+def as_lists(native: Native, which: range) -> list[list[int]]:
+    documents = (native[index] for index in which)
     return [ids.tolist() if isinstance(ids, np.ndarray) else list(ids) for ids in documents]
