@@ -147,7 +147,11 @@ def test_a_name_stays_text_in_markdown_and_in_the_terminal(result):
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
     parser.handle_data = texts.append
-    parser.feed(MarkdownIt("gfm-like", {"linkify": False}).render(scores_markdown(result.evaluation.results)))
+    parser.feed(
+        MarkdownIt("gfm-like", {"linkify": False}).render(
+            scores_markdown(result.evaluation.results)
+        )
+    )
     assert NAME in texts
     assert tags == {"h1", "h2", "p", "table", "thead", "tbody", "tr", "th", "td", "strong"}
 
