@@ -258,6 +258,7 @@ def test_no_damaged_byte_in_an_npz_gives_any_other_error_than_an_explained_one(t
         ("train-00001.npz", lambda data: data[:-1], "bytes that tokenmill.json lists"),
         ("tokenmill.json", lambda data: data[:40], "is damaged"),
         ("tokenmill.json", lambda data: b"[]", "is damaged"),
+        ("tokenmill.json", lambda data: data.replace(b"largest_id", b"x"), "damaged.*largest_id"),
         ("tokenmill.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
     ],
 )

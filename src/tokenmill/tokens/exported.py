@@ -12,6 +12,8 @@ from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokens.listing import MANIFEST, Listing, ShardFile, Vocabulary
 from tokenmill.tokens.mapping import map_npz
 
+_TOKENIZER_FIELDS = {"name", "version", "sha256", "vocab_size", "largest_id"}
+
 
 def describe(vocabulary: Vocabulary, documents: int, tokens: int) -> Record:
     """The fields that every description has."""
@@ -80,6 +82,8 @@ def _listing(
     path: Path, fingerprint: str, record: Record, splits: dict[str, list[ShardFile]]
 ) -> Listing:
     vocabulary = Vocabulary(**{name: record[name] for name in Vocabulary.__annotations__})
+    if vocabulary.tokenizer and (missing := _TOKENIZER_FIELDS - vocabulary.tokenizer.keys()):
+        raise KeyError(min(missing))
     labels, release = record.get("sources", []), record.get("release")
     return Listing(str(path), fingerprint, vocabulary, splits, labels, release)
 
