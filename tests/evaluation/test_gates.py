@@ -25,7 +25,7 @@ def test_a_tokenizer_that_fails_is_kept_with_its_report_and_nothing_follows(
     ]
     recipe = write_recipe(tmp_path / "r.yaml", **demo(require=require))
     ran = command_here("run", recipe, "--no-prefect")
-    assert ran.status == 1
+    assert (ran.status, "Error: evaluate.require: " in ran.err) == (1, True), ran.err
     kept, report = re.search(r"kept in (\S+) and its report is (\S+)", ran.err).groups()
     text = (EXAMPLES / "eval/hi.txt").read_text()
     tokens = Tokenizer.from_file(f"{kept}/tokenizer.json").encode_batch(text.splitlines())

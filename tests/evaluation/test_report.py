@@ -131,6 +131,7 @@ def test_a_sweep_charts_fertility_against_vocabulary_size(opened, demo, tmp_path
     page, events = opened(swept.evaluation.report)
     labels = page.locator("#chart-sweep text").all_text_contents()
     assert {"bpe", "wordpiece", "vocabulary size", "fertility", "validation-hi"} <= set(labels)
+    assert [label for label in labels if label.isdigit()] == ["400", "600"] * 4
     assert len(events) == 1
 
 

@@ -29,9 +29,9 @@ class GateError(TokenmillError):
     ) -> None:
         failures = "; ".join(failure for verdict in verdicts for failure in verdict.failures)
         super().__init__(
-            f"evaluate.require: {failures}. Nothing was encoded or released. The tokenizer is kept "
-            f"in {tokenizer} and its report is {evaluation.report} . Change the tokenizer or the "
-            "bound, and run again."
+            f"evaluate.require: {failures}. Nothing was encoded or released. Change the tokenizer "
+            f"or the bound. The tokenizer is kept in {tokenizer} and its report is "
+            f"{evaluation.report}"
         )
         self.evaluation = evaluation
 

@@ -181,8 +181,7 @@ def _sweep(scores: Sequence[Score], kinds: Mapping[str, str], key: Mapping[str, 
         for name, colour in others.items():
             ring = [row for row in rows if row.tokenizer == name]
             _plot(axes.plot, ring, metric, marker="o", markerfacecolor="white", color=colour)
-        sizes = [row.vocab_size for row in rows]
-        _log_x(axes, min(sizes), max(sizes), most_ticks=4)
+        _size_ticks(axes, sorted(row.vocab_size for row in rows))
         axes.set_title(_label(_set_label(rows[0])), fontsize=9, loc="left", y=1)
         axes.set(xlabel="vocabulary size", ylabel=metric.title.lower())
         axes.grid()
@@ -206,13 +205,24 @@ def _figure(body: float, key: Mapping[str, str]) -> tuple[Figure, float]:
     return figure, body / (head + body)
 
 
-def _log_x(axes: Axes, least: float, most: float, most_ticks: int = 8) -> None:
+def _log_x(axes: Axes, least: float, most: float) -> None:
     axes.set_xscale("log")
     axes.set_xlim(least / 1.25, most * 1.25)
-    steps = (1, 2, 5) if most / least < 10 ** (most_ticks / 3) else (1,)
+    steps = (1, 2, 5) if most / least < 500 else (1,)
     axes.xaxis.set_major_locator(LogLocator(subs=steps))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.6g}"))
+
+
+def _size_ticks(axes: Axes, sizes: Sequence[int]) -> None:
+    """At the sizes themselves, less any whose label would touch the one before."""
+    _log_x(axes, sizes[0], sizes[-1])
+    apart = (1.5 * sizes[-1] / sizes[0]) ** (1 / 7)
+    ticks = [sizes[0]]
+    for size in sizes:
+        if size > ticks[-1] * apart:
+            ticks.append(size)
+    axes.set_xticks(ticks, [f"{n / 1000:.0f}k" if n >= 10_000 else f"{n:,}" for n in ticks])
 
 
 def _set_label(score: Score) -> str:
