@@ -8,7 +8,6 @@ from typer.testing import CliRunner
 from support import EXAMPLES, Ran, in_process, write_jsonl
 from tokenmill.cli import app
 from tokenmill.evaluation.stage import EvaluationStage
-from tokenmill.steps import perform
 from tokenmill.workers import WorkerPool
 
 
@@ -19,13 +18,10 @@ def common_store(common_folder):
 
 
 @pytest.fixture
-def command_here(monkeypatch):
+def command_here(monkeypatch, demo, common_store):
     """Like `support.command`, but in this process, which has the libraries loaded already."""
-
-    def run_step(_, order, advance):
-        return perform(order.step, order.store, force=order.force, advance=advance)
-
-    monkeypatch.setattr(WorkerPool, "run", run_step)
+    _, runner = in_process(demo(), common_store)
+    monkeypatch.setattr(WorkerPool, "run", staticmethod(runner.pool.run))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # As a command does.
 
