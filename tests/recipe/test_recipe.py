@@ -119,6 +119,12 @@ def test_overrides_make_a_trial_unless_they_set_the_name(read):
         read(PLAIN).with_overrides({"tokenizer.vocabsize": 500})
 
 
+@pytest.mark.parametrize("key", ["load", "like"])
+def test_an_override_may_replace_the_kind_with_an_existing_tokenizer(read, key):
+    changed = read(PLAIN + "  kind: bpe\n").with_overrides({f"tokenizer.{key}": "other@1"})
+    assert (getattr(changed.tokenizer, key), changed.tokenizer.kind) == ("other@1", None)
+
+
 def test_every_whole_recipe_in_the_docs_is_valid(read):
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     blocks = [b for page in pages for b in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]

@@ -58,6 +58,10 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
         fields["name"] = f"{recipe.name}-trial"
     if overrides.get("tokenizer.load"):
         fields["tokenizer"] = {}
+    elif overrides.get("tokenizer.like"):
+        fields["tokenizer"] = {
+            k: v for k, v in fields["tokenizer"].items() if k not in ("load", "kind")
+        }
     for key, value in overrides.items():
         _assign(fields, key, value)
     return checked(fields, lambda _: "override")

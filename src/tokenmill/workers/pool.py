@@ -100,7 +100,7 @@ class _Worker:
     def __init__(self, threads: int) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `release`)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tokenmill.workers.child"],
+            [sys.executable, "-P", "-m", "tokenmill.workers"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
