@@ -10,10 +10,11 @@ from tokenmill import open_features
 QUESTIONS = EXAMPLES / "qa" / "questions.jsonl"
 
 
-def test_the_command_writes_every_example_to_train_in_input_order(designs, tmp_path):
+def test_the_command_writes_every_example_to_train_in_input_order(designs, build, tmp_path):
+    store = build(sources=[QUESTIONS], tokenizer="t5").store  # Loading a tokenizer takes seconds.
     (first := tmp_path / "z.jsonl").write_text('{"id":"z","question":"q","context":"c","answer":1}')
     flags = ["--tokenizer", designs["t5"], "--format", "t5style", "--max-seq-length", 20, "--json"]
-    printed = command("features", first, QUESTIONS, "--out", "out", *flags, cwd=tmp_path).json
+    printed = command("features", first, QUESTIONS, "--out", "out", "--store", store, *flags, cwd=tmp_path).json
     assert printed["features"]["examples"] == {"train": 9, "validation": 0}
     assert all(
         path.startswith(f"{tmp_path}/out/") for path in printed["features"]["shards"]["train"]
@@ -35,19 +36,19 @@ def test_limits_that_cannot_work_end_the_command_with_2_and_write_nothing(tmp_pa
 def test_the_flow_builds_what_the_walk_builds_as_named_tasks(designs, prefect_server, tmp_path):
     section = {"format": "squad", "sources": [QUESTIONS], "holdout": 0.3}
     recipe = write_recipe(tmp_path / "qa.yaml", tokenizer={"load": designs["t5"]}, features=section)
-    walked = run_here(recipe, tmp_path / "other")
+    walked = run_here(recipe, tmp_path / ".tokenmill")
     script = (
         "import sys; from tokenmill.flows import build_features\n"
-        "for _ in 'ab': print(build_features(sys.argv[1]).model_dump_json())"
+        "print(build_features(sys.argv[1], force=['features']).model_dump_json())"
     )
     environment = {**os.environ, "PREFECT_API_URL": prefect_server}
     done = subprocess.run(
         [sys.executable, "-c", script, recipe], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    first, second = map(json.loads, done.stdout.splitlines())
-    assert first["features"]["version"] == walked.features.version
-    assert (second["release"], second["steps"]["built"]) == ("test@1", 0)
+    flowed = json.loads(done.stdout)
+    assert (flowed["release"], flowed["features"]["version"]) == ("test@1", walked.features.version)
+    assert flowed["stages"]["features"] == {"built": 4, "cached": 0}
     request = urllib.request.Request(
         f"{prefect_server}/task_runs/filter", b'{"sort": "END_TIME_DESC"}'
     )

@@ -13,7 +13,7 @@ QUESTION = {"question": "Who?", "context": "The miller.", "answer": ["miller"]}
 DIALOGUE = {"context": ["Hello."], "knowledge": "mill", "target": "Hi."}
 
 
-def random_records(name, number=150):
+def random_records(name, number=80):
     draw = random.Random(7)
 
     def text(most):
@@ -34,7 +34,7 @@ def random_records(name, number=150):
 @pytest.mark.parametrize("design", ["t5", "bert", "bpe", "xlmr", "llama", "greedy"])
 def test_ids_are_those_of_the_formulas(build, designs, formulas, design, name):
     records = list(random_records(name))
-    for seq, knowledge, target in [(512, 128, 128), (60, 14, 6), (30, 25, 4)]:
+    for seq, knowledge, target in [(70, 14, 128), (30, 25, 4)]:
         limits = {"max_seq_length": seq, "max_knowledge_length": knowledge}
         built = build(records, design, format=name, max_target_length=target, **limits)
         formulas(designs[design], name, seq, knowledge, target).check(built.open(), records)

@@ -71,6 +71,7 @@ WRITERS = {
     "lines.json": lambda p: p.write_text(lines(columns())),
     "no-suffix": lambda p: p.write_text(lines(FLAT)),
     "array.json": lambda p: p.write_text(json.dumps(FLAT, indent=1)),
+    "array.jsonl": lambda p: p.write_text(json.dumps(FLAT, indent=1)),
     "wrapped.json": lambda p: p.write_text(json.dumps({"data": columns()})),
     "squad.json": lambda p: p.write_text(json.dumps(squad(), indent=2)),
     "squad.json.gz": lambda p: p.write_bytes(gzip.compress(json.dumps(squad()).encode())),

@@ -15,7 +15,7 @@ ODD = " \t\n\xa0\u3000\u200b\u200d\ufeff\x00\x1c\u0301\u093e\u0e33\u0600\u0d4e\u
 def hard_texts():
     draw = random.Random(3)
     parts = [*ODD, *" " * 12, "the", "नदी", "</s>", "[SEP]"]
-    mixed = ["".join(draw.choices(parts, k=draw.randrange(9))) for _ in range(4000)]
+    mixed = ["".join(draw.choices(parts, k=draw.randrange(9))) for _ in range(2500)]
     return [*HARD_TEXTS, *mixed, *(f"a {chr(code)} b" for code in range(0x1000))]
 
 

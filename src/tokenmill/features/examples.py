@@ -1,6 +1,7 @@
 """An example as text, whatever layout it came in, and the shards that hold such examples."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -49,7 +50,9 @@ class ExampleShard:
 
 
 def group_of(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.strip().encode()).digest()[:8], "little")
+    """Copies that differ only in white space, or in how accents are stored, hash alike."""
+    plain = " ".join(unicodedata.normalize("NFC", text).split())
+    return int.from_bytes(hashlib.sha256(plain.encode()).digest()[:8], "little")
 
 
 def is_held_out(example: Example, holdout: float) -> bool:

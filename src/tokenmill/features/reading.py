@@ -29,7 +29,7 @@ READERS: dict[str, Callable[[Input], Records]] = {
 @dataclass(frozen=True)
 class ReadStep(FeatureStep[list[ExampleShard]]):
     kind = "read-examples"
-    code_version = 1
+    code_version = 2
 
     parts: tuple[Part, ...]
     task: Task

@@ -26,7 +26,10 @@ class BadRecordError(Exception):
 
 
 def json_lines(source: Input) -> Records:
-    for number, line in _lines(source):
+    for position, (number, line) in enumerate(_lines(source)):
+        if position == 0 and line in ("[", "{"):  # One value after all, spread over the lines.
+            yield "", _parsed(_whole_text(source), 1)
+            return
         yield f"line {number}", _parsed(line, number)
 
 
