@@ -14,7 +14,9 @@ def test_the_command_writes_every_example_to_train_in_input_order(designs, build
     store = build(sources=[QUESTIONS], tokenizer="t5").store  # Loading a tokenizer takes seconds.
     (first := tmp_path / "z.jsonl").write_text('{"id":"z","question":"q","context":"c","answer":1}')
     flags = ["--tokenizer", designs["t5"], "--format", "t5style", "--max-seq-length", 20, "--json"]
-    printed = command("features", first, QUESTIONS, "--out", "out", "--store", store, *flags, cwd=tmp_path).json
+    printed = command(
+        "features", first, QUESTIONS, "--out", "out", "--store", store, *flags, cwd=tmp_path
+    ).json
     assert printed["features"]["examples"] == {"train": 9, "validation": 0}
     assert all(
         path.startswith(f"{tmp_path}/out/") for path in printed["features"]["shards"]["train"]

@@ -56,7 +56,11 @@ def test_no_dialogue_is_on_both_sides(build, layout):
 
 def test_copies_of_a_passage_that_were_saved_differently_stay_together(build):
     spellings = ("caf\u00e9 {}", " cafe\u0301\xa0{}\n")
-    records = [{**one, "context": s.format(one["id"])} for one in questions(range(40), 1) for s in spellings]
+    records = [
+        {**one, "context": s.format(one["id"])}
+        for one in questions(range(40), 1)
+        for s in spellings
+    ]
     built = build(records, holdout=0.5)
     assert 5 < len(groups(built, "validation")) == 40 - len(groups(built, "train")) < 35
 
