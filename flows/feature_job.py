@@ -37,11 +37,14 @@ def build_features(
         tasks = TaskSubmitter(runner)
         loaded = plan.tokenizer.load(tasks)
         plan.features.prepare(tasks, loaded)  # Tasks: add the markers, and read each file.
+        plan.evaluation.prepare(tasks)
         corpus = plan.corpus.build(tasks)  # Only for a tokenizer that has to be trained.
         tokenizer = loaded or plan.tokenizer.train(tasks, corpus)
-        described = plan.tokenizer.describe(tasks, tokenizer, corpus, None)
+        # It has no text to score. It runs so that `pipeline` and this flow make the same release.
+        evaluation = plan.evaluation.evaluate(tasks, corpus, tokenizer)
+        described = plan.tokenizer.describe(tasks, tokenizer, corpus, evaluation)
         features = plan.features.build(tasks, tokenizer)  # Per shard.
-    products = Products(corpus, tokenizer, described, None, None, [], features)
+    products = Products(corpus, tokenizer, described, evaluation, None, [], features)
     result = conclude(plan.context, products, runner)
     show_summary(result)
     return result
