@@ -53,7 +53,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
 def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
     if not overrides:
         return recipe
-    fields = recipe.model_dump(mode="json", exclude_unset=True) | {"folder": recipe.folder}
+    fields = recipe.model_dump(mode="json", exclude_unset=True)
+    fields["folder"] = recipe.folder
     if not recipe.name.endswith("-trial"):
         fields["name"] = f"{recipe.name}-trial"
     if overrides.get("tokenizer.load"):

@@ -4,8 +4,7 @@ import sys
 
 from tokenmill.workers.child import main
 
-# No step needs these. Wherever they are installed, transformers imports the first and pyarrow the
-# second, which costs seconds. None here is how Python marks a module as not to be found.
-for _name in ("torch", "pandas"):
-    sys.modules[_name] = None  # type: ignore[assignment]
+# No step needs torch, and transformers imports it wherever it is installed, which makes loading a
+# tokenizer four times slower. None here is how Python marks a module as not to be found.
+sys.modules["torch"] = None  # type: ignore[assignment]
 main()
