@@ -9,6 +9,7 @@ from tokenmill.plan import Plan
 from tokenmill.recipe import Stage
 from tokenmill.result import RunResult
 from tokenmill.runner import Lookup, NotBuiltError, Runner
+from tokenmill.server_address import server_on
 from tokenmill.walk import walk
 
 
@@ -19,7 +20,7 @@ def run_locally(plan: Plan, *, workers: int | None, force: list[Stage], prefect:
             context.store, workers=workers, force=force, tasks=context.recipe.tasks
         ) as runner:
             return conclude(context, walk(plan, runner.build), runner)
-    if not force and not server_is_set():
+    if not force and not server_is_set() and not server_on(context.store):
         with suppress(NotBuiltError), Lookup(context.store) as lookup:
             return conclude(context, walk(plan, lookup.build), lookup)
 

@@ -8,6 +8,7 @@ from tokenmill.deployments.server_setting import server_is_set
 from tokenmill.jobs.sweep import Sweep, TryEach
 from tokenmill.recipe import TokenizerKind
 from tokenmill.runner import Lookup, NotBuiltError, Runner
+from tokenmill.server_address import server_on
 from tokenmill.tokenizer.sweep_result import SweepResult
 
 
@@ -16,7 +17,7 @@ def sweep_locally(plan: Sweep, *, workers: int | None, prefect: bool) -> SweepRe
     if not prefect:
         with Runner(store, workers=workers, tasks=plan.context.recipe.tasks) as runner:
             return plan.walk(runner)
-    if not server_is_set():
+    if not server_is_set() and not server_on(store):
         with suppress(NotBuiltError), Lookup(store) as lookup:
             return plan.walk(lookup, cast(TryEach, lookup.build))
 

@@ -1,4 +1,4 @@
-"""The temporary server's process. It serves on the socket it is given until its input closes."""
+"""The server's process. It serves on the socket it is given until its input closes."""
 
 import os
 import socket
@@ -23,9 +23,8 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    server = uvicorn.Server(
-        uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error")
-    )
+    app = create_app(ephemeral="lasting" not in sys.argv, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=3))
 
     def stop() -> None:
         run_ended.wait()

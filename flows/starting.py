@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from prefect.context import FlowRunContext
+
 from tokenmill.context import Context
 from tokenmill.plan import Plan
 from tokenmill.recipe import EngineChoice, Recipe
@@ -33,6 +35,8 @@ def start(
     engine: EngineChoice,
 ) -> tuple[Plan, Runner]:
     plan = _prepared.get() or Plan(context_of(recipe, store, overrides, force, engine))
+    if (flow := FlowRunContext.get()) and flow.flow_run and flow.flow_run.auto_scheduled:
+        plan.context.warn(*dangers_of_scheduling(plan.context.recipe))
     return plan, Runner(
         plan.context.store, workers=workers, force=force, tasks=plan.context.recipe.tasks
     )
@@ -48,3 +52,12 @@ def context_of(
     read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
     return Context(read, find_store(store, read.folder), engine, force)
+
+
+def dangers_of_scheduling(recipe: Recipe) -> list[str]:
+    if recipe.tokenizer.load or recipe.tokenizer.freeze:
+        return []
+    return [
+        f"{recipe.name} trains its tokenizer on a schedule, so new data will change every id and "
+        "all shards will be encoded again. Set tokenizer.freeze: true to keep the ids."
+    ]

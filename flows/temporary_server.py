@@ -1,4 +1,4 @@
-"""A Prefect server that lasts for one run.
+"""A Prefect server that lasts for one run, or for one `tokenmill serve`.
 
 Prefect can start one itself, but that one outlives a killed run, gives up after 20 seconds, and
 loses task history at exit. This one shares its database, so `prefect server start` shows the runs.
@@ -16,17 +16,18 @@ from pathlib import Path
 
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
+from tokenmill.flows.reaching import talking_to
 
 from tokenmill.errors import TokenmillError
 from tokenmill.locks import locked
 from tokenmill.progress import current_progress
+from tokenmill.server_address import Address
 
-_HOST = "127.0.0.1"
-_START_LIMIT = 180
+LOOPBACK = "127.0.0.1"
+_START_LIMIT = 600
 _STOP_LIMIT = 20
 _DEFAULTS = {
-    "PREFECT_UI_ENABLED": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
 }
@@ -35,27 +36,30 @@ _DEFAULTS = {
 @contextmanager
 def temporary_server() -> Iterator[None]:
     current_progress().say("Starting a temporary Prefect server")
+    with own_server(socket.create_server((LOOPBACK, 0)), lasting=False):
+        yield
+
+
+@contextmanager
+def own_server(door: socket.socket, *, lasting: bool) -> Iterator[Address]:
+    """Serve on a listening socket. A `lasting` server also has the UI and the scheduler."""
     settings = get_current_settings()
     settings.home.mkdir(parents=True, exist_ok=True)
     environment = {
         **_DEFAULTS,
+        **(_lasting_defaults(settings.home) if lasting else {}),
         **os.environ,
         **settings.to_environment_variables(exclude_unset=True),
     }
+    secret = settings.server.api.auth_string
+    host, port = door.getsockname()[:2]
+    address = Address({"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host), port, secret is not None)
+    script = Path(__file__).with_name("server_process.py")
     with tempfile.TemporaryFile() as log:
         # Two first starts would race to make the database.
-        with (
-            locked(settings.home / "tokenmill-start.lock"),
-            socket.create_server((_HOST, 0)) as door,
-        ):
-            port = door.getsockname()[1]
+        with door, locked(settings.home / "tokenmill-start.lock"):
             server = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    Path(__file__).with_name("server_process.py"),
-                    str(door.fileno()),
-                ],
+                [sys.executable, "-P", script, str(door.fileno()), *["lasting"] * lasting],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -65,34 +69,49 @@ def temporary_server() -> Iterator[None]:
             )
             door.close()
             try:
-                if not _answers(port):
+                if not _answers(address):
                     log.seek(0)
                     cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
                     raise TokenmillError(
-                        f"The temporary Prefect server did not start ({cause or 'timed out'}). "
-                        "Set PREFECT_API_URL to a running one, or run with --no-prefect."
+                        f"Prefect's server did not start ({cause or 'timed out'}). "
+                        "Set PREFECT_API_URL to a running one, or use `run --no-prefect`."
                     )
             except BaseException:
                 server.kill()
                 server.communicate()
                 raise
         try:
-            with temporary_settings({PREFECT_API_URL: f"http://{_HOST}:{port}/api"}):
+            with talking_to(address, secret.get_secret_value() if secret else None):
                 try:
-                    yield
+                    yield address
                 finally:
                     APILogWorker.drain_all(timeout=_STOP_LIMIT)
                     EventsWorker.drain_all(timeout=_STOP_LIMIT)
         finally:
-            with suppress(subprocess.TimeoutExpired):
-                server.communicate(timeout=_STOP_LIMIT)
-            server.kill()
-            server.wait()
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    server.communicate(timeout=_STOP_LIMIT)
+            finally:
+                server.kill()
+                server.wait()
 
 
-def _answers(port: int) -> bool:
+def _lasting_defaults(home: Path) -> dict[str, str]:
+    return {
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # By default it is unpacked into site-packages, which may be read-only.
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "tokenmill-ui"),
+        # With leases in memory, a run that died with its server would hold its slot for ever.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+            "prefect.server.concurrency.lease_storage.filesystem"
+        ),
+    }
+
+
+def _answers(address: Address) -> bool:
     """The socket already listens, so the request waits until the server is up, or has died."""
-    connection = HTTPConnection(_HOST, port, timeout=_START_LIMIT)
+    connection = HTTPConnection(address.host, address.port, timeout=_START_LIMIT)
     try:
         connection.request("GET", "/api/health")
         return connection.getresponse().status == 200

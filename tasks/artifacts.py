@@ -2,15 +2,20 @@
 
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
+from tokenmill.tasks.releases import announce_tokenizer, show_lineage
 from tokenmill.tasks.scores import show_scores
 
 from tokenmill.markdown import literal
+from tokenmill.result import RunResult
 from tokenmill.summary import Work
 
 
 def show_summary(result: Work) -> None:
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
+    if isinstance(result, RunResult):
+        show_lineage(result)
+        announce_tokenizer(result)
     create_markdown_artifact(summary_markdown(result), description="Summary")
     if evaluation := getattr(result, "evaluation", None):
         show_scores(evaluation)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 from prefect.futures import PrefectFuture
 from tokenmill.tasks.stages import task_for
+from tokenmill.tasks.watching import RunWatch
 
 from tokenmill.runner import Job, Pending, Runner
 from tokenmill.steps import Step
@@ -18,6 +19,8 @@ class TaskSubmitter:
         self._unsettled: dict[str, PrefectFuture[Any]] = {}
         self._makers: dict[str, PrefectFuture[Any]] = {}
         """The task run that gave each version, from which the UI's graph is drawn."""
+        if isinstance(runner.progress, RunWatch):
+            runner.progress.on_cancel(runner.pool.close)
 
     def __call__(self, steps: Sequence[Step[T]], /) -> list[T]:
         return self._runner.build(steps, self._submit)

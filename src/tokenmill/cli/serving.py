@@ -1,3 +1,93 @@
 """Commands that run recipes unattended."""
 
-COMMANDS = ()
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tokenmill.cli import options
+from tokenmill.cli.running import carry_out
+from tokenmill.errors import InputError
+
+if TYPE_CHECKING:
+    from tokenmill.deployments.result import Deployed
+    from tokenmill.deployments.serving import Service
+
+Cron = Annotated[
+    str | None, Option(metavar="EXPR", help='When to run the pipeline, as in "0 2 * * *".')
+]
+Every = Annotated[int | None, Option(metavar="SECONDS", help="Run the pipeline this often.")]
+Timezone = Annotated[str, Option(metavar="ZONE", help="Of the cron schedule, as in Asia/Kolkata.")]
+
+
+def serve(
+    recipes: Annotated[list[Path], Argument(metavar="RECIPE...", help="YAML recipes.")],
+    cron: Cron = None,
+    every: Every = None,
+    timezone: Timezone = "UTC",
+    host: Annotated[
+        str | None,
+        Option(help="Default: 127.0.0.1. Past loopback, set PREFECT_SERVER_API_AUTH_STRING."),
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="Default: 4200. 0 takes a free one.")
+    ] = None,
+    store: options.StoreFlag = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Start Prefect's server and UI, and run the recipes on demand or on a schedule."""
+    service: Service
+
+    def start() -> "Deployed":
+        nonlocal service
+        from tokenmill.deployments.request import Timing, read_targets
+
+        timing, targets = Timing(cron, every, timezone), read_targets(recipes, store)
+        from tokenmill.deployments.serving import serving
+
+        service = stack.enter_context(serving(targets, timing, host, port, workers))
+        return service.deployed
+
+    def keep_serving() -> "Deployed":
+        with stack:
+            return service.run_until_stopped().model_copy(update={"warnings": []})
+
+    with ExitStack() as stack:
+        carry_out(start, as_json=as_json, debug=debug)
+        carry_out(keep_serving, as_json=False, debug=debug, show=lambda _: None)
+
+
+def deploy(
+    recipe: Annotated[Path, Argument(metavar="RECIPE", help="A YAML recipe.")],
+    pool: Annotated[str, Option(help="The work pool. A new one is made as a process pool.")],
+    cron: Cron = None,
+    every: Every = None,
+    no_schedule: Annotated[
+        bool, Option("--no-schedule", help="Run on demand only. Default: nightly at 02:00.")
+    ] = False,
+    timezone: Timezone = "UTC",
+    store: options.StoreFlag = None,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Register a recipe's deployments on the server at PREFECT_API_URL."""
+
+    def work() -> "Deployed":
+        from tokenmill.deployments.request import Timing, check_name, read_targets
+
+        if no_schedule and (cron, every) != (None, None):
+            raise InputError("--no-schedule contradicts --cron and --every. Give one of the three.")
+        check_name(pool, "--pool")
+        timing, [target] = Timing(cron, every, timezone), read_targets([recipe], store)
+        from tokenmill.deployments import deploying
+
+        return deploying.deploy(target, pool, timing, workers, scheduled=not no_schedule)
+
+    carry_out(work, as_json=as_json, debug=debug)
+
+
+COMMANDS = (serve, deploy)

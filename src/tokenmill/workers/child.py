@@ -16,6 +16,7 @@ from tokenmill.workers.messages import Advanced, Failed, Order
 def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library's print must not join an answer.
+    sys.stdout = sys.stderr  # Not buffered, so a line reaches the log of the task that printed it.
     speaking = threading.Lock()
 
     def say(message: object) -> None:
@@ -28,6 +29,7 @@ def main() -> None:
     while True:
         order: Order = pickle.loads(orders.get())
         os.environ["TOKENIZERS_PARALLELISM"] = str(order.alone).lower()
+        print(f"Worker {os.getpid()} has started the step")
         try:
             done = perform(
                 order.step, order.store, force=order.force, advance=lambda n: say(Advanced(n))

@@ -1,0 +1,99 @@
+"""A recipe's deployments: prefect.yaml, filled in."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import yaml
+from prefect.client.schemas.actions import DeploymentScheduleCreate
+from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
+from prefect.deployments.runner import RunnerDeployment
+from tokenmill.deployments.form import form_of
+from tokenmill.deployments.request import Target, Timing
+
+from tokenmill import __version__, flows
+from tokenmill.errors import InputError
+from tokenmill.recipe import Recipe
+
+Schedule = CronSchedule | IntervalSchedule
+
+_VARIABLE = re.compile(r"\{\{ \$TOKENMILL_(\w+) \}\}")
+
+
+def schedule_of(timing: Timing) -> Schedule | None:
+    if timing.every:
+        first = datetime.now(UTC) + timedelta(seconds=timing.every)
+        return IntervalSchedule(interval=timedelta(seconds=timing.every), anchor_date=first)
+    if timing.cron is None:
+        return None
+    try:
+        return CronSchedule(cron=timing.cron, timezone=timing.timezone)
+    except ValueError:
+        raise InputError(
+            f'--cron "{timing.cron}": not a cron expression. Give minute, hour, day, month and '
+            'weekday in quotes, as in "0 2 * * *".'
+        ) from None
+
+
+def nightly(timezone: str) -> Schedule:
+    [cron] = [one["cron"] for entry in _entries() for one in entry.get("schedules", ())]
+    return CronSchedule(cron=cron, timezone=timezone)
+
+
+def deployments_of(
+    target: Target, schedule: Schedule | None, workers: int | None, pool: str | None
+) -> list[RunnerDeployment]:
+    """With no pool they are for `serve`, which starts no run that it was not asked for."""
+    recipe = target.recipe
+    values = {"NAME": recipe.name, "RECIPE": target.path, "STORE": target.store, "POOL": pool}
+    made = []
+    for entry in _filled(_entries(), values):
+        function = entry["entrypoint"].rpartition(".")[2]
+        if not _applies(function, recipe):
+            continue
+        flow = getattr(flows, function)
+        timed = schedule and "schedules" in entry
+        deployment = RunnerDeployment(
+            name=entry["name"],
+            flow_name=flow.name,
+            entrypoint=entry["entrypoint"],
+            description=flow.description,
+            version=__version__,
+            tags=list(dict.fromkeys(entry["tags"])),
+            parameters=entry["parameters"] | ({"workers": workers} if workers else {}),
+            schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule and timed else [],
+            paused=False,
+            concurrency_limit=entry["concurrency_limit"].pop("limit"),
+            concurrency_options=entry["concurrency_limit"],
+            triggers=entry.get("triggers", []) if pool else [],
+            work_pool_name=pool,
+            job_variables=entry["work_pool"]["job_variables"] if pool else {},
+        )
+        deployment._parameter_openapi_schema = form_of(flow, recipe)  # It has no public setter.
+        made.append(deployment)
+    return made
+
+
+def _applies(flow: str, recipe: Recipe) -> bool:
+    needs = {
+        "build_corpus": recipe.sources,
+        "sweep": recipe.sources and not recipe.tokenizer.load,
+        "compare_tokenizers": recipe.sources or (recipe.evaluate and recipe.evaluate.sets),
+        "build_features": recipe.features,
+    }
+    return bool(needs.get(flow, True))
+
+
+def _entries() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("prefect.yaml").read_text())["deployments"]
+
+
+def _filled(value: Any, values: dict[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, values) for item in value]
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda variable: str(values[variable[1]]), value)
+    return value

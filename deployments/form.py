@@ -1,0 +1,51 @@
+"""A flow's parameters, as the form that Prefect's UI shows."""
+
+from typing import Any
+
+from prefect import Flow
+from prefect.utilities.callables import ParameterSchema
+
+from tokenmill.recipe import Recipe
+
+_TITLES = {
+    "force": "Stages to rebuild",
+    "kind": "Kind of tokenizer",
+    "kinds": "Kinds of tokenizer",
+    "max_seq_length": "Longest sequence",
+    "show": "Differences to list",
+    "vocab_size": "Vocabulary size",
+    "vocab_sizes": "Vocabulary sizes",
+}
+_COUNTS = ("max_seq_length", "vocab_size", "workers")
+
+
+def form_of(flow: Flow[..., Any], recipe: Recipe) -> ParameterSchema:
+    """One plain input for each parameter. Prefect would draw a union as tabs, with JSON in some."""
+    now = {
+        "kind": None if recipe.tokenizer.like else recipe.tokenizer.trained_kind,
+        "vocab_size": recipe.tokenizer.vocab_size,
+        "max_seq_length": recipe.features and recipe.features.max_seq_length,
+    }
+    fields = {}
+    for name, schema in flow.parameters.properties.items():
+        if recipe.tokenizer.load and name in ("kind", "vocab_size"):
+            continue
+        field = _plain(schema) | {"title": _TITLES.get(name, name.replace("_", " ").capitalize())}
+        if name in _COUNTS:
+            field["minimum"] = 1
+        if name == "recipe":
+            field["description"] = "The path of its YAML file, which each run reads afresh."
+        # Not a default: that would override the recipe once the recipe had been edited.
+        if value := now.get(name):
+            field["description"] += f" Empty: the recipe's ({value} when it was deployed)."
+        fields[name] = field
+    return ParameterSchema(
+        title="Parameters", type="object", properties=fields, required=flow.parameters.required
+    )
+
+
+def _plain(schema: dict[str, Any]) -> dict[str, Any]:
+    """A union becomes its first member, and a field that may be None is left empty instead."""
+    plain = schema.get("anyOf", [{}])[0] | schema
+    plain = {key: value for key, value in plain.items() if key != "anyOf" and value is not None}
+    return plain | ({"items": _plain(plain["items"])} if "items" in plain else {})

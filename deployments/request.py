@@ -1,0 +1,62 @@
+"""What `serve` or `deploy` is asked for, checked before Prefect is even imported."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from tokenmill.errors import InputError
+from tokenmill.recipe import Recipe
+from tokenmill.store import Store, find_store
+
+_YEAR = 366 * 86_400
+
+
+@dataclass(frozen=True)
+class Target:
+    """A recipe to deploy."""
+
+    path: Path
+    recipe: Recipe
+    store: Store
+
+
+@dataclass(frozen=True)
+class Timing:
+    cron: str | None
+    every: int | None
+    timezone: str
+
+    def __post_init__(self) -> None:
+        if self.cron is not None and self.every is not None:
+            raise InputError("--cron and --every each set the schedule. Give one of them.")
+        if self.every is not None and not 1 <= self.every <= _YEAR:
+            raise InputError(f"--every {self.every}: give seconds, from 1 to {_YEAR:,} (a year).")
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise InputError(
+                f"--timezone {self.timezone}: no such zone. Give one such as UTC or Asia/Kolkata."
+            ) from None
+
+
+def read_targets(paths: Sequence[Path], store: str | None) -> list[Target]:
+    targets: dict[str, Target] = {}
+    for path in dict.fromkeys(path.expanduser().absolute() for path in paths):
+        recipe = Recipe.from_file(path)
+        if other := targets.get(recipe.name):
+            raise InputError(
+                f'{path}: it is called "{recipe.name}", and so is {other.path}. Rename one.'
+            )
+        check_name(recipe.name, f"{path}: name")
+        targets[recipe.name] = Target(path, recipe, find_store(store, recipe.folder))
+    return list(targets.values())
+
+
+def check_name(name: str, place: str) -> None:
+    if not name.strip() or re.search(r"[/%&<>]", name):
+        raise InputError(
+            f'{place} "{name}": Prefect takes no name that is blank or has / % & < or > in it. '
+            "Choose another."
+        )

@@ -1,0 +1,60 @@
+"""Talking to a Prefect server, and saying so plainly when that fails."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+import httpx
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+from tokenmill.errors import TokenmillError
+from tokenmill.server_address import Address
+
+
+@contextmanager
+def talking_to(address: Address, auth_string: str | None) -> Iterator[None]:
+    """Point Prefect at a server on this machine."""
+    proxies = getproxies()
+    if proxies.keys() & {"http", "all"} and proxies.get("no") != "*":
+        # A proxy would be sent the auth string, and could not reach this machine's loopback.
+        direct = [*filter(None, proxies.get("no", "").split(",")), address.host]
+        os.environ["no_proxy"] = ",".join(dict.fromkeys(direct))
+    signed = auth_string if address.guarded else None
+    with temporary_settings(
+        {PREFECT_API_URL: f"{address.url}/api", PREFECT_API_AUTH_STRING: signed}
+    ):
+        yield
+
+
+@contextmanager
+def faults_explained(url: str, way_out: str) -> Iterator[None]:
+    """Turn a failure to use the server at `url` into one message."""
+    place = urlsplit(url).netloc.rpartition("@")[2]
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:
+        cause = _http_fault(error)
+        if cause is None or cause.request.url.host != urlsplit(url).hostname:
+            raise
+        if not isinstance(cause, httpx.HTTPStatusError):
+            fault = f"does not answer. {way_out}"
+        elif (status := cause.response.status_code) in (401, 403):
+            fault = "refuses the request. Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY to match."
+        elif status in (404, 405):
+            fault = f"answers {status}. Check PREFECT_API_URL, which usually ends in /api."
+        elif status >= 500:
+            fault = f"answers {status}. See its log."
+        else:
+            raise
+        raise TokenmillError(f"Prefect's server at {place} {fault}") from error
+
+
+def _http_fault(error: BaseException | None) -> httpx.HTTPError | None:
+    if error is None or isinstance(error, httpx.HTTPError):
+        return error
+    inner = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
+    return _http_fault(inner)
