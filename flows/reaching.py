@@ -38,7 +38,7 @@ def faults_explained(url: str, way_out: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = _http_fault(error)
-        if cause is None or cause.request.url.host != urlsplit(url).hostname:
+        if cause is None or cause.request.url.netloc != httpx.URL(url).netloc:
             raise
         if not isinstance(cause, httpx.HTTPStatusError):
             fault = f"does not answer. {way_out}"

@@ -24,7 +24,11 @@ def main() -> None:
     from prefect.server.api.server import create_app
 
     app = create_app(ephemeral="lasting" not in sys.argv, final=True)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=3))
+    # On a busy machine the default of 5 s drops idle connections just as they are reused.
+    config = uvicorn.Config(
+        app, log_level="error", timeout_keep_alive=75, timeout_graceful_shutdown=3
+    )
+    server = uvicorn.Server(config)
 
     def stop() -> None:
         run_ended.wait()

@@ -33,7 +33,10 @@ def until(look):
 class Api:
     def __init__(self, url):
         auth = tuple(SECRET.split(":"))
-        self.http = httpx.Client(base_url=url, auth=auth, trust_env=False, timeout=PATIENCE)
+        fresh = {"Connection": "close"}  # A busy server may drop an idle one as it is reused.
+        self.http = httpx.Client(
+            base_url=url, auth=auth, headers=fresh, trust_env=False, timeout=PATIENCE
+        )
 
     def get(self, route):
         return self.http.get(route).raise_for_status().json()
@@ -128,21 +131,20 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     added.rename(served.folder / "data" / "2.jsonl")
     until(lambda: (releases / "2.json").exists())
     [schedule] = served.deployment["schedules"]
-    api.http.delete(f"deployments/{served.deployment['id']}/schedules/{schedule['id']}")
+    route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
+    api.http.delete(route).raise_for_status()
     until(lambda: not api.runs("SCHEDULED", "PENDING", "RUNNING"))
 
     before = api.tasks(idle, served.first.steps.built)
     assert set(before.values()) == {"Cached"}
-    [grown] = [
+    grown = next(
         run
         for run in api.runs("COMPLETED")
         if any("news&#64;2" in str(one["data"]) for one in api.of(run, "artifacts"))
-    ][:1]
+    )
     after = api.tasks(grown, len(before) + 2)
-    print(before, after, served.first.stages)
     built = {name for name, state in after.items() if state != "Cached"}
-    assert {name for name in built if "wire" in name} == after.keys() - before.keys() != set()
-    assert {name.split()[0] for name in built if "wire" in name} == {"ingest", "encode"}
+    assert built == {"ingest wire 3", "concat", "encode wire 3", "index"}
     old, new = (json.loads((releases / f"{n}.json").read_text()) for n in (1, 2))
     assert old["parts"]["tokenizer"] == new["parts"]["tokenizer"]
     assert "pipeline/news: news@1 (unchanged), 0 built" in served.log.read_text()
@@ -199,7 +201,6 @@ def test_a_person_changes_the_vocabulary_size_in_the_form_and_finds_the_artifact
         page.get_by_role("tab", name="Artifacts").click()
         for artifact in ("Summary", "Scores", "Lineage", "Progress"):
             page.get_by_text(artifact).first.wait_for()
-        page.screenshot(path=served.folder / "ui.png", full_page=True)
 
     assert [url for url in asked if not url.startswith((ui, "data:", "blob:"))] == []
     assert len(load_tokenizer("news-trial@1", store=served.store)) == 450
