@@ -38,11 +38,18 @@ class Api:
             base_url=url, auth=auth, headers=fresh, trust_env=False, timeout=PATIENCE
         )
 
+    def ask(self, method, route, body=None):
+        def answered():
+            answer = self.http.request(method, route, json=body)
+            return answer.status_code != 503 and answer  # SQLite is busy. Clients try again.
+
+        return until(answered).raise_for_status()
+
     def get(self, route):
-        return self.http.get(route).raise_for_status().json()
+        return self.ask("GET", route).json()
 
     def post(self, route, **body):
-        return self.http.post(route, json=body).raise_for_status().json()
+        return self.ask("POST", route, body).json()
 
     def runs(self, *states):
         wanted = {"state": {"type": {"any_": states}}}
@@ -105,10 +112,10 @@ def served(tmp_path_factory):
 def frozen_worker(ancestor):
     """The first worker that `ancestor` comes to have, stopped so that its step never ends."""
     deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not gone(ancestor):
         for process in ancestor.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if "tokenmill.workers.child" in process.cmdline():
+                if "-m tokenmill.workers" in " ".join(process.cmdline()):
                     process.suspend()
                     return process
         time.sleep(0.05)
@@ -132,7 +139,7 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     until(lambda: (releases / "2.json").exists())
     [schedule] = served.deployment["schedules"]
     route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
-    api.http.delete(route).raise_for_status()
+    api.ask("DELETE", route)
     until(lambda: not api.runs("SCHEDULED", "PENDING", "RUNNING"))
 
     before = api.tasks(idle, served.first.steps.built)
