@@ -7,10 +7,14 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import httpx
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
 from tokenmill.errors import TokenmillError
 from tokenmill.server_address import Address
+
+_DRAIN_LIMIT = 20
 
 
 @contextmanager
@@ -25,7 +29,11 @@ def talking_to(address: Address, auth_string: str | None) -> Iterator[None]:
     with temporary_settings(
         {PREFECT_API_URL: f"{address.url}/api", PREFECT_API_AUTH_STRING: signed}
     ):
-        yield
+        try:
+            yield
+        finally:  # What is still queued can be sent only while these settings hold.
+            APILogWorker.drain_all(timeout=_DRAIN_LIMIT)
+            EventsWorker.drain_all(timeout=_DRAIN_LIMIT)
 
 
 @contextmanager

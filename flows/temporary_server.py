@@ -14,8 +14,6 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings
 from tokenmill.flows.reaching import talking_to
 
@@ -82,11 +80,7 @@ def own_server(door: socket.socket, *, lasting: bool) -> Iterator[Address]:
                 raise
         try:
             with talking_to(address, secret.get_secret_value() if secret else None):
-                try:
-                    yield address
-                finally:
-                    APILogWorker.drain_all(timeout=_STOP_LIMIT)
-                    EventsWorker.drain_all(timeout=_STOP_LIMIT)
+                yield address
         finally:
             try:
                 with suppress(subprocess.TimeoutExpired):

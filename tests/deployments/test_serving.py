@@ -33,17 +33,10 @@ def until(look):
 class Api:
     def __init__(self, url):
         auth = tuple(SECRET.split(":"))
-        fresh = {"Connection": "close"}  # A busy server may drop an idle one as it is reused.
-        self.http = httpx.Client(
-            base_url=url, auth=auth, headers=fresh, trust_env=False, timeout=PATIENCE
-        )
+        self.http = httpx.Client(base_url=url, auth=auth, trust_env=False, timeout=PATIENCE)
 
     def ask(self, method, route, body=None):
-        def answered():
-            answer = self.http.request(method, route, json=body)
-            return answer.status_code != 503 and answer  # SQLite is busy. Clients try again.
-
-        return until(answered).raise_for_status()
+        return self.http.request(method, route, json=body).raise_for_status()
 
     def get(self, route):
         return self.ask("GET", route).json()
@@ -141,6 +134,7 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
     api.ask("DELETE", route)
     until(lambda: not api.runs("SCHEDULED", "PENDING", "RUNNING"))
+    until(lambda: len(served.process.children()) == 1)  # Only the server is left.
 
     before = api.tasks(idle, served.first.steps.built)
     assert set(before.values()) == {"Cached"}
@@ -198,6 +192,7 @@ def test_a_person_changes_the_vocabulary_size_in_the_form_and_finds_the_artifact
         page.get_by_label("Vocabulary size").fill("450")
         with page.expect_response("**/create_flow_run") as answer:
             page.get_by_role("button", name="Submit").click()
+        assert answer.value.ok, answer.value.text()
         run = answer.value.json()
         page.goto("about:blank")  # An open page keeps the server busy.
         run = api.end_of(run)
@@ -231,7 +226,7 @@ def test_a_local_run_finds_the_server_and_cancelling_it_there_stops_its_worker(s
 
     said = local.communicate(timeout=PATIENCE)[1]
     assert f"Reporting to the Prefect server at {served.said['ui']}" in said
-    assert said.splitlines()[-1].startswith("Error: The run was cancelled")
+    assert said.splitlines()[-1].startswith("Error: The run was cancelled"), said
     assert (local.returncode, served.api.end_of(run)["state_name"]) == (1, "Cancelled")
     assert gone(worker)
 
