@@ -9,10 +9,10 @@ import yaml
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import RunnerDeployment
-from tokenmill.deployments.form import form_of
-from tokenmill.deployments.request import Target, Timing
 
 from tokenmill import __version__, flows
+from tokenmill.deployments.form import form_of
+from tokenmill.deployments.request import Target, Timing
 from tokenmill.errors import InputError
 from tokenmill.recipe import Recipe
 

@@ -6,11 +6,11 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
+
 from tokenmill.deployments.definitions import deployments_of, nightly, schedule_of
 from tokenmill.deployments.registering import account_of, connected
 from tokenmill.deployments.request import Target, Timing
 from tokenmill.deployments.result import Deployed
-
 from tokenmill.errors import InputError
 
 

@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 
-from tokenmill.deployments.server_setting import server_is_set
-
 from tokenmill.conclusion import conclude
+from tokenmill.deployments.server_setting import server_is_set
 from tokenmill.plan import Plan
 from tokenmill.recipe import Stage
 from tokenmill.result import RunResult

@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import cast
 
 from tokenmill.deployments.server_setting import server_is_set
-
 from tokenmill.jobs.sweep import Sweep, TryEach
 from tokenmill.recipe import TokenizerKind
 from tokenmill.runner import Lookup, NotBuiltError, Runner

@@ -8,12 +8,12 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.settings import get_current_settings
+
 from tokenmill.deployments.definitions import Schedule
 from tokenmill.deployments.request import Target
 from tokenmill.deployments.result import Deployed
 from tokenmill.flows.reaching import faults_explained
 from tokenmill.flows.starting import dangers_of_scheduling
-
 from tokenmill.urls import without_secrets
 
 

@@ -13,13 +13,13 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.settings import get_current_settings
+
 from tokenmill.deployments.definitions import deployments_of, schedule_of
 from tokenmill.deployments.registering import account_of, connected
 from tokenmill.deployments.request import Target, Timing
 from tokenmill.deployments.result import Deployed
-from tokenmill.flows.temporary_server import LOOPBACK, own_server
-
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.flows.temporary_server import LOOPBACK, own_server
 from tokenmill.progress import current_progress
 from tokenmill.server_address import announced
 

@@ -4,12 +4,11 @@ from pathlib import Path
 
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import context_of
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.submission import TaskSubmitter
-
 from tokenmill.jobs import corpus
 from tokenmill.recipe import Recipe, Stage
 from tokenmill.runner import Runner
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

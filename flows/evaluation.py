@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Literal
 
+from tokenmill.evaluation.parity.result import ParityError, ParityResult
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import context_of
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.parity import show_parity
-from tokenmill.tasks.submission import TaskSubmitter
-
-from tokenmill.evaluation.parity.result import ParityError, ParityResult
 from tokenmill.jobs.comparison import ComparisonResult, compare
 from tokenmill.jobs.parity import check_parity, parity_recipe
 from tokenmill.jobs.place import Place
 from tokenmill.recipe import Recipe, Stage, Unit
 from tokenmill.runner import Runner
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.parity import show_parity
+from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

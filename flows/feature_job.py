@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import start
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.submission import TaskSubmitter
-
 from tokenmill.conclusion import Products, conclude
 from tokenmill.features.narrowing import features_only
+from tokenmill.flows.served import served_flow
+from tokenmill.flows.starting import start
 from tokenmill.recipe import Recipe, Stage
 from tokenmill.result import RunResult
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
+from tokenmill.conclusion import Products, conclude
 from tokenmill.flows.served import served_flow
 from tokenmill.flows.starting import start
+from tokenmill.recipe import EngineChoice, Recipe, Stage, TokenizerKind
+from tokenmill.result import RunResult
 from tokenmill.tasks.artifacts import show_summary
 from tokenmill.tasks.scores import scores_shown_if_a_gate_fails
 from tokenmill.tasks.submission import TaskSubmitter
-
-from tokenmill.conclusion import Products, conclude
-from tokenmill.recipe import EngineChoice, Recipe, Stage, TokenizerKind
-from tokenmill.result import RunResult
 
 
 @served_flow

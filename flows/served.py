@@ -15,16 +15,16 @@ from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled
-from tokenmill.flows.reaching import faults_explained, talking_to
-from tokenmill.flows.temporary_server import temporary_server
-from tokenmill.tasks.watching import RunWatch
 
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.flows.reaching import faults_explained, talking_to
+from tokenmill.flows.temporary_server import temporary_server
 from tokenmill.progress import current_progress, reporting_to
 from tokenmill.recipe import Recipe
 from tokenmill.result import RunResult
 from tokenmill.server_address import auth_string, server_on
 from tokenmill.store.location import find_store, named_store
+from tokenmill.tasks.watching import RunWatch
 from tokenmill.urls import scrubbed
 
 P = ParamSpec("P")

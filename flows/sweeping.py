@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from tokenmill.flows.served import served_flow
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.submission import TaskSubmitter
-from tokenmill.tasks.sweep_table import show_sweep
-
 from tokenmill.jobs.sweep import Sweep
 from tokenmill.recipe import Recipe, TokenizerKind
 from tokenmill.runner import Runner
+from tokenmill.tasks.artifacts import show_summary
+from tokenmill.tasks.submission import TaskSubmitter
+from tokenmill.tasks.sweep_table import show_sweep
 from tokenmill.tokenizer.sweep_result import SweepResult
 
 

@@ -15,9 +15,9 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from prefect.settings import get_current_settings
-from tokenmill.flows.reaching import talking_to
 
 from tokenmill.errors import TokenmillError
+from tokenmill.flows.reaching import talking_to
 from tokenmill.locks import locked
 from tokenmill.progress import current_progress
 from tokenmill.server_address import Address

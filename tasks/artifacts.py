@@ -2,12 +2,12 @@
 
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from tokenmill.tasks.releases import announce_tokenizer, show_lineage
-from tokenmill.tasks.scores import show_scores
 
 from tokenmill.markdown import literal
 from tokenmill.result import RunResult
 from tokenmill.summary import Work
+from tokenmill.tasks.releases import announce_tokenizer, show_lineage
+from tokenmill.tasks.scores import show_scores
 
 
 def show_summary(result: Work) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 from prefect.futures import PrefectFuture
-from tokenmill.tasks.stages import task_for
-from tokenmill.tasks.watching import RunWatch
 
 from tokenmill.runner import Job, Pending, Runner
 from tokenmill.steps import Step
+from tokenmill.tasks.stages import task_for
+from tokenmill.tasks.watching import RunWatch
 
 T = TypeVar("T")
 

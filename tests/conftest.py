@@ -7,9 +7,9 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 from hypothesis import settings
 
+import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 from support import ROOT, absent, example_texts
 from tokenmill.locks import locked
 

@@ -5,6 +5,7 @@ import pytest
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
+
 from tokenmill.flows import server_process
 
 

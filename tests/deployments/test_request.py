@@ -5,14 +5,14 @@ import socket
 
 import pytest
 import yaml
-from tokenmill.deployments.definitions import deployments_of, nightly
-from tokenmill.deployments.request import read_targets
-from tokenmill.flows.starting import dangers_of_scheduling
 from typer.testing import CliRunner
 
 from support import EXAMPLES, write_recipe
 from tokenmill import Recipe
 from tokenmill.cli import app
+from tokenmill.deployments.definitions import deployments_of, nightly
+from tokenmill.deployments.request import read_targets
+from tokenmill.flows.starting import dangers_of_scheduling
 from tokenmill.server_address import Address, announced, server_on
 from tokenmill.store.location import store_at
 
