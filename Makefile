@@ -17,7 +17,7 @@ demo: install
 	"$(BIN)/tokenmill" run examples/hi-en.yaml
 
 test: lint
-	"$(BIN)/pytest" -n 2 --dist loadfile $(PYTEST_FLAGS)
+	"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # mypy and the import check need the four source folders laid out as the one package they install as.
 lint: $(VENV)/.dev

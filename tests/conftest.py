@@ -1,17 +1,21 @@
 import os
-import socket
-import subprocess
-import sys
-import time
-import urllib.request
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
+from prefect_server import Server
 from support import ROOT, absent, example_texts
-from tokenmill.locks import locked
+
+SERVER = Server()
+SLOWEST = [
+    "server",
+    "deployments-test_serving",
+    "evaluation-test_parity",
+    "cli-test_commands",
+    "tests-test_unattended",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -79,37 +83,42 @@ def small_bpe(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def prefect_server(common_folder, tmp_path_factory):
+@pytest.fixture
+def prefect_server(tmp_path_factory):
     """The API address of a real Prefect server. Pass it to a command as PREFECT_API_URL."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}/api"
-    environment = {
-        **os.environ,
-        "PREFECT_SERVER_UI_API_URL": "/api",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
-    }
-    start = ["-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    log = tmp_path_factory.mktemp("server") / "log"
-    (home := Path(os.environ["PREFECT_HOME"])).mkdir(exist_ok=True)
-    with log.open("w") as out, locked(home / "tokenmill-start.lock"):
-        server = subprocess.Popen([sys.executable, *start], env=environment, stdout=out, stderr=out)
-        deadline = time.monotonic() + 240
-        while not _answers(f"{url}/health"):
-            if server.poll() is not None or time.monotonic() > deadline:
-                server.kill()
-                pytest.fail(f"Prefect's server did not start:\n{log.read_text()}")
-            time.sleep(0.2)
-    yield url
-    server.terminate()
-    server.wait(60)
+    if SERVER.url is None:
+        SERVER.start(tmp_path_factory.mktemp("server") / "log")
+    return SERVER.url
 
 
-def _answers(url):
-    try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).close()
-    except OSError:
-        return False
-    return True
+def _needs_server(item):
+    return item is not None and "prefect_server" in item.fixturenames
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests run in one process, in order. Those that need the server run in a row.
+
+    An idle server still takes a good part of a core. The slowest groups start first.
+    """
+
+    def group(item):
+        shares = _needs_server(item) or item.path.name == "test_wheel.py"
+        return "server" if shares else f"{item.path.parent.name}-{item.path.stem}"
+
+    def place(item):
+        rank = SLOWEST.index(group(item)) if group(item) in SLOWEST else len(SLOWEST)
+        return rank, not _needs_server(item), item.path.name == "test_wheel.py"
+
+    items.sort(key=place)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_runtest_teardown(nextitem):
+    if not _needs_server(nextitem):
+        SERVER.stop()
+
+
+def pytest_sessionfinish():
+    SERVER.stop()

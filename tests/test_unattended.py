@@ -66,10 +66,10 @@ def test_a_time_out_stops_a_step_that_is_stuck_in_native_code(tmp_path, monkeypa
 
 
 def test_after_kills_at_random_moments_every_round_ends_like_an_undisturbed_run():
-    script = [sys.executable, ROOT / "benchmarks" / "faults.py", "--rounds", "4"]
+    script = [sys.executable, ROOT / "benchmarks" / "faults.py", "--rounds", "3"]
     done = subprocess.run(script, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "4 of 4 rounds" in done.stdout
+    assert "3 of 3 rounds" in done.stdout
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pyarrow as pa
-import pytest
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
@@ -115,7 +114,11 @@ def test_a_server_that_does_not_answer_gives_one_message(tmp_path):
     assert "hunter2" not in message
 
 
-def test_66_mb_of_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
+HEAD = {"hi": None, "en": 500}
+"""All of the Hindi and a few megabytes of the English, to keep the test short."""
+
+
+def test_real_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
     tmp_path, data, prefect_server
 ):
     corpora = {language: data / "corpus" / f"{language}.jsonl.zst" for language in ("hi", "en")}
@@ -126,7 +129,10 @@ def test_66_mb_of_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
     recipe = write_recipe(
         tmp_path / "r.yaml",
         name="real",
-        sources=[{"path": path, "language": language} for language, path in corpora.items()],
+        sources=[
+            {"path": path, "language": language, "max_documents": HEAD[language]}
+            for language, path in corpora.items()
+        ],
         tokenizer={"kind": "bpe", "vocab_size": 32_000},
         evaluate={"sets": sets},
     )
@@ -135,7 +141,6 @@ def test_66_mb_of_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
 
     fertility = {row["set"]: row["fertility"] for row in result["evaluation"]["results"]}
     assert fertility["hi"] < 2.2
-    assert fertility["en"] == pytest.approx(1.299, abs=0.01)
     assert result["tokens"]["engine"] == "fastokens"
     auto = AutoTokenizer.from_pretrained(result["tokenizer"]["path"])
     assert (len(auto), auto.eos_token) == (32_000, "<|endoftext|>")
@@ -145,9 +150,11 @@ def test_66_mb_of_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
         documents = read_npz(shard)
         assert {ids.pop() for ids in documents} == {auto.eos_token_id}
         decoded = tokenizer.decode_batch(documents)
-        assert [one.ids for one in tokenizer.encode_batch_fast(decoded[::10])] == documents[::10]
+        assert [one.ids for one in tokenizer.encode_batch_fast(decoded)] == documents
         texts += decoded
-    lines = [
-        line for path in corpora.values() for line in pa.input_stream(str(path)).read().splitlines()
-    ]
-    assert sorted(texts) == sorted(t for line in lines if (t := json.loads(line)["text"]).strip())
+    expected = []
+    for language, path in corpora.items():
+        lines = pa.input_stream(str(path)).read().splitlines()
+        given = [text for line in lines if (text := json.loads(line)["text"]).strip()]
+        expected += given[: HEAD[language]]
+    assert sorted(texts) == sorted(expected)

@@ -21,7 +21,7 @@ from tokenmill.corpus.readers.rows import (
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\udfff"  # Decoding never gives it, so a file of one column keeps its commas.
 _TITLE_LINES = 20
-_HURRIED_LINES = 1000
+_HURRIED_LINES = 100
 
 
 class _Layout(NamedTuple):
