@@ -4,6 +4,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Self
 from uuid import UUID
 
@@ -34,7 +36,9 @@ class RunWatch(Progress):
         self._shown: tuple[float, str] | None = None
         self._stops: list[Callable[[], None]] = []
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._keep_watch, daemon=True)
+        # Without the run's settings, the thread would make Prefect start a server of its own.
+        watch = partial(copy_context().run, self._keep_watch)
+        self._thread = threading.Thread(target=watch, daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import venv
 import zipfile
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -70,8 +71,14 @@ def test_the_installed_wheel_runs_the_flow_on_a_temporary_server_and_leaves_no_p
     arguments = [python.with_name("tokenmill"), "run", "hi-en.yaml", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     run = psutil.Popen(arguments, cwd=work, env=os.environ, text=True, **pipes)
-    wait_for(lambda: run.poll() is not None or len(run.children()) > 1, 300)
-    children = run.children()
+    children = {}
+
+    def ended():
+        with suppress(psutil.Error):
+            children.update((child, " ".join(child.cmdline())) for child in run.children())
+        return run.poll() is not None
+
+    wait_for(ended, 300)
     out, err = run.communicate()
 
     assert run.returncode == 0, err
@@ -79,6 +86,7 @@ def test_the_installed_wheel_runs_the_flow_on_a_temporary_server_and_leaves_no_p
     assert "Error" not in err
     assert json.loads(out)["release"] == "demo@1"
     assert not any(child.is_running() for child in children)
+    assert not [line for line in children.values() if "uvicorn" in line], "a second server"
 
 
 def test_a_process_worker_runs_a_deployment_from_the_wheel_and_its_release_starts_a_comparison(
