@@ -45,7 +45,7 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
     prefect_server, demo, toy, small_bpe, tmp_path
 ):
     sections = demo(require={"metric": "fertility", "max": 1}) | {"tokenizer": {"load": small_bpe}}
-    recipe = write_recipe(tmp_path / "judged.yaml", **sections)
+    recipe = write_recipe(tmp_path / "r.yaml", **sections | {"name": "judged"})
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT, recipe, toy, small_bpe],
         cwd=tmp_path,
