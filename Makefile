@@ -11,12 +11,14 @@ CREATE = $(PYTHON) -m venv "$(VENV)"
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: demo test lint format install
+.PHONY: demo test pytest lint format install
 
 demo: install
 	"$(BIN)/tokenmill" run examples/hi-en.yaml
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.dev
 	"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # mypy and the import check need the four source folders laid out as the one package they install as.
