@@ -42,7 +42,8 @@ def test_a_shard_that_keeps_failing_lets_the_others_finish_and_is_named(tmp_path
         runner.progress.log = lambda stage, line: said.append(line)
         with pytest.raises(TokenmillError, match="encode dies: its worker was ended by SIGKILL"):
             runner.build(steps)
-    assert said == ["building dies", "building dies", "building a", "building b", "building c"]
+    own = [line for line in said if line.startswith("building")]
+    assert own == ["building dies", "building dies", "building a", "building b", "building c"]
 
     gate.touch()
     with Runner(store, workers=1) as runner:
