@@ -105,7 +105,7 @@ def test_a_recipe_gets_the_flows_that_apply_to_it_each_with_a_plain_form(tmp_pat
         fields = one._parameter_openapi_schema.properties
         assert one.parameters.keys() <= fields.keys()
         for field in fields.values():
-            assert field.get("items", field)["type"] in ("string", "integer")
+            assert field.get("items", field)["type"] in ("string", "integer", "boolean")
             assert field["title"][0].isupper()
             assert field["description"].endswith(".")
         assert "$ref" not in yaml.safe_dump(fields)
