@@ -2,7 +2,7 @@
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from tokenmill.engines.patterns import O200K
+from tokenmill.engines.patterns import O200K, O200K_DIGITS
 from tokenmill.tokenizer.designs import Json, Options, Roles, normalizer
 from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.merging import learn_merges
@@ -19,7 +19,7 @@ def design(options: Options, roles: Roles) -> Tokenizer:
 def splitter(pattern: str, *, digits: bool = False) -> pre_tokenizers.PreTokenizer:
     steps: list[pre_tokenizers.PreTokenizer] = []
     if pattern == "o200k":
-        expression = O200K.replace("{1,3}", "") if digits else O200K
+        expression = O200K_DIGITS if digits else O200K
         steps.append(pre_tokenizers.Split(Regex(expression), "isolated"))
     elif pattern != "gpt2":
         steps.append(pre_tokenizers.Split(Regex(pattern), "isolated"))
