@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenmill.digests import digest_of_bytes, digest_of_file, digest_of_value
 from tokenmill.errors import StoreError
+from tokenmill.store.address import SCHEME, Address, S3Address
 from tokenmill.store.artifacts import Artifact, StoredFile, version_of
 from tokenmill.store.backend import Backend
 from tokenmill.store.records import FORMAT, Record, refuse_newer, seal, unseal
@@ -134,6 +135,15 @@ class Store:
     def damaged(self, file: StoredFile) -> StoreError:
         self.remember(file.version, {})  # Its stat may look fine: have the next run hash it.
         return StoreError(f"{self.path(file)}: damaged or missing. Run again to rebuild it.")
+
+    def address(self, what: StoredFile | str) -> Address:
+        """What to call a file, or the folder of a version. Nothing is fetched."""
+        name = f"artifacts/{what}" if isinstance(what, str) else _name(what.version, what.name)
+        return S3Address(f"{self}/{name}") if self.is_remote else self.backend.local_path(name)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.backend.location.startswith(SCHEME)
 
     def path(self, file: StoredFile) -> Path:
         return self.backend.local_path(_name(file.version, file.name))
