@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill.engines import bans, fast_bpe
 from tokenmill.engines.definition import Definition, encode_only
@@ -14,9 +15,11 @@ from tokenmill.errors import InputError, TokenmillError
 from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
 
-# The reference is some 25 times slower, so this share adds about a tenth to the time.
-_SAMPLE_SHARE = 0.004
-_SMALLEST_SAMPLE = 16_000
+# The reference is some 50 times slower, so this share adds under a tenth to the time.
+_SAMPLE_SHARE = 0.0012
+_FIRST_SAMPLE = 4000
+"""Bytes of a shard that are checked beyond its share, so that a small one is checked too."""
+_SMALLEST_SAMPLE = 1000
 
 
 class MismatchError(TokenmillError):
@@ -38,6 +41,8 @@ class Engine:
         self._store, self._sha256 = store, tokenizer.sha256
         self.definition, self.reference = _reference(store, tokenizer, allowed, markers)
         self._fast: fast_bpe.FastBpe | None = None
+        self._forbidden = np.array(self.definition.forbidden, np.uint32)
+        self._owed = float(_FIRST_SAMPLE)
         self.reason: str | None = "it was asked for"
         """Why the reference runs, if it does."""
         if choice != bans.REFERENCE:
@@ -57,14 +62,32 @@ class Engine:
             encoded = self.reference.encode(texts)
         else:
             encoded = self._fast.encode(texts)
-            if not _agrees_on_a_sample(self._fast, self.reference, texts, encoded):
-                self._ban()
-        if len(special := encoded.ids[np.isin(encoded.ids, self.definition.forbidden)]):
+            self._check_a_sample(self._fast, texts, encoded)
+        if len(special := _among(encoded.ids, self._forbidden)):
             raise TokenmillError(
                 f"The tokenizer turned ordinary text into the special id {special[0]}, so nothing "
                 "was written. If that is meant, list the token in encode.allowed_special."
             )
         return encoded
+
+    def _check_a_sample(self, fast: fast_bpe.FastBpe, texts: Texts, encoded: Encoded) -> None:
+        """Checks the very ids that will be written. Of a long document it checks the head."""
+        sizes = np.diff(byte_offsets(texts))
+        self._owed += int(sizes.sum()) * _SAMPLE_SHARE
+        if self._owed < _SMALLEST_SAMPLE:
+            return
+        order = np.random.default_rng(len(encoded.ids)).permutation(len(texts))
+        fitting = int(np.searchsorted(np.cumsum(sizes[order]), self._owed, side="right"))
+        whole = order[:fitting]
+        sample, ours = [texts[int(i)].as_py() for i in whole], [encoded[i] for i in whole]
+        self._owed -= int(sizes[whole].sum())
+        if fitting < len(texts):
+            head = texts[int(order[fitting])].as_buffer()[: int(self._owed)].to_pybytes()
+            sample.append(head.decode(errors="ignore"))
+            ours.append(fast.encode(as_texts(sample[-1:])).ids)
+            self._owed = 0
+        if not _same(Encoded.of(ours), self.reference.encode(as_texts(sample))):
+            self._ban()
 
     def _ban(self) -> NoReturn:
         reason = f"{self.name} differed from the reference on a sample of the text"
@@ -102,19 +125,14 @@ def _fast(
     return fast
 
 
-def _agrees_on_a_sample(
-    fast: fast_bpe.FastBpe, reference: Reference, texts: Texts, encoded: Encoded
-) -> bool:
-    """Checks the very ids that will be written. Of a long document it checks the head."""
-    sizes = np.diff(byte_offsets(texts))
-    budget = max(_SMALLEST_SAMPLE, int(sizes.sum() * _SAMPLE_SHARE))
-    order = np.random.default_rng(len(encoded.ids)).permutation(len(texts))
-    fitting = int(np.searchsorted(np.cumsum(sizes[order]), budget, side="right"))
-    whole = order[:fitting]
-    if not _same(Encoded.of([encoded[i] for i in whole]), reference.encode(texts.take(whole))):
-        return False
-    heads = as_texts([texts[int(i)].as_py()[: budget // 4] for i in order[fitting : fitting + 1]])
-    return _same(fast.encode(heads), reference.encode(heads))
+def _among(ids: NDArray[np.uint32], wanted: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Special ids lie at the ends of a vocabulary, so the range of the ids rules most out."""
+    if len(ids):
+        wanted = wanted[(wanted >= ids.min()) & (wanted <= ids.max())]
+    if not len(wanted):
+        return wanted
+    near = ids[(ids >= wanted.min()) & (ids <= wanted.max())]
+    return np.compress(np.isin(near, wanted), near)
 
 
 def _same(one: Encoded, other: Encoded) -> bool:

@@ -5,10 +5,11 @@ among its pieces, as every Unigram model does, would still give that id, also fo
 the string when it is normalised. So those pieces are renamed, and keep their ids.
 """
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+
+import orjson
 
 from tokenmill.digests import digest_of_bytes
 
@@ -31,7 +32,7 @@ def encode_only(
     data: bytes, *, allowed: Collection[str] = (), markers: Collection[str] = ()
 ) -> Definition:
     """`allowed` specials stay matched. `markers` (BOS, EOD) count as special even if unmarked."""
-    spec = json.loads(data)
+    spec = orjson.loads(data)
     spec.update(truncation=None, padding=None, post_processor=None)
     model, added = spec["model"], spec["added_tokens"]
     if "dropout" in model:
@@ -73,13 +74,14 @@ def _unknown_id(model: Json) -> int | None:
 def _rename_pieces(model: Json, names: dict[str, str]) -> None:
     vocab = model["vocab"]
     if isinstance(vocab, list):
-        model["vocab"] = [[names.get(piece, piece), score] for piece, score in vocab]
+        for entry in vocab:
+            entry[0] = names.get(entry[0], entry[0])
         return
     for old, new in names.items():
         vocab[new] = vocab.pop(old)
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
-    if "merges" in model:
+    if names and "merges" in model:
         prefix = len(model.get("continuing_subword_prefix") or "")
         pairs = (m.split(" ") if isinstance(m, str) else m for m in model["merges"])
         model["merges"] = [

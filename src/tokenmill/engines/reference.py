@@ -1,9 +1,9 @@
 """The engine that defines what is correct: Hugging Face tokenizers."""
 
-import json
 from collections.abc import Iterator
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
@@ -17,7 +17,7 @@ _BATCH = 1 << 19
 
 class Reference:
     def __init__(self, definition: Definition) -> None:
-        self._tokenizer = Tokenizer.from_str(json.dumps(definition.spec))
+        self._tokenizer = Tokenizer.from_buffer(orjson.dumps(definition.spec))
         self._tokenizer.encode_special_tokens = True
 
     def encode(self, texts: Texts) -> Encoded:
