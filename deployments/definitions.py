@@ -12,7 +12,7 @@ from prefect.deployments.runner import RunnerDeployment
 
 from tokenmill import __version__, flows
 from tokenmill.deployments.form import form_of
-from tokenmill.deployments.request import Target, Timing
+from tokenmill.deployments.request import Staffing, Target, Timing
 from tokenmill.errors import InputError
 from tokenmill.recipe import Recipe
 
@@ -42,7 +42,7 @@ def nightly(timezone: str) -> Schedule:
 
 
 def deployments_of(
-    target: Target, schedule: Schedule | None, workers: int | None, pool: str | None
+    target: Target, schedule: Schedule | None, staffing: Staffing, pool: str | None
 ) -> list[RunnerDeployment]:
     """With no pool they are for `serve`, which starts no run that it was not asked for."""
     recipe = target.recipe
@@ -61,7 +61,7 @@ def deployments_of(
             description=flow.description,
             version=__version__,
             tags=list(dict.fromkeys(entry["tags"])),
-            parameters=entry["parameters"] | ({"workers": workers} if workers else {}),
+            parameters=entry["parameters"] | staffing.parameters,
             schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule and timed else [],
             paused=False,
             concurrency_limit=entry["concurrency_limit"].pop("limit"),

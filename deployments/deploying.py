@@ -9,13 +9,13 @@ from prefect.settings import get_current_settings
 
 from tokenmill.deployments.definitions import deployments_of, nightly, schedule_of
 from tokenmill.deployments.registering import account_of, connected
-from tokenmill.deployments.request import Target, Timing
+from tokenmill.deployments.request import Staffing, Target, Timing
 from tokenmill.deployments.result import Deployed
 from tokenmill.errors import InputError
 
 
 def deploy(
-    target: Target, pool: str, timing: Timing, workers: int | None, *, scheduled: bool
+    target: Target, pool: str, timing: Timing, staffing: Staffing, *, scheduled: bool
 ) -> Deployed:
     schedule = (schedule_of(timing) or nightly(timing.timezone)) if scheduled else None
     if not get_current_settings().api.url:
@@ -23,7 +23,7 @@ def deploy(
             "PREFECT_API_URL is not set, so there is no server to deploy to. "
             "Set it, or use `tokenmill serve`, which starts one."
         )
-    deployments = deployments_of(target, schedule, workers, pool)
+    deployments = deployments_of(target, schedule, staffing, pool)
     with connected() as client:
         warnings = _prepare_pool(client, pool)
         for deployment in deployments:

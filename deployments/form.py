@@ -8,6 +8,7 @@ from prefect.utilities.callables import ParameterSchema
 from tokenmill.recipe import Recipe
 
 _TITLES = {
+    "cluster": "Dask cluster",
     "force": "Stages to rebuild",
     "kind": "Kind of tokenizer",
     "kinds": "Kinds of tokenizer",

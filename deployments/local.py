@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from tokenmill.conclusion import conclude
+from tokenmill.context import Context
 from tokenmill.deployments.server_setting import server_is_set
 from tokenmill.plan import Plan
 from tokenmill.recipe import Stage
@@ -12,25 +13,28 @@ from tokenmill.server_address import server_on
 from tokenmill.walk import walk
 
 
-def run_locally(plan: Plan, *, workers: int | None, force: list[Stage], prefect: bool) -> RunResult:
-    context = plan.context
-    if not prefect:
-        with Runner(
-            context.store, workers=workers, force=force, tasks=context.recipe.tasks
-        ) as runner:
+def run_locally(
+    context: Context, force: list[Stage], workers: int | None, cluster: str | None, *, prefect: bool
+) -> RunResult:
+    """`force`, `workers` and `cluster` are already in the context, and only for Prefect to show."""
+    with Runner.of(context) as runner:
+        plan = Plan(context)
+        if prefect and not force and not server_is_set() and not server_on(context.store):
+            with suppress(NotBuiltError), Lookup(context.store) as lookup:
+                return conclude(context, walk(plan, lookup.build), lookup)
+        runner.begin(plan.first_steps)  # They run while Prefect is imported, and its server boots.
+        if not prefect:
             return conclude(context, walk(plan, runner.build), runner)
-    if not force and not server_is_set() and not server_on(context.store):
-        with suppress(NotBuiltError), Lookup(context.store) as lookup:
-            return conclude(context, walk(plan, lookup.build), lookup)
 
-    from tokenmill.flows import pipeline
-    from tokenmill.flows.starting import prepared
+        from tokenmill.flows.main_job import pipeline
+        from tokenmill.flows.starting import prepared
 
-    with prepared(plan):
-        return pipeline(
-            context.recipe,
-            store=str(context.store),
-            force=force,
-            workers=workers,
-            engine=context.engine,
-        )
+        with prepared(plan, runner):
+            return pipeline(
+                context.recipe,
+                store=str(context.store),
+                force=force,
+                workers=workers,
+                engine=context.engine,
+                cluster=cluster,
+            )

@@ -11,16 +11,18 @@ from tokenmill.server_address import server_on
 from tokenmill.tokenizer.sweep_result import SweepResult
 
 
-def sweep_locally(plan: Sweep, *, workers: int | None, prefect: bool) -> SweepResult:
+def sweep_locally(
+    plan: Sweep, workers: int | None, cluster: str | None, *, prefect: bool
+) -> SweepResult:
     store = plan.context.store
-    if not prefect:
-        with Runner(store, workers=workers, tasks=plan.context.recipe.tasks) as runner:
+    with Runner.of(plan.context) as runner:
+        if not prefect:
             return plan.walk(runner)
-    if not server_is_set() and not server_on(store):
-        with suppress(NotBuiltError), Lookup(store) as lookup:
-            return plan.walk(lookup, cast(TryEach, lookup.build))
+        if not server_is_set() and not server_on(store):
+            with suppress(NotBuiltError), Lookup(store) as lookup:
+                return plan.walk(lookup, cast(TryEach, lookup.build))
 
     from tokenmill.flows.sweeping import sweep
 
     kinds = cast(list[TokenizerKind], plan.kinds)
-    return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers)
+    return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers, cluster)

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from tokenmill.errors import InputError
 from tokenmill.recipe import Recipe
 from tokenmill.store import Store, find_store
+from tokenmill.workers.choosing import check_cluster
 
 _YEAR = 366 * 86_400
 
@@ -39,6 +40,22 @@ class Timing:
             raise InputError(
                 f"--timezone {self.timezone}: no such zone. Give one such as UTC or Asia/Kolkata."
             ) from None
+
+
+@dataclass(frozen=True)
+class Staffing:
+    """Where the deployments' steps run."""
+
+    workers: int | None = None
+    cluster: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.cluster:
+            check_cluster(self.cluster)
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value}
 
 
 def read_targets(paths: Sequence[Path], store: str | None) -> list[Target]:

@@ -16,7 +16,7 @@ from prefect.settings import get_current_settings
 
 from tokenmill.deployments.definitions import deployments_of, schedule_of
 from tokenmill.deployments.registering import account_of, connected
-from tokenmill.deployments.request import Target, Timing
+from tokenmill.deployments.request import Staffing, Target, Timing
 from tokenmill.deployments.result import Deployed
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.flows.temporary_server import LOOPBACK, own_server
@@ -58,10 +58,10 @@ def serving(
     timing: Timing,
     host: str | None,
     port: int | None,
-    workers: int | None,
+    staffing: Staffing,
 ) -> Iterator[Service]:
     schedule, settings = schedule_of(timing), get_current_settings()
-    deployments = [d for one in targets for d in deployments_of(one, schedule, workers, None)]
+    deployments = [d for one in targets for d in deployments_of(one, schedule, staffing, None)]
     stores = {one.store for one in targets}
     for store in stores:
         store.prepare()

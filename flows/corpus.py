@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import context_of
+from tokenmill.flows.starting import Parameters
 from tokenmill.jobs import corpus
 from tokenmill.recipe import Recipe, Stage
 from tokenmill.runner import Runner
@@ -17,6 +17,7 @@ def build_corpus(
     store: str | Path | None = None,
     force: list[Stage] | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> corpus.CorpusRun:
     """Download, read, clean and concatenate a recipe's sources.
 
@@ -25,11 +26,10 @@ def build_corpus(
         store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
-    context = context_of(recipe, store, {}, force or [], "auto")
-    with Runner(
-        context.store, workers=workers, force=context.force, tasks=context.recipe.tasks
-    ) as runner:
+    context = Parameters(recipe, store, force, workers, cluster).context()
+    with Runner.of(context) as runner:
         result = corpus.build_corpus(context, runner, TaskSubmitter(runner))
     show_summary(result)
     return result

@@ -5,7 +5,7 @@ from typing import Literal
 
 from tokenmill.evaluation.parity.result import ParityError, ParityResult
 from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import context_of
+from tokenmill.flows.starting import Parameters
 from tokenmill.jobs.comparison import ComparisonResult, compare
 from tokenmill.jobs.parity import check_parity, parity_recipe
 from tokenmill.jobs.place import Place
@@ -24,6 +24,7 @@ def compare_tokenizers(
     report: str | Path | None = None,
     force: list[Stage] | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> ComparisonResult:
     """Score existing tokenizers on a recipe's sets and validation split. Nothing is trained.
 
@@ -34,11 +35,10 @@ def compare_tokenizers(
         report: Where to put a copy of the HTML report.
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
-    context = context_of(recipe, store, {}, force or [], "auto")
-    with Runner(
-        context.store, workers=workers, force=context.force, tasks=context.recipe.tasks
-    ) as runner:
+    context = Parameters(recipe, store, force, workers, cluster).context()
+    with Runner.of(context) as runner:
         page = Path(report) if report else None
         result = compare(context, runner, TaskSubmitter(runner), tokenizers or [], page)
     show_summary(result)
@@ -57,6 +57,7 @@ def parity(
     text_field: str = "text",
     store: str | Path | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> ParityResult:
     """Run a tokenizer through several implementations, and fail where ids differ.
 
@@ -71,11 +72,13 @@ def parity(
         text_field: The field of a record that holds the text.
         store: The store. Unset: TOKENMILL_STORE, else a temporary one.
         workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
     text = {"path": inputs, "unit": unit, "text_field": text_field}
     bare = {"kind": kind, "lowercase": lowercase}
     recipe = parity_recipe(str(tokenizer), str(against) if against else None, text, bare)
-    with Place(str(store) if store else None, workers).working_on(recipe) as (context, runner):
+    place = Place(str(store) if store else None, workers, cluster)
+    with place.working_on(recipe) as (context, runner):
         result = check_parity(context, runner, TaskSubmitter(runner), show)
     show_summary(result)
     show_parity(result)

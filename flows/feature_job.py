@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenmill.conclusion import Products, conclude
 from tokenmill.features.narrowing import features_only
 from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import start
+from tokenmill.flows.starting import Parameters, started
 from tokenmill.recipe import Recipe, Stage
 from tokenmill.result import RunResult
 from tokenmill.tasks.artifacts import show_summary
@@ -19,6 +19,7 @@ def build_features(
     max_seq_length: int | None = None,
     force: list[Stage] | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> RunResult:
     """Build a recipe's features, and no more of the rest than their tokenizer needs.
 
@@ -29,10 +30,10 @@ def build_features(
         max_seq_length: Replaces the recipe's. The run is then released as NAME-trial.
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
-    overrides = {"features.max_seq_length": max_seq_length}
-    plan, runner = start(features_only(recipe), store, overrides, force or [], workers, "auto")
-    with runner:
+    given = Parameters(features_only(recipe), store, force, workers, cluster)
+    with started(given, {"features.max_seq_length": max_seq_length}) as (plan, runner):
         tasks = TaskSubmitter(runner)
         loaded = plan.tokenizer.load(tasks)
         plan.features.prepare(tasks, loaded)  # Tasks: add the markers, and read each file.

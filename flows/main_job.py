@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tokenmill.conclusion import Products, conclude
 from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import start
+from tokenmill.flows.starting import Parameters, started
 from tokenmill.recipe import EngineChoice, Recipe, Stage, TokenizerKind
 from tokenmill.result import RunResult
 from tokenmill.tasks.artifacts import show_summary
@@ -21,6 +21,7 @@ def pipeline(
     force: list[Stage] | None = None,
     workers: int | None = None,
     engine: EngineChoice = "auto",
+    cluster: str | None = None,
 ) -> RunResult:
     """Build what a recipe asks for, redoing only what changed, and release it.
 
@@ -32,10 +33,11 @@ def pipeline(
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.
         engine: What encodes. `reference` is Hugging Face tokenizers; all give the same ids.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
     overrides = {"tokenizer.vocab_size": vocab_size, "tokenizer.kind": kind}
-    plan, runner = start(recipe, store, overrides, force or [], workers, engine)
-    with runner, scores_shown_if_a_gate_fails():
+    given = Parameters(recipe, store, force, workers, cluster, engine)
+    with started(given, overrides) as (plan, runner), scores_shown_if_a_gate_fails():
         tasks = TaskSubmitter(runner)
         loaded = plan.tokenizer.load(tasks)
         plan.check(loaded)

@@ -4,54 +4,59 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from prefect.context import FlowRunContext
 
 from tokenmill.context import Context
 from tokenmill.plan import Plan
+from tokenmill.progress import current_progress
 from tokenmill.recipe import EngineChoice, Recipe
 from tokenmill.runner import Runner
 from tokenmill.store import find_store
+from tokenmill.workers.choosing import choose_workers
 
-_prepared: ContextVar[Plan | None] = ContextVar("plan", default=None)
+_prepared: ContextVar[tuple[Plan, Runner] | None] = ContextVar("prepared", default=None)
+
+
+class Parameters(NamedTuple):
+    """Those that every flow of a recipe takes."""
+
+    recipe: str | Path | Recipe
+    store: str | Path | None
+    force: Collection[str] | None
+    workers: int | None
+    cluster: str | None
+    engine: EngineChoice = "auto"
+
+    def context(self, overrides: Mapping[str, object] | None = None) -> Context:
+        read = self.recipe if isinstance(self.recipe, Recipe) else Recipe.from_file(self.recipe)
+        read = read.with_overrides({k: v for k, v in (overrides or {}).items() if v is not None})
+        store = find_store(self.store, read.folder)
+        workers = choose_workers(store, self.workers, self.cluster)
+        return Context(read, store, self.engine, self.force or (), workers=workers)
 
 
 @contextmanager
-def prepared(plan: Plan) -> Iterator[None]:
-    """Lets a flow take the plan that its caller has made, instead of listing every file again."""
-    token = _prepared.set(plan)
+def prepared(plan: Plan, runner: Runner) -> Iterator[None]:
+    """Lets a flow take over from its caller, who has listed the files and set the workers going."""
+    token = _prepared.set((plan, runner))
     try:
         yield
     finally:
         _prepared.reset(token)
 
 
-def start(
-    recipe: str | Path | Recipe,
-    store: str | Path | None,
-    overrides: Mapping[str, object],
-    force: Collection[str],
-    workers: int | None,
-    engine: EngineChoice,
-) -> tuple[Plan, Runner]:
-    plan = _prepared.get() or Plan(context_of(recipe, store, overrides, force, engine))
-    if (flow := FlowRunContext.get()) and flow.flow_run and flow.flow_run.auto_scheduled:
-        plan.context.warn(*dangers_of_scheduling(plan.context.recipe))
-    return plan, Runner(
-        plan.context.store, workers=workers, force=force, tasks=plan.context.recipe.tasks
-    )
-
-
-def context_of(
-    recipe: str | Path | Recipe,
-    store: str | Path | None,
-    overrides: Mapping[str, object],
-    force: Collection[str],
-    engine: EngineChoice,
-) -> Context:
-    read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
-    read = read.with_overrides({k: v for k, v in overrides.items() if v is not None})
-    return Context(read, find_store(store, read.folder), engine, force)
+@contextmanager
+def started(given: Parameters, overrides: Mapping[str, object]) -> Iterator[tuple[Plan, Runner]]:
+    ready = _prepared.get()
+    context = ready[0].context if ready else given.context(overrides)
+    with ready[1] if ready else Runner.of(context) as runner:
+        runner.progress = current_progress()
+        plan = ready[0] if ready else Plan(context)
+        if (flow := FlowRunContext.get()) and flow.flow_run and flow.flow_run.auto_scheduled:
+            context.warn(*dangers_of_scheduling(context.recipe))
+        yield plan, runner
 
 
 def dangers_of_scheduling(recipe: Recipe) -> list[str]:

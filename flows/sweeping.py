@@ -19,6 +19,7 @@ def sweep(
     vocab_sizes: list[int] | None = None,
     store: str | Path | None = None,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> SweepResult:
     """Train and score every kind at every size. One that fails does not stop the others.
 
@@ -28,10 +29,11 @@ def sweep(
         vocab_sizes: Unset: the recipe's.
         store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
     read = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
-    plan = Sweep.of(read, store, kinds or [], vocab_sizes or [])
-    with Runner(plan.context.store, workers=workers, tasks=plan.context.recipe.tasks) as runner:
+    plan = Sweep.of(read, store, kinds or [], vocab_sizes or [], workers, cluster)
+    with Runner.of(plan.context) as runner:
         tasks = TaskSubmitter(runner)
         corpus = plan.prepare(tasks)
         trained = plan.train(tasks, tasks.try_each, corpus)  # A task for each kind and size.

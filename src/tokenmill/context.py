@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from tokenmill.recipe import EngineChoice, Recipe
 from tokenmill.steps import Step
 from tokenmill.store import Store
+from tokenmill.workers import WorkerPool, Workers
 
 T = TypeVar("T")
 
@@ -26,6 +27,8 @@ class Context:
     force: Collection[str] = ()
     releases: Store | None = None
     """Where a release such as hi-en@3 is looked up, if not in `store`."""
+    workers: Workers = field(default_factory=WorkerPool)
+    """`Runner.of` takes them over, and closes them."""
     started: float = field(default_factory=time.monotonic)
     warnings: list[str] = field(default_factory=list)
 

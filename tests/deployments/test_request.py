@@ -11,7 +11,7 @@ from support import EXAMPLES, write_recipe
 from tokenmill import Recipe
 from tokenmill.cli import app
 from tokenmill.deployments.definitions import deployments_of, nightly
-from tokenmill.deployments.request import read_targets
+from tokenmill.deployments.request import Staffing, read_targets
 from tokenmill.flows.starting import dangers_of_scheduling
 from tokenmill.server_address import Address, announced, server_on
 from tokenmill.store.location import store_at
@@ -93,7 +93,7 @@ def test_a_server_that_does_not_answer_gives_one_message_and_no_release(tokenmil
 )
 def test_a_recipe_gets_the_flows_that_apply_to_it_each_with_a_plain_form(tmp_path, sections, flows):
     [target] = read_targets([write_recipe(tmp_path / "{{ $x }}: r.yaml", **sections)], None)
-    made = deployments_of(target, nightly("UTC"), None, "pool")
+    made = deployments_of(target, nightly("UTC"), Staffing(), "pool")
 
     assert [one.full_name for one in made] == [f"{f}/test" for f in ["pipeline", *flows.split()]]
     assert [one.flow_name for one in made if one.schedules] == ["pipeline"]

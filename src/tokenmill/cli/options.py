@@ -8,9 +8,18 @@ Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False)
 ]
 StoreFlag = Annotated[
-    str | None, Option("--store", metavar="DIR", help="The store. Default: TOKENMILL_STORE.")
+    str | None,
+    Option(
+        "--store",
+        metavar="STORE",
+        help="A folder, or s3://BUCKET/PREFIX. Default: TOKENMILL_STORE.",
+    ),
 ]
 Workers = Annotated[int | None, Option(min=1, help="Worker processes. Default: the usable cores.")]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run the steps on Dask: tcp://HOST:PORT, or local."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of the summary.")]
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks and Prefect's log.")]
 UnitFlag = Annotated[
@@ -23,7 +32,7 @@ Collapse = Annotated[
     Option("--collapse-whitespace", help="Turn a run of newlines, or of spaces, into just one."),
 ]
 Engine = Annotated[
-    Literal["auto", "fastokens", "reference"],
+    Literal["auto", "fastokens", "native", "reference"],
     Option(help="What encodes. All give the same ids; auto takes the fastest that can."),
 ]
 

@@ -32,6 +32,7 @@ def run(
     engine: options.Engine = "auto",
     store: options.StoreFlag = None,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -41,15 +42,17 @@ def run(
         started = time.monotonic()
         from tokenmill.context import Context
         from tokenmill.deployments.local import run_locally
-        from tokenmill.plan import Plan
         from tokenmill.recipe import Recipe
         from tokenmill.recipe.reading import parse_assignments
         from tokenmill.store import find_store
+        from tokenmill.workers.choosing import choose_workers
 
         stages = _stages(force or [])
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        plan = Plan(Context(read, find_store(store, read.folder), engine, stages, started=started))
-        return run_locally(plan, workers=workers, force=stages, prefect=not no_prefect)
+        found = find_store(store, read.folder)
+        chosen = choose_workers(found, workers, cluster)
+        context = Context(read, found, engine, stages, workers=chosen, started=started)
+        return run_locally(context, stages, workers, cluster, prefect=not no_prefect)
 
     carry_out(work, as_json=as_json, debug=debug)
 

@@ -35,6 +35,7 @@ def serve(
     ] = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -43,12 +44,13 @@ def serve(
 
     def start() -> "Deployed":
         nonlocal service
-        from tokenmill.deployments.request import Timing, read_targets
+        from tokenmill.deployments.request import Staffing, Timing, read_targets
 
         timing, targets = Timing(cron, every, timezone), read_targets(recipes, store)
+        staffing = Staffing(workers, cluster)
         from tokenmill.deployments.serving import serving
 
-        service = stack.enter_context(serving(targets, timing, host, port, workers))
+        service = stack.enter_context(serving(targets, timing, host, port, staffing))
         return service.deployed
 
     def keep_serving() -> "Deployed":
@@ -71,21 +73,23 @@ def deploy(
     timezone: Timezone = "UTC",
     store: options.StoreFlag = None,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Register a recipe's deployments on the server at PREFECT_API_URL."""
 
     def work() -> "Deployed":
-        from tokenmill.deployments.request import Timing, check_name, read_targets
+        from tokenmill.deployments.request import Staffing, Timing, check_name, read_targets
 
         if no_schedule and (cron, every) != (None, None):
             raise InputError("--no-schedule contradicts --cron and --every. Give one of the three.")
         check_name(pool, "--pool")
         timing, [target] = Timing(cron, every, timezone), read_targets([recipe], store)
+        staffing = Staffing(workers, cluster)
         from tokenmill.deployments import deploying
 
-        return deploying.deploy(target, pool, timing, workers, scheduled=not no_schedule)
+        return deploying.deploy(target, pool, timing, staffing, scheduled=not no_schedule)
 
     carry_out(work, as_json=as_json, debug=debug)
 

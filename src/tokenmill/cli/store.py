@@ -1,6 +1,5 @@
 """Commands that look after a store."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
@@ -75,7 +74,7 @@ def lineage(
         from tokenmill.store.location import store_holding
         from tokenmill.upkeep.lineage import lineage
 
-        return lineage(_opened(store or store_holding(Path(target))), target)
+        return lineage(_opened(store or store_holding(target)), target)
 
     carry_out(work, as_json=as_json, debug=debug)
 

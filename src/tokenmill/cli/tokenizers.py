@@ -116,6 +116,7 @@ def sweep(
     no_prefect: Annotated[bool, Option("--no-prefect", help="The same steps, untracked.")] = False,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -129,8 +130,8 @@ def sweep(
 
         kinds, sizes = _items(kind), [_size(text) for text in _items(vocab_size)]
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        planned = Sweep.of(read, store, kinds, sizes)
-        return sweep_locally(planned, workers=workers, prefect=not no_prefect)
+        planned = Sweep.of(read, store, kinds, sizes, workers, cluster)
+        return sweep_locally(planned, workers, cluster, prefect=not no_prefect)
 
     result = carry_out(work, as_json=as_json, debug=debug, show=_print_sweep)
     if any(candidate.error for candidate in result.candidates):

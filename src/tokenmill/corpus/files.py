@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tokenmill.corpus.own_outputs import FOLDER_MARKERS, own_outputs
 from tokenmill.corpus.saved_datasets import saved_files
 from tokenmill.errors import InputError
+from tokenmill.store import StoredFile
 
 # What Windows and macOS hide.
 _LITTER = {"Thumbs.db", "desktop.ini", "__MACOSX"}
@@ -24,6 +25,8 @@ class File(NamedTuple):
     """Found in a folder or by a glob, not named outright."""
     origin: str = ""
     """Where it was downloaded from."""
+    stored: StoredFile | None = None
+    """A download in the store. `path` then only names it."""
 
     @property
     def place(self) -> str:

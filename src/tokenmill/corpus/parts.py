@@ -4,22 +4,26 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tokenmill.corpus import compression
 from tokenmill.corpus.decoding import BLOCK, marked_encoding
+from tokenmill.corpus.files import File
 from tokenmill.corpus.readers import FORMATS, format_by_name, format_of
 from tokenmill.corpus.readers.rows import Fault, Input, ReadOptions, Rows
 from tokenmill.corpus.remote.files import RemoteFile
 from tokenmill.digests import digest_of_bytes, digest_of_range
 from tokenmill.errors import InputError, TokenmillError
+from tokenmill.store import Store, StoredFile
 from tokenmill.store.local import stamp_of
 
 HEAD = 1 << 13
 """How much of a file is looked at to tell what it is."""
 _NO_ZEROS_AT_FIRST = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
 _IN_MEMORY = 8 << 20
+
+Span = tuple[int, int, str]
+"""The start, end and SHA-256 of some of a file's bytes."""
 
 
 class Part(NamedTuple):
@@ -35,6 +39,16 @@ class Part(NamedTuple):
     origin: str = ""
     remote: RemoteFile | None = None
     """If set, the part is read where it is, and `sha256` is that file's identity."""
+    stored: StoredFile | None = None
+    """If set, the file is this download in `store`, and `path` only names it."""
+    store: Store | None = None
+
+    @classmethod
+    def of(
+        cls, file: File, store: Store, form: str, span: Span, *, compressed: bool, whole: bool
+    ) -> "Part":
+        kept = file.stored, store if file.stored else None
+        return cls(file.path, file.name, form, *span, compressed, whole, file.origin, None, *kept)
 
     @property
     def size(self) -> int:
@@ -52,13 +66,21 @@ class Part(NamedTuple):
         return InputError(f"{self.place}, {row_name} {number}: {fault.message}{way_out}")
 
     def lines_before(self) -> int:
-        with Path(self.path).open("rb") as file:
+        with open_raw(self.path, self.stored, self.store) as file:
             sizes = (min(BLOCK, self.start - at) for at in range(0, self.start, BLOCK))
             return sum(file.read(size).count(b"\n") for size in sizes)
 
 
 def unreadable(path: str, error: OSError) -> InputError:
     return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
+
+
+def open_raw(path: str, stored: StoredFile | None, store: Store | None) -> BinaryIO:
+    try:
+        # A Path costs more than a small read.
+        return open(store.path(stored) if store and stored else path, "rb")  # noqa: PTH123
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def remote_part(remote: RemoteFile, given_format: str | None) -> Part:
@@ -104,11 +126,7 @@ def opened(part: Part) -> Iterator[BinaryIO]:
         with part.remote.open(whole=False) as remote:
             yield remote
         return
-    try:
-        file = open(part.path, "rb")  # noqa: SIM115, PTH123 (a Path costs more than a small read)
-    except OSError as error:
-        raise unreadable(part.path, error) from None
-    with file:
+    with open_raw(part.path, part.stored, part.store) as file:
         if not part.whole or part.size <= _IN_MEMORY:
             file.seek(part.start)
             data = file.read(part.size)

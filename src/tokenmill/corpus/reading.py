@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tokenmill.context import Build, Context
 from tokenmill.corpus.cleaning import Cleaning
@@ -61,10 +62,21 @@ class Reading:
         }
         self._need_text([i not in self._surveys or self._surveys[i].has_text for i in self._all])
 
+    @property
+    def first_steps(self) -> list[IngestStep]:
+        """Those that wait for no other: of local sources that are wanted whole."""
+        return [step for steps in self._known_steps.values() for step in steps]
+
+    @cached_property
+    def _known_steps(self) -> dict[int, list[IngestStep]]:
+        whole = [i for i in self._surveys if _head_of(self._places[i].source) is None]
+        return {index: self._steps(index, self._surveys[index].parts) for index in whole}
+
     def read(self, build: Build) -> list[ReadSource]:
         parts = self._parts(build)
         whole = [i for i in self._all if _head_of(self._places[i].source) is None]
-        done = build([step for i in whole for step in self._steps(i, parts[i])])
+        steps = [self._known_steps.get(i) or self._steps(i, parts[i]) for i in whole]
+        done = build([step for own in steps for step in own])
         read = []
         for index, place in enumerate(self._places):
             ingested = [one for one in done if one.source == index]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tokenmill.context import Build, Context
 from tokenmill.corpus.concat import ConcatStep, Corpus
 from tokenmill.corpus.dedup import DedupStep
+from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.reading import Reading, ReadSource
 from tokenmill.corpus.result import CorpusResult, SourceResult
@@ -51,6 +52,10 @@ class CorpusStage:
         self._context = context
         self._settings = context.recipe.corpus
         self._reading = Reading(context, context.recipe.sources, self._settings)
+
+    @property
+    def first_steps(self) -> list[IngestStep]:
+        return self._reading.first_steps
 
     def build(self, build: Build) -> BuiltCorpus | None:
         """None if the recipe has no sources."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tokenmill.context import Context
 from tokenmill.errors import InputError, TokenmillError
 from tokenmill.evaluation.catalog import METRICS
 from tokenmill.evaluation.result import EvaluationResult, Score
 from tokenmill.recipe.evaluate import Gate
+from tokenmill.store import Address
 from tokenmill.store.releases import latest_release, whole_part
 from tokenmill.tokenizer.stored import StoredTokenizer
 
@@ -25,7 +25,7 @@ class Verdict:
 
 class GateError(TokenmillError):
     def __init__(
-        self, verdicts: Sequence[Verdict], evaluation: EvaluationResult, tokenizer: Path
+        self, verdicts: Sequence[Verdict], evaluation: EvaluationResult, tokenizer: Address
     ) -> None:
         failures = "; ".join(failure for verdict in verdicts for failure in verdict.failures)
         super().__init__(

@@ -1,9 +1,8 @@
 """What a run says about its scores."""
 
-from pathlib import Path
-
 from pydantic import BaseModel
 
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Result
 
 
@@ -48,7 +47,7 @@ class Score(BaseModel):
 
 class EvaluationResult(Result):
     version: str
-    report: Path
+    report: Address
     results: list[Score]
 
     def lines(self) -> Lines:

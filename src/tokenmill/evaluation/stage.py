@@ -67,7 +67,7 @@ class EvaluationStage:
         verdicts = [gates.judge(gate, own, before) for gate in self._wanted.require]
         [result] = build([replace(self._report_step(scored, corpus), verdicts=tuple(verdicts))])
         if any(verdict.failures for verdict in verdicts):
-            raise gates.GateError(verdicts, result, self._context.store.folder(tokenizer.version))
+            raise gates.GateError(verdicts, result, self._context.store.address(tokenizer.version))
         return result
 
     def score(

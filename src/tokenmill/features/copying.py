@@ -37,7 +37,7 @@ def copy_features(store: Store, version: str, folder: Path) -> dict[str, list[Pa
     """Gives the paths of the copied shards, by split."""
     index = store.artifact(version)
     if index is None:
-        raise StoreError(f"{store.folder(version)}: damaged. Run again to rebuild it.")
+        raise StoreError(f"{store.address(version)}: damaged. Run again to rebuild it.")
     listing = read_listing(store.folder(version))
     with drafts_for(folder) as drafts:
         for name in (DEFINITION, CONFIG):

@@ -74,7 +74,7 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
 
         stored = shop.store.artifact(self.tokenizer.version)
         if stored is None:
-            folder = shop.store.folder(self.tokenizer.version)
+            folder = shop.store.address(self.tokenizer.version)
             raise StoreError(f"{folder}: damaged. Run again to rebuild it.")
         files = {name: shop.store.read(stored.files[name]) for name in (DEFINITION, CONFIG)}
         tokenizer = Tokenizer.from_buffer(files[DEFINITION])

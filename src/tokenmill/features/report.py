@@ -21,10 +21,12 @@ def describe(
     examples = _total(shard.examples for shard in shards)
     return FeaturesResult(
         version=version,
-        path=store.folder(version),
+        path=store.address(version),
         format=name,
         examples={split: examples[split] for split in SPLITS},
-        shards={s: [store.path(one.files[s]) for one in shards if s in one.files] for s in SPLITS},
+        shards={
+            s: [store.address(one.files[s]) for one in shards if s in one.files] for s in SPLITS
+        },
         unknown_rate=counts.pop("unknown") / counts["tokens"],
         answers_dropped_share=counts["answers_dropped"] / examples.total(),
         added_tokens=markers.added,

@@ -1,17 +1,16 @@
 """What a run says about its features."""
 
-from pathlib import Path
-
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Result, counted
 
 
 class FeaturesResult(Result):
     version: str
-    path: Path
+    path: Address
     """A folder that `open_features` and `AutoTokenizer` both read."""
     format: str
     examples: dict[str, int]
-    shards: dict[str, list[Path]]
+    shards: dict[str, list[Address]]
     tokens: int
     """In all inputs and labels."""
     unknown_rate: float

@@ -12,7 +12,6 @@ from tokenmill.recipe import EngineChoice, Recipe
 from tokenmill.summary import Work
 from tokenmill.tokens.merging import write_merged
 from tokenmill.tokens.result import TokensResult
-from tokenmill.walk import walk
 
 
 class EncodeResult(Work):
@@ -26,15 +25,19 @@ def encode(recipe: Recipe, out: Path | None, place: Place, engine: EngineChoice)
     if out.exists() and out.suffix != ".npz":
         raise InputError(f"{out}: exists, and is not an npz. Give --out a name that ends in .npz.")
     with place.working_on(recipe, engine) as (context, runner):
-        products = walk(Plan(context), runner.build)
-        if not (products.corpus and products.tokens):
-            raise ValueError("The recipe must have sources, and encode them.")
-        write_merged(context.store, products.tokens, products.tokenizer, out)
+        plan = Plan(context)
+        runner.begin(plan.first_steps)
+        plan.check(tokenizer := plan.tokenizer.load(runner.build))
+        corpus = plan.corpus.build(runner.build)
+        tokens = tokenizer and plan.tokens.encode(runner.build, corpus, tokenizer)
+        if not (corpus and tokenizer and tokens):
+            raise ValueError("The recipe must load a tokenizer, and encode its sources.")
+        write_merged(context.store, tokens, tokenizer, out)
         where = {"path": out.absolute(), "shards": {"train": [out.absolute()], "validation": []}}
         return EncodeResult(
             **runner.work(context.warnings),
-            corpus=products.corpus.result(),
-            tokens=products.tokens.result(context.store).model_copy(update=where),
+            corpus=corpus.result(),
+            tokens=tokens.result(context.store).model_copy(update=where),
         )
 
 

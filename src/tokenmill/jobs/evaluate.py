@@ -1,6 +1,5 @@
 """Score tokenizers on some sets."""
 
-import shutil
 from pathlib import Path
 
 from tokenmill.errors import InputError
@@ -9,6 +8,7 @@ from tokenmill.evaluation.stage import EvaluationStage
 from tokenmill.jobs.place import Place
 from tokenmill.outputs import check_writable, drafts_for
 from tokenmill.recipe import Recipe
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Work
 
 
@@ -44,7 +44,7 @@ def check_report_target(target: Path) -> None:
         )
 
 
-def copy_report(page: Path, target: Path) -> Path:
+def copy_report(page: Address, target: Path) -> Path:
     with drafts_for(target.parent) as drafts:
-        shutil.copyfile(page, drafts / target.name)
+        (drafts / target.name).write_bytes(page.read_bytes())
     return target.absolute()

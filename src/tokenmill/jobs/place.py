@@ -12,6 +12,7 @@ from tokenmill.recipe.reading import checked
 from tokenmill.runner import Runner
 from tokenmill.store.location import named_store, nearest_store, store_at
 from tokenmill.store.releases import REFERENCE
+from tokenmill.workers.choosing import choose_workers
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Place:
 
     store: str | None = None
     workers: int | None = None
+    cluster: str | None = None
 
     @contextmanager
     def working_on(
@@ -34,8 +36,10 @@ class Place:
         with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
             store = named_store(self.store) or store_at(folder)
             store.prepare()
-            with Runner(store, workers=self.workers) as runner:
-                yield Context(recipe, store, engine, releases=releases), runner
+            workers = choose_workers(store, self.workers, self.cluster)
+            context = Context(recipe, store, engine, releases=releases, workers=workers)
+            with Runner.of(context) as runner:
+                yield context, runner
 
 
 def recipe_from_flags(sections: Mapping[str, object]) -> Recipe:

@@ -20,6 +20,7 @@ from tokenmill.tokenizer.families import FAMILIES, OPTIONS
 from tokenmill.tokenizer.stage import TokenizerStage
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.sweep_result import Candidate, SweepResult
+from tokenmill.workers.choosing import choose_workers
 
 T = TypeVar("T")
 
@@ -43,7 +44,13 @@ class Sweep:
 
     @classmethod
     def of(
-        cls, recipe: Recipe, store: str | Path | None, kinds: Sequence[str], sizes: Sequence[int]
+        cls,
+        recipe: Recipe,
+        store: str | Path | None,
+        kinds: Sequence[str],
+        sizes: Sequence[int],
+        workers: int | None = None,
+        cluster: str | None = None,
     ) -> "Sweep":
         _check(recipe, kinds, sizes)
         # What is not swept, such as a tokenizer to load or the encoding, cannot stop a sweep.
@@ -53,7 +60,7 @@ class Sweep:
         lean = recipe.model_copy(update={"tokenizer": wanted, "evaluate": scoring, "encode": False})
         found = find_store(store, recipe.folder)
         found.prepare()
-        context = Context(lean, found)
+        context = Context(lean, found, workers=choose_workers(found, workers, cluster))
         stages = CorpusStage(context), TokenizerStage(context), EvaluationStage(context)
         context.recipe = recipe.model_copy(update={"evaluate": scoring})
         return cls(context, list(dict.fromkeys(kinds)), sorted(set(sizes)), *stages)
@@ -90,7 +97,7 @@ class Sweep:
                 continue
             trained[label] = end
             candidates[label].version = end.version
-            candidates[label].path = self.context.store.folder(end.version)
+            candidates[label].path = self.context.store.address(end.version)
             self.context.warn(*end.warnings)
         return [(candidate, trained.get(label)) for label, candidate in candidates.items()]
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tokenmill.recipe.section import Section, Text, Texts
 
-EngineChoice = Literal["auto", "fastokens", "reference"]
+EngineChoice = Literal["auto", "fastokens", "native", "reference"]
 
 
 class EncodeSettings(Section):

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _GATE = "gate"
 
@@ -24,43 +25,63 @@ class Lease:
         self._folder, self._name = folder, name
         self._held: set[str] = set()
         self._lock = threading.Lock()
+        self._own: _Open | None = None
         self._end: weakref.finalize[..., Lease] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         self.hold("")
         return Lease, (self._folder, self._name)
 
-    def hold(self, name: str) -> None:
+    def hold(self, *names: str) -> None:
         # Nothing can be deleted from a store that cannot be written to, or that is not there yet.
         with self._lock, suppress(OSError):
-            if name in self._held:
-                return
-            with _gate(self._folder, fcntl.LOCK_SH):
-                if not (self._name and (self._folder / self._name).exists()):
-                    self._begin()
-                with (self._folder / str(self._name)).open("ab") as file:
-                    file.write(f"{name}\n".encode())
-            self._held.add(name)
+            if lines := "".join(f"{name}\n" for name in names if name not in self._held):
+                self._add(lines.encode())
+                self._held.update(names)
 
     def release(self) -> None:
         with self._lock:
             if self._end:
                 self._end()
-            self._name, self._end = None, None
+            self._name, self._own, self._end = None, None, None
             self._held.clear()
+
+    def _add(self, lines: bytes) -> None:
+        own = self._own
+        if own and own.process == os.getpid() and os.fstat(own.lease).st_nlink:
+            fcntl.flock(own.gate, fcntl.LOCK_SH)  # A run holds thousands, so its files stay open.
+            try:
+                os.write(own.lease, lines)
+            finally:
+                fcntl.flock(own.gate, fcntl.LOCK_UN)
+            return
+        with _gate(self._folder, fcntl.LOCK_SH):
+            if not (self._name and (self._folder / self._name).exists()):
+                self._begin()
+            with (self._folder / str(self._name)).open("ab") as file:
+                file.write(lines)
 
     def _begin(self) -> None:
         self._name = uuid.uuid4().hex
-        descriptor = os.open(self._folder / self._name, os.O_WRONLY | os.O_CREAT, 0o666)
-        self._end = weakref.finalize(self, _end, self._folder / self._name, descriptor, os.getpid())
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        path, flags = self._folder / self._name, os.O_RDWR | os.O_CREAT | os.O_APPEND
+        lease = os.open(path, flags, 0o666)
+        self._own = _Open(lease, os.open(self._folder / _GATE, flags), os.getpid())
+        self._end = weakref.finalize(self, _end, path, self._own)
+        fcntl.flock(lease, fcntl.LOCK_EX)
 
 
-def _end(path: Path, descriptor: int, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child must leave its parent's lease alone.
+class _Open(NamedTuple):
+    lease: int
+    gate: int
+    process: int
+
+
+def _end(path: Path, own: _Open) -> None:
+    if os.getpid() == own.process:  # A forked child must leave its parent's lease alone.
         with suppress(OSError):
             path.unlink()
-    os.close(descriptor)
+    os.close(own.lease)
+    os.close(own.gate)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from tokenmill.errors import StoreError
 from tokenmill.locks import locked
@@ -48,9 +49,17 @@ class LocalBackend:
     def location(self) -> str:
         return str(self.root)
 
+    @property
+    def parallel_reads(self) -> int:
+        return 1
+
+    def open(self, name: str) -> BinaryIO:
+        return (self.root / name).open("rb")
+
     def read(self, name: str) -> bytes | None:
         try:
-            return (self.root / name).read_bytes()
+            with open(f"{self.root}/{name}", "rb", 0) as file:  # noqa: PTH123 (a Path is slow)
+                return file.readall()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -72,10 +81,16 @@ class LocalBackend:
 
     def stat(self, name: str) -> Stat | None:
         try:
-            stat = (self.root / name).stat()
+            stat = os.stat(f"{self.root}/{name}")  # noqa: PTH116
         except (FileNotFoundError, NotADirectoryError):
             return None
         return Stat(stat.st_size, stamp_of(stat), stat.st_mtime)
+
+    def stats(self, folder: str) -> dict[str, Stat]:
+        start = len(f"{self.root}/{folder}/")
+        walked = os.walk(f"{self.root}/{folder}")
+        names = (f"{inside}/{name}"[start:] for inside, _, files in walked for name in files)
+        return {name: stat for name in sorted(names) if (stat := self.stat(f"{folder}/{name}"))}
 
     def children(self, folder: str) -> list[str]:
         try:
@@ -83,13 +98,13 @@ class LocalBackend:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def remove(self, name: str) -> None:
-        path = self.root / name
+    def remove(self, *names: str) -> None:
         with self._writing():
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            for path in (self.root / name for name in names):
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def hold(self, name: str) -> None:
-        self._lease.hold(name)
+    def hold(self, *names: str) -> None:
+        self._lease.hold(*names)
 
     def release(self) -> None:
         self._lease.release()

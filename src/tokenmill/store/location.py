@@ -56,6 +56,7 @@ def existing_store(location: Location | None) -> Store:
     return store
 
 
-def store_holding(path: Path) -> str | None:
+def store_holding(target: str) -> str | None:
+    path = Path(target)
     folders = path.absolute().parents if path.exists() else ()
     return next((str(folder) for folder in folders if (folder / MARKER).exists()), None)

@@ -48,7 +48,7 @@ class KeepStep(Step[Artifact]):
 
     def build(self, shop: Workshop) -> Outcome:
         raise StoreError(
-            f"{self.release}: its tokenizer, {shop.store.folder(self.version)}, is frozen but "
+            f"{self.release}: its tokenizer, {shop.store.address(self.version)}, is frozen but "
             "damaged. Restore that folder, or train a new one with --force tokenizer."
         )
 
@@ -93,7 +93,7 @@ class FreezingStage(TokenizerStage):
         return TokenizerResult(
             version=tokenizer.version,
             card_version=card,
-            path=store.folder(card),
+            path=store.address(card),
             kind=tokenizer.kind,
             vocab_size=tokenizer.vocab_size,
             special_tokens=tokenizer.roles,

@@ -1,8 +1,7 @@
 """What a run says about its tokenizer."""
 
-from pathlib import Path
-
 from tokenmill.corpus.sampling import SampleResult
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Result
 
 
@@ -10,7 +9,7 @@ class TokenizerResult(Result):
     version: str
     card_version: str
     """Of the folder at `path`: the tokenizer, its model card and its other formats."""
-    path: Path
+    path: Address
     kind: str
     vocab_size: int
     special_tokens: dict[str, str]

@@ -13,7 +13,7 @@ from tokenmill.store.records import Record
 from tokenmill.tokenizer.card import CardStep
 from tokenmill.tokenizer.extending import ExtendStep, additions
 from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
-from tokenmill.tokenizer.loading import load_step
+from tokenmill.tokenizer.loading import LoadStep, load_step
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -41,6 +41,10 @@ class TokenizerStage:
         self._like: StoredTokenizer | None = None
         if not (wanted.load or wanted.like):
             self._check_markers()
+
+    @property
+    def first_steps(self) -> list[LoadStep]:
+        return [*self._designs, *self._loads]
 
     def load(self, build: Build) -> StoredTokenizer | None:
         """The recipe's tokenizer, if it needs no corpus. Also loads the one that it is `like`."""
@@ -95,7 +99,7 @@ class TokenizerStage:
         return TokenizerResult(
             version=tokenizer.version,
             card_version=card,
-            path=self._context.store.folder(card),
+            path=self._context.store.address(card),
             kind=tokenizer.kind,
             vocab_size=tokenizer.vocab_size,
             special_tokens=tokenizer.roles,

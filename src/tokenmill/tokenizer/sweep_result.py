@@ -1,12 +1,12 @@
 """What a sweep gives back. `sweep --json` prints it."""
 
-from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel
 
 from tokenmill.corpus.result import CorpusResult
 from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Work
 
 
@@ -21,7 +21,7 @@ class Candidate(BaseModel):
     overrides: dict[str, object]
     """What makes a run of the recipe use it: each is a `--set KEY=VALUE`. None removes a key."""
     version: str | None = None
-    path: Path | None = None
+    path: Address | None = None
     error: str | None = None
 
 

@@ -29,7 +29,7 @@ class Tokens:
         reasons = [shard.engine_reason for shard in self.shards if shard.engine_reason]
         return TokensResult(
             version=self.version,
-            path=store.folder(self.version),
+            path=store.address(self.version),
             engine="+".join(sorted({shard.engine for shard in self.shards})),
             engine_reason=next(iter(reasons), None),
             count=sum(file.tokens for split in SPLITS for file in files[split]),
@@ -39,7 +39,7 @@ class Tokens:
             documents={split: sum(file.documents for file in files[split]) for split in SPLITS},
             documents_spelling_special=sum(shard.spelling_special for shard in self.shards),
             documents_without_tokens=sum(shard.dropped for shard in self.shards),
-            shards={split: [store.path(file.file) for file in files[split]] for split in SPLITS},
+            shards={split: [store.address(file.file) for file in files[split]] for split in SPLITS},
         )
 
 

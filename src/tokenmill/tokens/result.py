@@ -1,13 +1,12 @@
 """What a run says about its token shards."""
 
-from pathlib import Path
-
+from tokenmill.store import Address
 from tokenmill.summary import Lines, Result, counted
 
 
 class TokensResult(Result):
     version: str
-    path: Path
+    path: Address
     engine: str
     engine_reason: str | None
     """Why the reference ran, if it did."""
@@ -18,7 +17,7 @@ class TokensResult(Result):
     documents: dict[str, int]
     documents_spelling_special: int
     documents_without_tokens: int
-    shards: dict[str, list[Path]]
+    shards: dict[str, list[Address]]
 
     def lines(self) -> Lines:
         files = counted(sum(map(len, self.shards.values())), "npz file")

@@ -29,7 +29,8 @@ def main() -> None:
     while True:
         order: Order = pickle.loads(orders.get())
         os.environ["TOKENIZERS_PARALLELISM"] = str(order.alone).lower()
-        print(f"Worker {os.getpid()} has started the step")
+        if not order.quiet:
+            print(f"Worker {os.getpid()} has started the step")
         try:
             done = perform(
                 order.step, order.store, force=order.force, advance=lambda n: say(Advanced(n))
@@ -58,7 +59,3 @@ def _explained(error: BaseException, order: Order) -> TokenmillError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StoreError(f"{order.store}: the disk is full. Free some space and run again.")
     return TokenmillError(f"{step}: {type(error).__name__}: {error}. --debug shows where.")
-
-
-if __name__ == "__main__":
-    main()

@@ -14,6 +14,8 @@ class Order:
     force: bool
     alone: bool
     """No other step runs beside it, so it may use a thread for each worker."""
+    quiet: bool = False
+    """It is one of a large group, whose log need not say where each step ran."""
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import IO, NamedTuple, cast
+from typing import IO, TypeVar, cast
 
 from tokenmill.errors import TokenmillError, TransientError
 from tokenmill.steps import Done
+from tokenmill.workers.interface import Watch
 from tokenmill.workers.messages import Advanced, Failed, Order
+
+T = TypeVar("T")
 
 
 def usable_cores() -> int:
@@ -22,18 +25,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-class Watch(NamedTuple):
-    advance: Callable[[int], None]
-    log: Callable[[str], None]
-    """Takes each line that the worker prints."""
-    timeout: float | None
-
-
 class WorkerPool:
-    """Thread-safe. The caller keeps at most `size` orders in flight."""
+    """Workers on this machine: by default, one for each usable core."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or usable_cores()
         self._lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._all: set[_Worker] = set()
@@ -51,6 +47,12 @@ class WorkerPool:
             answer.error.add_note(f"In the worker:\n{answer.traceback}")
             raise answer.error
         return answer
+
+    def call(self, errand: Callable[[], T]) -> T:
+        return errand()  # Reading and hashing leave Python's lock, so a thread will do.
+
+    def require(self, paths: Iterable[str]) -> None:
+        """They see all that this process sees."""
 
     def close(self) -> None:
         with self._lock:

@@ -69,6 +69,6 @@ class ReportStep(Step[EvaluationResult]):
     def open(self, store: Store, artifact: Artifact) -> EvaluationResult:
         return EvaluationResult(
             version=artifact.version,
-            report=store.path(artifact.files[PAGE]),
+            report=store.address(artifact.files[PAGE]),
             results=[one.score for one in self.scored],
         )

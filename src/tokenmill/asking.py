@@ -1,0 +1,33 @@
+"""Many small questions to a store."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+
+_THREADS = 16
+_SLOW = 0.001
+_PATIENCE = 0.05
+
+
+def ask_each(ask: Callable[[Q], A], questions: Sequence[Q]) -> list[A]:
+    """In turn while answers come at once, as from a local disk, where threads only slow it down.
+
+    Once they take over a millisecond each, as from S3, the rest are asked side by side.
+    """
+    answers: list[A] = []
+    started = time.monotonic()
+    for question in questions:
+        if time.monotonic() - started > _PATIENCE + _SLOW * len(answers):
+            break
+        answers.append(ask(question))
+    else:
+        return answers
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        return answers + list(threads.map(ask, questions[len(answers) :]))
+    finally:
+        threads.shutdown(cancel_futures=True)

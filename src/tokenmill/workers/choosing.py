@@ -1,0 +1,37 @@
+"""From --workers and --cluster to the place where steps run."""
+
+import re
+from importlib.util import find_spec
+
+from tokenmill.errors import InputError
+from tokenmill.store import Store
+from tokenmill.urls import without_secrets
+from tokenmill.workers import WorkerPool, Workers
+
+LOCAL = "local"
+_ADDRESS = re.compile(r"(tcp|tls)://([\w.-]+|\[[0-9a-fA-F:.]+\]):(?P<port>[0-9]{1,5})/?", re.ASCII)
+
+
+def choose_workers(store: Store, count: int | None, cluster: str | None = None) -> Workers:
+    if count is not None and count < 1:
+        raise InputError(f"workers: {count} is too few. Ask for 1 or more.")
+    if not cluster:
+        return WorkerPool(count)
+    check_cluster(cluster)
+    from tokenmill.workers.cluster import Cluster
+
+    return Cluster(cluster.rstrip("/"), store, count)
+
+
+def check_cluster(cluster: str) -> None:
+    address = _ADDRESS.fullmatch(cluster)
+    if cluster != LOCAL and not (address and 0 < int(address["port"]) < 2**16):
+        raise InputError(
+            f"--cluster {without_secrets(cluster)}: not the address of a Dask scheduler. "
+            f"Give tcp://HOST:PORT, tls://HOST:PORT or {LOCAL}."
+        )
+    if find_spec("distributed") is None:
+        raise InputError(
+            "--cluster needs Dask, which is not installed. Install tokenmill with its extra "
+            "`dask`: pip install '.[dask]' in its folder."
+        )
