@@ -32,7 +32,7 @@ class Address:
 def announced(store: Store, address: Address) -> Iterator[None]:
     """The address is in a lock's file, so that a killed server leaves none that is believed."""
     path = store.backend.local_path(f"locks/server-{socket.gethostname()}-{os.getpid()}.lock")
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path):
         path.write_text(json.dumps({"format": _FORMAT, "address": vars(address)}))
         yield

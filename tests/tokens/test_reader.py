@@ -17,7 +17,7 @@ from tokenmill import InputError, StoreError, open_tokens
 from tokenmill.engines.bans import ban
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import find_release
-from tokenmill.tokens import joined
+from tokenmill.tokens import maps
 from tokenmill.tokens.mapping import map_npz
 
 
@@ -125,7 +125,7 @@ print(sum(int(one.sum()) for one in held), sum(int(one.sum()) for one in tokens.
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists its maps")
 def test_past_the_limit_on_maps_some_are_given_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(joined, "MOST_MAPS", 3)
+    monkeypatch.setattr(maps, "MOST_MAPS", 3)
     tokens = open_tokens(write_folder(tmp_path, counting([[2]] * 20)))
     assert np.concatenate(list(tokens.windows(8, seed=None))).tolist() == list(range(40))
     assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 3

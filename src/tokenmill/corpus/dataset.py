@@ -63,7 +63,7 @@ class DatasetStep(Step[str]):
         return Outcome({})
 
     def open(self, store: Store, artifact: Artifact) -> str:
-        return str(store.path(artifact.files[_FILE]))
+        return str(store.path(artifact.files[_FILE], keep=True))
 
 
 def corpus_record(name: str) -> str:

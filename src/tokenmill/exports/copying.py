@@ -1,10 +1,8 @@
 """The step that keeps a copy of an export where the recipe's `out` says."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tokenmill.digests import digest_of_file
 from tokenmill.exports.step import StoredExport
 from tokenmill.exports.target import Target
 from tokenmill.steps import Outcome, Step, Workshop
@@ -68,9 +66,7 @@ class CopyStep(Step[None]):
         with self.target.drafting() as prefix:
             for name, new_name in self._new_names.items():
                 file, copy = self.export.artifact.files[name], prefix.with_name(new_name)
-                shutil.copyfile(shop.store.path(file), copy)
-                if digest_of_file(copy) != file.sha256:
-                    raise shop.store.damaged(file)
+                shop.store.copy(file, copy)
                 shop.advance(file.size)
             self.target.describe(prefix, self.description)
         return Outcome({}, {"stamps": self._stamps()})

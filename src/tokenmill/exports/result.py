@@ -1,8 +1,7 @@
 """What a run, or `tokenmill export`, says about an export."""
 
-from pathlib import Path
-
 from tokenmill.exports.target import Target
+from tokenmill.store import Address
 from tokenmill.store.records import Record
 from tokenmill.summary import Lines, Result, counted
 
@@ -14,20 +13,22 @@ class Exported(Result):
     documents: int
     tokens: int
     dtype: str
-    path: Path
+    path: Address
     """The folder of shards, or else the prefix of the files."""
-    files: list[Path]
-    description: Path
+    files: list[Address]
+    description: Address
 
     @staticmethod
-    def fields_of(target: Target, description: Record) -> Record:
+    def fields_of(target: Target, description: Record, folder: Address | None = None) -> Record:
+        """`folder` stands in for the target's own."""
+        folder = folder or target.folder
         copied = ("split", "shuffle", "documents", "tokens", "dtype")
         return {
             **{name: description[name] for name in copied},
             "format": target.format.name,
-            "path": target.path,
-            "files": [target.folder / name for name in description["files"]],
-            "description": target.description,
+            "path": folder / target.stem if target.format.suffix else folder,
+            "files": [folder / name for name in description["files"]],
+            "description": folder / target.description.name,
         }
 
     def lines(self) -> Lines:

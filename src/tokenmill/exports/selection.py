@@ -30,7 +30,7 @@ class Selection:
         advance: Callable[[int], None],
     ) -> None:
         """`advance` is told how many more tokens have been taken."""
-        self._joined = Joined(files)
+        self._joined = Joined(files, keep=True)  # A shuffle comes back to every shard.
         self._advance = advance
         self.files, self.shuffle = files, shuffle
         self.dtype = np.dtype(dtype).newbyteorder("<")

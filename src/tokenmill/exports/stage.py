@@ -62,7 +62,8 @@ class ExportStage:
         results = []
         for number, export in enumerate(stored):
             place = copies.get(number, export)
-            fields = ExportResult.fields_of(place.target, place.description)
+            folder = None if number in copies else export.folder
+            fields = ExportResult.fields_of(place.target, place.description, folder)
             results.append(ExportResult(**fields, version=export.artifact.version))
         return results
 

@@ -10,7 +10,7 @@ from tokenmill.errors import StoreError
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.target import Target
 from tokenmill.steps import Outcome, Step, Workshop
-from tokenmill.store import Artifact, Store
+from tokenmill.store import Address, Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.index import Tokens
@@ -22,6 +22,8 @@ class StoredExport:
     artifact: Artifact
     target: Target
     description: Record
+    folder: Address
+    """Where its files are. `target` only names them."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class ExportStep(Step[StoredExport]):
 
         for split in self._splits:
             for one in self.tokens.files(split):
-                shop.store.read(one.file)  # Holds it to its hash, before it is mapped.
+                if not shop.store.is_remote:  # There, fetching it does the same.
+                    shop.store.read(one.file)  # Holds it to its hash, before it is mapped.
         target = self._target(shop.folder)
         prefix = shop.folder / target.stem
         description = write_export(
@@ -73,9 +76,9 @@ class ExportStep(Step[StoredExport]):
         return Outcome({name: description[name] for name in ("documents", "tokens")})
 
     def open(self, store: Store, artifact: Artifact) -> StoredExport:
-        target = self._target(store.folder(artifact.version))
+        target = self._target(Path())
         description = json.loads(store.read(artifact.files[target.description.name]))
-        return StoredExport(artifact, target, description)
+        return StoredExport(artifact, target, description, store.address(artifact.version))
 
     @property
     def _splits(self) -> Sequence[str]:
@@ -93,7 +96,13 @@ class ExportStep(Step[StoredExport]):
         """Without labels, which are not in the key. The copy outside the store gets them."""
         splits = {
             split: [
-                ShardFile(store.path(one.file), one.documents, one.tokens, shard.source)
+                ShardFile(
+                    store.address(one.file),
+                    one.documents,
+                    one.tokens,
+                    shard.source,
+                    stored=(store, one.file),
+                )
                 for shard in self.tokens.shards
                 if (one := shard.splits.get(split))
             ]
@@ -102,11 +111,11 @@ class ExportStep(Step[StoredExport]):
         tokenizer, framing = replace(self.tokenizer, label=""), self.tokens.framing
         artifact = store.artifact(tokenizer.version)
         if artifact is None:
-            raise StoreError(f"{store.folder(tokenizer.version)}: damaged. Run again to mend it.")
+            raise StoreError(f"{store.address(tokenizer.version)}: damaged. Run again to mend it.")
         return Listing(
             f"export {self.format}",
             self.tokens.version,
             Vocabulary.of(tokenizer, framing.eod, framing.bos),
             splits,
-            tokenizer_files=[store.path(file) for file in artifact.files.values()],
+            tokenizer_files=[store.path(file, keep=True) for file in artifact.files.values()],
         )

@@ -15,6 +15,7 @@ from tokenmill.outputs import check_writable, write_json
 from tokenmill.store.local import flush_to_disk
 from tokenmill.store.records import Record
 from tokenmill.tokens.listing import MANIFEST
+from tokenmill.urls import is_url, without_secrets
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Target:
     @classmethod
     def at(cls, format_: Format, out: str, start: Path) -> "Target":
         """A PREFIX that is typed with its suffix does not get it twice."""
+        if is_url(out):
+            raise InputError(
+                f"{without_secrets(out)}: an export is written to a disk. Give a local path, or "
+                "leave `out` out of the recipe to keep the export in the store."
+            )
         prefix = out.removesuffix(format_.suffix or "")
         if format_.suffix and prefix.rpartition("/")[2] in ("", ".", "..", "~"):
             raise InputError(

@@ -4,7 +4,7 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, SupportsIndex, overload
@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from tokenmill.digests import digest_of_file
 from tokenmill.errors import InputError
 from tokenmill.features.listing import read_listing, shard_path
-from tokenmill.store import nearest_store
+from tokenmill.store import Store, StoredFile, nearest_store
 from tokenmill.store.location import Location
 from tokenmill.store.records import Record
-from tokenmill.store.releases import REFERENCE, open_release
+from tokenmill.store.releases import REFERENCE, find_release, open_release
 from tokenmill.tokenizer.stored import DEFINITION
 from tokenmill.tokens.mapping import map_npz
+from tokenmill.tokens.maps import Maps
 
 Example = dict[str, Any]
 
@@ -34,7 +35,7 @@ def open_features(
 
     `store` is where releases are looked up.
     """
-    reference, release = os.fspath(features), None
+    reference, release, found = os.fspath(features), None, None
     folder = Path(reference).expanduser().absolute()
     if REFERENCE.fullmatch(reference) and not folder.exists():
         found = nearest_store(store, reference)
@@ -51,13 +52,15 @@ def open_features(
         _check(folder / DEFINITION, listing["tokenizer"]["sha256"])
         for entry in listing["splits"][split]:
             _check(shard_path(folder, entry), entry["sha256"])
-    return FeatureSet(folder, listing, split, str(release) if release else None)
+    return FeatureSet(folder, listing, split, str(release) if release else None, found)
 
 
 class FeatureSet(Sequence[Example]):
     """Examples in input order, read from mapped files. It pickles without its data."""
 
-    def __init__(self, folder: Path, listing: Record, split: str, release: str | None) -> None:
+    def __init__(
+        self, folder: Path, listing: Record, split: str, release: str | None, store: Store | None
+    ) -> None:
         self.release = release
         """Such as `qa@3`, also if `qa@latest` was asked for. None for a folder."""
         self.tokenizer = str(folder)
@@ -67,7 +70,10 @@ class FeatureSet(Sequence[Example]):
         self.eos_id: int = listing["eos_id"]
         self._folder, self._listing, self._split = folder, listing, split
         self._entries = listing["splits"][split]
-        self._shards = [_Shard(shard_path(folder, entry), entry) for entry in self._entries]
+        self._store = store
+        self._mapped = Maps[_Shard](cached=bool(store and store.is_remote))
+        if store is None:  # Mapped now, they stay those that were checked.
+            list(self._shards)
         self._starts = list(accumulate((entry["examples"] for entry in self._entries), initial=0))
 
     def __len__(self) -> int:
@@ -93,7 +99,9 @@ class FeatureSet(Sequence[Example]):
         return f"<{len(self):,} {self._split} examples of {self.release or self._folder}>"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _reopen, (self._folder, self._listing, self._split, self.release)
+        if self._store:
+            return _reopen_release, (self.release, str(self._store), self._listing, self._split)
+        return _reopen, (self._folder, self._listing, self._split)
 
     def source_id(self, idx: SupportsIndex) -> str | None:
         """The id that the source gave the example with this `idx`. None if it gave none."""
@@ -114,7 +122,22 @@ class FeatureSet(Sequence[Example]):
 
     def _place(self, position: int) -> tuple["_Shard", int]:
         shard = bisect_right(self._starts, position) - 1
-        return self._shards[shard], position - self._starts[shard]
+        return self._shard(shard), position - self._starts[shard]
+
+    @property
+    def _shards(self) -> Iterator["_Shard"]:
+        return map(self._shard, range(len(self._entries)))
+
+    def _shard(self, number: int) -> "_Shard":
+        if shard := self._mapped.get(number):
+            return shard
+        entry = self._entries[number]
+        if self._store:
+            file = StoredFile(entry["version"], entry["name"], entry["size"], entry["sha256"])
+            path = self._store.path(file)
+        else:
+            path = shard_path(self._folder, entry)
+        return self._mapped.add(number, path, partial(_Shard, entry=entry))
 
 
 class _Shard:
@@ -146,12 +169,24 @@ class _Shard:
         return spelt.tobytes().decode() or None
 
 
-def _reopen(folder: Path, listing: Record, split: str, release: str | None) -> FeatureSet:
+def _reopen_release(release: str, location: str, listing: Record, split: str) -> FeatureSet:
+    store = nearest_store(location, release)
+    folder = store.folder(find_release(store, release).parts["features"])
+    return _reopen(folder, listing, split, release, store)
+
+
+def _reopen(
+    folder: Path,
+    listing: Record,
+    split: str,
+    release: str | None = None,
+    store: Store | None = None,
+) -> FeatureSet:
     if read_listing(folder) != listing:
         raise InputError(
             f"{folder}: its features were replaced after they were opened. Start again."
         )
-    return FeatureSet(folder, listing, split, release)
+    return FeatureSet(folder, listing, split, release, store)
 
 
 def _check(path: Path, sha256: str) -> None:

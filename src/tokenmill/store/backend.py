@@ -2,7 +2,13 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
+
+from tokenmill.errors import StoreError
+
+
+class ReadOnlyError(StoreError):
+    """These credentials may not write here."""
 
 
 class Stat(NamedTuple):
@@ -16,6 +22,13 @@ class Backend(Protocol):
     @property
     def location(self) -> str:
         """What a user passes as `--store` to come back here."""
+
+    @property
+    def parallel_reads(self) -> int:
+        """How many look-ups are worth making at once. 1 for a folder."""
+
+    def open(self, name: str) -> BinaryIO:
+        """A seekable file. Raises FileNotFoundError."""
 
     def read(self, name: str) -> bytes | None:
         """The bytes, or None if there is no such file."""
@@ -31,14 +44,17 @@ class Backend(Protocol):
 
     def stat(self, name: str) -> Stat | None: ...
 
+    def stats(self, folder: str) -> dict[str, Stat]:
+        """The files at any depth in a folder, by their names from there."""
+
     def children(self, folder: str) -> list[str]:
         """The names directly inside a folder."""
 
-    def remove(self, name: str) -> None:
-        """A file, or a folder with all that is in it. One that is not there is no error."""
+    def remove(self, *names: str) -> None:
+        """Files, and folders whose files are named before them. They need not be there."""
 
-    def hold(self, name: str) -> None:
-        """Keep `gc` from a version or a release, until `release`, or until this object is gone."""
+    def hold(self, *names: str) -> None:
+        """Keep `gc` from versions or releases, until `release`, or until this object is gone."""
 
     def release(self) -> None: ...
 
@@ -46,7 +62,7 @@ class Backend(Protocol):
         """What all live processes hold. Nothing more can be held until the block ends."""
 
     def local_path(self, name: str) -> Path:
-        """Where this machine can read the file or folder."""
+        """In a store in a folder, the file itself. Else a place on this machine alone."""
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Keep other holders of `name` waiting. It only saves work: nothing relies on it."""

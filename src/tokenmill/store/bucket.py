@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from tokenmill.errors import InputError, StoreError, TokenmillError, TransientError
 from tokenmill.store.address import SCHEME
-from tokenmill.store.backend import Stat
+from tokenmill.store.backend import ReadOnlyError, Stat
 from tokenmill.urls import without_secrets
 
 T = TypeVar("T")
@@ -32,7 +32,6 @@ CONNECTIONS = 32
 PART_BYTES = 64 << 20
 _MOST_PARTS = 10_000
 _MOST_DELETES = 1000
-_BLOCK = 1 << 20
 _FIRST_RANGE, _LARGEST_RANGE = 1 << 18, 16 << 20
 
 _BUCKET = re.compile(r"[A-Za-z0-9._-]{1,255}")
@@ -40,10 +39,6 @@ _WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "E
 _PASSING = {"RequestTimeout", "ConditionalRequestConflict", "OperationAborted", "BadDigest"}
 _READS = {"get_object", "head_object", "list_objects_v2"}
 _SETTINGS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-
-
-class ReadOnlyError(StoreError):
-    """These credentials may not write here."""
 
 
 class _AbsentError(Exception):
@@ -86,9 +81,13 @@ class Bucket:
         except _AbsentError:
             return None
 
-    def open(self, name: str, stat: Stat) -> BinaryIO:
-        """A seekable file, which raises if the object is no longer the one of `stat`."""
-        return io.BufferedReader(_Ranges(partial(self._range, name, stat.stamp), stat.size), _BLOCK)
+    def open(self, name: str, stat: Stat, *, ahead: bool) -> BinaryIO:
+        """A seekable file, which raises if the object is no longer the one of `stat`.
+
+        Unless it reads `ahead`, each read is one request for just those bytes.
+        """
+        ranges = _Ranges(partial(self._range, name, stat.stamp), stat.size, ahead)
+        return io.BufferedReader(ranges) if ahead else cast(BinaryIO, ranges)
 
     def head(self, name: str) -> Stat | None:
         try:
@@ -304,9 +303,10 @@ def _connection(url: str) -> _Connection:
 class _Ranges(io.RawIOBase):
     """Asks for more at a time the longer it is read straight on."""
 
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int, ahead: bool) -> None:
         self._fetch, self._size = fetch, size
-        self._position, self._span = 0, _FIRST_RANGE
+        self._position = 0
+        self._span = self._first_span = _FIRST_RANGE if ahead else 0
         self._held = memoryview(b"")
 
     def readable(self) -> bool:
@@ -318,11 +318,14 @@ class _Ranges(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = offset + (0, self._position, self._size)[whence]
         if position != self._position:
-            self._position, self._span, self._held = position, _FIRST_RANGE, memoryview(b"")
+            self._position, self._span, self._held = position, self._first_span, memoryview(b"")
         return position
 
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._position)) or b""
+
     def readinto(self, buffer: Any) -> int:
-        if not self._held and self._position < self._size:
+        if len(buffer) and not self._held and self._position < self._size:
             end = min(self._size, self._position + max(self._span, len(buffer)))
             self._held = memoryview(self._fetch(self._position, end))
             self._span = min(8 * self._span, _LARGEST_RANGE)

@@ -1,11 +1,15 @@
 """Which store a command uses."""
 
 import os
+import re
 from pathlib import Path
 
 from tokenmill.errors import InputError
+from tokenmill.store.address import SCHEME
+from tokenmill.store.backend import Backend
 from tokenmill.store.local import LocalBackend
 from tokenmill.store.store import MARKER, Store
+from tokenmill.urls import is_url, without_secrets
 
 DEFAULT_NAME = ".tokenmill"
 
@@ -13,15 +17,29 @@ Location = str | os.PathLike[str]
 
 
 def store_at(location: Location) -> Store:
-    if "://" in str(location):
-        raise InputError(f"{location}: a store must be a folder on this machine. Name a folder.")
+    store = Store(_backend_at(os.fspath(location)))
+    store.check_format()
+    return store
+
+
+def _backend_at(location: str) -> Backend:
+    # A Path makes s3:/bucket of s3://bucket.
+    if scheme := re.match("s3:/+", location, re.IGNORECASE):
+        from tokenmill.store.bucket import Bucket, split
+        from tokenmill.store.s3 import S3Backend
+
+        bucket, prefix = split(SCHEME + location[scheme.end() :])
+        return S3Backend(Bucket("/".join([SCHEME + bucket, *filter(None, prefix.split("/"))])))
+    if is_url(location):
+        raise InputError(
+            f"{without_secrets(location)}: a store cannot be there. "
+            "Name a folder, or s3://BUCKET/PREFIX."
+        )
     root = Path(location).expanduser().resolve()
     existing = next(path for path in (root, *root.parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"{existing}: is a file, so it cannot hold a store. Name a folder.")
-    store = Store(LocalBackend(root))
-    store.check_format()
-    return store
+    return LocalBackend(root)
 
 
 def named_store(location: Location | None) -> Store | None:
@@ -57,6 +75,8 @@ def existing_store(location: Location | None) -> Store:
 
 
 def store_holding(target: str) -> str | None:
+    if target.startswith(SCHEME):
+        return target.rpartition("/artifacts/")[0] or None
     path = Path(target)
     folders = path.absolute().parents if path.exists() else ()
     return next((str(folder) for folder in folders if (folder / MARKER).exists()), None)

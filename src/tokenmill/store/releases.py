@@ -3,6 +3,7 @@
 import re
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from tokenmill.errors import InputError, StoreError
 from tokenmill.store.artifacts import Artifact
@@ -62,6 +63,10 @@ def publish(store: Store, draft: Release) -> tuple[Release, bool]:
             return latest, False
         now = datetime.now(UTC).isoformat(timespec="seconds")
         release = replace(draft, number=last + 1, created=now)
+        # Others might take this number and the next, and gc free it again, while we are slow.
+        store.backend.hold(str(release))
+        if max(numbers(store, draft.name), default=0) != last:
+            continue
         if store.backend.create(record_name(release.name, release.number), seal(asdict(release))):
             return release, True
 
@@ -130,16 +135,20 @@ def find_release(store: Store, reference: str) -> Release:
 def open_release(store: Store, reference: str) -> Release:
     """A release, all of whose parts are whole."""
     release = find_release(store, reference)
-    for version in release.artifacts:
-        whole_part(store, release, version)
+    check_parts(store, release)
     return release
+
+
+def check_parts(store: Store, release: Release) -> None:
+    store.backend.hold(*release.artifacts)
+    store.each(partial(whole_part, store, release), release.artifacts)
 
 
 def whole_part(store: Store, release: Release, version: str) -> Artifact:
     artifact = store.artifact(version)
     if artifact is None:
         raise StoreError(
-            f"{release}: its part {store.folder(version)} is damaged or missing. "
+            f"{release}: its part {store.address(version)} is damaged or missing. "
             "Run its recipe again on the same data, or restore that folder."
         )
     return artifact

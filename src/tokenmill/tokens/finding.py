@@ -46,7 +46,7 @@ def with_tokenizer(listing: Listing, given: str | None, store: str | None) -> It
                     "Say where it is with --tokenizer."
                 ) from error
         vocabulary = _agreed(listing, StoredTokenizer.of(name, artifact))
-        files = [holder.path(file) for file in artifact.files.values()]
+        files = [holder.path(file, keep=True) for file in artifact.files.values()]
         yield replace(listing, vocabulary=vocabulary, tokenizer_files=files)
 
 

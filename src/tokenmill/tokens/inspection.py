@@ -93,8 +93,9 @@ def survey(listing: Listing, split: str | None) -> Inspection:
 
 def verify_shards(listing: Listing, split: str | None) -> None:
     for file in listing.files(split):
-        MappedShard(file).bounds()
-        verify_npz(file.path)
+        if not file.is_remote:  # That is held to its hash when it is fetched.
+            MappedShard(file).bounds()
+            verify_npz(file.local_path())
 
 
 def _split_lengths(listing: Listing, files: Sequence[ShardFile]) -> SplitLengths:

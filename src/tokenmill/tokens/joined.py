@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,12 @@ from numpy.typing import NDArray
 from tokenmill.errors import InputError
 from tokenmill.tokens.listing import ShardFile
 from tokenmill.tokens.mapping import map_npz
-
-MOST_MAPS = 20_000
-"""Linux allows a process 65,530 maps by default."""
+from tokenmill.tokens.maps import Maps
 
 
 class MappedShard:
-    def __init__(self, file: ShardFile) -> None:
-        arrays, crc32 = map_npz(file.path)
+    def __init__(self, file: ShardFile, path: Path | None = None) -> None:
+        arrays, crc32 = map_npz(path or file.local_path())
         if file.crc32 not in (None, crc32):
             raise InputError(
                 f"{file.path}: is not the shard that was listed: it has been replaced. "
@@ -45,21 +45,20 @@ class MappedShard:
 
 
 class Joined:
-    """A shard is mapped when it is first needed."""
+    """A shard is mapped when it is first needed. With `keep` it outlasts its place in the cache."""
 
-    def __init__(self, files: Sequence[ShardFile]) -> None:
+    def __init__(self, files: Sequence[ShardFile], *, keep: bool = False) -> None:
         self.files = files
         self._token_starts = [0, *accumulate(file.tokens for file in files)]
         self._document_starts = [0, *accumulate(file.documents for file in files)]
         self.tokens, self.documents = self._token_starts[-1], self._document_starts[-1]
-        self._mapped: dict[int, MappedShard] = {}
+        self._mapped = Maps[MappedShard](cached=not keep and any(f.is_remote for f in files))
 
     def shard(self, number: int) -> MappedShard:
         shard = self._mapped.get(number)
         if shard is None:
-            if len(self._mapped) >= MOST_MAPS:
-                self._mapped.popitem()
-            shard = self._mapped[number] = MappedShard(self.files[number])
+            file = self.files[number]
+            shard = self._mapped.add(number, file.local_path(), partial(MappedShard, file))
         return shard
 
     def locate(self, document: int) -> tuple[int, int]:

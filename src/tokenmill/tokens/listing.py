@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenmill.errors import InputError
-from tokenmill.store import Store
+from tokenmill.store import Address, Store, StoredFile
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class ShardFile:
-    path: Path
+    path: Address
     documents: int
     tokens: int
     source: int | None = None
@@ -54,6 +54,15 @@ class ShardFile:
     corpus_shard: int | None = None
     crc32: dict[str, int] | None = None
     """Outside a store a file can be replaced, so it is held to these when it is mapped."""
+    stored: tuple[Store, StoredFile] | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return not isinstance(self.path, Path)
+
+    def local_path(self) -> Path:
+        """See `Store.path`."""
+        return self.stored[0].path(self.stored[1]) if self.stored else Path(self.path)
 
 
 @dataclass(frozen=True)

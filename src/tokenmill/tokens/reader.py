@@ -10,6 +10,7 @@ from typing import Any, overload
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
+from tokenmill.store.cache import local_cache
 from tokenmill.store.location import Location, nearest_store
 from tokenmill.store.releases import REFERENCE
 from tokenmill.tokens.exported import list_folder, list_npz
@@ -134,6 +135,8 @@ class TokenReader(Sequence[NDArray[Any]]):
             length, seed, epoch, rank, world_size, start, weights, position_ids, labels
         )
         self._warn_of_latest(options.world_size)
+        if seed is not None:
+            self._warn_of_small_cache()
         windows = Windows(self, options)
         if not (len(windows) or options.start):
             warnings.warn(
@@ -151,6 +154,16 @@ class TokenReader(Sequence[NDArray[Any]]):
             if label is not None
         }
 
+    def _warn_of_small_cache(self) -> None:
+        size = sum(f.stored[1].size for f in self._joined.files if f.stored and f.is_remote)
+        if size and size > (limit := local_cache().limit):
+            warnings.warn(
+                f"{self!r} takes {size / 1e9:.3g} GB and the local cache holds {limit / 1e9:.3g} "
+                "GB, so shuffled windows will fetch shards again and again. Raise "
+                "TOKENMILL_CACHE_GB, or export shuffled shards and read them with seed=None.",
+                stacklevel=3,
+            )
+
     def _warn_of_latest(self, ranks: int) -> None:
         if self._latest and ranks > 1:
             self._latest = False
@@ -162,9 +175,10 @@ class TokenReader(Sequence[NDArray[Any]]):
 
 
 def _reopen(place: str, store: str | None, split: str, fingerprint: str) -> TokenReader:
-    listing = (
-        list_release(nearest_store(store, place), place) if store else list_tokens(place, None)
-    )
+    if store:
+        listing = list_release(nearest_store(store, place), place, check=False)
+    else:
+        listing = list_tokens(place, None)
     if listing.fingerprint != fingerprint:
         raise InputError(
             f"{place}: holds other tokens than when this reader was pickled. "

@@ -1,18 +1,27 @@
 """The token shards of a release."""
 
 import json
+from collections.abc import Iterable
 from itertools import chain
 
 from tokenmill.engines.bans import reason_for_ban
 from tokenmill.errors import InputError, StoreError
 from tokenmill.store import Store, StoredFile
-from tokenmill.store.releases import Release, open_release, whole_part
+from tokenmill.store.records import Record
+from tokenmill.store.releases import Release, check_parts, find_release, whole_part
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
 
+_MANY_PARTS = 200
 
-def list_release(store: Store, reference: str) -> Listing:
-    release = open_release(store, reference)
+
+def list_release(store: Store, reference: str, *, check: bool = True) -> Listing:
+    """`check` is false for a release that the process which sent us here has just checked."""
+    release = find_release(store, reference)
+    # On S3 each part costs two requests, and one page of a listing has a thousand files' sizes.
+    by_listing = store.is_remote and len(release.artifacts) > _MANY_PARTS
+    if not store.is_remote or (check and not by_listing):
+        check_parts(store, release)
     if "tokens" not in release.parts:
         raise InputError(f"{release}: has no tokens. Run its recipe with sources and encode on.")
     (file,) = whole_part(store, release, release.parts["tokens"]).files.values()
@@ -22,18 +31,11 @@ def list_release(store: Store, reference: str) -> Listing:
     artifact = whole_part(store, release, release.parts["tokenizer"])
     tokenizer = StoredTokenizer.of(str(release), artifact)
     splits = {
-        split: [
-            ShardFile(
-                store.path(StoredFile(**entry["file"])),
-                entry["documents"],
-                entry["tokens"],
-                entry["source"],
-                entry["corpus_shard"],
-            )
-            for entry in entries
-        ]
+        split: [_shard(store, entry) for entry in entries]
         for split, entries in index["splits"].items()
     }
+    if check and by_listing:
+        _check_sizes(store, release, chain(*index["splits"].values()))
     return Listing(
         place=str(release),
         fingerprint=file.version,
@@ -41,9 +43,23 @@ def list_release(store: Store, reference: str) -> Listing:
         splits=splits,
         labels=release.labels,
         release=str(release),
-        tokenizer_files=[store.path(one) for one in artifact.files.values()],
+        tokenizer_files=[store.path(one, keep=True) for one in artifact.files.values()],
         store=store,
     )
+
+
+def _shard(store: Store, entry: Record) -> ShardFile:
+    file = StoredFile(**entry["file"])
+    facts = entry["documents"], entry["tokens"], entry["source"], entry["corpus_shard"]
+    return ShardFile(store.address(file), *facts, stored=(store, file))
+
+
+def _check_sizes(store: Store, release: Release, entries: Iterable[Record]) -> None:
+    present = store.backend.stats("artifacts")
+    for file in (StoredFile(**entry["file"]) for entry in entries):
+        stat = present.get(f"{file.version}/{file.name}")
+        if stat is None or stat.size != file.size:
+            whole_part(store, release, file.version)
 
 
 def _refuse_banned(store: Store, release: Release, tokenizer: str, versions: set[str]) -> None:

@@ -8,6 +8,7 @@ from rich import filesize
 
 from tokenmill.errors import StoreError
 from tokenmill.store import Store
+from tokenmill.store.backend import Stat
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, all_releases, is_pinned, record_name
 from tokenmill.store.store import MANIFEST, memo_name
@@ -46,30 +47,33 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
             )
         kept = _kept_releases(store, releases, keep, held)
         dropped = [release for release in releases if str(release) not in kept]
-        keys = {name: store.read_record(f"keys/{name}") for name in backend.children("keys")}
-        present = backend.children("artifacts")
+        names = [f"keys/{name}" for name in backend.children("keys")]
+        keys = dict(zip(names, store.each(store.read_record, names), strict=True))
+        present = _artifacts(store)
         released = {version for release in releases for version in release.versions}
         young = {
             version
-            for version in present
-            if version not in released and _is_young(store, f"artifacts/{version}/{MANIFEST}")
+            for version, files in present.items()
+            if version not in released and _is_young(files.get(MANIFEST))
         }
         needed = held | _with_inputs(young, keys.values())
         needed.update(v for release in releases if str(release) in kept for v in release.versions)
         needed.update(_recent_corpora(store, keys.values()))
-        unneeded = [version for version in present if version not in needed]
-        partial = [f"partial/{name}" for name in backend.children("partial")]
-        partial = [name for name in partial if not _is_young(store, name)]
-        size = sum(_size(store, f"artifacts/{version}") for version in unneeded)
-        size += sum(stat.size for name in partial if (stat := backend.stat(name)))
+        unneeded = {version: files for version, files in present.items() if version not in needed}
+        partial = {n: stat for n, stat in backend.stats("partial").items() if not _is_young(stat)}
+        size = sum(stat.size for files in (*unneeded.values(), partial) for stat in files.values())
 
         # Releases go first, so that one that is listed is whole even if this is cut short.
-        names = [record_name(release.name, release.number) for release in dropped]
-        names += [f"keys/{n}" for n, key in keys.items() if not key or key["version"] not in needed]
-        for version in unneeded:
-            names += [f"artifacts/{version}/{MANIFEST}", f"artifacts/{version}", memo_name(version)]
-        for name in [] if dry_run else names + partial:
-            backend.remove(name)
+        rounds = [
+            [record_name(release.name, release.number) for release in dropped],
+            [name for name, key in keys.items() if not key or key["version"] not in needed],
+            [f"artifacts/{version}/{MANIFEST}" for version in unneeded],
+            [f"artifacts/{v}/{n}" for v, files in unneeded.items() for n in files if n != MANIFEST],
+            [name for v in unneeded for name in (f"artifacts/{v}", memo_name(v))],
+            [f"partial/{name}" for name in partial],
+        ]
+        for names in [] if dry_run else rounds:
+            backend.remove(*names)
     if not dry_run:
         backend.sweep()
     removed = list(map(str, dropped))
@@ -113,17 +117,21 @@ def _with_inputs(versions: set[str], keys: Iterable[Record | None]) -> set[str]:
     return found
 
 
+def _artifacts(store: Store) -> dict[str, dict[str, Stat]]:
+    """Each version's files. Some S3 servers go on listing a folder that was emptied."""
+    folders = [] if store.is_remote else store.backend.children("artifacts")
+    found: dict[str, dict[str, Stat]] = {version: {} for version in folders}
+    for path, stat in store.backend.stats("artifacts").items():
+        version, _, name = path.partition("/")
+        found.setdefault(version, {}).update({name: stat} if name else {})
+    return found
+
+
 def _recent_corpora(store: Store, keys: Iterable[Record | None]) -> set[str]:
-    names = [f"corpora/{name}" for name in store.backend.children("corpora")]
-    records = filter(None, (store.read_record(name) for name in names if _is_young(store, name)))
+    names = [name for name, stat in store.backend.stats("corpora").items() if _is_young(stat)]
+    records = filter(None, (store.read_record(f"corpora/{name}") for name in names))
     return _with_inputs({one[part] for one in records for part in ("corpus", "origins")}, keys)
 
 
-def _is_young(store: Store, name: str) -> bool:
-    stat = store.backend.stat(name)
+def _is_young(stat: Stat | None) -> bool:
     return stat is not None and time.time() - stat.modified < GRACE_DAYS * 86_400
-
-
-def _size(store: Store, folder: str) -> int:
-    stats = (store.backend.stat(f"{folder}/{name}") for name in store.backend.children(folder))
-    return sum(stat.size for stat in stats if stat)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from tokenmill.corpus.concat import open_corpus
 from tokenmill.corpus.origins import read_origins
 from tokenmill.errors import InputError
-from tokenmill.store import Store, StoredFile
+from tokenmill.store import Address, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, Release, all_releases, find_release, whole_part
 from tokenmill.summary import Lines, Result, counted
@@ -17,9 +17,9 @@ from tokenmill.upkeep.changes import some
 
 
 class ShardLineage(BaseModel):
-    tokens: dict[str, Path]
+    tokens: dict[str, Address]
     """Its npz files, by split."""
-    corpus_shard: Path
+    corpus_shard: Address
     documents: int
     source: str
     location: list[str]
@@ -100,12 +100,12 @@ def _shards(store: Store, release: Release) -> list[ShardLineage]:
     if "corpus" not in release.parts:
         return []
     corpus = open_corpus(store, whole_part(store, release, release.parts["corpus"]))
-    tokens: list[dict[str, Path]] = [{} for _ in corpus.members]
+    tokens: list[dict[str, Address]] = [{} for _ in corpus.members]
     if "tokens" in release.parts:
         index = store.read(whole_part(store, release, release.parts["tokens"]).files[INDEX])
         for split, entries in json.loads(index)["splits"].items():
             for entry in entries:
-                tokens[entry["corpus_shard"]][split] = store.path(StoredFile(**entry["file"]))
+                tokens[entry["corpus_shard"]][split] = store.address(StoredFile(**entry["file"]))
     shards = []
     for member, origin, npz in zip(
         corpus.members, read_origins(store, release), tokens, strict=True
@@ -114,7 +114,7 @@ def _shards(store: Store, release: Release) -> list[ShardLineage]:
         shards.append(
             ShardLineage(
                 tokens=npz,
-                corpus_shard=store.path(member.shard.file),
+                corpus_shard=store.address(member.shard.file),
                 documents=member.shard.documents,
                 source=label,
                 location=source["path"] or [source["dataset"]],

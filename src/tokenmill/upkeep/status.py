@@ -11,7 +11,7 @@ from tokenmill.corpus.origins import short
 from tokenmill.corpus.remote.download import DownloadStep
 from tokenmill.plan import Plan
 from tokenmill.recipe.sources import labels_of
-from tokenmill.runner import Lookup, NotBuiltError
+from tokenmill.runner import NotBuiltError
 from tokenmill.steps import Step
 from tokenmill.store.records import Record
 from tokenmill.store.releases import latest_release
@@ -85,12 +85,12 @@ class _Survey:
 
     def __init__(self, context: Context) -> None:
         self._context, self._store = context, context.store
-        self._lookup = Lookup(context.store)
         self.last = latest_release(context.store, context.recipe.name)
         self.stages: dict[str, StageStatus] = {}
 
     def build(self, steps: Sequence[Step[T]]) -> list[T]:
-        missing = [step for step in steps if step.find(self._store) is None]
+        found = self._store.each(lambda step: step.find(self._store), steps)
+        missing = [step for step, artifact in zip(steps, found, strict=True) if artifact is None]
         absent = {id(step) for step in missing}
         for step in steps:
             stage = self.stages.setdefault(step.stage, StageStatus())
@@ -99,7 +99,9 @@ class _Survey:
         if missing:
             reasons = self._reasons(steps, missing) if self.last else ["nothing is released yet"]
             self.stages[missing[0].stage].reasons = list(dict.fromkeys(reasons))
-        return self._lookup.build(steps)
+            raise NotBuiltError(missing[0].stage)
+        pairs = zip(steps, filter(None, found), strict=True)
+        return [step.open(self._store, artifact) for step, artifact in pairs]
 
     def add_later_stages(self) -> None:
         recipe = self._context.recipe
@@ -113,11 +115,15 @@ class _Survey:
 
     def _reasons(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> list[str]:
         keys = self.last.steps if self.last else {}
-        earlier = list(filter(None, (self._store.read_record(f"keys/{key}.json") for key in keys)))
+        records = self._store.each(self._store.read_record, (f"keys/{key}.json" for key in keys))
+        earlier = list(filter(None, records))
         files = self._changed_files([step for step in steps if isinstance(step, IngestStep)])
         reasons, unexplained = list(files), []
-        for step in missing:
-            own = self._own_reasons(step, [one for one in earlier if one["kind"] == step.kind])
+        owns = self._store.each(
+            lambda step: self._own_reasons(step, [e for e in earlier if e["kind"] == step.kind]),
+            missing,
+        )
+        for step, own in zip(missing, owns, strict=True):
             reasons += own
             if not (own or files):
                 unexplained.append(step.label or step.kind)
@@ -128,7 +134,7 @@ class _Survey:
         if record := self._store.read_record(f"keys/{step.key}.json"):
             if self._store.artifact(record["version"]):
                 return ["it was built by an engine that has since been found wrong"]
-            return [f"damaged or missing: {self._store.folder(record['version'])}"]
+            return [f"damaged or missing: {self._store.address(record['version'])}"]
         if not earlier:
             return []
         if (version := earlier[0]["code_version"]) != step.code_version:

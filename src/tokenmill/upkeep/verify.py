@@ -1,13 +1,13 @@
 """Checks every hash in a store."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from pydantic import BaseModel
 from rich import filesize
 
-from tokenmill.digests import digest_of_file
 from tokenmill.progress import current_progress
-from tokenmill.store import Store
+from tokenmill.store import Artifact, Store
 from tokenmill.store.releases import all_releases, find_release
 from tokenmill.store.store import MANIFEST
 from tokenmill.summary import Lines, Result, counted
@@ -43,42 +43,51 @@ def verify(store: Store, reference: str | None) -> Verified:
         for version in dict.fromkeys([*release.artifacts, release.origins]):
             users.setdefault(version, []).append(str(release))
     versions = sorted({*users, *([] if reference else store.backend.children("artifacts"))})
-    for name in [] if reference else store.backend.children("keys"):
-        if store.read_record(f"keys/{name}") is None and store.backend.stat(f"keys/{name}"):
-            records.append(f"{store}/keys/{name}")
+    keys = [] if reference else [f"keys/{name}" for name in store.backend.children("keys")]
+    for name, record in zip(keys, store.each(store.read_record, keys), strict=True):
+        if record is None and store.backend.stat(name):
+            records.append(f"{store}/{name}")
     damaged = [Damage(path=path, problem="its checksum is wrong", releases=[]) for path in records]
 
-    progress, sizes = current_progress(), []
-    artifacts = {version: store.manifest(version) for version in versions}
+    store.backend.hold(*versions)
+    artifacts = dict(zip(versions, store.each(store.manifest, versions), strict=True))
+    files = [file for one in artifacts.values() if one for file in one.files.values()]
+    progress = current_progress()
     for artifact in filter(None, artifacts.values()):
-        sizes += [file.size for file in artifact.files.values()]
-        progress.expect("verify", sum(file.size for file in artifact.files.values()))
-    for version in versions:
-        needed = users.get(version, [])
-        damaged += [
-            Damage(path=path, problem=problem, releases=needed)
-            for path, problem in _faults(store, version, needed)
-        ]
-    return Verified(ok=not damaged, files=len(sizes), bytes=sum(sizes), damaged=damaged)
+        progress.expect("verify", _size(artifact))
+
+    def check(version: str) -> list[Damage]:
+        artifact, needed = artifacts[version], users.get(version, [])
+        faults = list(_faults(store, artifact) if artifact else _absence(store, version, needed))
+        if artifact:
+            progress.finish("verify", _size(artifact), built=False)
+        return [Damage(path=path, problem=problem, releases=needed) for path, problem in faults]
+
+    damaged += chain.from_iterable(store.each(check, versions))
+    size = sum(file.size for file in files)
+    return Verified(ok=not damaged, files=len(files), bytes=size, damaged=damaged)
 
 
-def _faults(store: Store, version: str, needed_by: list[str]) -> Iterator[tuple[str, str]]:
-    artifact, manifest = store.manifest(version), f"artifacts/{version}/{MANIFEST}"
-    if artifact is None:
-        if store.backend.stat(manifest):
+def _size(artifact: Artifact) -> int:
+    return sum(file.size for file in artifact.files.values())
+
+
+def _absence(store: Store, version: str, needed_by: list[str]) -> Iterator[tuple[str, str]]:
+    manifest = f"artifacts/{version}/{MANIFEST}"
+    if store.backend.stat(manifest):
+        if store.manifest(version) is None:  # Else a run has finished it meanwhile.
             yield f"{store}/{manifest}", "its checksum is wrong"
-        # A folder with no manifest is one that a run did not finish, and gc may have run meanwhile.
-        elif any(store.backend.stat(f"releases/{r.replace('@', '/')}.json") for r in needed_by):
-            yield f"{store}/{manifest}", "it is missing"
-        return
+    # A folder with no manifest is one that a run did not finish, and gc may have run meanwhile.
+    elif any(store.backend.stat(f"releases/{r.replace('@', '/')}.json") for r in needed_by):
+        yield f"{store}/{manifest}", "it is missing"
+
+
+def _faults(store: Store, artifact: Artifact) -> Iterator[tuple[str, str]]:
     for file in artifact.files.values():
         try:
-            whole = digest_of_file(store.path(file)) == file.sha256
-            problem = None if whole else "its SHA-256 is wrong"
+            problem = None if store.digest(file) == file.sha256 else "its SHA-256 is wrong"
         except OSError as error:
             problem = "it is missing" if isinstance(error, FileNotFoundError) else error.strerror
         if problem:
             store.damaged(file)
-            yield str(store.path(file)), problem
-    size = sum(file.size for file in artifact.files.values())
-    current_progress().finish("verify", size, built=False)
+            yield str(store.address(file)), problem

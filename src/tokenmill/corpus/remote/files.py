@@ -16,7 +16,7 @@ class RemoteFile:
     """It may hold a secret, so only `place` is ever shown or recorded."""
     place: str
     name: str
-    transport: Literal["http", "hub", "fsspec"]
+    transport: Literal["http", "hub", "s3", "fsspec"]
     size: int | None
     identity: str
     """A hash that changes when the content does."""
@@ -26,8 +26,10 @@ class RemoteFile:
 
     def open(self, *, whole: bool) -> BinaryIO:
         """A seekable file. Unless it is wanted `whole`, it asks for a little at a time."""
-        from tokenmill.corpus.remote import filesystems, http
+        from tokenmill.corpus.remote import filesystems, http, s3
 
+        if self.transport == "s3":
+            return s3.open_file(self)
         return (
             filesystems.open_file(self)
             if self.transport == "fsspec"

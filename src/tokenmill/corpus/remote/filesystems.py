@@ -8,9 +8,11 @@ from typing import Any, BinaryIO
 
 import fsspec
 
+from tokenmill.corpus.remote import s3
 from tokenmill.corpus.remote.files import RemoteFile, UnreachableError
 from tokenmill.digests import digest_of_value
 from tokenmill.errors import InputError
+from tokenmill.store.address import SCHEME
 from tokenmill.urls import without_secrets
 
 
@@ -36,6 +38,8 @@ def _explained(place: str) -> Iterator[None]:
 
 def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
     """A file, a folder or a glob, sorted by name, without hidden files."""
+    if url.startswith(SCHEME) and "::" not in url:
+        return s3.list_files(url, sha256)
     place = without_secrets(url)
     first, chained, rest = url.partition("::")
     with _explained(place):

@@ -1,0 +1,150 @@
+"""Checked copies of remote stores' files, within a bound that all of a machine's processes share.
+
+A file is here under its version, so one copy serves every store. Its mtime marks it as checked,
+and its atime says when it was last used. One that is in use is locked, and is not evicted.
+"""
+
+import fcntl
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from tokenmill.errors import InputError, StoreError
+from tokenmill.store.artifacts import StoredFile
+from tokenmill.store.local import LocalBackend, flush_to_disk
+
+DEFAULT_GB = 20
+_CHECKED_NS = 1_000_000_000 * 10**9
+_SMALLEST = 4096
+_AFTER_EVICTION = 0.9
+
+_last = threading.local()
+_kept: dict[Path, BinaryIO] = {}
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+    limit: int
+
+    def fetch(self, file: StoredFile, download: Callable[[Path], None], *, keep: bool) -> Path:
+        """It stays until this thread fetches another or, if `keep`, until the process ends."""
+        path = self._path(file)
+        if not (opened := self.open(file)):
+            with self._writing(), self.workspace.lock(file.sha256):
+                if not (opened := self.open(file)):
+                    with self.workspace.scratch() as scratch:
+                        download(scratch / "draft")
+                        opened = self._admit(file, scratch / "draft")
+        if keep:
+            before, _kept[path] = _kept.get(path), opened
+            if before:
+                before.close()
+        else:
+            _last.file = _InUse(opened)
+        return path
+
+    def take(self, file: StoredFile, path: Path) -> None:
+        """Move in a file that was just built in the workspace."""
+        with self._writing():
+            self._admit(file, path).close()
+
+    def open(self, file: StoredFile) -> BinaryIO | None:
+        """None unless a good copy is here."""
+        try:
+            opened = self._path(file).open("rb")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        fcntl.flock(opened, fcntl.LOCK_SH)
+        stat = os.fstat(opened.fileno())
+        if not stat.st_nlink or (stat.st_size, stat.st_mtime_ns) != (file.size, _CHECKED_NS):
+            opened.close()
+            return None
+        with suppress(PermissionError):  # It is another user's.
+            os.utime(opened.fileno(), ns=(time.time_ns(), _CHECKED_NS))
+        return opened
+
+    @property
+    def workspace(self) -> LocalBackend:
+        """This machine's locks, scratch folders and unfinished downloads."""
+        return LocalBackend(self.root)
+
+    def folder(self, version: str) -> Path:
+        return self.root / "files" / version
+
+    def _path(self, file: StoredFile) -> Path:
+        path = self.folder(file.version) / file.name
+        if ".." in (file.version, file.name) or path.parent.parent != self.root / "files":
+            raise StoreError(f"{file.version}/{file.name}: not the name of a stored file.")
+        return path
+
+    def _admit(self, file: StoredFile, draft: Path) -> BinaryIO:
+        path, tally = self._path(file), self.root / "files.size"
+        flush_to_disk(draft)
+        os.utime(draft, ns=(time.time_ns(), _CHECKED_NS))
+        with self.workspace.lock("files"):
+            try:
+                used = int(tally.read_text())
+            except (FileNotFoundError, ValueError):
+                used = self.limit
+            size = max(file.size, _SMALLEST)
+            if used + size > self.limit:
+                used = self._evict(self.limit * _AFTER_EVICTION - size)
+            tally.write_text(str(used + size))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            opened = draft.replace(path).open("rb")
+            fcntl.flock(opened, fcntl.LOCK_SH)
+            return opened
+
+    def _evict(self, room: float) -> int:
+        """Those unused for longest go first. Gives the size of the rest."""
+        files = [(path.stat(), path) for path in self.root.glob("files/*/*")]
+        used = sum(max(stat.st_size, _SMALLEST) for stat, _ in files)
+        for stat, path in sorted(files, key=lambda one: one[0].st_atime_ns):
+            if used <= room:
+                break
+            with suppress(OSError), path.open("rb+") as opened:
+                fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()
+                used -= max(stat.st_size, _SMALLEST)
+                path.parent.rmdir()
+        return used
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, StoreError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            if not isinstance(cause, OSError):
+                raise
+            raise StoreError(
+                f"{self.root}: the local cache cannot be written ({cause.strerror}). "
+                "Move it with TOKENMILL_CACHE, or lower TOKENMILL_CACHE_GB."
+            ) from error
+
+
+class _InUse:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+def local_cache() -> Cache:
+    """By this process's own settings, which on a worker are not the driver's."""
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    root = Path(os.environ.get("TOKENMILL_CACHE") or caches / "tokenmill").expanduser().absolute()
+    typed, size = os.environ.get("TOKENMILL_CACHE_GB") or DEFAULT_GB, 0.0
+    with suppress(ValueError):
+        size = float(typed)
+    if not 0 < size < math.inf:
+        raise InputError(f'TOKENMILL_CACHE_GB: "{typed}" is not a size. Give a number above 0.')
+    return Cache(root, round(size * 1e9))
