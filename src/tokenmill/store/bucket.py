@@ -322,7 +322,7 @@ class _Ranges(io.RawIOBase):
         return position
 
     def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._position)) or b""
+        return b"".join(iter(lambda: self.read(max(0, self._size - self._position)) or b"", b""))
 
     def readinto(self, buffer: Any) -> int:
         if len(buffer) and not self._held and self._position < self._size:
