@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 from prefect_server import Server
+from seaweed import s3, seaweed  # noqa: F401 (fixtures)
 from support import ROOT, absent, example_texts
 
 SERVER = Server()
@@ -34,6 +35,7 @@ def _no_settings_of_the_user(common_folder):
         for name in ("TOKENMILL_STORE", "PREFECT_API_URL", "PREFECT_PROFILE", "PREFECT_API_KEY"):
             patch.delenv(name, raising=False)
         patch.setenv("PREFECT_HOME", str(common_folder / "prefect-home"))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         yield

@@ -13,7 +13,7 @@ class Seen(NamedTuple):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`meddle(method, path, status)` gives the status to answer with, or None to lose the answer."""
+    """`meddle(method, path, status)` gives the status to send, or None to lose the answer."""
 
     request_queue_size = 128
 

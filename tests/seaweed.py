@@ -77,6 +77,7 @@ class Seaweed:
         master, volume, filer, s3 = self._ports
         flags = f"""-logtostderr server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1
             -master.telemetry=false -master.peers=none -master.port={master} -volume.port={volume}
+            -master.electionTimeout=500ms -master.heartbeatInterval=100ms
             -filer.port={filer} -s3 -s3.port={s3} -s3.port.iceberg=0 -s3.config=identities.json
             -master.volumeSizeLimitMB=256 -volume.max=100 -volume.preStopSeconds=0
             -filer.localSocket=f.sock -s3.localSocket=s.sock"""
@@ -103,7 +104,7 @@ class Seaweed:
             self._process.kill()
             self._process.wait()
             for port in self._ports:  # Its own sockets, whose place cannot be chosen.
-                for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                for path in Path("/tmp").glob(f"seaweedfs-*-{port + 10_000}.sock"):
                     path.unlink(missing_ok=True)
         self._process = None
 

@@ -47,17 +47,16 @@ from tokenmill.upkeep.collection import collect
 
 
 @pytest.fixture(autouse=True)
-def _short_pauses(monkeypatch):
+def _short_pauses(s3, monkeypatch):
     monkeypatch.setattr(bucket, "PAUSES", (0.01, 0.01, 0.01))
     monkeypatch.setattr(holds, "_POLL_SECONDS", 0.02)
 
 
 @pytest.fixture
-def proxy(seaweed, s3, monkeypatch):
-    with Proxy(seaweed.port) as proxy:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+def proxy(seaweed, s3):
+    with Proxy(seaweed.port) as proxy, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", proxy.url)
         yield proxy
-        monkeypatch.undo()
 
 
 def add(store, **files):

@@ -13,7 +13,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,11 @@ class Bucket:
     """It holds only its URL. Each process connects with its own AWS settings."""
 
     url: str
+    _fixed: "_Connection | None" = field(default=None, compare=False, repr=False)
+
+    def as_now(self) -> "Bucket":
+        """One for this process alone, which keeps to the AWS settings of this moment."""
+        return Bucket(self.url, _connection(self.url))
 
     def get(self, name: str) -> bytes | None:
         try:
@@ -193,7 +198,7 @@ class Bucket:
         return self._retried(operation, lambda system: system.call_s3(operation, **request))
 
     def _retried(self, operation: str, attempt: Callable[[Any], T]) -> T:
-        connection = _connection(self.url)
+        connection = self._fixed or _connection(self.url)
         pauses = iter(PAUSES if connection.has_answered else PAUSES[:3])
         while True:
             try:

@@ -34,14 +34,16 @@ class Heartbeat:
     """Renews one object until it is stopped, and then removes all that its owner wrote."""
 
     def __init__(self, bucket: Bucket, owner: str, lifetime: float, held: set[str]) -> None:
-        self._bucket, self._lifetime, self._held = bucket, lifetime, held
+        self._bucket, self._lifetime, self._held = bucket.as_now(), lifetime, held
         self._start, self._pid = f"{_HOLDS}{owner}.", os.getpid()
         self._last, self._lapsed = time.time(), False
         self._stopped = threading.Event()
         self._beat()
         self._thread = threading.Thread(target=self._run, name="tokenmill-lease", daemon=True)
         self._thread.start()
-        atexit.register(self.end)
+        _beating.add(self)
+        atexit.unregister(_end_all)  # The last to be registered runs first, before s3fs closes.
+        atexit.register(_end_all)
 
     @property
     def lapsed(self) -> bool:
@@ -53,9 +55,9 @@ class Heartbeat:
         if os.getpid() == self._pid:  # A forked child must leave its parent's lease alone.
             self._stopped.set()
 
-    def end(self) -> None:
+    def end(self, seconds: float = _SECONDS_TO_CLEAR) -> None:
         self.stop()
-        self._thread.join(_SECONDS_TO_CLEAR)
+        self._thread.join(seconds)
 
     def _beat(self) -> None:
         sent = time.time()
@@ -69,7 +71,18 @@ class Heartbeat:
                 self._beat()
         with suppress(TokenmillError):  # What is left expires.
             self._bucket.delete([self._start + end for end in self._bucket.list(self._start).files])
-        atexit.unregister(self.end)
+        _beating.discard(self)
+
+
+_beating: set[Heartbeat] = set()
+
+
+def _end_all() -> None:
+    heartbeats, deadline = _beating.copy(), time.monotonic() + _SECONDS_TO_CLEAR
+    for heartbeat in heartbeats:
+        heartbeat.stop()
+    for heartbeat in heartbeats:
+        heartbeat.end(max(0, deadline - time.monotonic()))
 
 
 class Lease:

@@ -70,5 +70,5 @@ class DownloadStep(Step[File]):
         return Outcome({}, {"from": remote.place})
 
     def open(self, store: Store, artifact: Artifact) -> File:
-        path = store.path(artifact.files[_NAME])
-        return File(str(path), self.remote.name, self.listed, self.remote.place)
+        file, remote = artifact.files[_NAME], self.remote
+        return File(str(store.address(file)), remote.name, self.listed, remote.place, file)
