@@ -5,7 +5,8 @@ from support import EXAMPLES, command, in_process, run_here
 from tokenmill import InputError, Recipe, TokenmillError
 from tokenmill.evaluation.scoring import ScoreStep
 from tokenmill.jobs.sweep import Sweep
-from tokenmill.tokenizer import wordpiece
+from tokenmill.tokenizer import merging, wordpiece
+from tokenmill.tokenizer.counting import CountStep
 
 DEMO = Recipe.from_file(EXAMPLES / "hi-en.yaml")
 
@@ -25,7 +26,7 @@ def test_a_later_run_reuses_the_tokenizer_and_its_scores(tmp_path):
     assert [row[:2] for row in result.table()[1:]] == [
         [f"{kind}-{size}", str(size)] for kind in ("bpe", "unigram", "word") for size in (400, 500)
     ]
-    assert (result.stages["ingest"].built, result.stages["count"].built) == (2, 2)
+    assert (result.stages["ingest"].built, result.stages["count"].built) == (2, 6)
     assert not (tmp_path / "releases").exists()
     for chosen in result.candidates[::2]:
         run = run_here(recipe.with_overrides(chosen.overrides), tmp_path)
@@ -49,6 +50,29 @@ def test_a_failure_in_settings_training_or_scoring_stops_no_other(tmp_path, monk
     assert "at least 257" in failed.pop("bpe-100")
     assert failed == dict.fromkeys(["wordpiece-100", "wordpiece-300", "word-100"], "it broke")
     assert {score.tokenizer for score in result.evaluation.results} == {"bpe-300", "word-300"}
+
+
+def test_a_kind_whose_counting_fails_stops_no_other(tmp_path, monkeypatch):
+    count = CountStep.build
+
+    def build(step, shop):
+        if step.wanted.kind == "bpe":
+            raise TokenmillError("it broke")
+        return count(step, shop)
+
+    monkeypatch.setattr(CountStep, "build", build)
+    assert errors(swept(tmp_path, ["bpe", "word"], [300])) == {"bpe-300": "it broke"}
+
+
+def test_one_merge_run_serves_every_size_with_the_bytes_of_each_alone(tmp_path, monkeypatch):
+    runs, merged = [], merging._merged
+    monkeypatch.setattr(merging, "_merged", lambda *given: runs.append(1) or merged(*given))
+    result = swept(tmp_path / "swept", ["bpe", "wordpiece"], [700, 900])
+    assert len(runs) == 2
+    lean = DEMO.with_overrides({"evaluate": False, "encode": False})
+    for cut in result.candidates[::2]:
+        alone = run_here(lean.with_overrides(cut.overrides), tmp_path / "alone")
+        assert (alone.tokenizer.vocab_size, alone.tokenizer.version) == (700, cut.version)
 
 
 def test_sizes_alone_sweep_the_design_that_a_recipe_is_like(tmp_path, small_bpe):

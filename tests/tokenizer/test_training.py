@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from support import EXAMPLES, command, example_texts, read_npz, run_here, write_jsonl, write_recipe
 from tokenmill import InputError, TokenmillError
-from tokenmill.tokenizer import merging, saving
+from tokenmill.tokenizer import saving
 
 KINDS = ("bpe", "unigram", "wordpiece", "word")
 HINDI = "कुछ किसानों ने पूरी खेती की"
@@ -202,16 +202,35 @@ def test_word_ids_have_no_hole_where_the_text_has_a_special_token(made):
     assert (result.tokenizer.path / "vocab.txt").read_text() == "<unk>\n<pad>\n<eos>\na\nb\n"
 
 
-def test_a_new_shard_is_the_only_one_whose_words_are_counted(tmp_path):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_new_shard_costs_one_count_and_a_new_size_none(tmp_path, kind):
     sources = [
-        {"path": write_jsonl(tmp_path / f"{n}.jsonl", [t])}
-        for n, t in enumerate(["a b b", "c a a"])
+        {"path": write_jsonl(tmp_path / f"{n}.jsonl", [text])}
+        for n, text in enumerate(["old old old", "new new new"])
     ]
-    recipe = {"tokenizer": {"kind": "word"}, "corpus": {"holdout": 0}, "evaluate": False}
-    run_here({**recipe, "sources": sources[:1]}, tmp_path / "store")
-    result = run_here({**recipe, "sources": sources}, tmp_path / "store")
-    assert result.stages["count"].model_dump() == {"built": 1, "cached": 1}
-    assert (result.tokenizer.path / "vocab.txt").read_text().split()[3:] == ["a", "b", "c"]
+
+    def run(sources, **tokenizer):
+        recipe = {"corpus": {"holdout": 0}, "evaluate": False, "encode": False}
+        recipe |= {"sources": sources, "tokenizer": {"kind": kind, **tokenizer}}
+        return run_here(recipe, tmp_path / "store")
+
+    run(sources[:1])
+    grown = run(sources)
+    assert grown.stages["count"].model_dump() == {"built": 1, "cached": 1}
+    assert len(bare(backend(grown), " old new")) == 2
+    resized = run(sources, vocab_size=999, max_token_length=9, special_tokens=["<x>"])
+    assert (resized.stages["count"].built, resized.stages["tokenizer"].built) == (0, 1)
+    assert run(sources, lowercase=kind != "word").stages["count"].built == 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_shard_with_no_document_in_the_sample_adds_nothing(tmp_path, kind):
+    many = write_jsonl(tmp_path / "many.jsonl", [f"mill {n:04}" for n in range(2000)])
+    recipe = {"sources": [many, write_jsonl(tmp_path / "one.jsonl", ["qqq qqq"])], "encode": False}
+    recipe |= {"tokenizer": {"kind": kind, "sample_mb": 0.001}, "evaluate": False}
+    vocab = backend(run_here(recipe, tmp_path / "store")).get_vocab()
+    assert "mill" in vocab
+    assert "qqq" not in vocab
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -242,13 +261,6 @@ def test_the_sample_budget_bounds_the_training_text(made):
     words = [f"word{n:04}" for n in range(1000)]
     learnt = set(backend(made(words, kind="word", sample_mb=0.002)).get_vocab()) & set(words)
     assert 100 < len(learnt) <= 250
-
-
-def test_a_pair_too_frequent_for_the_trainers_counter_is_refused(made, monkeypatch):
-    monkeypatch.setattr(merging, "MOST_PAIRS", 50)
-    assert made(["ab" * 50], vocab_size=258).tokenizer.vocab_size == 258
-    with pytest.raises(InputError, match=r"sample_mb.*51 times"):
-        made(["ab" * 51], vocab_size=258)
 
 
 def test_a_long_thai_clause_is_not_unknown_to_wordpiece(made):

@@ -1,7 +1,7 @@
 """Train and score several kinds and sizes of tokenizer on one corpus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -16,10 +16,12 @@ from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 from tokenmill.runner import Runner
 from tokenmill.steps import Step
 from tokenmill.store import find_store
+from tokenmill.tokenizer.counting import Counted
 from tokenmill.tokenizer.families import FAMILIES, OPTIONS
 from tokenmill.tokenizer.stage import TokenizerStage
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.sweep_result import Candidate, SweepResult
+from tokenmill.tokenizer.training import TrainStep
 from tokenmill.workers.choosing import choose_workers
 
 T = TypeVar("T")
@@ -89,9 +91,21 @@ class Sweep:
                 wanted[label] = self._settings(candidate)
             except InputError as error:
                 candidate.error = str(error).removeprefix("override: ")
-        steps = self.tokenizer.train_steps(build, corpus, wanted)
+        ends: dict[str, StoredTokenizer | Exception] = {}
+        counts: dict[str, list[Counted | Exception]] = {}
+        steps = []
+        for label, one in wanted.items():
+            if (kind := candidates[label].kind) not in counts:
+                counts[kind] = try_each(self.tokenizer.count_steps(corpus, one))
+            if faults := [end for end in counts[kind] if isinstance(end, Exception)]:
+                ends[label] = faults[0]
+            else:
+                counted = [end for end in counts[kind] if isinstance(end, Counted)]
+                steps.append(self.tokenizer.train_step(corpus, one, label, counted))
+        ends |= _largest_first(steps, try_each)
         trained = {}
-        for label, end in zip(wanted, try_each(steps), strict=True):
+        for label in wanted:
+            end = ends[label]
             if isinstance(end, Exception):
                 candidates[label].error = str(end)
                 continue
@@ -173,6 +187,22 @@ class Sweep:
     def _settings(self, candidate: Candidate) -> TokenizerSettings:
         """Made as a later run makes them, so that it finds the tokenizer."""
         return self.context.recipe.with_overrides(candidate.overrides).tokenizer
+
+
+def _largest_first(
+    steps: Sequence[TrainStep], try_each: TryEach
+) -> dict[str, StoredTokenizer | Exception]:
+    """By label. Where a kind allows it, its largest is trained and the others are cut from that."""
+    ascending = sorted(steps, key=lambda step: step.wanted.vocab_size)
+    largest = {step.wanted.kind: step.title for step in ascending}
+    first = [step for step in steps if not step.nests or step.title in largest.values()]
+    ends = {step.title: end for step, end in zip(first, try_each(first), strict=True)}
+    rest = []
+    for step in steps:
+        if step.title not in ends:
+            larger = ends[largest[step.wanted.kind]]
+            rest.append(step if isinstance(larger, Exception) else replace(step, larger=larger))
+    return ends | {step.title: end for step, end in zip(rest, try_each(rest), strict=True)}
 
 
 def _check(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:

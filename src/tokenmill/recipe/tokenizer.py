@@ -80,6 +80,12 @@ class TokenizerSettings(SampleSettings):
         return FAMILIES[self.trained_kind]
 
     @property
+    def options(self) -> dict[str, object]:
+        """Those of a tokenizer that is trained as its `kind`, with the defaults filled in."""
+        given = {name: getattr(self, name) for name in self.family.options}
+        return {**self.family.options, **{k: v for k, v in given.items() if v is not None}}
+
+    @property
     def specials(self) -> Specials:
         """Those of a tokenizer that is trained as its `kind`."""
         return Specials.of(self.special_tokens).before(self.family.specials)

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, normalizers, processors
+from tokenizers import AddedToken, Tokenizer, models, normalizers, processors
 
 Json = dict[str, Any]
 Options = Mapping[str, Any]
@@ -68,13 +69,16 @@ def assemble(design: Json, model: Json, added: Sequence[AddedToken]) -> Tokenize
     spec = {**design, "model": design["model"] | model, "added_tokens": []}
     tokenizer = Tokenizer.from_str(json.dumps(spec))
     tokenizer.add_tokens(list(added))
-    spec = spec_of(tokenizer)
-    for part in parts_of(spec["post_processor"]):
-        for entry in part.get("special_tokens", {}).values():
-            entry["ids"] = [tokenizer.token_to_id(token) for token in entry["tokens"]]
-        for name in {"cls", "sep"} & set(part):
-            part[name][1] = tokenizer.token_to_id(part[name][0])
-    return Tokenizer.from_str(json.dumps(spec))
+    if framing_tokens(design):
+        frame = deepcopy(design["post_processor"])
+        for part in parts_of(frame):
+            for entry in part.get("special_tokens", {}).values():
+                entry["ids"] = [tokenizer.token_to_id(token) for token in entry["tokens"]]
+            for name in {"cls", "sep"} & set(part):
+                part[name][1] = tokenizer.token_to_id(part[name][0])
+        holder = spec_of(Tokenizer(models.BPE())) | {"post_processor": frame}
+        tokenizer.post_processor = Tokenizer.from_str(json.dumps(holder)).post_processor
+    return tokenizer
 
 
 def framing_tokens(spec: Json) -> list[str]:

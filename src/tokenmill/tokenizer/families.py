@@ -17,6 +17,8 @@ class Family(NamedTuple):
     """By role, in the order of their ids."""
     fewest_pieces: int
     """Beside the special tokens."""
+    nests: bool = False
+    """Whether `learn` can cut a smaller vocabulary from a larger one."""
 
 
 _TEXT = {"lowercase": False, "normalize": "none", "strip_accents": False, "split_digits": False}
@@ -29,6 +31,7 @@ FAMILIES = {
         {"pattern": "o200k", **_TEXT, **_LIMITS},
         {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT},
         fewest_pieces=256,
+        nests=True,
     ),
     "unigram": Family(
         "tokenmill.tokenizer.unigram",
@@ -49,6 +52,7 @@ FAMILIES = {
         {**_TEXT, **_LIMITS},
         {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")},
         fewest_pieces=2,
+        nests=True,
     ),
     "word": Family(
         "tokenmill.tokenizer.word",

@@ -37,6 +37,13 @@ def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = N
 
 
 def auto_tokenizer(folder: Path) -> Pretrained:
+    tokenizer: Pretrained = auto_class().from_pretrained(
+        folder, local_files_only=True, trust_remote_code=False
+    )
+    return tokenizer
+
+
+def auto_class() -> Any:
     # On import, transformers announces that PyTorch is missing, which a tokenizer does not need.
     logger = logging.getLogger("transformers")
     logger.addFilter(_not_about_torch)
@@ -44,11 +51,7 @@ def auto_tokenizer(folder: Path) -> Pretrained:
         from transformers import AutoTokenizer
     finally:
         logger.removeFilter(_not_about_torch)
-    loaded: Any = AutoTokenizer.from_pretrained(
-        folder, local_files_only=True, trust_remote_code=False
-    )
-    tokenizer: Pretrained = loaded
-    return tokenizer
+    return AutoTokenizer
 
 
 def _not_about_torch(record: logging.LogRecord) -> bool:

@@ -1,19 +1,18 @@
-"""`like`: another tokenizer's design and special tokens, for a new vocabulary."""
+"""What a new vocabulary goes into: its kind's design, or the one that it is `like`."""
 
 import json
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from tokenmill.recipe import TokenizerSettings
 from tokenmill.store import Store
 from tokenmill.tokenizer.designs import Json, framing_tokens, spec_of, special
+from tokenmill.tokenizer.saving import CLASS_SETTINGS
 from tokenmill.tokenizer.specials import ROLES
 from tokenmill.tokenizer.stored import StoredTokenizer
-
-_INDIC_OR_THAI = re.compile("[\u0900-\u0eff]")
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,15 @@ class Template:
     specials: dict[str, AddedToken]
     """In the order of their ids, each with its own way of taking up the spaces round it."""
     config: dict[str, Any]
+
+    @classmethod
+    def chosen(
+        cls, store: Store, wanted: TokenizerSettings, like: StoredTokenizer | None
+    ) -> "Template":
+        if like:
+            return cls.of(store, like)
+        design = import_module(wanted.family.module).design(wanted.options, wanted.specials.roles)
+        return cls(spec_of(design), {}, CLASS_SETTINGS.get(wanted.trained_kind, {}))
 
     @classmethod
     def of(cls, store: Store, tokenizer: StoredTokenizer) -> "Template":
@@ -38,9 +46,7 @@ class Template:
         config = json.loads(store.read(tokenizer.config))
         return cls(design, specials, {k: v for k, v in config.items() if k not in ROLES})
 
-    def drops_vowel_signs(self, batches: Iterable[list[str]]) -> bool:
-        """Whether it does so in this text. Uncased BERT takes them for accents."""
+    def drops_vowel_signs(self) -> bool:
+        """Uncased BERT takes them for accents."""
         normalizer = Tokenizer.from_str(json.dumps(self.design)).normalizer
-        if normalizer is None or "\u0941" in normalizer.normalize_str("\u0915\u0941"):
-            return False
-        return any(_INDIC_OR_THAI.search(text) for texts in batches for text in texts)
+        return normalizer is not None and "\u0941" not in normalizer.normalize_str("\u0915\u0941")

@@ -1,7 +1,9 @@
 """Writes a tokenizer's folder, and proves that `AutoTokenizer` reads it back the same."""
 
 import json
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
@@ -10,7 +12,7 @@ from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.errors import TokenmillError
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.families import kind_of
-from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
+from tokenmill.tokenizer.pretrained import Pretrained, auto_class, auto_tokenizer
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
 CLASS_SETTINGS: dict[str, dict[str, object]] = {
@@ -19,6 +21,22 @@ CLASS_SETTINGS: dict[str, dict[str, object]] = {
     "word": {"split_special_tokens": True},
 }
 """What tokenizer_config.json says beside the roles, by kind."""
+
+
+@contextmanager
+def getting_ready() -> Iterator[None]:
+    """Imports transformers for `save` meanwhile, which takes as long as most training does."""
+
+    def ready() -> None:
+        with suppress(Exception):  # `save` meets the same fault, and reports it.
+            auto_class()
+
+    thread = threading.Thread(target=ready)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
 
 
 def save(

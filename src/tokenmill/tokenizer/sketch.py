@@ -7,6 +7,7 @@ Lines are in it so that the same text is still known when it is read with anothe
 import hashlib
 import io
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +18,20 @@ _ENOUGH_LINES = 5
 """Fewer lines than this, out of a longer document, may be boilerplate."""
 
 
-def _hashes(text: str) -> list[int]:
+def _hashes(text: bytes) -> list[bytes]:
     """The document's hash, then its lines' if it has several."""
-    lines = [line for raw in text.encode().split(b"\n") if (line := b"".join(raw.split()))]
+    lines = list(filter(None, text.translate(None, b" \t\r\v\f").split(b"\n")))
     pieces = [b"".join(lines), *lines] if len(lines) > 1 else [b"".join(lines)]
-    return [int.from_bytes(hashlib.sha256(piece).digest()[:8]) for piece in pieces]
+    return [hashlib.sha256(piece).digest()[:8] for piece in pieces]
 
 
 class SketchBuilder:
     def __init__(self) -> None:
         self._lowest: NDArray[np.uint64] = np.empty(0, np.uint64)
 
-    def add(self, texts: Iterable[str]) -> None:
-        self._take(np.array([value for text in texts for value in _hashes(text)], np.uint64))
+    def add(self, texts: Iterable[bytes]) -> None:
+        hashes = b"".join(chain.from_iterable(map(_hashes, texts)))
+        self._take(np.frombuffer(hashes, ">u8").astype(np.uint64))
 
     def merge(self, saved: bytes) -> None:
         self._take(np.load(io.BytesIO(saved), allow_pickle=False))
@@ -37,7 +39,8 @@ class SketchBuilder:
     def _take(self, new: NDArray[np.uint64]) -> None:
         if len(self._lowest) == _CAPACITY:
             new = new[new < self._lowest[-1]]
-        self._lowest = np.union1d(self._lowest, new)[:_CAPACITY]
+        both = np.sort(np.concatenate([self._lowest, new]))
+        self._lowest = np.delete(both, np.flatnonzero(both[1:] == both[:-1]))[:_CAPACITY]
 
     def save(self, path: Path) -> None:
         np.save(path, self._lowest.astype("<u8"), allow_pickle=False)
@@ -51,7 +54,7 @@ class Sketch:
 
     def has_seen(self, text: str) -> bool:
         """A full sketch knows only a share of the training text, so False is not a promise."""
-        whole, *lines = _hashes(text)
+        whole, *lines = map(int.from_bytes, _hashes(text.encode()))
         if whole in self._known:
             return True
         covered = [value for value in lines if value <= self._bound]

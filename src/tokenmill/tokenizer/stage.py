@@ -11,6 +11,7 @@ from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.card import CardStep
+from tokenmill.tokenizer.counting import Counted, CountStep
 from tokenmill.tokenizer.extending import ExtendStep, additions
 from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
 from tokenmill.tokenizer.loading import LoadStep, load_step
@@ -18,7 +19,6 @@ from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.training import TrainStep, specials_for, training_settings
-from tokenmill.tokenizer.word_counts import CountStep, WordCounts
 from tokenmill.tokens.framing import marker_tokens
 
 _ON_THE_CARD = {
@@ -60,23 +60,21 @@ class TokenizerStage:
     def train(self, build: Build, corpus: BuiltCorpus | None) -> StoredTokenizer:
         if corpus is None:
             raise ValueError("A recipe with no sources loads its tokenizer.")
-        steps = self.train_steps(build, corpus, {self._context.recipe.name: self._wanted})
-        return self._extended(build, build(steps)[0])
+        counted = build(self.count_steps(corpus, self._wanted))
+        step = self.train_step(corpus, self._wanted, self._context.recipe.name, counted)
+        return self._extended(build, build([step])[0])
 
-    def train_steps(
-        self, build: Build, corpus: BuiltCorpus, wanted: dict[str, TokenizerSettings]
-    ) -> list[TrainStep]:
-        """One for each label. The words that any of them needs are counted first."""
+    def count_steps(self, corpus: BuiltCorpus, wanted: TokenizerSettings) -> list[CountStep]:
+        like = self._like if wanted.like else None
         shards = draw_sample(corpus, self._wanted).shards
-        counts: dict[bool, Sequence[WordCounts]] = {}
-        steps = []
-        for label, one in wanted.items():
-            lower = one.lowercase is not False
-            if one.kind == "word" and lower not in counts:
-                counts[lower] = build([CountStep(s, lower, str(n)) for n, s in enumerate(shards)])
-            counted = tuple(counts[lower]) if one.kind == "word" else ()
-            steps.append(TrainStep(shards, one, label, self._like if one.like else None, counted))
-        return steps
+        return [CountStep(shard, wanted, str(n), like) for n, shard in enumerate(shards)]
+
+    def train_step(
+        self, corpus: BuiltCorpus, wanted: TokenizerSettings, label: str, counted: Sequence[Counted]
+    ) -> TrainStep:
+        like = self._like if wanted.like else None
+        shards = draw_sample(corpus, self._wanted).shards
+        return TrainStep(shards, tuple(counted), wanted, label, like)
 
     def describe(
         self,

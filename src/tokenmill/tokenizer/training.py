@@ -1,7 +1,8 @@
 """The step that trains a tokenizer on the train split."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import import_module
 
 from tokenmill.corpus.sampling import ShardSample
@@ -9,23 +10,25 @@ from tokenmill.recipe import TokenizerSettings
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.counting import Counted
 from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS
 from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
-from tokenmill.tokenizer.word_counts import WordCounts, summed
 
 
 @dataclass(frozen=True)
 class TrainStep(Step[StoredTokenizer]):
     kind = "train"
-    code_version = 4
+    code_version = 5
 
     sample: tuple[ShardSample, ...]
+    counted: tuple[Counted, ...]
+    """The pieces of each of the sample's shards."""
     wanted: TokenizerSettings
     title: str
     like: StoredTokenizer | None = None
-    counted: tuple[WordCounts, ...] = ()
-    """The sample's words, if they were counted shard by shard."""
+    larger: StoredTokenizer | None = None
+    """The same tokenizer at a larger size. It saves work, and never changes the result."""
 
     @property
     def stage(self) -> str:
@@ -36,14 +39,14 @@ class TrainStep(Step[StoredTokenizer]):
         return f"{self._family} {self.wanted.vocab_size}"
 
     @property
-    def size(self) -> int:
-        return 0 if self.counted else sum(one.shard.bytes for one in self.sample)
+    def needs(self) -> Sequence[str]:
+        versions = [one.pieces.version for one in self.counted]
+        return versions + ([self.like.version] if self.like else [])
 
     @property
-    def needs(self) -> Sequence[str]:
-        versions = [one.counts.version for one in self.counted]
-        versions = versions or [v for one in self.sample for v in one.shard.versions]
-        return versions + ([self.like.version] if self.like else [])
+    def nests(self) -> bool:
+        """Whether it can be cut from a `larger` one."""
+        return FAMILIES[self._family].nests
 
     @property
     def _family(self) -> str:
@@ -59,35 +62,38 @@ class TrainStep(Step[StoredTokenizer]):
         return {"text": text, "like": [self.like.definition.sha256, self.like.config.sha256]}
 
     def build(self, shop: Workshop) -> Outcome:
-        from tokenmill.tokenizer.designs import assemble, spec_of, special
+        from tokenmill.tokenizer.designs import assemble, special
         from tokenmill.tokenizer.lesson import Lesson
+        from tokenmill.tokenizer.pieces import Pieces, summed
         from tokenmill.tokenizer.retraining import Template
-        from tokenmill.tokenizer.saving import CLASS_SETTINGS, save
+        from tokenmill.tokenizer.saving import getting_ready, save
+        from tokenmill.tokenizer.sketch import SketchBuilder
 
-        family, wanted = FAMILIES[self._family], self.wanted
-        module = import_module(family.module)
-        options = {**family.options, **self.settings()}
+        family, wanted, store = FAMILIES[self._family], self.wanted, shop.store
         specials = specials_for(wanted, self.like)
-        if self.like:
-            template = Template.of(shop.store, self.like)
-        else:
-            design = spec_of(module.design(options, specials.roles))
-            template = Template(design, {}, CLASS_SETTINGS.get(self._family, {}))
+        template = Template.chosen(store, wanted, self.like)
         added = template.specials | {
             t: special(t) for t in specials.tokens if t not in template.specials
         }
-
-        text = _Text(self, shop)
-        size = sum(one.shard.bytes for one in self.sample)
-        lesson = Lesson(template.design, tuple(added), wanted.vocab_size, options, text.read, size)
+        lesson = Lesson(
+            template.design,
+            tuple(added),
+            wanted.vocab_size,
+            {**family.options, **self.settings(), "batch_size": wanted.batch_size},
+            lambda: summed(Pieces.read(store.read(one.pieces)) for one in self.counted),
+            json.loads(store.read(self.larger.definition))["model"] if self.larger else None,
+        )
         lesson.need(1)
-        if self.counted:
-            lesson.word_counts = summed(shop.store, self.counted)
-        tokenizer = assemble(template.design, module.learn(lesson), list(added.values()))
-        text.sketch.save(shop.folder / SKETCH)
+        learn = import_module(family.module).learn
+        with getting_ready():
+            tokenizer = assemble(template.design, learn(lesson), list(added.values()))
+            sketch = SketchBuilder()
+            for one in self.counted:
+                sketch.merge(store.read(one.sketch))
+            sketch.save(shop.folder / SKETCH)
         facts = save(tokenizer, shop.folder, specials.roles, template.config)
 
-        if self.like and template.drops_vowel_signs(text.read()):
+        if any(one.loses_vowel_signs for one in self.counted):
             lesson.warnings.append(
                 "this design strips accents, and with them the vowel signs of the Indic or Thai "
                 "text in the corpus. Retrain a cased tokenizer instead."
@@ -102,29 +108,6 @@ class TrainStep(Step[StoredTokenizer]):
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         return StoredTokenizer.of(self.title, artifact)
-
-
-class _Text:
-    """A step's sample in batches. The first reading also sketches it."""
-
-    def __init__(self, step: TrainStep, shop: Workshop) -> None:
-        from tokenmill.tokenizer.sketch import SketchBuilder
-
-        self._step, self._shop, self._readings = step, shop, 0
-        self.sketch = SketchBuilder()
-        for one in step.counted:
-            self.sketch.merge(shop.store.read(one.sketch))
-
-    def read(self) -> Iterator[list[str]]:
-        self._readings += 1
-        first, size = self._readings == 1, self._step.wanted.batch_size
-        shop = self._shop if first else replace(self._shop, advance=lambda _: None)
-        for one in self._step.sample:
-            for documents in one.documents(shop):
-                texts = documents.texts.to_pylist()
-                if first:
-                    self.sketch.add(texts)
-                yield from (texts[at : at + size] for at in range(0, len(texts), size))
 
 
 def specials_for(wanted: TokenizerSettings, like: StoredTokenizer | None) -> Specials:

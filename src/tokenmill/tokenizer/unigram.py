@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Mapping
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
@@ -38,7 +39,7 @@ def design(options: Options, roles: Roles) -> Tokenizer:
 
 def learn(lesson: Lesson) -> Json:
     alphabet, left_out = lesson.alphabet()
-    words = lesson.count_words()
+    words = Counter(lesson.count().as_dict())
     if left_out:  # The trainer insists on a piece for every character that it sees.
         gaps = re.compile(f"[{re.escape(''.join(left_out))}]+")
         for word in list(filter(gaps.search, words)):

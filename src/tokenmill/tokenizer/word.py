@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from tokenmill.tokenizer.designs import Json, Options, Roles, spec_of
 from tokenmill.tokenizer.lesson import Lesson
@@ -35,14 +35,7 @@ def design(options: Options, roles: Roles) -> Tokenizer:
 
 def learn(lesson: Lesson) -> Json:
     longest = lesson.options["max_token_length"]
-    counts = lesson.word_counts
-    fewest = lesson.options["min_frequency"]
-    if counts is None:  # Someone else's design, which only the library can split words for.
-        trainer = trainers.WordLevelTrainer(
-            vocab_size=2**31, min_frequency=fewest, show_progress=False
-        )
-        ranks = lesson.train(models.WordLevel(), trainer)["vocab"]
-        counts, fewest = {word: len(ranks) - rank for word, rank in ranks.items()}, 1
+    counts, fewest = lesson.count().as_dict(), lesson.options["min_frequency"]
     if longest:
         counts = {word: count for word, count in counts.items() if len(word) <= longest}
     vocab = Vocab.from_counts(

@@ -1,0 +1,285 @@
+"""Merges the most frequent pair of symbols, again and again. A tie goes to the lowest ids.
+
+All pieces lie end to end in one array of cells, with a gap after each. A token keeps the cells of
+the symbols that it was made from: the first holds its id, and the last the id's complement, so
+both its neighbours are one read away. Each pair has a list of the cells where it starts, and a
+merge visits only those. A pair's count never rises once both its tokens exist, so the queue may
+hold counts that are too high, and corrects one when it comes to the top.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.kernels import kernel
+
+Ints = NDArray[np.int64]
+Cells = NDArray[np.int32]
+
+MOST_CELLS = 2**31 - 1
+
+_KEY, _COUNT, _START, _END, _NEXT = range(5)
+"""Of a pair: its two ids, its count, its list in `places`, and the next pair in its bucket."""
+_SPAN, _WHOLE, _TAIL, _SHIFT = range(4)
+"""Of a token: its cells, hashes of it with and without its prefix, and _BASE ** len(tail)."""
+_WEIGHT, _TIMES, _PAIR = range(3)
+"""Of a neighbour of the pair that is being merged."""
+_PAIRS, _PLACES, _QUEUED, _TOKENS, _MERGES = range(5)
+"""How much of each array is in use."""
+
+_BASE = 0x2545F4914F6CDD1D
+
+
+class Text(NamedTuple):
+    cells: Cells
+    """The gap is the id `vocab_size`. The first cell is a gap too."""
+    ends: Ints
+    weights: Ints
+    """The pieces before cell `ends[n]`, and after `ends[n - 1]`, each occur `weights[n]` times."""
+
+
+def merge_pairs(
+    text: Text, seeds: Sequence[str], prefix: str, vocab_size: int, floor: int, longest: int
+) -> Cells:
+    """Rows of left id, right id and the id that they make. It overwrites `text.cells`.
+
+    No pair that occurs fewer than `floor` times is merged, nor any of over `longest` symbols. A
+    merge that spells one of the `seeds` takes that one's id.
+    """
+    tokens = np.ones((vocab_size + 1, 4), np.int64)
+    tails = [seed.removeprefix(prefix) for seed in seeds]
+    hashes = [
+        [_hash(seed), _hash(tail), pow(_BASE, len(tail), 2**64)]
+        for seed, tail in zip(seeds, tails, strict=True)
+    ]
+    tokens[: len(seeds), _WHOLE:] = np.array(hashes, np.uint64).view(np.int64)
+    spelt = np.flatnonzero([len(tail) > 1 for tail in tails])
+
+    size, room = len(text.cells), 2 * len(tokens)
+    buckets = np.zeros(1 << min(size, 32 * vocab_size).bit_length(), np.int32)
+    # Pages that are never written take no memory.
+    pairs = np.empty((min(size, len(seeds) ** 2) + 2 * room, 5), np.int64)
+    queue = np.empty((len(pairs), 2), np.int64)
+    places = np.empty(3 * size, np.int32)  # A merge takes a cell's token, and adds two places.
+    near, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
+    merges = np.empty((vocab_size, 3), np.int32)
+    used = np.array([1, 0, 0, len(seeds), 0], np.int64)
+    _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
+    fixed = floor, longest, tokens, spelt, buckets, places, near, touched, merges, used
+    while not _merge(*text, pairs, queue, *fixed):
+        pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
+    return merges[: used[_MERGES]]
+
+
+def _hash(piece: str) -> int:
+    value = 0
+    for character in piece:
+        value = (value * _BASE + ord(character) + 1) % 2**64
+    return value
+
+
+def _doubled(rows: Ints, used: int) -> Ints:
+    larger = np.empty((2 * len(rows), rows.shape[1]), np.int64)
+    larger[:used] = rows[:used]
+    return larger
+
+
+@kernel
+def _bucket(key: int, buckets: int) -> int:
+    return (key ^ key >> 13) * _BASE >> 32 & (buckets - 1)
+
+
+@kernel
+def _find(key: int, buckets: Cells, pairs: Ints) -> int:
+    """The pair's row, or row 0, which nothing reads."""
+    row: int = buckets[_bucket(key, len(buckets))]
+    while row and pairs[row, _KEY] != key:
+        row = pairs[row, _NEXT]
+    return row
+
+
+@kernel
+def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
+    row: int = used[_PAIRS]
+    used[_PAIRS] += 1
+    bucket = _bucket(key, len(buckets))
+    pairs[row, _KEY], pairs[row, _COUNT], pairs[row, _END] = key, 0, 0
+    pairs[row, _NEXT], buckets[bucket] = buckets[bucket], row
+    return row
+
+
+@kernel
+def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
+    """Queues a pair whose _END says how many places it has, and gives it an empty list for them."""
+    pairs[row, _START] = used[_PLACES]
+    used[_PLACES] += pairs[row, _END]
+    pairs[row, _END] = pairs[row, _START]
+    count, key, at = pairs[row, _COUNT], pairs[row, _KEY], used[_QUEUED]
+    used[_QUEUED] += 1
+    while at:
+        above = (at - 1) >> 1
+        if queue[above, 0] > count or (queue[above, 0] == count and queue[above, 1] < key):
+            break
+        queue[at, 0], queue[at, 1], at = queue[above, 0], queue[above, 1], above
+    queue[at, 0], queue[at, 1] = count, key
+
+
+@kernel
+def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
+    at = 0
+    while 2 * at + 1 < size:
+        below = 2 * at + 1
+        if below + 1 < size:
+            lead = queue[below + 1, 0] - queue[below, 0]
+            below += lead > 0 or (lead == 0 and queue[below + 1, 1] < queue[below, 1])
+        if count > queue[below, 0] or (count == queue[below, 0] and key < queue[below, 1]):
+            break
+        queue[at, 0], queue[at, 1], at = queue[below, 0], queue[below, 1], below
+    queue[at, 0], queue[at, 1] = count, key
+
+
+@kernel
+def _index(
+    cells: Cells,
+    ends: Ints,
+    weights: Ints,
+    gap: int,
+    floor: int,
+    buckets: Cells,
+    pairs: Ints,
+    places: Cells,
+    queue: Ints,
+    used: Ints,
+) -> None:
+    run = 0
+    for at in range(1, len(cells) - 1):
+        while at >= ends[run]:
+            run += 1
+        if cells[at] != gap and cells[at + 1] != gap:
+            key = cells[at] << 32 | cells[at + 1]
+            row = _find(key, buckets, pairs) or _add(key, buckets, pairs, used)
+            pairs[row, _COUNT] += weights[run]
+            pairs[row, _END] += 1
+    for row in range(1, used[_PAIRS]):
+        if pairs[row, _COUNT] >= floor:
+            _enter(row, pairs, queue, used)
+    for at in range(1, len(cells) - 1):
+        if cells[at] != gap and cells[at + 1] != gap:
+            row = _find(cells[at] << 32 | cells[at + 1], buckets, pairs)
+            if pairs[row, _COUNT] >= floor:
+                places[pairs[row, _END]] = at
+                pairs[row, _END] += 1
+
+
+@kernel
+def _merge(
+    cells: Cells,
+    ends: Ints,
+    weights: Ints,
+    pairs: Ints,
+    queue: Ints,
+    floor: int,
+    longest: int,
+    tokens: Ints,
+    spelt: Ints,
+    buckets: Cells,
+    places: Cells,
+    near: Ints,
+    touched: Ints,
+    merges: Cells,
+    used: Ints,
+) -> bool:
+    """False if it needs more room for pairs. Row 2n of `near` is token n on the left, and row
+    2n + 1 that token on the right.
+    """
+    gap = len(tokens) - 1
+    while used[_TOKENS] < gap and used[_MERGES] < len(merges) and used[_QUEUED]:
+        if used[_PAIRS] + len(near) > len(pairs):
+            return False
+        key = queue[0, 1]
+        top = _find(key, buckets, pairs)
+        count = pairs[top, _COUNT]
+        if floor <= count < queue[0, 0]:
+            _replace_top(count, key, queue, used[_QUEUED])
+            continue
+        used[_QUEUED] -= 1
+        _replace_top(queue[used[_QUEUED], 0], queue[used[_QUEUED], 1], queue, used[_QUEUED])
+        if count < floor:
+            continue
+
+        a, b, new = key >> 32, key & 0xFFFFFFFF, used[_TOKENS]
+        whole = tokens[a, _WHOLE] * tokens[b, _SHIFT] + tokens[b, _TAIL]
+        for n in range(len(spelt)):
+            if tokens[spelt[n], _WHOLE] == whole:
+                new = spelt[n]
+        used[_TOKENS] += new == used[_TOKENS]
+        middle, span = tokens[a, _SPAN], tokens[a, _SPAN] + tokens[b, _SPAN]
+        tokens[new, _SPAN], tokens[new, _WHOLE] = span, whole
+        tokens[new, _TAIL] = tokens[a, _TAIL] * tokens[b, _SHIFT] + tokens[b, _TAIL]
+        tokens[new, _SHIFT] = tokens[a, _SHIFT] * tokens[b, _SHIFT]
+        merges[used[_MERGES], 0], merges[used[_MERGES], 1], merges[used[_MERGES], 2] = a, b, new
+        used[_MERGES] += 1
+
+        # Drop the places that earlier merges took. With no branch, the reads from memory overlap.
+        first = last = pairs[top, _START]
+        for n in range(first, pairs[top, _END]):
+            places[last] = at = places[n]
+            last += (cells[at] == a) & (cells[at + middle] == b)
+
+        # Merge, and total the neighbours.
+        run = sides = 0
+        for n in range(first, last):
+            at = places[n]
+            if cells[at] != a:  # As the second aa of aaa.
+                continue
+            if at >= ends[run]:
+                high = len(ends) - 1
+                while run < high:
+                    half = (run + high) >> 1
+                    run, high = (half + 1, high) if at >= ends[half] else (run, half)
+            left = cells[at - 1]
+            for side in (2 * (left ^ left >> 31), 2 * cells[at + span] + 1):
+                touched[sides] = side
+                sides += near[side, _TIMES] == 0
+                near[side, _TIMES] += 1
+                near[side, _WEIGHT] += weights[run]
+            cells[at], cells[at + middle] = new, -1
+            cells[at + span - 1] = ~new
+
+        # Each neighbour leaves a pair and joins one. In abab, the first ab's is not a but ab.
+        for n in range(sides):
+            side = touched[n]
+            other, weight, times = side >> 1, near[side, _WEIGHT], near[side, _TIMES]
+            near[side, _PAIR] = 0
+            if other == gap:
+                continue
+            if other != new:
+                old = b << 32 | other if side & 1 else other << 32 | a
+                pairs[_find(old, buckets, pairs), _COUNT] -= weight
+            if side == 2 * a + 1:
+                weight -= near[2 * new, _WEIGHT]
+                times -= near[2 * new, _TIMES]
+            if weight >= floor and span + tokens[other, _SPAN] <= longest:
+                key = new << 32 | other if side & 1 else other << 32 | new
+                near[side, _PAIR] = row = _add(key, buckets, pairs, used)
+                pairs[row, _COUNT], pairs[row, _END] = weight, times
+                _enter(row, pairs, queue, used)
+
+        for n in range(first, last):
+            at = places[n]
+            if cells[at] != new:
+                continue
+            left, right = cells[at - 1] ^ cells[at - 1] >> 31, cells[at + span]
+            row = near[2 * left, _PAIR]
+            if row:
+                places[pairs[row, _END]] = at - tokens[left, _SPAN]
+                pairs[row, _END] += 1
+            row = near[2 * right + 1, _PAIR]
+            if row and right != new:
+                places[pairs[row, _END]] = at
+                pairs[row, _END] += 1
+        for n in range(sides):
+            near[touched[n], _WEIGHT] = near[touched[n], _TIMES] = 0
+    return True

@@ -1,0 +1,185 @@
+"""Splits UTF-8 as the published patterns of byte-level BPE do, without a regular expression.
+
+Which class a character is in is asked of the reference's own engine, so the two cannot disagree
+on a letter that Unicode added lately.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from tokenizers import Regex, normalizers
+
+from tokenmill.kernels import kernel
+
+Bytes = NDArray[np.uint8]
+
+_UPPER, _LOWER, _LETTER, _NUMBER, _SPACE, _NEWLINE, _SIGN, _LEAD = (1 << n for n in range(8))
+_CLASSES = {
+    _UPPER: r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}",
+    _LOWER: r"\p{Ll}\p{Lm}\p{Lo}\p{M}",
+    _LETTER: r"\p{L}",
+    _NUMBER: r"\p{N}",
+    _SPACE: r"\s",
+    _NEWLINE: r"\r\n",
+    _SIGN: r"^\s\p{L}\p{N}",
+    _LEAD: r"^\r\n\p{L}\p{N}",
+}
+_classes = np.zeros(0x110000, np.uint8)
+"""By code point. Every character is in some class, so 0 is one that has not been met yet."""
+
+GPT2, LLAMA3, O200K = range(3)
+
+
+class Scanner(NamedTuple):
+    style: int
+    digits: int = 3
+    """The most in one piece. GPT-2's pattern has no limit."""
+
+    def split(self, texts: pa.LargeStringArray, longest: int) -> pa.BinaryArray:
+        """The texts' pieces in order, with any of over `longest` bytes cut. No text is copied."""
+        bounds = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+        data = texts.buffers()[2].slice(bounds[0], bounds[-1] - bounds[0])
+        text = np.frombuffer(data, np.uint8)
+        text.flags.writeable = False  # Numba would compile once for each kind of buffer.
+        ends = np.empty(len(text) + 1, np.int32)
+        count = _scan(text, _classes_of(text), bounds - bounds[0], *self, longest, ends)
+        offsets = pa.py_buffer(ends[: count + 1])
+        return pa.Array.from_buffers(pa.binary(), count, [None, offsets, data])
+
+
+def _classes_of(text: Bytes) -> Bytes:
+    """For each byte, those of its character."""
+    found, new = np.empty(len(text), np.uint8), np.zeros(len(_classes) >> 7, np.uint8)
+    if _classify(text, _classes, found, new):
+        points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
+        characters = points.astype("<u4").tobytes().decode("utf-32-le")
+        learnt = np.zeros_like(_classes)
+        for bit, members in _CLASSES.items():
+            others = normalizers.Replace(Regex(f"[{members}]+"), "").normalize_str(characters)
+            learnt[points] |= bit
+            learnt[np.frombuffer(others.encode("utf-32-le"), "<u4")] ^= bit
+        _classes[points] = learnt[points]
+        _classify(text, _classes, found, new)
+    return found
+
+
+@kernel
+def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
+    """Marks in `new` the blocks of 128 code points that `classes` lacks, and says if any."""
+    at, lacking = 0, False
+    while at < len(text):
+        point = text[at] + 0
+        if point < 0x80:
+            found[at] = kind = classes[point]
+            at += 1
+        elif point < 0xE0:
+            point = (point & 0x1F) << 6 | text[at + 1] & 0x3F
+            found[at] = found[at + 1] = kind = classes[point]
+            at += 2
+        elif point < 0xF0:
+            point = (point & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F
+            found[at] = found[at + 1] = found[at + 2] = kind = classes[point]
+            at += 3
+        else:
+            point = (point & 7) << 18 | (text[at + 1] & 0x3F) << 12
+            point |= (text[at + 2] & 0x3F) << 6 | text[at + 3] & 0x3F
+            found[at] = found[at + 1] = found[at + 2] = found[at + 3] = kind = classes[point]
+            at += 4
+        if kind == 0:
+            new[point >> 7], lacking = 1, True
+    return lacking
+
+
+@kernel
+def _scan(
+    text: Bytes,
+    classes: Bytes,
+    bounds: NDArray[np.int64],
+    style: int,
+    digits: int,
+    longest: int,
+    ends: NDArray[np.int32],
+) -> int:
+    """Writes 0 and then where each piece ends, and gives the number of pieces."""
+    count = ends[0] = 0
+    for document in range(len(bounds) - 1):
+        at, stop = bounds[document], bounds[document + 1]
+        while at < stop:
+            kind, second, end = classes[at], at + _width(text[at]), at
+            body = second if text[at] == 0x20 and second < stop else at
+
+            # Words, and the contraction that follows one or stands for one.
+            if style == O200K:
+                start = second if kind & _LEAD else at
+                end = lower = start
+                while end < stop and classes[end] & _UPPER:
+                    end += 1
+                    if classes[end - 1] & _LOWER:
+                        lower = end
+                if end < stop and classes[end] & _LOWER:
+                    while end < stop and classes[end] & _LOWER:
+                        end += 1
+                elif lower > start or kind & _LOWER:  # The capitals at its end are given back.
+                    end = lower
+                elif end == start:
+                    end = at
+            if (end > at or style != O200K) and end + 1 < stop and text[end] == 0x27:
+                fold = 0 if style == GPT2 else 0x20
+                one = text[end + 1] | fold
+                two = text[end + 2] if end + 2 < stop else 0
+                both = one << 8 | two | fold
+                if one == 0x73 or one == 0x74 or one == 0x6D or one == 0x64:  # s, t, m, d
+                    end += 2
+                elif (
+                    both == 0x7265
+                    or both == 0x7665
+                    or both == 0x6C6C
+                    or (fold and text[end + 1] == 0xC5 and two == 0xBF)
+                ):  # re, ve, ll
+                    end += 3
+
+            # Runs of one class, after the one character that may lead them.
+            if end == at:
+                run = classes[body] & (_LETTER | _NUMBER | _SIGN)
+                if style != GPT2:
+                    run &= _SIGN
+                if style == LLAMA3:
+                    start = second if kind & _LEAD and second < stop else at
+                    if classes[start] & _LETTER:
+                        run, body = _LETTER, start
+                if run:
+                    end = body
+                    while end < stop and classes[end] & run:
+                        end += 1
+                    while style != GPT2 and run == _SIGN and end < stop:
+                        if not (classes[end] & _NEWLINE or (style == O200K and text[end] == 0x2F)):
+                            break
+                        end += 1
+                elif kind & _NUMBER:
+                    for _ in range(digits):
+                        if end < stop and classes[end] & _NUMBER:
+                            end += _width(text[end])
+                else:  # White space: to its last line break, or else all but its last character.
+                    line = last = at
+                    while end < stop and classes[end] & _SPACE:
+                        last = end
+                        end += _width(text[end])
+                        if style != GPT2 and classes[last] & _NEWLINE:
+                            line = end
+                    if line > at:
+                        end = line
+                    elif end < stop and last > at:
+                        end = last
+
+            while at < end:
+                at = at + longest if end - at > longest else end
+                count += 1
+                ends[count] = at
+    return count
+
+
+@kernel
+def _width(first: int) -> int:
+    return 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0)

@@ -1,0 +1,164 @@
+"""The merges and ids are those of the real trainer in tokenizers."""
+
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+from support import example_texts
+from tokenmill import InputError
+from tokenmill.tokenizer import merge_loop, merging
+from tokenmill.tokenizer.designs import spec_of
+from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.pieces import Pieces
+
+MARKS = [
+    {},
+    {"continuing_subword_prefix": "##"},
+    {"end_of_word_suffix": "</w>"},
+    {"continuing_subword_prefix": "##", "end_of_word_suffix": "</w>"},
+]
+
+
+def ours(counts, size, marks=None, specials=(), fewest=1, longest=None, larger=None):
+    design = spec_of(Tokenizer(models.BPE(**marks or {})))
+    options = {"min_frequency": fewest, "max_token_length": longest, "batch_size": 9}
+    lesson = Lesson(design, tuple(specials), size, options, lambda: Pieces.of(counts), larger)
+    return merging.learn_merges(lesson)
+
+
+def stock(tokenizer, texts, vocab, size, fewest=1, longest=None, **marks):
+    """The real trainer. It is told the ids of the alphabet, which it would number at random."""
+    prefix, suffix = marks.get("continuing_subword_prefix"), marks.get("end_of_word_suffix")
+    ranked = sorted(vocab, key=vocab.get)
+    bare = [piece.removeprefix(prefix or "").removesuffix(suffix or "") for piece in ranked]
+    first = next(n for n, piece in enumerate(ranked) if len(piece) == 1)
+    begun = next((n for n in range(first, len(bare)) if len(bare[n]) != 1), len(bare))
+    alphabet = [piece for piece in ranked if len(piece) == 1]
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=fewest,
+        special_tokens=ranked[: begun if marks else first],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
+        max_token_length=longest and longest + 1,
+        show_progress=False,
+        **marks,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return {name: spec_of(tokenizer)["model"][name] for name in ("vocab", "merges")}
+
+
+def check(counts, size, marks, specials=(), fewest=1, longest=None):
+    learnt = ours(counts, size, marks, specials, fewest, longest)
+    words = [word for word, count in counts.items() for _ in range(count)]
+    trained = stock(Tokenizer(models.BPE()), words, learnt["vocab"], size, fewest, longest, **marks)
+    assert learnt == trained
+    return learnt
+
+
+@pytest.fixture
+def no_stock_trainer(monkeypatch):
+    """Otherwise it could be compared with itself."""
+    monkeypatch.delattr(merging, "_by_stock_trainer")
+
+
+@pytest.mark.parametrize("marks", MARKS, ids=["plain", "prefix", "suffix", "both"])
+def test_ties_overlaps_and_limits_go_as_in_the_real_trainer(marks, no_stock_trainer):
+    @settings(max_examples=25)
+    @given(
+        st.dictionaries(st.text("abक", min_size=1, max_size=14), st.integers(1, 4), min_size=1),
+        st.integers(16, 600),
+        st.lists(st.sampled_from(["<s>", "ab", "aba", "##ba", "ab</w>"]), unique=True, max_size=2),
+        st.integers(1, 3),
+        st.none() | st.integers(2, 6),
+    )
+    def agree(counts, size, specials, fewest, longest):
+        check(counts, size, marks, specials, fewest, longest)
+
+    agree()
+
+
+@pytest.mark.parametrize(("marks", "size"), [(MARKS[0], 200), (MARKS[1], 500), (MARKS[0], 3000)])
+def test_more_pieces_than_tokens_and_rare_characters_change_nothing(marks, size, no_stock_trainer):
+    draw = random.Random(size)
+    letters = [*"abcdefgh" * 3000, *map(chr, range(0x4E00, 0x4F00))]
+    words = ["".join(draw.choices(letters, k=draw.randint(1, 12))) for _ in range(2500)]
+    counts = {word: 1 + 600 // rank for rank, word in enumerate(words, 1)}
+    assert len(check(counts, size, marks)["vocab"]) == size
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"pattern": "gpt2", "min_frequency": 3, "max_token_length": 7},
+        {"pattern": "gpt2", "split_digits": True, "lowercase": True},
+        {"pattern": r"\p{L}+", "normalize": "nfkd"},
+        {"kind": "wordpiece", "max_token_length": 5},
+    ],
+    ids=str,
+)
+def test_a_run_learns_what_the_real_trainer_does(made, flores, options, no_stock_trainer):
+    texts = [*example_texts(), *flores[::3]]
+    path = made(texts, vocab_size=3000, **options).tokenizer.path / "tokenizer.json"
+    model, saved = json.loads(path.read_text())["model"], Tokenizer.from_file(str(path))
+    blank = Tokenizer(models.BPE())
+    blank.normalizer, blank.pre_tokenizer = saved.normalizer, saved.pre_tokenizer
+    limits = options.get("min_frequency", 1), options.get("max_token_length")
+    marks = MARKS["merges" not in model]
+    trained = stock(blank, texts, model["vocab"], 3000, *limits, **marks)
+    assert len(trained["merges"]) > 500
+    assert model["vocab"] == trained["vocab"]
+    assert model.get("merges", trained["merges"]) == trained["merges"]
+
+
+def test_a_byte_level_design_with_a_suffix_is_retrained_exactly(made, tmp_path, no_stock_trainer):
+    clip = Tokenizer(models.BPE({"a": 0}, [], **MARKS[2]))
+    clip.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    clip.save(str(tmp_path / "tokenizer.json"))
+    result = made(example_texts(), like=tmp_path / "tokenizer.json", vocab_size=900)
+    model = json.loads((result.tokenizer.path / "tokenizer.json").read_text())["model"]
+    trained = stock(clip, example_texts(), model["vocab"], 900, **MARKS[2])
+    assert (model["vocab"], model["merges"]) == (trained["vocab"], trained["merges"])
+
+
+def test_words_that_spell_the_prefix_are_merged_as_in_the_real_trainer():
+    counts = {"##a": 9, "xab": 5, "##ab": 4, "x##": 2}
+    learnt = ours(counts, 300, MARKS[1])
+    assert ["##", "##a"] in learnt["merges"] or ["#", "###a"] in learnt["merges"]
+    trainer = trainers.BpeTrainer(
+        vocab_size=300,
+        special_tokens=sorted(learnt["vocab"], key=learnt["vocab"].get)[:126],
+        show_progress=False,
+        **MARKS[1],
+    )
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.train_from_iterator([[word] * count for word, count in counts.items()], trainer)
+    assert learnt["merges"] == spec_of(tokenizer)["model"]["merges"]
+    with pytest.raises(InputError, match=r"sample_mb.*spells this design's own prefix"):
+        ours(counts | {"ab": 2**31}, 300, MARKS[1])
+
+
+def test_counts_past_32_bits_keep_their_order():
+    counts = {"ab": 2**32 + 1, "cd": 2**31, "ef": 2**40, "gh": 5}
+    assert ours(counts, 300)["merges"] == [["e", "f"], ["a", "b"], ["c", "d"], ["g", "h"]]
+
+
+def test_more_symbols_than_can_be_numbered_are_refused(monkeypatch):
+    monkeypatch.setattr(merge_loop, "MOST_CELLS", 10)
+    with pytest.raises(InputError, match=r"sample_mb.*limit is 10"):
+        ours({"abcdef": 1, "ghijkl": 1}, 300)
+
+
+@pytest.mark.parametrize("marks", MARKS[:2], ids=["plain", "prefix"])
+def test_a_size_that_is_cut_from_a_larger_one_is_that_size_trained_alone(marks):
+    counts = {"abab": 5, "abc": 4, "bcbcb": 3, "##ab": 2, "cab#": 1, "ccc": 1}
+    for words in (counts, {word: n for word, n in counts.items() if "#" not in word}):
+        larger = ours(words, 400, marks, ["ab", "cc"])
+        for size in (6, 12, 80, *range(126, 132), *range(250, 270, 3), 399):
+            alone = ours(words, size, marks, ["ab", "cc"])
+            assert ours(words, size, marks, ["ab", "cc"], larger=larger) == alone
