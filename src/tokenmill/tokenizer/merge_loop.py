@@ -68,7 +68,7 @@ def merge_pairs(
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
     fixed = floor, longest, tokens, spelt, buckets, places, near, touched, merges, used
-    while not _merge(*text, pairs, queue, *fixed):
+    while not _merge(text.cells, text.ends, text.weights, pairs, queue, *fixed):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
 
