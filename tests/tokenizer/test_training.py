@@ -226,7 +226,10 @@ def test_a_new_shard_costs_one_count_and_a_new_size_none(tmp_path, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shard_with_no_document_in_the_sample_adds_nothing(tmp_path, kind):
     many = write_jsonl(tmp_path / "many.jsonl", [f"mill {n:04}" for n in range(2000)])
-    recipe = {"sources": [many, write_jsonl(tmp_path / "one.jsonl", ["qqq qqq qqq"])], "encode": False}
+    recipe = {
+        "sources": [many, write_jsonl(tmp_path / "one.jsonl", ["qqq qqq qqq"])],
+        "encode": False,
+    }
     recipe |= {"tokenizer": {"kind": kind, "sample_mb": 0.001}, "evaluate": False}
     vocab = backend(run_here(recipe, tmp_path / "store")).get_vocab()
     assert "mill" in vocab
