@@ -11,7 +11,7 @@ CREATE = $(PYTHON) -m venv "$(VENV)"
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: demo test pytest lint format install
+.PHONY: demo test pytest lint format install bench
 
 demo: install
 	"$(BIN)/tokenmill" run examples/hi-en.yaml
@@ -33,6 +33,17 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
+
+# CORPUS is a folder of JSON Lines. docs/benchmarks.md says which the recorded figures are from.
+REPEATS ?= 3
+bench: export BENCH_FIGURES = $(abspath build/figures.json)
+bench: $(VENV)/.dev
+	@test -d "$(CORPUS)" || { echo "Name a folder of JSON Lines: make bench CORPUS=FOLDER" >&2; exit 2; }
+	@mkdir -p build && rm -f "$(BENCH_FIGURES)"
+	for name in end_to_end encode_stage engines training; do \
+		"$(BIN)/python" benchmarks/$$name.py "$(CORPUS)" --repeats $(REPEATS) || exit; \
+	done
+	"$(BIN)/python" benchmarks/chart.py "$(BENCH_FIGURES)" build/speed.svg
 
 install: $(VENV)/.installed
 

@@ -1,9 +1,10 @@
 """A sweep on this machine, with Prefect only where it has something to do or to show."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import cast
 
 from tokenmill.deployments.server_setting import server_is_set
+from tokenmill.flows.booting import booting_ahead
 from tokenmill.jobs.sweep import Sweep, TryEach
 from tokenmill.recipe import TokenizerKind
 from tokenmill.runner import Lookup, NotBuiltError, Runner
@@ -15,14 +16,16 @@ def sweep_locally(
     plan: Sweep, workers: int | None, cluster: str | None, *, prefect: bool
 ) -> SweepResult:
     store = plan.context.store
+    needs_server = prefect and not server_is_set() and not server_on(store)
     with Runner.of(plan.context) as runner:
         if not prefect:
             return plan.walk(runner)
-        if not server_is_set() and not server_on(store):
+        if needs_server:
             with suppress(NotBuiltError), Lookup(store) as lookup:
                 return plan.walk(lookup, cast(TryEach, lookup.build))
 
-    from tokenmill.flows.sweeping import sweep
+    with booting_ahead() if needs_server else nullcontext():
+        from tokenmill.flows.sweeping import sweep
 
-    kinds = cast(list[TokenizerKind], plan.kinds)
-    return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers, cluster)
+        kinds = cast(list[TokenizerKind], plan.kinds)
+        return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers, cluster)

@@ -19,7 +19,8 @@ from tokenmill.deployments.registering import account_of, connected
 from tokenmill.deployments.request import Staffing, Target, Timing
 from tokenmill.deployments.result import Deployed
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.flows.temporary_server import LOOPBACK, own_server
+from tokenmill.flows.booting import LOOPBACK
+from tokenmill.flows.temporary_server import lasting_server
 from tokenmill.progress import current_progress
 from tokenmill.server_address import announced
 
@@ -70,7 +71,7 @@ def serving(
         if not settings.api.url:
             door = stack.enter_context(_door(host or LOOPBACK, _PORT if port is None else port))
             current_progress().say("Starting Prefect's server")
-            address = stack.enter_context(own_server(door, lasting=True))
+            address = stack.enter_context(lasting_server(door))
         elif host or port is not None:
             raise InputError(
                 "--host and --port are for a server of its own, and PREFECT_API_URL names "

@@ -59,7 +59,7 @@ def served_flow(function: Callable[P, R]) -> Flow[P, R]:
     )
 
 
-def _server_for(parameters: dict[str, Any]) -> AbstractContextManager[None]:
+def _server_for(parameters: dict[str, Any]) -> AbstractContextManager[object]:
     """The server that is set, else one that is up on the store, else a temporary one."""
     if get_current_settings().api.url:
         return nullcontext()

@@ -1,12 +1,16 @@
 """The server's process. It serves on the socket it is given until its input closes."""
 
 import asyncio
+import gc
 import os
 import socket
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
+
+from tokenmill.locks import locked
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -68,8 +72,15 @@ def main() -> None:
 
     threading.Thread(target=watch, daemon=True).start()
 
+    gc.disable()  # Booting makes millions of objects that last, and hardly any garbage.
     import uvicorn
     from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    # Two first starts would race to make the database.
+    (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
+    starting = ExitStack()
+    starting.enter_context(locked(home / "tokenmill-start.lock"))
 
     app = patient(create_app(ephemeral="lasting" not in sys.argv, final=True))
     # On a busy machine the default of 5 s drops idle connections just as they are reused.
@@ -79,6 +90,11 @@ def main() -> None:
     server = uvicorn.Server(config)
 
     def stop() -> None:
+        while not server.started and not run_ended.wait(0.05):
+            pass
+        starting.close()
+        gc.freeze()
+        gc.enable()
         run_ended.wait()
         server.should_exit = True
 

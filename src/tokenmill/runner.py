@@ -115,6 +115,10 @@ class Runner:
         """Like `build`, but every step is tried, and one that fails gives its fault."""
         return self._settle(steps, submit, stop_on=())
 
+    def pause(self, seconds: float) -> None:
+        """Cut short if the run is stopped."""
+        self._closed.wait(seconds)
+
     def work(self, warnings: list[str]) -> dict[str, Any]:
         """The fields of a `Work`, for the steps so far."""
         counts = self.counts.values()
@@ -155,7 +159,7 @@ class Runner:
         for step in (step for step, end in zip(steps, ends, strict=True) if end):
             self.progress.finish(step.stage, step.size, built=False)
 
-        groups = list(_grouped(steps, ends)) if submit else [[i] for i in missing]
+        groups = list(_grouped(steps, ends)) if submit is not None else [[i] for i in missing]
         largest = max((len(group) for group in groups if not ends[group[0]]), default=0)
         started: list[tuple[Job, Pending]] = []
         ended: SimpleQueue[int] = SimpleQueue()
@@ -172,7 +176,7 @@ class Runner:
             start = partial(self._start, settings, stage in force, len(steps) == 1, len(group) > 1)
             own = [steps[i] for i in group], [ends[i] for i in group]
             job = Job(*own, settings, start, self.progress, stop_on)
-            started.append((job, (submit or self._on_thread)(job)))
+            started.append((job, self._on_thread(job) if submit is None else submit(job)))
             started[-1][1].add_done_callback(partial(lambda n, _: ended.put(n), len(started) - 1))
             in_flight += 1
         for group, (job, pending) in zip(groups, started, strict=False):
@@ -201,7 +205,7 @@ class Runner:
                 try:
                     return job.attempt()
                 except TransientError:
-                    self._closed.wait(delay)
+                    self.pause(delay)
             return job.attempt()
 
         return self._jobs.start(with_retries)

@@ -1,5 +1,6 @@
 """The `tokenmill` command. Each command imports what it needs, so that `--help` is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -35,4 +36,5 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # At Python's 700, collecting takes a fifth of the time of importing.
     app(prog_name="tokenmill")

@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from tokenmill.asking import ask_each
 from tokenmill.corpus.shards import SPLITS, Shard
-from tokenmill.corpus.sizes import LEVELS, sizes_of
+from tokenmill.corpus.sizes import LEVELS, ShardSizes, sizes_of
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
 LISTING = "corpus.json"
+_SHARDS_AT_ONCE = 500
 
 
 class Amount(NamedTuple):
@@ -73,19 +75,24 @@ class ConcatStep(Step[Corpus]):
     def build(self, shop: Workshop) -> Outcome:
         members = []
         drawn: dict[int, list[Amount]] = defaultdict(lambda: [Amount()] * LEVELS)
-        for source, shard in self.shards:
-            sizes = sizes_of(shop.store, shard, self.holdout)
+        for source, shard, sizes in self._measured(shop):
             counts = {"train": shard.documents - sizes.validation, "validation": sizes.validation}
             members.append(Member(source, shard, counts, sizes.bytes))
             for level, *amount in sizes.levels:
                 drawn[source][level] = drawn[source][level].plus(amount)
-            shop.advance(shard.bytes)
         for amounts in drawn.values():
             for level in reversed(range(LEVELS - 1)):
                 amounts[level] = amounts[level].plus(amounts[level + 1])
         listing = {**self.settings(), "shards": list(map(asdict, members)), "drawn": drawn}
         (shop.folder / LISTING).write_text(json.dumps(listing))
         return Outcome({"documents": {s: sum(m.documents[s] for m in members) for s in SPLITS}})
+
+    def _measured(self, shop: Workshop) -> Iterator[tuple[int, Shard, ShardSizes]]:
+        for at in range(0, len(self.shards), _SHARDS_AT_ONCE):
+            some = self.shards[at : at + _SHARDS_AT_ONCE]
+            found = ask_each(lambda one: sizes_of(shop.store, one[1], self.holdout), some)
+            yield from ((*one, sizes) for one, sizes in zip(some, found, strict=True))
+            shop.advance(sum(shard.bytes for _, shard in some))
 
     def open(self, store: Store, artifact: Artifact) -> Corpus:
         return open_corpus(store, artifact)

@@ -13,6 +13,7 @@ from tokenmill.corpus.parts import Part, opened
 from tokenmill.corpus.readers import FORMATS
 from tokenmill.corpus.readers.rows import ReadOptions
 from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.sizes import remember_sizes
 from tokenmill.digests import digest_of_bytes
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
@@ -65,6 +66,8 @@ class IngestStep(Step[Ingested]):
     source: int
     title: str
     heading: str
+    holdout: float | None = None
+    """If set, it measures its shards for concat, which would have to read them all alone."""
     head: Head | None = None
 
     @property
@@ -107,7 +110,7 @@ class IngestStep(Step[Ingested]):
         return self.shard_bytes * (1 if one_file and (large or first.remote) else 4)
 
     def build(self, shop: Workshop) -> Outcome:
-        from tokenmill.corpus.parquet import ShardWriter
+        from tokenmill.corpus.parquet import ShardWriter, measures_in
 
         options = replace(self.options, hurried=self.parts[0].remote is not None)
         sieve, tally = Sieve(options, self.cleaning), _Tally()
@@ -121,6 +124,10 @@ class IngestStep(Step[Ingested]):
                 writer = None
         if writer:
             shards.append(writer.close())
+        for shard in shards:
+            if self.holdout is not None:
+                with (shop.folder / shard["file"]).open("rb") as file:
+                    remember_sizes(shop.store, shard["digest"], self.holdout, measures_in(file))
         counts = {"skipped": dict(sieve.skipped), "changed": dict(+sieve.changed)}
         return Outcome({"shards": shards}, {**counts, **vars(tally)})
 

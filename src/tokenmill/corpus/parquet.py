@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -123,17 +124,24 @@ def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
         start += len(table)
 
 
-def read_measures(
-    store: Store, shard: Shard
-) -> tuple[NDArray[np.uint64], NDArray[np.int32], NDArray[np.int32]]:
-    """Each document's hash, bytes and characters, without reading any text."""
-    file = pq.ParquetFile(store.path(shard.file))
-    table = file.read(["digest", "bytes", "characters"], use_threads=False)
-    digests = _numbers(table["digest"])
+Measures = tuple[NDArray[np.uint64], NDArray[np.int32], NDArray[np.int32]]
+"""Each document's hash, bytes and characters."""
+
+
+def measures_in(file: BinaryIO) -> Measures:
+    """No text is read."""
+    table = pq.ParquetFile(file).read(["digest", "bytes", "characters"], use_threads=False)
+    return _numbers(table["digest"]), table["bytes"].to_numpy(), table["characters"].to_numpy()
+
+
+def read_measures(store: Store, shard: Shard) -> Measures:
+    """Of the documents that the shard's mask leaves."""
+    with store.open(shard.file) as file:
+        digests, sizes, characters = measures_in(file)
     if hashlib.sha256(digests.astype(">u8").tobytes()).hexdigest() != shard.digest:
         raise store.damaged(shard.file)
-    kept = _kept(store, shard, len(table))
-    return digests[kept], table["bytes"].to_numpy()[kept], table["characters"].to_numpy()[kept]
+    kept = _kept(store, shard, len(digests))
+    return digests[kept], sizes[kept], characters[kept]
 
 
 def read_digests(store: Store, shard: Shard) -> NDArray[np.uint64]:

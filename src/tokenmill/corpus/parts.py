@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from tokenmill.corpus import compression
 from tokenmill.corpus.decoding import BLOCK, marked_encoding
@@ -21,6 +21,7 @@ HEAD = 1 << 13
 """How much of a file is looked at to tell what it is."""
 _NO_ZEROS_AT_FIRST = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
 _IN_MEMORY = 8 << 20
+_A_REQUEST = 4 << 20
 
 Span = tuple[int, int, str]
 """The start, end and SHA-256 of some of a file's bytes."""
@@ -75,7 +76,12 @@ def unreadable(path: str, error: OSError) -> InputError:
     return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
 
 
-def open_raw(path: str, stored: StoredFile | None, store: Store | None) -> BinaryIO:
+def open_raw(
+    path: str, stored: StoredFile | None, store: Store | None, *, whole: bool = False
+) -> BinaryIO:
+    """Of a download on S3, only what is read is fetched, unless it is wanted `whole`."""
+    if store and stored and not whole:
+        return io.BufferedReader(cast(io.RawIOBase, store.open(stored)), _A_REQUEST)
     try:
         # A Path costs more than a small read.
         return open(store.path(stored) if store and stored else path, "rb")  # noqa: PTH123
@@ -126,7 +132,7 @@ def opened(part: Part) -> Iterator[BinaryIO]:
         with part.remote.open(whole=False) as remote:
             yield remote
         return
-    with open_raw(part.path, part.stored, part.store) as file:
+    with open_raw(part.path, part.stored, part.store, whole=part.whole) as file:
         if not part.whole or part.size <= _IN_MEMORY:
             file.seek(part.start)
             data = file.read(part.size)

@@ -48,6 +48,7 @@ class Reading:
         self, context: Context, sources: Sequence[Source], settings: CorpusSettings | None = None
     ) -> None:
         self._context, self._are_sets = context, settings is None
+        self._holdout = settings.holdout if settings else None
         settings = settings or CorpusSettings()
         self._cleaning = Cleaning(
             settings.collapse_whitespace, settings.normalize, settings.min_chars
@@ -133,7 +134,8 @@ class Reading:
         fixed = options, self._cleaning, self._shard_bytes, index
         packs = pack(parts, self._shard_bytes)
         return [
-            IngestStep(tuple(one), *fixed, f"{label} {n}", stage) for n, one in enumerate(packs)
+            IngestStep(tuple(one), *fixed, f"{label} {n}", stage, self._holdout)
+            for n, one in enumerate(packs)
         ]
 
     def _ingest_head(

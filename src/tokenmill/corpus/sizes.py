@@ -5,9 +5,13 @@ level 0 takes everything, and each further level about 8% less.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tokenmill.corpus.shards import Shard
 from tokenmill.store import Store
+
+if TYPE_CHECKING:
+    from tokenmill.corpus.parquet import Measures
 
 LEVELS = 256
 LEVELS_TO_HALVE = 8
@@ -30,19 +34,29 @@ class ShardSizes:
 
 def sizes_of(store: Store, shard: Shard, holdout: float) -> ShardSizes:
     """Remembered, so that a corpus that grew reads only its new shards."""
-    topic = ["sizes", _VERSION, shard.content, float(holdout)]
-    if not (memo := store.recall(topic)):
-        memo = vars(_measure(store, shard, holdout))
-        store.remember(topic, memo)
-    return ShardSizes(**memo)
+    if memo := store.recall(_topic(shard.content, holdout)):
+        return ShardSizes(**memo)
+    from tokenmill.corpus.parquet import read_measures
+
+    return remember_sizes(store, shard.content, holdout, read_measures(store, shard))
 
 
-def _measure(store: Store, shard: Shard, holdout: float) -> ShardSizes:
+def remember_sizes(store: Store, content: str, holdout: float, measures: "Measures") -> ShardSizes:
+    sizes = _summed(measures, holdout)
+    store.remember(_topic(content, holdout), vars(sizes))
+    return sizes
+
+
+def _topic(content: str, holdout: float) -> object:
+    return ["sizes", _VERSION, content, float(holdout)]
+
+
+def _summed(measures: "Measures", holdout: float) -> ShardSizes:
     import numpy as np
 
-    from tokenmill.corpus.parquet import held_out, read_measures
+    from tokenmill.corpus.parquet import held_out
 
-    digests, sizes, characters = read_measures(store, shard)
+    digests, sizes, characters = measures
     train = ~held_out(digests, holdout)
     rising = np.array(THRESHOLDS[::-1], np.uint64)
     level = LEVELS - 1 - np.searchsorted(rising, digests[train, 1], side="left")

@@ -1,19 +1,21 @@
 """All of a split's shards as one npz outside the store, a shard at a time."""
 
-import io
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.digests import digest_of_file
 from tokenmill.outputs import drafts_for, write_json
 from tokenmill.store import Store
 from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.tokens.encode import TokenFile
 from tokenmill.tokens.exported import describe
 from tokenmill.tokens.index import Tokens
 from tokenmill.tokens.listing import Vocabulary
+from tokenmill.tokens.mapping import map_npz
 from tokenmill.tokens.npz import Column, write_npz
 
 
@@ -23,10 +25,18 @@ def write_merged(store: Store, tokens: Tokens, tokenizer: StoredTokenizer, out: 
     count, documents = sum(f.tokens for f in files), sum(f.documents for f in files)
     lens: list[NDArray[Any]] = []
 
+    def checked(one: TokenFile) -> dict[str, NDArray[Any]]:
+        if digest_of_file(path := store.path(one.file)) != one.file.sha256:
+            raise store.damaged(one.file)
+        return map_npz(path).arrays
+
     def ids() -> Iterator[NDArray[Any]]:
-        for one in files:
-            with np.load(io.BytesIO(store.read(one.file))) as shard:
-                lens.append(shard["lens"])
+        with ThreadPoolExecutor(1) as thread:  # The next shard is hashed while this one is written.
+            ahead = [thread.submit(checked, one) for one in files[:1]]
+            for position in range(len(files)):
+                ahead += [thread.submit(checked, one) for one in files[position + 1 : position + 2]]
+                shard = ahead.pop(0).result()
+                lens.append(shard["lens"].copy())
                 yield shard["ids"]
 
     description = describe(Vocabulary.of(tokenizer, framing.eod, framing.bos), documents, count)

@@ -1,10 +1,10 @@
 """Where a worker process starts."""
 
-import sys
+import gc
 
 from tokenmill.workers.child import main
+from tokenmill.workers.lean import keep_out_heavy_imports
 
-# No step needs torch, and transformers imports it wherever it is installed, which makes loading a
-# tokenizer four times slower. None here is how Python marks a module as not to be found.
-sys.modules["torch"] = None  # type: ignore[assignment]
+gc.set_threshold(100_000)  # As in the command.
+keep_out_heavy_imports()
 main()

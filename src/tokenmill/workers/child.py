@@ -10,7 +10,10 @@ import traceback
 
 from tokenmill.errors import StoreError, TokenmillError, TransientError
 from tokenmill.steps import perform
+from tokenmill.workers.lean import give_back_memory
 from tokenmill.workers.messages import Advanced, Failed, Order
+
+_IDLE = 0.5
 
 
 def main() -> None:
@@ -26,8 +29,12 @@ def main() -> None:
 
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders,), daemon=True).start()
+    kind = None
     while True:
-        order: Order = pickle.loads(orders.get())
+        order = _next(orders)
+        if kind not in (None, order.step.kind):
+            give_back_memory()
+        kind = order.step.kind
         os.environ["TOKENIZERS_PARALLELISM"] = str(order.alone).lower()
         if not order.quiet:
             print(f"Worker {os.getpid()} has started the step")
@@ -39,6 +46,16 @@ def main() -> None:
             say(Failed(_explained(error, order), traceback.format_exc()))
         else:
             say(done)
+
+
+def _next(orders: queue.SimpleQueue[bytes]) -> Order:
+    try:
+        data = orders.get(timeout=_IDLE)
+    except queue.Empty:
+        give_back_memory()
+        data = orders.get()
+    order: Order = pickle.loads(data)
+    return order
 
 
 def _listen(orders: queue.SimpleQueue[bytes]) -> None:

@@ -154,7 +154,8 @@ class Cluster:
             host="127.0.0.1",
             protocol="tls://",
             security=True,
-            dashboard_address=None,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         )
         self._opened.callback(_close, cluster)
