@@ -87,7 +87,7 @@ def test_the_scanner_splits_mixed_strings_as_the_reference_does(name):
     ids=["o200k", "gpt2"],
 )
 def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pattern):
-    """Each is tried in one text. The few that its engine gives no category get a shorter one."""
+    """Those that are unassigned or for private use are tried in runs, which must stay whole."""
     every = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     unassigned = r"\p{Cn}\p{Co}"
     named = normalizers.Replace(Regex(f"[{unassigned}]+"), "").normalize_str(every)
@@ -95,8 +95,7 @@ def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pa
     assert len(named) + len(rest) == len(every)
     texts = ["".join(f"a'{c}a{c}1" for c in named[n : n + 200]) for n in range(0, len(named), 200)]
     texts += [f"!{rest[n : n + 500]}!" for n in range(0, len(rest), 500)]
-    found = scanner.split(pa.array(texts, pa.large_string()), 4000)
-    sizes = np.diff(np.frombuffer(found.buffers()[1], np.int32))
+    sizes = np.diff(scanner.split(*pieces.laid_flat(texts), 4000))
     # Making a Python object of each piece would take ten times as long as marking its end does.
     mark = normalizers.Replace(Regex(rf"(?:{pattern})\K"), "\uffff\uffff")
     expected = [
@@ -140,8 +139,8 @@ def test_a_piece_past_the_limit_is_cut_and_loses_nothing(pattern):
     assert {len(piece): count for piece, count in counts.items()} == {4000: 2, 1000: 1}
 
 
-def test_counts_are_summed_in_64_bits_however_many_parts_there_are(monkeypatch):
-    monkeypatch.setattr(pieces, "_FEWEST_TO_SUM", 5)
+def test_counts_are_summed_in_64_bits_however_many_parts_there_are():
     parts = [{}, *({f"w{n % 7}": 2**40 + n, "all": 1, f"own{n}": 2} for n in range(60))]
+    parts += [{"\0" * n: 1 for n in range(20)}, {f"{n:012}": n + 1 for n in range(20_000)}] * 2
     total = pieces.summed(map(pieces.Pieces.of, parts))
     assert total.as_dict() == sum(map(Counter, parts), Counter())

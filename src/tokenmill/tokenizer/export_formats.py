@@ -1,9 +1,11 @@
 """A tokenizer in the formats of other libraries."""
 
-import base64
 import json
+from binascii import b2a_base64
 from collections.abc import Iterable
+from operator import itemgetter
 
+from tokenmill.engines.byte_level import byte_alphabet
 from tokenmill.engines.patterns import KNOWN
 from tokenmill.tokenizer.designs import Json, is_byte_level, parts_of
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
@@ -13,8 +15,7 @@ RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _GPT2_DIGITS = _GPT2.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
-_SHOWN = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTES = {256 + n: b for n, b in enumerate(b for b in range(256) if b not in _SHOWN)}
+_BYTES = {ord(character): byte for byte, character in byte_alphabet().items()}
 
 
 def piece_bytes(piece: str) -> bytes:
@@ -28,7 +29,7 @@ def exported(spec: Json) -> dict[str, bytes]:
     if model["type"] == "Unigram":
         return {}
     added = {token["content"]: token["id"] for token in spec["added_tokens"]}
-    vocab = dict(sorted((model["vocab"] | added).items(), key=lambda entry: entry[1]))
+    vocab = dict(sorted((model["vocab"] | added).items(), key=itemgetter(1)))
     if model["type"] != "BPE":
         try:
             dense = list(vocab.values()) == list(range(len(vocab)))
@@ -36,8 +37,8 @@ def exported(spec: Json) -> dict[str, bytes]:
         except ValueError:
             return {}
     files = {}
-    if not any(" " in piece or "\n" in piece for pair in model["merges"] for piece in pair):
-        merges = "".join(f"{first} {second}\n" for first, second in model["merges"])
+    merges = "".join([f"{first} {second}\n" for first, second in model["merges"]])
+    if merges.count(" ") == merges.count("\n") == len(model["merges"]):  # No piece has either.
         files[VOCAB_JSON] = json.dumps(vocab, ensure_ascii=False).encode()
         files[MERGES] = f"#version: 0.2\n{merges}".encode()
     return files | _for_tiktoken(spec, vocab, added)
@@ -55,7 +56,7 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
         return {}
     merged = set(made)
     ranks = [
-        b"%s %d\n" % (base64.b64encode(piece_bytes(piece)), number)
+        b"%s %d\n" % (b2a_base64(piece_bytes(piece), newline=False), number)
         for piece, number in vocab.items()
         if piece in merged or (len(piece) == 1 and (piece not in added or ord(piece) < 324))
     ]

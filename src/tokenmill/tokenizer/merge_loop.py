@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.kernels import kernel
+from tokenmill.machine_code import standalone
 
 Ints = NDArray[np.int64]
 Cells = NDArray[np.int32]
@@ -86,12 +86,12 @@ def _doubled(rows: Ints, used: int) -> Ints:
     return larger
 
 
-@kernel
+@standalone
 def _bucket(key: int, buckets: int) -> int:
     return (key ^ key >> 13) * _BASE >> 32 & (buckets - 1)
 
 
-@kernel
+@standalone
 def _find(key: int, buckets: Cells, pairs: Ints) -> int:
     """The pair's row, or row 0, which nothing reads."""
     row: int = buckets[_bucket(key, len(buckets))]
@@ -100,7 +100,7 @@ def _find(key: int, buckets: Cells, pairs: Ints) -> int:
     return row
 
 
-@kernel
+@standalone
 def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
     row: int = used[_PAIRS]
     used[_PAIRS] += 1
@@ -110,7 +110,7 @@ def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
     return row
 
 
-@kernel
+@standalone
 def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
     """Queues a pair whose _END says how many places it has, and gives it an empty list for them."""
     pairs[row, _START] = used[_PLACES]
@@ -126,7 +126,7 @@ def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
     queue[at, 0], queue[at, 1] = count, key
 
 
-@kernel
+@standalone
 def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
     at = 0
     while 2 * at + 1 < size:
@@ -140,7 +140,7 @@ def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
     queue[at, 0], queue[at, 1] = count, key
 
 
-@kernel
+@standalone
 def _index(
     cells: Cells,
     ends: Ints,
@@ -152,7 +152,7 @@ def _index(
     places: Cells,
     queue: Ints,
     used: Ints,
-) -> None:
+) -> int:
     run = 0
     for at in range(1, len(cells) - 1):
         while at >= ends[run]:
@@ -171,9 +171,10 @@ def _index(
             if pairs[row, _COUNT] >= floor:
                 places[pairs[row, _END]] = at
                 pairs[row, _END] += 1
+    return 0
 
 
-@kernel
+@standalone
 def _merge(
     cells: Cells,
     ends: Ints,
@@ -240,7 +241,8 @@ def _merge(
                     half = (run + high) >> 1
                     run, high = (half + 1, high) if at >= ends[half] else (run, half)
             left = cells[at - 1]
-            for side in (2 * (left ^ left >> 31), 2 * cells[at + span] + 1):
+            for right in range(2):
+                side = 2 * cells[at + span] + 1 if right else 2 * (left ^ left >> 31)
                 touched[sides] = side
                 sides += near[side, _TIMES] == 0
                 near[side, _TIMES] += 1

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-_FEWEST_TO_SUM = 1_000_000
+from tokenmill.tokenizer.tally import Bytes, Ints, Tally
 
 
 @dataclass(frozen=True)
@@ -22,21 +22,21 @@ class Pieces:
     @classmethod
     def of(cls, counts: Mapping[str, int]) -> "Pieces":
         numbers = np.fromiter(counts.values(), np.int64, len(counts))
-        return cls(pa.array(list(counts), pa.large_string()), numbers)
+        return cls(strings(*laid_flat(counts), pa.large_string()), numbers)
 
     @classmethod
-    def among(cls, pieces: pa.ChunkedArray, kind: pa.DataType) -> "Pieces":
-        found = pc.value_counts(pieces)
-        return cls(found.field("values").cast(kind), numbers_in(found.field("counts"), np.int64))
+    def counted(cls, tally: Tally, kind: pa.DataType) -> "Pieces":
+        text, bounds, counts = tally.totals()
+        return cls(strings(text, bounds, kind), counts)
 
     @classmethod
     def read(cls, data: bytes) -> "Pieces":
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
         distinct, counts = (table[name].combine_chunks() for name in ("piece", "count"))
-        return cls(distinct, numbers_in(counts, np.int64))
+        return cls(distinct, _numbers(counts))
 
     def write(self, path: Path) -> None:
-        columns = [self.distinct, as_arrow(self.counts)]
+        columns = [self.distinct, _as_arrow(self.counts)]
         pq.write_table(
             pa.Table.from_arrays(columns, ["piece", "count"]),
             path,
@@ -55,48 +55,51 @@ class Pieces:
 
     def most_frequent_first(self) -> "Pieces":
         order = np.argsort(-self.counts, kind="stable")
-        return Pieces(self.distinct.take(as_arrow(order)), self.counts[order])
+        return Pieces(self.distinct.take(_as_arrow(order)), self.counts[order])
 
-    def symbols(self) -> tuple[NDArray[np.uint8 | np.uint32], NDArray[np.int64]]:
+    def symbols(self) -> tuple[NDArray[np.uint8 | np.uint32], Ints]:
         """The bytes or code points of all the pieces end to end, and how many each piece has."""
-        _, offsets, data = self.distinct.buffers()
-        bounds = np.frombuffer(offsets, np.int64, len(self.counts) + 1, 8 * self.distinct.offset)
-        text = memoryview(data)[bounds[0] : bounds[-1]]
+        text, bounds = bytes_of(self.distinct)
         if self.are_bytes:
-            return np.frombuffer(text, np.uint8), np.diff(bounds)
-        points = np.frombuffer(str(text, "utf-8").encode("utf-32-le"), "<u4")
-        return points, numbers_in(pc.utf8_length(self.distinct), np.int64)
+            return text, np.diff(bounds)
+        points = np.frombuffer(text.tobytes().decode().encode("utf-32-le"), "<u4")
+        return points, _numbers(pc.utf8_length(self.distinct))
 
 
 def summed(parts: Iterable[Pieces]) -> Pieces:
-    """Holds the sum so far, and parts with about as many pieces again, however many there are."""
-    held: list[Pieces] = []
-    waiting = 0
+    """It holds one part at a time, and each distinct piece once."""
+    tally, kind = Tally(), pa.large_string()
     for part in parts:
-        held.append(part)
-        waiting += len(part.counts)
-        if waiting > max(_FEWEST_TO_SUM, len(held[0].counts)):
-            held, waiting = [_sum(held)], 0
-    return _sum(held)
-
-
-def _sum(parts: list[Pieces]) -> Pieces:
-    parts = [part for part in parts if len(part.counts)] or parts[:1]
-    if len(parts) == 1:
-        return parts[0]
-    coded = pa.chunked_array([part.distinct for part in parts]).dictionary_encode().chunks
-    distinct = coded[-1].dictionary
-    counts = np.zeros(len(distinct), np.int64)
-    for part, chunk in zip(parts, coded, strict=True):
-        counts[numbers_in(chunk.indices, np.int32)] += part.counts
-    return Pieces(distinct, counts)
+        tally.add(*bytes_of(part.distinct), part.counts)
+        kind = part.distinct.type
+    return Pieces.counted(tally, kind)
 
 
 # pyarrow's own conversions import pandas, which takes longer than counting a shard does.
-def numbers_in(array: pa.Array, kind: type[np.signedinteger]) -> NDArray[np.int64]:
-    numbers = np.frombuffer(array.buffers()[1] or b"", kind)
-    return numbers[array.offset : array.offset + len(array)].astype(np.int64)
+def bytes_of(texts: pa.Array) -> tuple[Bytes, Ints]:
+    """Large strings, end to end, and their bounds."""
+    _, offsets, data = texts.buffers()
+    if not len(texts):
+        return laid_flat([])
+    bounds = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
-def as_arrow(numbers: NDArray[np.int64]) -> pa.Array:
+def laid_flat(texts: Iterable[str]) -> tuple[Bytes, Ints]:
+    encoded = [text.encode() for text in texts]
+    bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return np.frombuffer(b"".join(encoded), np.uint8), bounds
+
+
+def strings(text: Bytes, bounds: Ints, kind: pa.DataType) -> pa.Array:
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(text)]
+    return pa.Array.from_buffers(kind, len(bounds) - 1, buffers)
+
+
+def _numbers(array: pa.Array) -> Ints:
+    numbers = np.frombuffer(array.buffers()[1] or b"", np.int64)
+    return numbers[array.offset : array.offset + len(array)]
+
+
+def _as_arrow(numbers: Ints) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

@@ -7,13 +7,13 @@ on a letter that Unicode added lately.
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from tokenizers import Regex, normalizers
 
-from tokenmill.kernels import kernel
+from tokenmill.machine_code import standalone
 
 Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
 
 _UPPER, _LOWER, _LETTER, _NUMBER, _SPACE, _NEWLINE, _SIGN, _LEAD = (1 << n for n in range(8))
 _CLASSES = {
@@ -37,16 +37,10 @@ class Scanner(NamedTuple):
     digits: int = 3
     """The most in one piece. GPT-2's pattern has no limit."""
 
-    def split(self, texts: pa.LargeStringArray, longest: int) -> pa.BinaryArray:
-        """The texts' pieces in order, with any of over `longest` bytes cut. No text is copied."""
-        bounds = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
-        data = texts.buffers()[2].slice(bounds[0], bounds[-1] - bounds[0])
-        text = np.frombuffer(data, np.uint8)
-        text.flags.writeable = False  # Numba would compile once for each kind of buffer.
-        ends = np.empty(len(text) + 1, np.int32)
-        count = _scan(text, _classes_of(text), bounds - bounds[0], *self, longest, ends)
-        offsets = pa.py_buffer(ends[: count + 1])
-        return pa.Array.from_buffers(pa.binary(), count, [None, offsets, data])
+    def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
+        """The bounds of the pieces, from those of the documents. None has over `longest` bytes."""
+        ends = np.empty(len(text) + 1, np.int64)
+        return ends[: _scan(text, _classes_of(text), bounds, *self, longest, ends) + 1]
 
 
 def _classes_of(text: Bytes) -> Bytes:
@@ -65,7 +59,7 @@ def _classes_of(text: Bytes) -> Bytes:
     return found
 
 
-@kernel
+@standalone
 def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
     """Marks in `new` the blocks of 128 code points that `classes` lacks, and says if any."""
     at, lacking = 0, False
@@ -92,15 +86,15 @@ def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
     return lacking
 
 
-@kernel
+@standalone
 def _scan(
     text: Bytes,
     classes: Bytes,
-    bounds: NDArray[np.int64],
+    bounds: Ints,
     style: int,
     digits: int,
     longest: int,
-    ends: NDArray[np.int32],
+    ends: Ints,
 ) -> int:
     """Writes 0 and then where each piece ends, and gives the number of pieces."""
     count = ends[0] = 0
@@ -180,6 +174,6 @@ def _scan(
     return count
 
 
-@kernel
+@standalone
 def _width(first: int) -> int:
     return 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0)

@@ -39,7 +39,7 @@ class SketchBuilder:
     def _take(self, new: NDArray[np.uint64]) -> None:
         if len(self._lowest) == _CAPACITY:
             new = new[new < self._lowest[-1]]
-        both = np.sort(np.concatenate([self._lowest, new]))
+        both = np.sort(np.concatenate([self._lowest, np.sort(new)]), kind="stable")
         self._lowest = np.delete(both, np.flatnonzero(both[1:] == both[:-1]))[:_CAPACITY]
 
     def save(self, path: Path) -> None:

@@ -3,28 +3,33 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tokenizers import Tokenizer, models
 
 from tokenmill.engines import patterns
 from tokenmill.tokenizer.designs import Json, parts_of, spec_of
-from tokenmill.tokenizer.pieces import Pieces, summed
-
-if TYPE_CHECKING:
-    from tokenmill.tokenizer.scanning import Scanner
+from tokenmill.tokenizer.pieces import Pieces, bytes_of, laid_flat
+from tokenmill.tokenizer.scanning import GPT2, LLAMA3, O200K, Scanner
+from tokenmill.tokenizer.tally import Bytes, Ints, Tally
 
 Batches = Iterable[pa.LargeStringArray]
 
 LONGEST_PIECE = 4000
 """In the model's symbols. A longer one is cut, so that no token is of any length."""
+_SLICE = 1 << 17
 _CHUNK = re.compile(r" {0,1000}[^ ]{1,1000}| {1,1000}")
-_BYTES_AT_ONCE = 1 << 24
 
+_SCANNERS = {
+    patterns.O200K: Scanner(O200K),
+    patterns.O200K_DIGITS: Scanner(O200K, digits=1),
+    patterns.LLAMA3: Scanner(LLAMA3),
+    patterns.QWEN2: Scanner(LLAMA3, digits=1),
+}
 _WITHIN_WORDS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents"}
 _DROP_SPACES = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
@@ -38,9 +43,11 @@ def count_pieces(design: Json, batches: Batches) -> Pieces:
         splits.append({"type": "Split", "pattern": {"Regex": "[▁ ]+"}, **before_space})
     reference = _Reference(design["normalizer"], splits)
     if design["model"]["type"] == "BPE" and (scanner := _scanner_for(splits)):
-        if design["normalizer"]:
-            batches = map(reference.normalized, batches)
-        return summed(_scanned(scanner, batches))
+        tally = Tally()
+        for texts in _small(batches):
+            text, bounds = reference.normalized(texts) if design["normalizer"] else bytes_of(texts)
+            tally.add(text, scanner.split(text, bounds, LONGEST_PIECE))
+        return Pieces.counted(tally, pa.large_binary())
     if unigram:
         return reference.count(_chunks_with_spaces(batches, reference.normalize))
     if _ignores_what_is_past_a_space(design["normalizer"], splits):
@@ -59,8 +66,8 @@ class _Reference:
         )
         self._split = tokenizer.pre_tokenizer.pre_tokenize_str
 
-    def normalized(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
-        return pa.array(map(self.normalize, texts.to_pylist()), pa.large_string())
+    def normalized(self, texts: pa.LargeStringArray) -> tuple[Bytes, Ints]:
+        return laid_flat(map(self.normalize, texts.to_pylist()))
 
     def count(self, texts: Iterable[tuple[str, int]]) -> Pieces:
         """From texts, each with the number of times that it occurs."""
@@ -79,47 +86,33 @@ class _Reference:
         return Pieces.of(counts)
 
 
-def _scanner_for(splits: list[Json]) -> "Scanner | None":
+def _scanner_for(splits: list[Json]) -> Scanner | None:
     match splits:
         case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
-            pattern = None
+            return Scanner(GPT2)
         case [
             {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
-        ] if pattern in patterns.KNOWN:
-            pass
-        case _:
-            return None
-    from tokenmill.tokenizer.scanning import GPT2, LLAMA3, O200K, Scanner
-
-    return {
-        None: Scanner(GPT2),
-        patterns.O200K: Scanner(O200K),
-        patterns.O200K_DIGITS: Scanner(O200K, digits=1),
-        patterns.LLAMA3: Scanner(LLAMA3),
-        patterns.QWEN2: Scanner(LLAMA3, digits=1),
-    }.get(pattern)
+        ]:
+            return _SCANNERS.get(pattern)
+    return None
 
 
-def _scanned(scanner: "Scanner", batches: Batches) -> Iterator[Pieces]:
-    found = (scanner.split(texts, LONGEST_PIECE) for texts in batches if len(texts))
-    return _counted(found, pa.binary(), pa.large_binary())
-
-
-def _counted(found: Iterable[pa.Array], given: pa.DataType, kept: pa.DataType) -> Iterator[Pieces]:
-    held: list[pa.Array] = []
-    for pieces in found:
-        held.append(pieces)
-        if sum(one.nbytes for one in held) >= _BYTES_AT_ONCE:
-            yield Pieces.among(pa.chunked_array(held), kept)
-            held = []
-    yield Pieces.among(pa.chunked_array(held, given), kept)
+def _small(batches: Batches) -> Batches:
+    """Slices that stay in the processor's cache from one kernel to the next."""
+    for texts in batches:
+        cuts = np.flatnonzero(np.diff(bytes_of(texts)[1][:-1] // _SLICE, prepend=-1)).tolist()
+        yield from (texts[start:end] for start, end in pairwise([*cuts, len(texts)]))
 
 
 def _chunks_between_spaces(batches: Batches) -> Iterable[tuple[str, int]]:
     """Most of them repeat, so the reference splits far less text."""
-    found = (pc.split_pattern(pc.replace_substring(t, "\n", " "), " ").flatten() for t in batches)
-    return summed(_counted(found, pa.large_string(), pa.large_string())).as_dict().items()
+    tally = Tally()
+    for texts in _small(batches):
+        text, bounds = bytes_of(texts)
+        cuts = np.flatnonzero((text == ord(" ")) | (text == ord("\n")))
+        tally.add(text, np.sort(np.concatenate([bounds, cuts]), kind="stable"))
+    return Pieces.counted(tally, pa.large_string()).as_dict().items()
 
 
 def _chunks_with_spaces(

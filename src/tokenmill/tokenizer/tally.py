@@ -1,0 +1,140 @@
+"""A hash table that counts byte strings."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.machine_code import standalone
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+
+_MIX = 0x2545F4914F6CDD1D
+_AT_ONCE = 32
+"""Strings are hashed this many ahead, so that their reads from memory overlap."""
+_ADDRESS = (1 << 36) - 1
+"""The bits of a slot that say where its record is. The others are those of its hash."""
+_STRINGS, _WORDS = range(2)
+
+
+class Tally:
+    """A record is a string's count, hash and length, and then its bytes in words of eight."""
+
+    def __init__(self) -> None:
+        self._slots = np.zeros(1 << 12, np.int64)
+        self._records = np.empty(1 << 15, np.int64)
+        self._used = np.array([0, 1], np.int64)
+
+    def add(self, text: Bytes, bounds: Ints, counts: Ints | None = None) -> None:
+        """The strings between `bounds`: once each, or `counts` times."""
+        padded = np.concatenate([text, np.zeros(8, np.uint8)])
+        times = np.empty(0, np.int64) if counts is None else counts
+        hashes, done = np.empty(_AT_ONCE + 1, np.int64), 0
+        while True:
+            table = self._slots, self._records, self._used
+            done = _add(padded, bounds, times, done, hashes, *table)
+            if done == len(bounds) - 1:
+                return
+            if 2 * (self._used[_STRINGS] + _AT_ONCE) > len(self._slots):
+                self._slots = np.zeros(4 * len(self._slots), np.int64)
+                _rehash(self._slots, self._records, self._used[_WORDS])
+            else:
+                self._records.resize(len(self._records) * 3 // 2, refcheck=False)
+
+    def totals(self) -> tuple[Bytes, Ints, Ints]:
+        """The distinct strings in the order of first sight, their bounds, and their counts."""
+        strings, words = self._used
+        text = np.empty(8 * (words - 3 * strings), np.uint8)
+        bounds, counts = np.zeros(strings + 1, np.int64), np.empty(strings, np.int64)
+        _unpack(self._records, text, bounds, counts)
+        return text[: bounds[-1]], bounds, counts
+
+
+@standalone
+def _word(text: Bytes, at: int, end: int) -> int:
+    """Eight bytes, with zeros for any past `end`. LLVM makes one read of them."""
+    word, start = 0, np.uint64(at)
+    for n in range(8):
+        word |= np.int64(text[start + np.uint64(n)]) << 8 * n
+    return word if end - at >= 8 else word & ((1 << 8 * (end - at)) - 1)
+
+
+@standalone
+def _add(
+    text: Bytes,
+    bounds: Ints,
+    times: Ints,
+    first: int,
+    hashes: Ints,
+    slots: Ints,
+    records: Ints,
+    used: Ints,
+) -> int:
+    """Adds strings from the `first` on, and gives the first that there was no room for."""
+    mask = len(slots) - 1
+    while first < len(bounds) - 1:
+        last = first + _AT_ONCE if first + _AT_ONCE < len(bounds) else len(bounds) - 1
+        words = 4 * _AT_ONCE + ((bounds[last] - bounds[first]) >> 3)
+        if 2 * (used[_STRINGS] + _AT_ONCE) > len(slots) or used[_WORDS] + words > len(records):
+            break
+        for n in range(first, last):
+            at, end = bounds[n], bounds[n + 1]
+            mixed = end - at
+            while at < end:
+                mixed = (mixed ^ _word(text, at, end)) * _MIX
+                mixed ^= mixed >> 32 & 0xFFFFFFFF
+                at += 8
+            hashes[n - first] = mixed
+        fetched = 0
+        for n in range(last - first):
+            fetched += records[slots[hashes[n] & mask] & _ADDRESS]
+        hashes[_AT_ONCE] = fetched  # Or the reads would be optimised away.
+
+        for n in range(first, last):
+            start, end, mixed = bounds[n], bounds[n + 1], hashes[n - first]
+            slot = mixed & mask
+            while slots[slot]:
+                record = slots[slot] & _ADDRESS
+                if slots[slot] ^ record == mixed & ~_ADDRESS and records[record + 2] == end - start:
+                    at, word = start, record + 3
+                    while at < end and records[word] == _word(text, at, end):
+                        at, word = at + 8, word + 1
+                    if at >= end:
+                        break
+                slot = (slot + 1) & mask
+            if slots[slot] == 0:
+                record = used[_WORDS]
+                slots[slot] = mixed & ~_ADDRESS | record
+                records[record], records[record + 1], records[record + 2] = 0, mixed, end - start
+                at, word = start, record + 3
+                while at < end:
+                    records[word] = _word(text, at, end)
+                    at, word = at + 8, word + 1
+                used[_STRINGS] += 1
+                used[_WORDS] = word
+            records[slots[slot] & _ADDRESS] += times[n] if len(times) else 1
+        first = last
+    return first
+
+
+@standalone
+def _rehash(slots: Ints, records: Ints, words: int) -> int:
+    record, mask = 1, len(slots) - 1
+    while record < words:
+        slot = records[record + 1] & mask
+        while slots[slot]:
+            slot = (slot + 1) & mask
+        slots[slot] = records[record + 1] & ~_ADDRESS | record
+        record += 3 + ((records[record + 2] + 7) >> 3)
+    return 0
+
+
+@standalone
+def _unpack(records: Ints, text: Bytes, bounds: Ints, counts: Ints) -> int:
+    record = 1
+    for n in range(len(counts)):
+        length = records[record + 2]
+        counts[n], bounds[n + 1] = records[record], bounds[n] + length
+        for at in range(length):
+            text[bounds[n] + at] = records[record + 3 + (at >> 3)] >> 8 * (at & 7)
+        record += 3 + ((length + 7) >> 3)
+    return 0
