@@ -33,10 +33,10 @@ class Pieces:
     def read(cls, data: bytes) -> "Pieces":
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
         distinct, counts = (table[name].combine_chunks() for name in ("piece", "count"))
-        return cls(distinct, _numbers(counts))
+        return cls(distinct, counts.to_numpy())
 
     def write(self, path: Path) -> None:
-        columns = [self.distinct, _as_arrow(self.counts)]
+        columns = [self.distinct, pa.array(self.counts)]
         pq.write_table(
             pa.Table.from_arrays(columns, ["piece", "count"]),
             path,
@@ -55,7 +55,7 @@ class Pieces:
 
     def most_frequent_first(self) -> "Pieces":
         order = np.argsort(-self.counts, kind="stable")
-        return Pieces(self.distinct.take(_as_arrow(order)), self.counts[order])
+        return Pieces(self.distinct.take(order), self.counts[order])
 
     def symbols(self) -> tuple[NDArray[np.uint8 | np.uint32], Ints]:
         """The bytes or code points of all the pieces end to end, and how many each piece has."""
@@ -63,7 +63,7 @@ class Pieces:
         if self.are_bytes:
             return text, np.diff(bounds)
         points = np.frombuffer(text.tobytes().decode().encode("utf-32-le"), "<u4")
-        return points, _numbers(pc.utf8_length(self.distinct))
+        return points, pc.utf8_length(self.distinct).to_numpy()
 
 
 def summed(parts: Iterable[Pieces]) -> Pieces:
@@ -75,7 +75,6 @@ def summed(parts: Iterable[Pieces]) -> Pieces:
     return Pieces.counted(tally, kind)
 
 
-# pyarrow's own conversions import pandas, which takes longer than counting a shard does.
 def bytes_of(texts: pa.Array) -> tuple[Bytes, Ints]:
     """Large strings, end to end, and their bounds."""
     _, offsets, data = texts.buffers()
@@ -94,12 +93,3 @@ def laid_flat(texts: Iterable[str]) -> tuple[Bytes, Ints]:
 def strings(text: Bytes, bounds: Ints, kind: pa.DataType) -> pa.Array:
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(text)]
     return pa.Array.from_buffers(kind, len(bounds) - 1, buffers)
-
-
-def _numbers(array: pa.Array) -> Ints:
-    numbers = np.frombuffer(array.buffers()[1] or b"", np.int64)
-    return numbers[array.offset : array.offset + len(array)]
-
-
-def _as_arrow(numbers: Ints) -> pa.Array:
-    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

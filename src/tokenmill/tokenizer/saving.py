@@ -1,6 +1,5 @@
 """Writes a tokenizer's folder, and proves that `AutoTokenizer` reads it back the same."""
 
-import gc
 import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,23 +24,11 @@ CLASS_SETTINGS: dict[str, dict[str, object]] = {
 
 
 @contextmanager
-def no_collection() -> Iterator[None]:
-    """Imports and vocabularies make many objects and free none, so looking for cycles is waste."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@contextmanager
 def getting_ready() -> Iterator[None]:
     """Imports transformers for `save` meanwhile, which takes as long as most training does."""
 
     def ready() -> None:
-        with no_collection(), suppress(Exception):  # `save` meets the same fault, and reports it.
+        with suppress(Exception):  # `save` meets the same fault, and reports it.
             auto_class()
 
     thread = threading.Thread(target=ready)
@@ -52,7 +39,6 @@ def getting_ready() -> Iterator[None]:
         thread.join()
 
 
-@no_collection()
 def save(
     tokenizer: Tokenizer, folder: Path, roles: Mapping[str, str], config: Mapping[str, object]
 ) -> Record:

@@ -50,9 +50,9 @@ class Tally:
 
 
 @standalone
-def _word(text: Bytes, at: int, end: int) -> int:
+def _word(text: Bytes, at: int, end: int) -> np.int64:
     """Eight bytes, with zeros for any past `end`. LLVM makes one read of them."""
-    word, start = 0, np.uint64(at)
+    word, start = np.int64(0), np.uint64(at)
     for n in range(8):
         word |= np.int64(text[start + np.uint64(n)]) << 8 * n
     return word if end - at >= 8 else word & ((1 << 8 * (end - at)) - 1)
