@@ -19,7 +19,8 @@ demo: install
 test: lint pytest
 
 pytest: $(VENV)/.dev
-	"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
+	PYTHONPATH="$(abspath tests/every_process)" \
+		"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # mypy and the import check need the four source folders laid out as the one package they install as.
 lint: $(VENV)/.dev

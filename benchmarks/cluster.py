@@ -70,7 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder of JSON Lines files")
     parser.add_argument("--repeats", type=int, default=3, help="0 leaves out the first table")
-    parser.add_argument("--shards", type=int, nargs="*", default=[5000, 20_000])
+    parser.add_argument("--shards", type=int, nargs="*", default=[2500, 20_000])
     arguments = parser.parse_args()
     corpus = arguments.corpus.absolute()
     with tempfile.TemporaryDirectory() as name, dask_cluster(Path(name), workers=2) as address:

@@ -23,7 +23,7 @@ def build_corpus(
 
     Args:
         recipe: A recipe, or the path of its YAML file.
-        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.

@@ -30,7 +30,7 @@ def compare_tokenizers(
 
     Args:
         recipe: A recipe, or the path of its YAML file.
-        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         tokenizers: More to score, beside the recipe's `tokenizer.load` and `evaluate.compare`.
         report: Where to put a copy of the HTML report.
         force: Stages to build again even if they are cached.
@@ -70,7 +70,7 @@ def parity(
         lowercase: Whether text is lower-cased for a bare vocab.txt.
         unit: What one document of plain text is.
         text_field: The field of a record that holds the text.
-        store: The store. Unset: TOKENMILL_STORE, else a temporary one.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else a temporary one.
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """

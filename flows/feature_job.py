@@ -26,7 +26,7 @@ def build_features(
     Args:
         recipe: A recipe with `features`, or the path of its YAML file. If it asks for more than
             features, the run is released as NAME-features.
-        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         max_seq_length: Replaces the recipe's. The run is then released as NAME-trial.
         force: Stages to build again even if they are cached.
         workers: Worker processes. Unset: one for each usable core.

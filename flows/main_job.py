@@ -27,7 +27,7 @@ def pipeline(
 
     Args:
         recipe: A recipe, or the path of its YAML file.
-        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         vocab_size: Replaces the recipe's. The run is then released as NAME-trial.
         kind: Replaces the recipe's kind of tokenizer. The run is then released as NAME-trial.
         force: Stages to build again even if they are cached.

@@ -27,7 +27,7 @@ def sweep(
         recipe: A recipe, or the path of its YAML file.
         kinds: Unset: the recipe's kind, or the design that it is `like`.
         vocab_sizes: Unset: the recipe's.
-        store: The store. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """

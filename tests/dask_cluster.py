@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-from support import ROOT, wait_for
+from support import wait_for, with_the_tests
 
 _ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -54,8 +54,7 @@ class DaskCluster:
 
     def _start(self, role, *flags, **variables):
         (folder := self._folder / f"{role}-{len(self._started)}").mkdir()
-        path = [variables.pop("PYTHONPATH", None), ROOT / "tests"]
-        own = {"PYTHONPATH": os.pathsep.join(str(one) for one in path if one)}
+        own = {"PYTHONPATH": with_the_tests(variables.pop("PYTHONPATH", None))}
         with (folder / "log").open("w") as log:
             process = psutil.Popen(
                 [sys.executable, "-m", "dask", role, *flags, *_ON_LOOPBACK],

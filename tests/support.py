@@ -23,6 +23,12 @@ def absent(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def with_the_tests(first=None):
+    """A PYTHONPATH on which a worker finds the tests' own steps."""
+    folders = [first, ROOT / "tests", os.environ.get("PYTHONPATH")]
+    return os.pathsep.join(str(folder) for folder in folders if folder)
+
+
 @dataclass
 class Ran:
     status: int

@@ -9,14 +9,15 @@ Q = TypeVar("Q")
 A = TypeVar("A")
 
 _THREADS = 16
-_SLOW = 0.001
+_SLOW = 0.004
 _PATIENCE = 0.05
 
 
 def ask_each(ask: Callable[[Q], A], questions: Sequence[Q]) -> list[A]:
     """In turn while answers come at once, as from a local disk, where threads only slow it down.
 
-    Once they take over a millisecond each, as from S3, the rest are asked side by side.
+    Once they take some milliseconds each, as from S3 or where files must be hashed again, the rest
+    are asked side by side.
     """
     answers: list[A] = []
     started = time.monotonic()

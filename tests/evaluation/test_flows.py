@@ -3,12 +3,11 @@ import json
 import os
 import subprocess
 import sys
-import urllib.request
 from xml.etree import ElementTree
 
 import pytest
 
-from support import in_process, write_recipe
+from support import ask_prefect, in_process, write_recipe
 from tokenmill.errors import InputError
 from tokenmill.jobs.comparison import compare
 
@@ -33,12 +32,7 @@ open("said.json", "w").write(json.dumps(said, default=lambda one: one.model_dump
 
 
 def ask(server, what, **filters):
-    headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(
-        f"{server}/{what}/filter", json.dumps(filters).encode(), headers
-    )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-        return json.load(answer)
+    return ask_prefect(server, f"{what}/filter", filters)
 
 
 def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(

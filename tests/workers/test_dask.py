@@ -16,7 +16,16 @@ import pytest
 from dask_cluster import DaskCluster
 from faulty_step import FaultyStep
 from seaweed import find_weed
-from support import TOKENMILL, command, example_texts, run_here, wait_for, write_jsonl, write_recipe
+from support import (
+    TOKENMILL,
+    command,
+    example_texts,
+    run_here,
+    wait_for,
+    with_the_tests,
+    write_jsonl,
+    write_recipe,
+)
 from tokenmill import InputError, TokenmillError
 from tokenmill.recipe.tasks import TaskSettings
 from tokenmill.runner import Runner
@@ -268,7 +277,7 @@ def test_what_is_no_address_is_refused_at_once(store, address):
 def test_tls_comes_from_dasks_own_settings(store, tmp_path, monkeypatch):
     from distributed import LocalCluster, Security
 
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent.parent))
+    monkeypatch.setenv("PYTHONPATH", with_the_tests())
     keys = Security.temporary()
     (certificate := tmp_path / "cert.pem").write_text(keys.tls_client_cert)
     (key := tmp_path / "key.pem").write_text(keys.tls_client_key)

@@ -13,8 +13,8 @@ from tokenmill.errors import InputError
 from tokenmill.store import StoredFile
 
 # What Windows and macOS hide.
-_LITTER = {"Thumbs.db", "desktop.ini", "__MACOSX"}
-_WILDCARD = re.compile(r"[*?[]")
+LITTER = {"Thumbs.db", "desktop.ini", "__MACOSX"}
+WILDCARD = re.compile(r"[*?[]")
 
 
 class File(NamedTuple):
@@ -44,7 +44,7 @@ def find_files(pattern: str, folder: Path, split: str | None = None) -> list[Fil
         return [File(str(path), path.name, listed=False)]
     if path.exists() and not path.is_dir():
         raise InputError(f"{path}: a pipe or a device cannot be read twice. Save it to a file.")
-    fixed = next((i for i, part in enumerate(typed.parts) if _WILDCARD.search(part)), None)
+    fixed = next((i for i, part in enumerate(typed.parts) if WILDCARD.search(part)), None)
     parts: tuple[str, ...]
     if path.is_dir():
         root, parts = path, ("**",)
@@ -83,7 +83,7 @@ def _matches(
         return
     if part == "**" and rest:
         yield from _matches(root, prefix, rest, split, above)
-    ignored = _LITTER | own_outputs(folder, names)
+    ignored = LITTER | own_outputs(folder, names)
     for entry in entries:
         name = entry.name
         if name.startswith(".") and not part.startswith("."):

@@ -161,12 +161,16 @@ class LocalBackend:
 
     @contextmanager
     def _draft(self, data: bytes) -> Iterator[Path]:
-        with self.scratch() as folder:
-            (folder / "draft").write_bytes(data)
-            yield folder / "draft"
+        """A guard that holds the data itself, which saves making a folder."""
+        draft = self._with_parent(f"{_SCRATCH}/{uuid.uuid4().hex}{_GUARD}")
+        with self._writing(), locked(draft):
+            with draft.open("r+b") as file:
+                file.write(data)
+            yield draft
 
     def _with_parent(self, name: str) -> Path:
         path = self.root / name
-        with self._writing():
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(os.path.dirname(path)):  # noqa: PTH112, PTH120
+            with self._writing():
+                path.parent.mkdir(parents=True, exist_ok=True)
         return path

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import BinaryIO
 
-from tokenmill.corpus.files import _LITTER, _WILDCARD
+from tokenmill.corpus.files import LITTER, WILDCARD
 from tokenmill.corpus.own_outputs import FOLDER_MARKERS
 from tokenmill.corpus.remote.files import RemoteFile, UnreachableError
 from tokenmill.digests import digest_of_value
@@ -26,7 +26,7 @@ def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
             root, _, file = key.rpartition("/")
             found = {file: stat}
         else:
-            wild = _WILDCARD.search(key)
+            wild = WILDCARD.search(key)
             root = key[: wild.start()].rpartition("/")[0] if wild else key.rstrip("/")
             found = _matches(bucket, root, key[len(root) :].strip("/"))
     if not found:
@@ -48,7 +48,7 @@ def open_file(remote: RemoteFile) -> BinaryIO:
 def _matches(bucket: Bucket, root: str, pattern: str) -> dict[str, Stat]:
     from fsspec.utils import glob_translate
 
-    start = _WILDCARD.split(pattern)[0]
+    start = WILDCARD.split(pattern)[0]
     listed = bucket.list(f"{root}/{start}" if root else start).files
     files = {start + rest: stat for rest, stat in listed.items()}
     marked = {name.rpartition("/")[0] for name in files if _last(name) in FOLDER_MARKERS}
@@ -61,7 +61,7 @@ def _matches(bucket: Bucket, root: str, pattern: str) -> dict[str, Stat]:
         paths = list(accumulate(parts, "{}/{}".format))
         hidden = not dotted and any(part.startswith(".") for part in parts)
         own = marked.intersection(paths) or parts[-1] in FOLDER_MARKERS or name.endswith(".npz")
-        return not (hidden or own or _LITTER.intersection(parts)) and any(map(matches, paths))
+        return not (hidden or own or LITTER.intersection(parts)) and any(map(matches, paths))
 
     return {name: stat for name, stat in files.items() if wanted(name)}
 
