@@ -5,7 +5,7 @@ among its pieces, as every Unigram model does, would still give that id, also fo
 the string when it is normalised. So those pieces are renamed, and keep their ids.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,15 @@ def encode_only(
     return Definition(spec, as_text, matched, forbidden, unknown)
 
 
+def parts(stage: Json | None) -> Iterator[Json]:
+    """The members of a stage of tokenizer.json, with any Sequence opened."""
+    if stage and stage["type"] == "Sequence":
+        for member in next(value for value in stage.values() if isinstance(value, list)):
+            yield from parts(member)
+    elif stage:
+        yield stage
+
+
 def _pieces(model: Json) -> set[str]:
     vocab = model["vocab"]
     return set(vocab) if isinstance(vocab, dict) else {piece for piece, _ in vocab}
@@ -83,7 +92,11 @@ def _rename_pieces(model: Json, names: dict[str, str]) -> None:
         model["unk_token"] = names[model["unk_token"]]
     if names and "merges" in model:
         prefix = len(model.get("continuing_subword_prefix") or "")
+        starts = {name[:end] for name in names for end in range(1, len(name) + 1)}
         pairs = (m.split(" ") if isinstance(m, str) else m for m in model["merges"])
         model["merges"] = [
-            [a, b] for a, b in pairs if not (a in names or b in names or a + b[prefix:] in names)
+            m
+            for m in pairs
+            if m[1] not in names
+            and not (m[0] in starts and (m[0] in names or m[0] + m[1][prefix:] in names))
         ]

@@ -1,4 +1,4 @@
-"""Published split patterns. The fast engine is known to reproduce these and no others."""
+"""Split patterns. The fast engines are known to reproduce these and no others."""
 
 _CONTRACTION = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -18,3 +18,15 @@ QWEN2 = LLAMA3.replace("{1,3}", "")
 O200K_DIGITS = O200K.replace("{1,3}", "")
 
 KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
+
+# The native engine reproduces the rest, which are in the designs that tokenmill trains.
+
+_UNIGRAM = r"▁?[\p{L}\p{M}\x{200c}\x{200d}]+|NUMBER|▁?[^▁\s\p{L}\p{M}\p{N}]+|▁+(?![^▁])"
+UNIGRAM = _UNIGRAM.replace("NUMBER", r"▁?\p{N}+")
+UNIGRAM_DIGITS = _UNIGRAM.replace("NUMBER", r"\p{N}")
+
+FINAL_SIGMA = (
+    r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*+\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
+)
+WORD_SPACES = r"<br />|[;:\x1c-\x1f]"
+WORD_SIGNS = "['.,()!?]"

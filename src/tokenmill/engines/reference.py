@@ -7,7 +7,7 @@ import orjson
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
-from tokenmill.engines.definition import Definition
+from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.encoded import Encoded, Texts, in_batches
 from tokenmill.errors import InputError
 
@@ -19,6 +19,7 @@ class Reference:
     def __init__(self, definition: Definition) -> None:
         self._tokenizer = Tokenizer.from_buffer(orjson.dumps(definition.spec))
         self._tokenizer.encode_special_tokens = True
+        self.model = type(self._tokenizer.model).__name__
 
     def encode(self, texts: Texts) -> Encoded:
         encodings = self._encodings(texts, offsets=False)
@@ -26,12 +27,27 @@ class Reference:
 
     def spans(self, texts: Texts) -> Iterator[NDArray[np.int64]]:
         """For each text, the first character of each token and the one after its last."""
+        return (spans for _, spans in self.segment(texts))
+
+    def segment(self, texts: Texts) -> Iterator[tuple[list[int], NDArray[np.int64]]]:
+        """For each text, its ids and their spans."""
         for encoding in self._encodings(texts, offsets=True):
-            yield np.array(encoding.offsets, np.int64).reshape(-1, 2)
+            yield encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer
         return str(normalizer.normalize_str(text)) if normalizer else text
+
+    def part(self, name: str) -> Json | None:
+        """Its normalizer, pre_tokenizer or model as the library holds it, defaults filled in.
+
+        The library may read a Unigram score one bit off from the file, and that decides ties.
+        """
+        part = getattr(self._tokenizer, name)
+        return None if part is None else dict(orjson.loads(part.__getstate__()))
 
     def _encodings(self, texts: Texts, *, offsets: bool) -> Iterator[Encoding]:
         encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast

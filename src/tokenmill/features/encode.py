@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from tokenmill.engines.bans import ban, reason_for_ban
+from tokenmill.engines.bans import reason_for_ban
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.formats import heeded
 from tokenmill.features.markers import MarkedTokenizer
@@ -60,22 +60,19 @@ class EncodeStep(FeatureStep[FeatureShard]):
 
     def build(self, shop: Workshop) -> Outcome:
         from tokenmill.engines.checked import Engine, MismatchError
-        from tokenmill.features.encoder import BY_WORDS, Encoder
+        from tokenmill.features.encoder import Encoder
         from tokenmill.features.writing import write_features
 
         store, markers, file = shop.store, self.tokenizer.markers, self.tokenizer.definition
 
-        def encoder() -> Encoder:
+        def attempt() -> Outcome:
             engine = Engine(store, file, self.engine, markers=tuple(markers.tokens))
-            allowed = self.engine == "auto" and not reason_for_ban(store, BY_WORDS, file.sha256)
-            return Encoder(engine, markers, by_words=allowed)
+            return write_features(shop, self.shard, self.wanted, Encoder(engine, markers))
 
-        first = encoder()
         try:
-            return write_features(shop, self.shard, self.wanted, first)
-        except MismatchError as error:
-            ban(store, first.name, file.sha256, str(error))
-            return write_features(shop, self.shard, self.wanted, encoder())
+            return attempt()
+        except MismatchError:  # That engine is now banned.
+            return attempt()
 
     def open(self, store: Store, artifact: Artifact) -> FeatureShard:
         examples = artifact.statistics["examples"]

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.bans import REFERENCE
 from tokenmill.engines.checked import Engine
 from tokenmill.engines.encoded import Encoded, Texts, as_texts
 from tokenmill.engines.reference import Reference
 from tokenmill.features.markers import Markers
-from tokenmill.features.words import ByWords
 
 Ids: TypeAlias = NDArray[np.uint32]
 
@@ -21,9 +19,6 @@ Ids: TypeAlias = NDArray[np.uint32]
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
-
-
-BY_WORDS = "words"
 
 
 class Row(NamedTuple):
@@ -38,13 +33,10 @@ class Row(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, engine: Engine, markers: Markers, *, by_words: bool) -> None:
-        """`by_words` allows that way to speed the reference up, where it is exact."""
+    def __init__(self, engine: Engine, markers: Markers) -> None:
         self._engine, self.markers = engine, markers
-        by_words = by_words and engine.name == REFERENCE and ByWords.suits(engine.definition)
-        self.name = BY_WORDS if by_words else engine.name
-        self.unknown = engine.definition.unknown
-        self._encode = ByWords(engine).encode if by_words else engine.encode
+        self.name, self.unknown = engine.name, engine.definition.unknown
+        self._encode = engine.encode
         self._eos = ids_of(markers.eos)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:

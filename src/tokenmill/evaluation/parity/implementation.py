@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tokenmill.engines.checked import Engine, MismatchError
-from tokenmill.engines.definition import encode_only
+from tokenmill.engines.definition import encode_only, parts
 from tokenmill.engines.encoded import Encoded, Texts
 from tokenmill.engines.reference import Reference
-from tokenmill.evaluation.vocabulary import Vocabulary, parts
+from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store, StoredFile
 
 Native: TypeAlias = Encoded | Sequence[Sequence[int] | NDArray[np.uint32]]
@@ -116,9 +116,9 @@ class _Unsparing(Engine):
         try:
             return super().encode(texts)
         except MismatchError:
-            if self._fast is None:
+            if self.fast is None:
                 raise
-            return self._fast.encode(texts)
+            return self.fast.encode(texts)
 
 
 def as_lists(native: Native, which: range) -> list[list[int]]:

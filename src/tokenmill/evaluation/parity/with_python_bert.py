@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tokenmill.engines.definition import parts
 from tokenmill.evaluation.parity.implementation import NO_ID, Subject
 from tokenmill.evaluation.parity.independent import Independent, UnavailableError
-from tokenmill.evaluation.vocabulary import parts
 
 
 class PythonBert(Independent):

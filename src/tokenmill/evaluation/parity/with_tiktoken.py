@@ -3,10 +3,9 @@
 import regex
 
 from tokenmill.engines import patterns
-from tokenmill.engines.definition import Json
+from tokenmill.engines.definition import Json, parts
 from tokenmill.evaluation.parity.implementation import Subject
 from tokenmill.evaluation.parity.independent import Independent, UnavailableError
-from tokenmill.evaluation.vocabulary import parts
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _EVERYTHING = r"[\s\S]+"

@@ -1,0 +1,280 @@
+"""The three models, over a trie of the vocabulary."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engines.definition import Json
+from tokenmill.engines.encoded import Encoded
+from tokenmill.kernels import inlined, kernel
+
+Places = NDArray[np.int64]
+Points = NDArray[np.uint32]
+Scores = NDArray[np.float64]
+Model = Callable[[Encoded], Encoded]
+"""From the code points of words to their ids."""
+
+HARD = 2**32 - 1
+"""In place of an id: the reference has to encode the document."""
+_ROOT, _NOWHERE = 0, -1
+_NO_PIECE = -(2**63) + 1
+"""In place of a score. As a float it is a subnormal, which no trainer gives."""
+_UNKNOWN_PENALTY = 10.0
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def model_of(model: Json) -> Model:
+    return _Unigram(model) if model["type"] == "Unigram" else _LongestMatch(model)
+
+
+class _Trie:
+    """A hash table of edges. A node is the slot of the edge that leads to it.
+
+    Each slot is two numbers: the parent with the code point, and the bits of the piece's score.
+    Of two equal pieces the later one counts, as in the reference.
+    """
+
+    def __init__(self, pieces: Sequence[str], ids: Points, scores: Scores) -> None:
+        codes = _codes("".join(pieces))
+        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+        nodes, slots = np.empty(len(pieces), np.int64), 4 << len(pieces).bit_length()
+        while not _insert(codes, sizes, edges := np.zeros(2 * slots, np.int64), nodes):
+            slots *= 2
+        last = len(nodes) - 1 - np.unique(nodes[::-1], return_index=True)[1]
+        self.edges, self.ids = edges, np.zeros(slots, np.uint32)
+        self.ids[nodes[last]] = ids[last]
+        edges.view(np.float64)[2 * nodes[last] + 1] = scores[last]
+
+    def node(self, text: str) -> int:
+        codes = _codes(text)
+        return int(_walk(self.edges, codes, 0, len(codes)))
+
+    def id_of(self, piece: str) -> int:
+        node = self.node(piece)
+        return int(self.ids[node]) if node > 0 and self.edges[2 * node + 1] != _NO_PIECE else HARD
+
+
+class _LongestMatch:
+    """WordPiece. A word vocabulary is one in which no piece continues another."""
+
+    def __init__(self, model: Json) -> None:
+        vocab = model["vocab"]
+        ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
+        self._trie = _Trie(list(vocab), ids, np.zeros(len(vocab)))
+        self._unknown: int = vocab.get(model["unk_token"], HARD)
+        self._longest: int = min(model.get("max_input_chars_per_word", 2**62), 2**62)
+        prefix = model.get("continuing_subword_prefix")
+        self._continued = _NOWHERE if prefix is None else self._trie.node(prefix)
+
+    def __call__(self, words: Encoded) -> Encoded:
+        ids, ends = np.empty(len(words.ids), np.uint32), np.zeros_like(words.offsets)
+        model = self._trie.edges, self._trie.ids, self._continued, self._longest, self._unknown
+        _longest_match(words.ids, words.offsets, *model, ids, ends)
+        return Encoded(ids[: ends[-1]], ends)
+
+
+class _Unigram:
+    def __init__(self, model: Json) -> None:
+        vocab = model["vocab"]
+        scores = np.array([score for _, score in vocab], np.float64)
+        ids = np.arange(len(vocab), dtype=np.uint32)
+        self._trie = _Trie([piece for piece, _ in vocab], ids, scores)
+        self._unknown: int = HARD if model["unk_id"] is None else model["unk_id"]
+        self._unknown_score = float(scores.min(initial=np.inf)) - _UNKNOWN_PENALTY
+        self._bytes = np.full(256, HARD, np.uint32)
+        if model["byte_fallback"]:
+            self._bytes[:] = [self._trie.id_of(f"<0x{byte:02X}>") for byte in range(256)]
+
+    def __call__(self, words: Encoded) -> Encoded:
+        ids, ends = np.empty(4 * len(words.ids), np.uint32), np.zeros_like(words.offsets)
+        longest = int(words.lens.max(initial=0)) + 1
+        lattice = np.empty(longest), np.empty(longest, np.int64), np.empty(longest, np.int64)
+        edges = self._trie.edges
+        trie = edges, edges.view(np.float64), self._trie.ids
+        unknown = self._unknown, self._unknown_score, self._bytes
+        _viterbi(words.ids, words.offsets, *trie, *unknown, *lattice, ids, ends)
+        return Encoded(ids[: ends[-1]], ends)
+
+
+def _codes(text: str) -> Points:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4").astype(np.uint32)
+
+
+@inlined
+def _slot(edges: Places, key: int) -> int:
+    """Where the edge is, or the empty slot in which it would be."""
+    mask = (len(edges) >> 1) - 1
+    slot = np.int64(np.uint64(key) * _MIX >> np.uint64(32)) & mask
+    while edges[np.uint64(2 * slot)] != key and edges[np.uint64(2 * slot)] != 0:
+        slot = slot + 1 & mask
+    return slot  # type: ignore[return-value]
+
+
+@inlined
+def _key(node: int, code: int) -> int:
+    return node + 1 << 21 | code
+
+
+@kernel
+def _insert(codes: Points, sizes: Places, edges: Places, nodes: Places) -> bool:
+    """Fills in each piece's node. False if the table gets too full."""
+    edges[2 * _ROOT] = -1
+    at, room = 0, len(edges) // 4
+    for piece in range(len(sizes)):
+        node = _ROOT
+        for _ in range(sizes[piece]):
+            key = _key(node, codes[at])
+            node = _slot(edges, key)
+            at += 1
+            if edges[2 * node] == 0:
+                edges[2 * node], edges[2 * node + 1] = key, _NO_PIECE
+                room -= 1
+                if room == 0:
+                    return False
+        nodes[piece] = node
+    return True
+
+
+@kernel
+def _walk(edges: Places, codes: Points, start: int, end: int) -> int:
+    node = _ROOT
+    for at in range(start, end):
+        node = _slot(edges, _key(node, codes[at]))
+        if edges[2 * node] == 0:
+            return _NOWHERE
+    return node
+
+
+@kernel
+def _longest_match(
+    codes: Points,
+    offsets: Places,
+    edges: Places,
+    piece_ids: Points,
+    continued: int,
+    longest: int,
+    unknown: int,
+    ids: Points,
+    ends: Places,
+) -> None:
+    filled = 0
+    for word in range(len(offsets) - 1):
+        start, end = offsets[word], offsets[word + 1]
+        node = _ROOT if end - start <= longest else _NOWHERE
+        while start < end and node != _NOWHERE:
+            found = _NOWHERE
+            for at in range(start, end):
+                node = _slot(edges, _key(node, codes[np.uint64(at)]))
+                if edges[np.uint64(2 * node)] == 0:
+                    break
+                if edges[np.uint64(2 * node + 1)] != _NO_PIECE:
+                    found, start = node, at + 1
+            if found == _NOWHERE:
+                break
+            ids[filled] = piece_ids[found]
+            filled += 1
+            node = continued
+        if start < end:
+            ids[ends[word]] = unknown
+            filled = ends[word] + 1
+        ends[word + 1] = filled
+
+
+@kernel
+def _viterbi(
+    codes: Points,
+    offsets: Places,
+    edges: Places,
+    scores: Scores,
+    piece_ids: Points,
+    unknown: int,
+    unknown_score: float,
+    byte_ids: Points,
+    best: Scores,
+    links: Places,
+    nodes: Places,
+    ids: Points,
+    ends: Places,
+) -> None:
+    """Sums are taken in the reference's order, and of equal paths the first found stays."""
+    filled = 0
+    for word in range(len(offsets) - 1):
+        base = offsets[word]
+        size = offsets[word + 1] - base
+        best[0] = 0.0
+        for at in range(size + 1):
+            links[at] = -1
+        lacking = False
+        for start in range(size):
+            node, single, so_far = _ROOT, False, best[start]
+            for at in range(start + 1, size + 1):
+                node = _slot(edges, _key(node, codes[np.uint64(base + at - 1)]))
+                if edges[np.uint64(2 * node)] == 0:
+                    break
+                if edges[np.uint64(2 * node + 1)] != _NO_PIECE:
+                    score, to = scores[np.uint64(2 * node + 1)] + so_far, np.uint64(at)
+                    if links[to] < 0 or score > best[to]:
+                        best[to], links[to], nodes[to] = score, start, node
+                    single |= at == start + 1
+            at = start + 1
+            if not single and (links[at] < 0 or unknown_score + so_far > best[at]):
+                best[at], links[at], nodes[at] = unknown_score + so_far, start, _NOWHERE
+                lacking = True
+
+        at, after = size, size + 1  # Turn the links of the best path round.
+        while at >= 0:
+            before = links[at]
+            links[at] = after
+            at, after = before, at
+        start = at = 0
+        while at < size:
+            at = links[at]
+            node = nodes[at]
+            if node == _NOWHERE or piece_ids[node] == unknown:
+                if at < size:
+                    node = nodes[links[at]]
+                    if node == _NOWHERE or piece_ids[node] == unknown:
+                        continue
+                text = base + start, base + at
+                filled = _fused(codes, *text, edges, piece_ids, unknown, byte_ids, ids, filled)
+            else:
+                ids[filled] = piece_ids[node]
+                filled += 1
+            start = at
+        if lacking and unknown == HARD:
+            ids[ends[word]] = HARD
+        ends[word + 1] = filled
+
+
+@kernel
+def _fused(
+    codes: Points,
+    start: int,
+    end: int,
+    edges: Places,
+    piece_ids: Points,
+    unknown: int,
+    byte_ids: Points,
+    ids: Points,
+    filled: int,
+) -> int:
+    """A run of unknown tokens is the piece that it spells, or else its bytes, or else one token."""
+    node = _walk(edges, codes, start, end)
+    if node != _NOWHERE and edges[2 * node + 1] != _NO_PIECE:
+        ids[filled] = piece_ids[node]
+        return filled + 1
+    spelt = filled
+    for at in range(start, end):
+        code = np.int64(codes[at])
+        more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
+        byte = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code
+        while more >= 0:
+            if byte_ids[byte] == HARD:
+                ids[filled] = unknown
+                return filled + 1
+            ids[spelt] = byte_ids[byte]
+            spelt += 1
+            more -= 1
+            byte = 0x80 | code >> 6 * max(more, 0) & 0x3F
+    return spelt

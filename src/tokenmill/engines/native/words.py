@@ -1,0 +1,96 @@
+"""Splits normalised chunks into words, as the pre-tokenizer does."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engines.encoded import Encoded
+from tokenmill.engines.native.characters import (
+    ALONE,
+    CODE,
+    COLLAPSES,
+    DROPPED,
+    GAP,
+    LETTER,
+    MARK,
+    NUMBER,
+    SIGN,
+    STARTS,
+)
+from tokenmill.engines.native.design import Design
+from tokenmill.kernels import kernel
+
+Places = NDArray[np.int64]
+Points = NDArray[np.uint32]
+
+
+def words_of(chunks: Encoded, design: Design) -> tuple[Encoded, Places]:
+    """The code points of each word, and the first word of each chunk."""
+    points, offsets = chunks.ids, chunks.offsets
+    starts, firsts = np.empty(len(points) + 1, np.int64), np.empty_like(offsets)
+    if design.by_pattern:
+        _by_pattern(points, offsets, design.splits_digits, starts, firsts)
+        codes = points & np.uint32(CODE)
+    else:
+        codes = np.empty(2 * len(points), np.uint32)
+        prefix = ord(design.mark) if design.prepends else -1
+        _by_class(points, offsets, prefix, codes, starts, firsts)
+    return Encoded(codes[: starts[firsts[-1]]], starts[: firsts[-1] + 1]), firsts
+
+
+@kernel
+def _by_class(
+    points: Points, offsets: Places, prefix: int, codes: Points, starts: Places, firsts: Places
+) -> None:
+    words = filled = 0
+    for chunk in range(len(offsets) - 1):
+        firsts[chunk] = words
+        last = DROPPED
+        for at in range(offsets[chunk], offsets[chunk + 1]):
+            point: Any = np.int64(points[np.uint64(at)])
+            kind, code = point >> 24, point & CODE
+            if kind != DROPPED and not kind & last & COLLAPSES:
+                parts = kind & 3 != last & 3 or kind & 3 == ALONE
+                if parts or kind & STARTS:
+                    starts[words] = filled
+                    words += 1
+                if parts and prefix >= 0 and code != prefix:
+                    codes[filled] = prefix
+                    filled += 1
+                codes[np.uint64(filled)] = code
+                filled += 1
+            last = kind
+    firsts[len(offsets) - 1] = words
+    starts[words] = filled
+
+
+@kernel
+def _by_pattern(
+    points: Points, offsets: Places, splits_digits: bool, starts: Places, firsts: Places
+) -> None:
+    """As `patterns.UNIGRAM` does. Whatever lies between two matches is a word too."""
+    words, led = 0, LETTER | SIGN if splits_digits else LETTER | SIGN | NUMBER
+    for chunk in range(len(offsets) - 1):
+        firsts[chunk] = words
+        at, end, in_gap = offsets[chunk], offsets[chunk + 1], False
+        while at < end:
+            kind, stop = np.int64(points[at] >> 24), at + 1
+            if kind == MARK and stop < end and points[stop] >> 24 & led:
+                kind = np.int64(points[stop] >> 24)
+            if kind & LETTER:  # A joiner is a sign as well, but only after another sign.
+                kind = np.int64(LETTER)
+            if kind != NUMBER or not splits_digits:
+                while stop < end and points[stop] >> 24 & kind:
+                    stop += 1
+            if kind == MARK and stop < end:  # The last of a run is left for what follows it.
+                if stop == at + 1:
+                    kind = np.int64(GAP)
+                else:
+                    stop -= 1
+            if kind != GAP or not in_gap:
+                starts[words] = at
+                words += 1
+            at, in_gap = stop, kind == GAP
+    firsts[len(offsets) - 1] = words
+    starts[words] = offsets[len(offsets) - 1]

@@ -1,0 +1,130 @@
+"""Small tokenizers in each design that the native engine takes, and text that is hard on them."""
+
+import io
+import json
+import random
+from functools import cache
+
+from hypothesis import strategies as st
+from sentencepiece import SentencePieceTrainer, sentencepiece_model_pb2
+from tokenizers import Regex, Tokenizer, decoders, models
+from tokenizers import normalizers as n
+from tokenizers import pre_tokenizers as p
+
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.tokenizer import unigram, word, wordpiece
+from tokenmill.tokenizer.families import FAMILIES
+
+SPACES = [
+    *"\t\n\r\x0b\x0c\x1c\x1f\x85\xa0\u1680\u2003\u2028\u202f\u3000\u180e\u200b\ufeff▁",
+    "\r\n",
+]
+CONTROLS = list(
+    "\x00\x01\x7f\x9f\xad\u200c\u200d\u200e\u0600\u0d4e\ufffd\ufe0f\U000e0020\U000110bd"
+)
+MARKS = list("\u0301\u0323\u0308\u0338\u0345\u034f\u064e\u0653\u093c\u093e\u094d\u09be\u0e33\u0f73")
+MARKS += list("\u3099\uff9e\u302e\u1b44\U0001d165\U0001f3fd")
+LETTERS = [*"aeRrxAΣσΟİẞǅﬁªéẹеاकषেำ水豈ｶか한한ㅏ\u0958\u212b\U00020000\U0001d518"]
+SIGNS = [
+    *"17१²½.,'\"!:;=<>/#´¨，。…©™_-👩🇮",
+    "<br />",
+    "<BR",
+    "/>",
+    "##",
+    "<unk>",
+    "</s>",
+    "<0x41>",
+]
+PARTS = [*SPACES, *CONTROLS, *MARKS, *LETTERS, *SIGNS, *" " * 25, *"aex" * 6]
+
+_PART = st.sampled_from(PARTS) | st.characters(exclude_categories=["Cs"])
+MIXED = st.lists(st.lists(_PART, max_size=12).map("".join), min_size=10, max_size=20)
+
+
+def mixed_texts(count, seed=0):
+    """Each draws on a few parts, so that runs and repeats are common."""
+    draw = random.Random(seed)
+    few = ([" ", *draw.choices(PARTS, k=draw.randrange(1, 8))] for _ in range(count))
+    return [*HARD_TEXTS, *("".join(draw.choices(parts, k=draw.randrange(12))) for parts in few)]
+
+
+@cache
+def _precompiled():
+    """SentencePiece's usual rules, as T5 and XLM-R have them."""
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(["a"]), model_writer=model, model_type="char", minloglevel=2
+    )
+    proto = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue())
+    return n.Precompiled(proto.normalizer_spec.precompiled_charsmap)
+
+
+def ours(kind, **options):
+    family, module = (
+        FAMILIES[kind],
+        {"unigram": unigram, "word": word, "wordpiece": wordpiece}[kind],
+    )
+    return lambda: module.design({**family.options, **options}, family.specials)
+
+
+def _theirs(model, normalizers, *splitters):
+    def make():
+        tokenizer = Tokenizer(model())
+        tokenizer.normalizer = n.Sequence([one() if callable(one) else one for one in normalizers])
+        tokenizer.pre_tokenizer = p.Sequence(list(splitters))
+        tokenizer.decoder = decoders.Metaspace() if model is models.Unigram else None
+        return tokenizer
+
+    return make
+
+
+_ALL_ON = {"lowercase": True, "strip_accents": True, "split_digits": True}
+_ONE_SPACE = n.Replace(Regex(" {2,}"), " ")
+DESIGNS = {
+    "wordpiece": ours("wordpiece"),
+    "wordpiece nfc": ours("wordpiece", normalize="nfc", lowercase=True),
+    "wordpiece all": ours("wordpiece", normalize="nfkc", **_ALL_ON),
+    "unigram": ours("unigram"),
+    "unigram nfc": ours("unigram", normalize="nfc", split_digits=True),
+    "unigram nfkc": ours("unigram", normalize="nfkc", lowercase=True),
+    "unigram all": ours("unigram", **_ALL_ON),
+    "word": ours("word"),
+    "word cased": ours("word", lowercase=False),
+    "bert": _theirs(models.WordPiece, [n.BertNormalizer()], p.BertPreTokenizer()),
+    "t5": _theirs(models.Unigram, [_precompiled], p.WhitespaceSplit(), p.Metaspace()),
+    "flan": _theirs(models.Unigram, [_precompiled, _ONE_SPACE], p.Metaspace()),
+    "two to a mark": _theirs(
+        models.Unigram, [n.Nmt(), n.NFKC(), n.Replace(Regex(" {2,}"), "▁")], p.Metaspace()
+    ),
+    "folded": _theirs(
+        models.Unigram,
+        [_precompiled, n.NFKD(), n.StripAccents(), n.Lowercase()],
+        p.Metaspace("_", "never"),
+    ),
+    "marked signs": _theirs(models.Unigram, [_ONE_SPACE], p.Whitespace(), p.Metaspace()),
+    "unsplit": _theirs(models.Unigram, [], p.Metaspace(prepend_scheme="first", split=False)),
+    "bare": _theirs(models.Unigram, [n.Replace(" ", "▁")]),
+    "runs": _theirs(models.WordPiece, [n.NFD()], p.Whitespace(), p.Digits(True)),
+    "signs": _theirs(models.WordLevel, [n.Lowercase()], p.WhitespaceSplit(), p.Punctuation()),
+}
+
+
+@cache
+def small(name):
+    """Its tokenizer.json. The pieces span any place, so a boundary that moves changes the ids."""
+    design, draw = DESIGNS[name](), random.Random(1)
+    spec = json.loads(design.to_str())
+    model = spec["model"]
+    text = "".join(mixed_texts(400, seed=1))
+    text = design.normalizer.normalize_str(text) if design.normalizer else text
+    text = text.replace(" ", "▁" if model["type"] == "Unigram" else "")
+    found = {text[at : at + size] for size in (1, 2, 3) for at in range(len(text))}
+    pieces = sorted(found - set("ष水👩7"))
+    if model["type"] == "Unigram":  # Few scores, so that many paths tie but for rounding.
+        scored = [[one, -draw.choice([0.1, 0.2, 0.3, 0.7]) * len(one)] for one in pieces]
+        spelt = [[f"<0x{byte:02X}>", 0.0] for byte in range(256) if model["byte_fallback"]]
+        model.update(vocab=[["<unk>", 0.0], *spelt, *scored], unk_id=0)
+    else:
+        every = dict.fromkeys([model["unk_token"], *pieces, *(f"##{one}" for one in pieces)])
+        model["vocab"] = {piece: number for number, piece in enumerate(every)}
+    return json.dumps(spec)
