@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -46,11 +46,22 @@ class Examples(BaseModel):
     used: list[int]
 
 
-def examples_of(texts: Sequence[str], tally: Tally, segmenter: Segmenter) -> Examples:
+class BareWords(Counter[str]):
+    """Words of letters, without the punctuation round them."""
+
+    def add(self, counts: Mapping[str, int]) -> None:
+        for word, count in counts.items():
+            if bare := _WORD.fullmatch(word):
+                self[bare[1]] += count
+
+
+def examples_of(
+    texts: Sequence[str], tally: Tally, words: BareWords, segmenter: Segmenter
+) -> Examples:
     lengths = np.repeat(list(tally.lengths), list(tally.lengths.values()))
     return Examples(
         samples=list(_marked([_opening(text) for text in texts], segmenter)),
-        split_words=_most_split(tally.words, segmenter) if tally.has_words else [],
+        split_words=_most_split(words, segmenter) if tally.has_words else [],
         lengths=np.percentile(lengths, [5, 25, 50, 75, 95], method="nearest").tolist(),
         used=sorted(tally.ids),
     )
@@ -66,12 +77,8 @@ def _opening(text: str) -> str:
     return head[:cut] if cut > 0 else head
 
 
-def _most_split(counts: Counter[str], segmenter: Segmenter) -> list[Marked]:
+def _most_split(words: BareWords, segmenter: Segmenter) -> list[Marked]:
     """Each word is encoded after a space, as it is in running text."""
-    words: Counter[str] = Counter()
-    for word, count in counts.items():
-        if bare := _WORD.fullmatch(word):
-            words[bare[1]] += count
     frequent = heapq.nsmallest(_FREQUENT_WORDS, words, key=lambda word: (-words[word], word))
     lens = segmenter.encode(as_texts([f" {word}" for word in frequent])).lens.tolist()
     split = {word: tokens for word, tokens in zip(frequent, lens, strict=True) if tokens > 1}

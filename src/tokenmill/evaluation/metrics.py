@@ -1,15 +1,16 @@
 """Counts over a set, and the metrics that follow from them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.corpus.parquet import Documents
-from tokenmill.engines.encoded import as_texts
+from tokenmill.engines.encoded import as_texts, byte_offsets, bytes_of
 from tokenmill.evaluation.segmenter import Segmenter
-from tokenmill.evaluation.words import code_points, count_unspaced, tokens_over_each_word
+from tokenmill.evaluation.words import code_points, count_unspaced, passages
 from tokenmill.store.records import Record
 
 RENYI_ORDER = 2.5
@@ -17,12 +18,37 @@ _RESAMPLES = 1000
 _GROUPS = 4096
 """Documents are resampled in groups chosen by hash, so any order or size of set costs the same."""
 _MOST_UNSPACED = 0.25
+_WORDS_KEPT = 250_000
+_IDS_AT_ONCE = 1 << 22
+
+
+class Isolated:
+    """Counts over words that are each encoded alone."""
+
+    def __init__(self, segmenter: Segmenter) -> None:
+        self._segmenter = segmenter
+        self._words = self._tokens = self._continued = 0
+
+    def add(self, words: Mapping[str, int]) -> None:
+        lens = self._segmenter.encode(as_texts(list(words))).lens
+        counts = np.fromiter(words.values(), np.int64)
+        self._words += int(counts.sum())
+        self._tokens += int(counts @ lens)
+        self._continued += int(counts[lens > 1].sum())
+
+    def metrics(self) -> Record:
+        return {
+            "isolated_words": self._words,
+            "isolated_fertility": _ratio(self._tokens, self._words),
+            "isolated_continued_words": _ratio(self._continued, self._words),
+        }
 
 
 class Tally:
-    def __init__(self, segmenter: Segmenter) -> None:
-        self._segmenter = segmenter
-        self.words: Counter[str] = Counter()
+    def __init__(self, segmenter: Segmenter, *takers: Callable[[Mapping[str, int]], None]) -> None:
+        """The takers are given the counts of the set's words, some at a time."""
+        self._segmenter, self._takers = segmenter, takers
+        self._words: Counter[str] = Counter()
         self.ids: Counter[int] = Counter()
         self.lengths: Counter[int] = Counter()
         """Documents, by their number of tokens."""
@@ -30,28 +56,49 @@ class Tally:
         self._characters = self._bytes = self._unspaced = self._continued = self._restored = 0
 
     def add(self, documents: Documents) -> None:
-        segmented = self._segmenter.segment(documents.texts)
-        groups = (documents.digests[:, 1] % _GROUPS).tolist()
-        texts = documents.texts.to_pylist()
-        for text, (ids, spans), group in zip(texts, segmented, groups, strict=True):
-            points = code_points(text)
-            overlaps = tokens_over_each_word(points, spans)
-            self.words.update(text.split())
-            self.ids.update(ids)
-            self.lengths[len(ids)] += 1
-            self._groups[group] += len(ids), len(overlaps)
-            self._characters += len(text)
-            self._bytes += len(text.encode())
+        if not len(texts := documents.texts):
+            return
+        encoded, continued, restored = self._segmenter.measure(texts)
+        self._continued += continued
+        self._restored += restored
+        for start in range(0, len(encoded.ids), _IDS_AT_ONCE):
+            counts = np.bincount(encoded.ids[start : start + _IDS_AT_ONCE])
+            used = np.flatnonzero(counts)
+            self.ids.update(dict(zip(used.tolist(), counts[used].tolist(), strict=True)))
+        self.lengths.update(encoded.lens.tolist())
+        data, offsets = bytes_of(texts), byte_offsets(texts) - byte_offsets(texts)[0]
+        self._bytes += len(data)
+        for start, end in passages(data):
+            points = code_points(str(data[start:end], "utf-8"))
+            self._characters += len(points)
             self._unspaced += count_unspaced(points)
-            self._continued += int(np.count_nonzero(overlaps > 1))
-            self._restored += self._segmenter.decode(ids) == text
+        words = [self._count_words(data[start:end]) for start, end in pairwise(offsets.tolist())]
+        groups = documents.digests[:, 1] % _GROUPS
+        np.add.at(self._groups, groups, np.stack([encoded.lens, words], axis=1))
+
+    def _count_words(self, document: memoryview) -> int:
+        total = 0
+        for start, end in passages(document):
+            words = str(document[start:end], "utf-8").split()
+            total += len(words)
+            self._words.update(words)
+            if len(self._words) > _WORDS_KEPT:
+                self.hand_words_over()
+        return total
+
+    def hand_words_over(self) -> None:
+        """Call it after the last documents."""
+        for take in self._takers:
+            take(self._words)
+        self._words = Counter()
 
     @property
     def has_words(self) -> bool:
         return self._unspaced <= _MOST_UNSPACED * self._characters
 
     def metrics(self, vocab_size: int) -> Record:
-        documents, words, tokens = self.lengths.total(), self.words.total(), self.ids.total()
+        documents, tokens = self.lengths.total(), self.ids.total()
+        words = int(self._groups[:, 1].sum())
         unknown, vocabulary = self._segmenter.unknown, self._segmenter.vocabulary
         partial = sum(count for number, count in self.ids.items() if vocabulary.is_partial(number))
         return {
@@ -73,17 +120,6 @@ class Tally:
             "vocabulary_use": _ratio(len(self.ids), vocab_size),
             "renyi_efficiency": renyi_efficiency(sorted(self.ids.values()), vocab_size),
         }
-
-
-def isolated_metrics(words: Mapping[str, int], segmenter: Segmenter) -> Record:
-    lens = segmenter.encode(as_texts(list(words))).lens
-    counts = np.fromiter(words.values(), np.int64)
-    total = int(counts.sum())
-    return {
-        "isolated_words": total,
-        "isolated_fertility": _ratio(int(counts @ lens), total),
-        "isolated_continued_words": _ratio(int(counts[lens > 1].sum()), total),
-    }
 
 
 def renyi_efficiency(counts: list[int], vocab_size: int) -> float:

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tokenmill.engines.bans import REFERENCE, reason_for_ban
 from tokenmill.evaluation.result import Score
 from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.recipe import EngineChoice
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import FORMAT, Record
@@ -37,6 +39,7 @@ class ScoreStep(Step[Scored]):
     text: EvaluationSet
     held_out: bool
     """The set is known to have been kept from this tokenizer's training."""
+    engine: EngineChoice = "auto"
 
     @property
     def label(self) -> str:
@@ -66,33 +69,48 @@ class ScoreStep(Step[Scored]):
             "words": [shard.content for shard in self.text.words],
         }
 
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        engine = artifact.notes.get("engine", REFERENCE)
+        return reason_for_ban(store, engine, self.tokenizer.definition.sha256) is None
+
     def build(self, shop: Workshop) -> Outcome:
-        from tokenmill.evaluation.examples import SAMPLES, examples_of
-        from tokenmill.evaluation.metrics import Tally, isolated_metrics
-        from tokenmill.evaluation.segmenter import segmenter_for
+        from tokenmill.engines.checked import MismatchError
+
+        try:
+            return self._score(shop)
+        except MismatchError:  # That engine is now banned.
+            return self._score(shop)
+
+    def _score(self, shop: Workshop) -> Outcome:
+        from tokenmill.evaluation.examples import SAMPLES, BareWords, examples_of
+        from tokenmill.evaluation.metrics import Isolated, Tally
+        from tokenmill.evaluation.segmenter import Segmenter
         from tokenmill.tokenizer.sketch import Sketch
 
-        segmenter = segmenter_for(shop.store, self.tokenizer.definition)
+        segmenter = Segmenter(shop.store, self.tokenizer.definition, self.engine)
         sketch = self._sketch and Sketch(shop.store.read(self._sketch))
-        tally, seen = Tally(segmenter), 0
+        isolated, bare, seen = Isolated(segmenter), BareWords(), 0
+        own_words = Counter(self.text.own_words(shop.store))
+        isolated.add(own_words)
+        tally = Tally(segmenter, bare.add, *([] if own_words else [isolated.add]))
         first: list[str] = []
         for documents in self.text.documents(shop):
             tally.add(documents)
             first += documents.texts[: SAMPLES - len(first)].to_pylist()
             if sketch:
                 seen += sum(map(sketch.has_seen, documents.texts.to_pylist()))
-        own_words = Counter(self.text.own_words(shop.store))
+        tally.hand_words_over()
         scores = {
             **tally.metrics(self.tokenizer.vocab_size),
-            **isolated_metrics(own_words or tally.words, segmenter),
+            **isolated.metrics(),
             "own_words": bool(own_words),
             "seen_in_training": seen if sketch or self.held_out else None,
             "trained_on_set": seen > 0,
         }
         (shop.folder / SCORES).write_text(json.dumps({"format": FORMAT, **scores}, indent=1))
-        examples = examples_of(first, tally, segmenter)
+        examples = examples_of(first, tally, bare, segmenter)
         (shop.folder / EXAMPLES).write_bytes(examples.model_dump_json().encode())
-        return Outcome(scores)
+        return Outcome(scores, {"engine": segmenter.engine.name})
 
     def open(self, store: Store, artifact: Artifact) -> Scored:
         labels = {"tokenizer": self.tokenizer.label, "set": self.text.name}

@@ -1,37 +1,80 @@
-"""The reference engine, with what the metrics need beside ids: spans, and decoding."""
+"""The engine, with what the metrics need beside ids: offsets, and decoding."""
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.definition import encode_only
-from tokenmill.engines.encoded import Texts
-from tokenmill.engines.reference import Reference
+from tokenmill.engines.checked import Engine
+from tokenmill.engines.definition import parts
+from tokenmill.engines.encoded import Encoded, Texts, bytes_of
+from tokenmill.engines.native.design import NAME as NATIVE
+from tokenmill.evaluation import continued
+from tokenmill.evaluation.decoding import Decoder, Spellings
 from tokenmill.evaluation.vocabulary import Vocabulary
+from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
+
+if TYPE_CHECKING:
+    from tokenmill.engines.native.engine import Native
 
 Spans = NDArray[np.int64]
 """For each token, its first character and the one after its last."""
 
 
-class Segmenter(Reference):
-    def __init__(self, data: bytes) -> None:
-        definition = encode_only(data)
-        super().__init__(definition)
-        self.unknown = definition.unknown
-        self.vocabulary = Vocabulary(data)
+class Segmented(NamedTuple):
+    encoded: Encoded
+    continued_words: int
+    restored: int
+    """Documents that decode to themselves."""
+
+
+class Segmenter:
+    def __init__(self, store: Store, file: StoredFile, choice: EngineChoice) -> None:
+        # A run names one engine, and the tokenizers that it compares may need the other.
+        self.engine = engine = Engine(store, file, "reference" if choice == "reference" else "auto")
+        self.encode, self.unknown = engine.encode, engine.definition.unknown
+        self.vocabulary = _vocabulary(store, file)
+        self._decoder = Decoder(engine.definition, engine.reference, self.vocabulary)
+        decoders = [step["type"] for step in parts(engine.definition.spec["decoder"])]
+        self._decodes_to_spelling = decoders == ["ByteLevel"]
+        self._chunks, self._spellings = None, None
+        if engine.name == NATIVE:
+            self._chunks = continued.ByChunks(cast("Native", engine.fast), engine.reference)
+        elif engine.fast:
+            self._spellings = _spellings(self.vocabulary)
+
+    def measure(self, texts: Texts) -> Segmented:
+        """Raises MismatchError, as the engine does."""
+        reference, spelt = self.engine.reference, np.zeros(len(texts), np.bool_)
+        if self._chunks:
+            encoded, split_words = self.encode(texts), self._chunks.count(texts)
+        elif self._spellings:
+            encoded = self.encode(texts)
+            spelt = self._spellings.exact(texts, encoded)
+            ids = encoded.ids if spelt.all() else encoded.ids[np.repeat(spelt, encoded.lens)]
+            split_words = continued.by_sizes(texts.filter(spelt), ids, self._spellings.sizes)
+            split_words += int(continued.by_offsets(reference, texts.filter(~spelt))[1].sum())
+        else:
+            encoded, counts = continued.by_offsets(reference, texts)
+            split_words = int(counts.sum())
+        restored = spelt & self._decodes_to_spelling
+        for index in np.flatnonzero(~restored).tolist():
+            text = bytes_of(texts[index : index + 1])
+            restored[index] = self._decoder.restores(encoded[index], text)
+        return Segmented(encoded, split_words, int(restored.sum()))
 
     def segment(self, texts: Texts) -> Iterator[tuple[list[int], Spans]]:
-        for encoding in self._encodings(texts, offsets=True):
-            yield encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
-
-    def decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+        """On the reference."""
+        return self.engine.reference.segment(texts)
 
 
 @lru_cache(maxsize=1)
-def segmenter_for(store: Store, definition: StoredFile) -> Segmenter:
+def _vocabulary(store: Store, file: StoredFile) -> Vocabulary:
     """Kept, since a worker scores one tokenizer on set after set."""
-    return Segmenter(store.read(definition))
+    return Vocabulary(store.read(file))
+
+
+_spellings = lru_cache(maxsize=1)(Spellings)

@@ -158,7 +158,9 @@ class EvaluationStage:
         """Built a tokenizer at a time, so that a worker loads each once. Listed a set at a time."""
         done = build(
             [
-                ScoreStep(one, text, held_out=one in trained and text.holdout is not None)
+                ScoreStep(
+                    one, text, one in trained and text.holdout is not None, self._context.engine
+                )
                 for one in tokenizers
                 for text in sets
             ]

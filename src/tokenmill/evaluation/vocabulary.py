@@ -1,14 +1,11 @@
 """What each id of a tokenizer stands for, as bytes and as something to read."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import orjson
 
 from tokenmill.engines.byte_level import byte_alphabet
-
-Json = dict[str, Any]
+from tokenmill.engines.definition import parts
 
 _BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 _BYTE_OF = {character: byte for byte, character in byte_alphabet().items()}
@@ -49,12 +46,3 @@ class Vocabulary:
     def readable(self, number: int) -> str:
         known = number in self.pieces
         return self.spelling(number).decode(errors="backslashreplace") if known else "(no token)"
-
-
-def parts(stage: Json | None) -> Iterator[Json]:
-    """The members of a stage of tokenizer.json, with any Sequence opened."""
-    if stage and stage["type"] == "Sequence":
-        for member in next(value for value in stage.values() if isinstance(value, list)):
-            yield from parts(member)
-    elif stage:
-        yield stage

@@ -1,12 +1,18 @@
 """Words in running text, and the scripts that have none."""
 
+import re
 import sys
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 Points = NDArray[np.uint32]
+
+SPACES = [code for code in range(0x3001) if chr(code).isspace()]
+_PASSAGE = 1 << 18
+_SPACE = re.compile(b"[ \t\n]")
 
 _UNSPACED = (
     (0x0E00, 0x109F),  # Thai, Lao, Tibetan, Myanmar
@@ -24,13 +30,27 @@ _UNSPACED = (
 )
 
 
+def passages(data: memoryview) -> Iterator[tuple[int, int]]:
+    """Ranges of UTF-8 that part no word, so that a very long document needs no very long array."""
+    start = 0
+    while start < len(data):
+        space = _SPACE.search(data, start + _PASSAGE)
+        end = space.start() if space else len(data)
+        yield start, end
+        start = end
+
+
 def code_points(text: str) -> Points:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
+def in_a_word(points: Points) -> NDArray[np.bool_]:
+    return np.invert(_white_space()[points])
+
+
 def tokens_over_each_word(points: Points, spans: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each word of `text.split()`, how many of the tokens' spans share a character with it."""
-    edges = np.flatnonzero(np.diff(~_white_space()[points], prepend=False, append=False))
+    edges = np.flatnonzero(np.diff(in_a_word(points), prepend=False, append=False))
     starts, ends = edges[0::2], edges[1::2]
     spans = spans[spans[:, 1] > spans[:, 0]]
     begun = np.searchsorted(np.sort(spans[:, 0]), ends, side="left")
@@ -46,7 +66,7 @@ def count_unspaced(points: Points) -> int:
 @cache
 def _white_space() -> NDArray[np.bool_]:
     table = np.zeros(sys.maxunicode + 1, np.bool_)
-    table[[point for point in range(0x10000) if chr(point).isspace()]] = True
+    table[SPACES] = True
     return table
 
 

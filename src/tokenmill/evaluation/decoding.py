@@ -1,0 +1,79 @@
+"""Whether ids decode to their text, found without decoding more of them at once than need be."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenmill.engines.definition import Definition, Json, parts
+from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
+from tokenmill.engines.reference import Reference
+from tokenmill.evaluation.vocabulary import Vocabulary
+
+_FIRST_WINDOW, _WINDOW = 24, 1 << 16
+"""In tokens. Where a tokenizer loses case or spacing, the first few usually show it."""
+_LOCAL = ("ByteFallback", "ByteLevel", "Fuse", "Metaspace", "WordPiece")
+
+
+class Decoder:
+    def __init__(
+        self, definition: Definition, reference: Reference, vocabulary: Vocabulary
+    ) -> None:
+        self._decode, self._vocabulary = reference.decode, vocabulary
+        self._in_windows = _is_local(list(parts(definition.spec["decoder"])))
+
+    def restores(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
+        start = done = 0
+        while True:
+            end = start + (_WINDOW if start else _FIRST_WINDOW) if self._in_windows else len(ids)
+            while end < len(ids) and self._vocabulary.is_partial(int(ids[end - 1])):
+                end += 1
+            # A decoder treats the first token apart, so a window starts with the one before it.
+            lead = ids[start - 1 : start].tolist() if start else []
+            known = len(self._decode(lead)) if lead else 0
+            decoded = self._decode(lead + ids[start:end].tolist())[known:].encode()
+            if text[done : done + len(decoded)].tobytes() != decoded:
+                return False
+            start, done = end, done + len(decoded)
+            if start >= len(ids):
+                return done == len(text)
+
+
+def _is_local(steps: list[Json]) -> bool:
+    """Whether what a token adds to the text owes nothing to the tokens after it."""
+    kinds = [step["type"] for step in steps]
+    fused = kinds[kinds.index("Fuse") :] if "Fuse" in kinds else []
+    return set(fused) <= {"Fuse", "Strip"} and all(
+        step["type"] in _LOCAL
+        or (step["type"] == "Replace" and len(step["pattern"].get("String", "")) == 1)
+        or (step["type"] == "Strip" and step["start"] <= 1 and not step["stop"])
+        for step in steps
+    )
+
+
+class Spellings:
+    """The bytes of each id of a byte-level vocabulary, but for its added tokens."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        spelt = [b"\xff"] * (max(vocabulary.pieces) + 1)  # No text has this byte.
+        for number in vocabulary.pieces.keys() - vocabulary.added.keys():
+            spelt[number] = vocabulary.spelling(number)
+        self._spelt = pa.array(spelt, pa.large_binary())
+        self.sizes = np.fromiter(map(len, spelt), np.int32, len(spelt))
+
+    def exact(self, texts: Texts, encoded: Encoded) -> NDArray[np.bool_]:
+        """Which texts their tokens spell byte for byte."""
+        if len(texts) > 1 and self._spells(encoded.ids, bytes_of(texts)):
+            ends = np.concatenate([[0], np.cumsum(self.sizes[encoded.ids])])[encoded.offsets]
+            if np.array_equal(np.diff(ends), np.diff(byte_offsets(texts))):
+                return np.ones(len(texts), np.bool_)
+        each = (self._spells(encoded[i], bytes_of(texts[i : i + 1])) for i in range(len(texts)))
+        return np.fromiter(each, np.bool_, len(texts))
+
+    def _spells(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
+        done = 0
+        for start in range(0, len(ids), _WINDOW):
+            spelt = bytes_of(self._spelt.take(ids[start : start + _WINDOW])).tobytes()
+            if text[done : done + len(spelt)].tobytes() != spelt:
+                return False
+            done += len(spelt)
+        return done == len(text)
