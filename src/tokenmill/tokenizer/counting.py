@@ -1,7 +1,9 @@
 """The step that counts the pieces of one shard's sample, for a tokenizer to be trained on."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tokenmill.corpus.sampling import ShardSample
@@ -71,17 +73,21 @@ class CountStep(Step[Counted]):
         def batches() -> Iterator["pa.LargeStringArray"]:
             nonlocal lost
             for documents in self.sample.documents(shop):
-                sketch.add(documents.texts.cast("large_binary").to_pylist())
+                # The kernels that split and count leave Python's lock to the sketch.
+                encoded = documents.texts.cast("large_binary").to_pylist()
+                sketching = beside.submit(sketch.add, encoded)
                 if at_risk and not lost:
                     found = pc.match_substring_regex(documents.texts, _INDIC_OR_THAI)
                     lost = bool(pc.any(found).as_py())
                 yield documents.texts
+                sketching.result()
 
-        if self.wanted.kind == "word":
-            lowercase = self.settings()["lowercase"]
-            pieces = summed(Pieces.of(Words.of(t, lowercase=lowercase).counts()) for t in batches())
-        else:
-            pieces = count_pieces(template.design, batches())
+        with ThreadPoolExecutor(1) as beside:
+            if self.wanted.kind == "word":
+                words = partial(Words.of, lowercase=self.settings()["lowercase"])
+                pieces = summed(Pieces.of(words(texts).counts()) for texts in batches())
+            else:
+                pieces = count_pieces(template.design, batches())
         pieces.write(shop.folder / _COUNTS)
         sketch.save(shop.folder / SKETCH)
         facts = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}

@@ -29,6 +29,8 @@ _WEIGHT, _TIMES, _PAIR = range(3)
 _PAIRS, _PLACES, _QUEUED, _TOKENS, _MERGES = range(5)
 """How much of each array is in use."""
 
+_BLOCK = 8
+"""`runs` says which weight every 2 ** _BLOCK-th cell has."""
 _BASE = 0x2545F4914F6CDD1D
 
 
@@ -58,16 +60,17 @@ def merge_pairs(
     spelt = np.flatnonzero([len(tail) > 1 for tail in tails])
 
     size, room = len(text.cells), 2 * len(tokens)
-    buckets = np.zeros(1 << min(size, 32 * vocab_size).bit_length(), np.int32)
+    buckets = np.zeros(1 << min(size, 16 * vocab_size).bit_length(), np.int32)
     # Pages that are never written take no memory.
     pairs = np.empty((min(size, len(seeds) ** 2) + 2 * room, 5), np.int64)
     queue = np.empty((len(pairs), 2), np.int64)
     places = np.empty(3 * size, np.int32)  # A merge takes a cell's token, and adds two places.
     near, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
     merges = np.empty((vocab_size, 3), np.int32)
+    runs = np.searchsorted(text.ends, np.arange(0, size, 1 << _BLOCK), "right").astype(np.int32)
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
-    fixed = floor, longest, tokens, spelt, buckets, places, near, touched, merges, used
+    fixed = runs, floor, longest, tokens, spelt, buckets, places, near, touched, merges, used
     while not _merge(text.cells, text.ends, text.weights, pairs, queue, *fixed):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
@@ -181,6 +184,7 @@ def _merge(
     weights: Ints,
     pairs: Ints,
     queue: Ints,
+    runs: Cells,
     floor: int,
     longest: int,
     tokens: Ints,
@@ -230,16 +234,14 @@ def _merge(
             last += (cells[at] == a) & (cells[at + middle] == b)
 
         # Merge, and total the neighbours.
-        run = sides = 0
+        sides = 0
         for n in range(first, last):
             at = places[n]
             if cells[at] != a:  # As the second aa of aaa.
                 continue
-            if at >= ends[run]:
-                high = len(ends) - 1
-                while run < high:
-                    half = (run + high) >> 1
-                    run, high = (half + 1, high) if at >= ends[half] else (run, half)
+            run = runs[at >> _BLOCK]
+            while at >= ends[run]:
+                run += 1
             left = cells[at - 1]
             for right in range(2):
                 side = 2 * cells[at + span] + 1 if right else 2 * (left ^ left >> 31)
@@ -249,6 +251,11 @@ def _merge(
                 near[side, _WEIGHT] += weights[run]
             cells[at], cells[at + middle] = new, -1
             cells[at + span - 1] = ~new
+
+        for n in range(sides):  # Only to bring the old pairs from memory side by side.
+            other = touched[n] >> 1
+            old = b << 32 | other if touched[n] & 1 else other << 32 | a
+            near[touched[n], _PAIR] = pairs[buckets[_bucket(old, len(buckets))], _KEY]
 
         # Each neighbour leaves a pair and joins one. In abab, the first ab's is not a but ab.
         for n in range(sides):

@@ -49,7 +49,7 @@ def save(
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     missing = dict.fromkeys(token for token in roles.values() if token not in added)
     tokenizer.add_special_tokens([AddedToken(t, special=True, normalized=False) for t in missing])
-    tokenizer.save(str(folder / DEFINITION))
+    tokenizer.save(definition := str(folder / DEFINITION))
     settings = {
         # A model's own class would rebuild the pipeline, and put its own split pattern back.
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -59,10 +59,14 @@ def save(
     }
     (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
 
-    saved = Tokenizer.from_file(str(folder / DEFINITION))
-    vocabulary = saved.get_vocab()
     reloaded = auto_tokenizer(folder)
-    if reloaded.get_vocab() != vocabulary or first_difference(saved, reloaded) is not None:
+    vocabulary = reloaded.get_vocab()
+
+    def agrees(ours: Tokenizer) -> bool:
+        return ours.get_vocab() == vocabulary and first_difference(ours, reloaded) is None
+
+    # The file decides, but reading it once more is slow, and seldom tells anything new.
+    if not (agrees(saved := tokenizer) or agrees(saved := Tokenizer.from_file(definition))):
         raise TokenmillError(
             "The saved tokenizer gives other ids when AutoTokenizer loads it, so it was not kept. "
             "Install the versions of transformers and tokenizers that tokenmill asks for."

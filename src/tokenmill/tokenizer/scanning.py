@@ -49,12 +49,11 @@ def _classes_of(text: Bytes) -> Bytes:
     if _classify(text, _classes, found, new):
         points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
         characters = points.astype("<u4").tobytes().decode("utf-32-le")
-        learnt = np.zeros_like(_classes)
+        learnt = np.zeros(len(points), np.uint8)
         for bit, members in _CLASSES.items():
             others = normalizers.Replace(Regex(f"[{members}]+"), "").normalize_str(characters)
-            learnt[points] |= bit
-            learnt[np.frombuffer(others.encode("utf-32-le"), "<u4")] ^= bit
-        _classes[points] = learnt[points]
+            learnt[~np.isin(points, np.frombuffer(others.encode("utf-32-le"), "<u4"))] |= bit
+        _classes[points] = learnt
         _classify(text, _classes, found, new)
     return found
 

@@ -21,7 +21,7 @@ Batches = Iterable[pa.LargeStringArray]
 
 LONGEST_PIECE = 4000
 """In the model's symbols. A longer one is cut, so that no token is of any length."""
-_SLICE = 1 << 17
+_SLICE = 1 << 20
 _CHUNK = re.compile(r" {0,1000}[^ ]{1,1000}| {1,1000}")
 
 _SCANNERS = {

@@ -1,5 +1,7 @@
 """A hash table that counts byte strings."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,8 +13,8 @@ Ints = NDArray[np.int64]
 _MIX = 0x2545F4914F6CDD1D
 _AT_ONCE = 32
 """Strings are hashed this many ahead, so that their reads from memory overlap."""
-_ADDRESS = (1 << 36) - 1
-"""The bits of a slot that say where its record is. The others are those of its hash."""
+_HEAD = 3
+"""The words that every string is padded to. A fixed number spares a branch that is hard to guess."""
 _STRINGS, _WORDS = range(2)
 
 
@@ -26,16 +28,16 @@ class Tally:
 
     def add(self, text: Bytes, bounds: Ints, counts: Ints | None = None) -> None:
         """The strings between `bounds`: once each, or `counts` times."""
-        padded = np.concatenate([text, np.zeros(8, np.uint8)])
+        padded = np.concatenate([text, np.zeros(8 * _HEAD, np.uint8)])
         times = np.empty(0, np.int64) if counts is None else counts
-        hashes, done = np.empty(_AT_ONCE + 1, np.int64), 0
+        hashes, done = np.empty((_AT_ONCE + 1, 1 + _HEAD), np.int64), 0
         while True:
             table = self._slots, self._records, self._used
             done = _add(padded, bounds, times, done, hashes, *table)
             if done == len(bounds) - 1:
                 return
-            if 2 * (self._used[_STRINGS] + _AT_ONCE) > len(self._slots):
-                self._slots = np.zeros(4 * len(self._slots), np.int64)
+            if 4 * (self._used[_STRINGS] + _AT_ONCE) > len(self._slots):
+                self._slots = np.zeros(2 * len(self._slots), np.int64)
                 _rehash(self._slots, self._records, self._used[_WORDS])
             else:
                 self._records.resize(len(self._records) * 3 // 2, refcheck=False)
@@ -51,11 +53,18 @@ class Tally:
 
 @standalone
 def _word(text: Bytes, at: int, end: int) -> np.int64:
-    """Eight bytes, with zeros for any past `end`. LLVM makes one read of them."""
+    """Eight bytes, with zeros for any from `end` on. LLVM makes one read of them."""
     word, start = np.int64(0), np.uint64(at)
     for n in range(8):
         word |= np.int64(text[start + np.uint64(n)]) << 8 * n
-    return word if end - at >= 8 else word & ((1 << 8 * (end - at)) - 1)
+    half = 4 * min(max(end - at, 0), 8)  # A shift by 64 is undefined.
+    return word & ~(-1 << half << half)
+
+
+@standalone
+def _mixed(so_far: int, word: np.int64) -> Any:
+    product = (so_far ^ word) * _MIX
+    return product ^ product >> 32 & 0xFFFFFFFF
 
 
 @standalone
@@ -73,29 +82,34 @@ def _add(
     mask = len(slots) - 1
     while first < len(bounds) - 1:
         last = first + _AT_ONCE if first + _AT_ONCE < len(bounds) else len(bounds) - 1
-        words = 4 * _AT_ONCE + ((bounds[last] - bounds[first]) >> 3)
-        if 2 * (used[_STRINGS] + _AT_ONCE) > len(slots) or used[_WORDS] + words > len(records):
+        words = (3 + _HEAD) * _AT_ONCE + ((bounds[last] - bounds[first]) >> 3)
+        if 4 * (used[_STRINGS] + _AT_ONCE) > len(slots) or used[_WORDS] + words > len(records):
             break
         for n in range(first, last):
             at, end = bounds[n], bounds[n + 1]
             mixed = end - at
+            for word in range(_HEAD):
+                hashes[n - first, 1 + word] = part = _word(text, at + 8 * word, end)
+                mixed = _mixed(mixed, part)
+            at += 8 * _HEAD
             while at < end:
-                mixed = (mixed ^ _word(text, at, end)) * _MIX
-                mixed ^= mixed >> 32 & 0xFFFFFFFF
-                at += 8
-            hashes[n - first] = mixed
+                mixed, at = _mixed(mixed, _word(text, at, end)), at + 8
+            hashes[n - first, 0] = mixed
         fetched = 0
         for n in range(last - first):
-            fetched += records[slots[hashes[n] & mask] & _ADDRESS]
-        hashes[_AT_ONCE] = fetched  # Or the reads would be optimised away.
+            fetched += records[slots[hashes[n, 0] & mask]]
+        hashes[_AT_ONCE, 0] = fetched  # Or the reads would be optimised away.
 
         for n in range(first, last):
-            start, end, mixed = bounds[n], bounds[n + 1], hashes[n - first]
+            start, end, mixed = bounds[n], bounds[n + 1], hashes[n - first, 0]
             slot = mixed & mask
             while slots[slot]:
-                record = slots[slot] & _ADDRESS
-                if slots[slot] ^ record == mixed & ~_ADDRESS and records[record + 2] == end - start:
-                    at, word = start, record + 3
+                record = slots[slot]
+                differs = records[record + 2] ^ (end - start)
+                for word in range(_HEAD):
+                    differs |= records[record + 3 + word] ^ hashes[n - first, 1 + word]
+                if differs == 0:
+                    at, word = start + 8 * _HEAD, record + 3 + _HEAD
                     while at < end and records[word] == _word(text, at, end):
                         at, word = at + 8, word + 1
                     if at >= end:
@@ -103,15 +117,15 @@ def _add(
                 slot = (slot + 1) & mask
             if slots[slot] == 0:
                 record = used[_WORDS]
-                slots[slot] = mixed & ~_ADDRESS | record
+                slots[slot] = record
                 records[record], records[record + 1], records[record + 2] = 0, mixed, end - start
                 at, word = start, record + 3
-                while at < end:
+                while at < max(end, start + 8 * _HEAD):
                     records[word] = _word(text, at, end)
                     at, word = at + 8, word + 1
                 used[_STRINGS] += 1
                 used[_WORDS] = word
-            records[slots[slot] & _ADDRESS] += times[n] if len(times) else 1
+            records[slots[slot]] += times[n] if len(times) else 1
         first = last
     return first
 
@@ -123,8 +137,8 @@ def _rehash(slots: Ints, records: Ints, words: int) -> int:
         slot = records[record + 1] & mask
         while slots[slot]:
             slot = (slot + 1) & mask
-        slots[slot] = records[record + 1] & ~_ADDRESS | record
-        record += 3 + ((records[record + 2] + 7) >> 3)
+        slots[slot] = record
+        record += 3 + max((records[record + 2] + 7) >> 3, _HEAD)
     return 0
 
 
@@ -136,5 +150,5 @@ def _unpack(records: Ints, text: Bytes, bounds: Ints, counts: Ints) -> int:
         counts[n], bounds[n + 1] = records[record], bounds[n] + length
         for at in range(length):
             text[bounds[n] + at] = records[record + 3 + (at >> 3)] >> 8 * (at & 7)
-        record += 3 + ((length + 7) >> 3)
+        record += 3 + max((length + 7) >> 3, _HEAD)
     return 0

@@ -1,0 +1,112 @@
+"""BPE training beside its peers, each as a whole command from the same JSON Lines; and a sweep."""
+
+import argparse
+import json
+import sys
+import tempfile
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import orjson
+from measuring import COLUMNS, TOKENMILL, Measured, for_the_chart, in_turn, measure, print_table
+from peers import peer_python
+
+from tokenmill.engines.patterns import O200K
+
+PEERS = {"tokenizers": version("tokenizers"), "rustbpe": "0.1.0", "gigabpe": "0.1.0"}
+RIVALS = {"o200k": ["tokenizers", "rustbpe"], "gpt2": ["tokenizers", "gigabpe"]}
+
+
+class Bench:
+    def __init__(self, folder: Path, size: int, repeats: int) -> None:
+        self.folder, self.size, self.repeats = folder, size, repeats
+        self.text = folder / "text"
+        self.mb = 0.0
+
+    def take(self, corpus: Path, mb: float) -> None:
+        """The head of the corpus."""
+        self.text.mkdir()
+        for path in sorted(corpus.glob("*.jsonl")):
+            with path.open("rb") as lines, (self.text / path.name).open("wb") as out:
+                for line in lines:
+                    if (text := orjson.loads(line)["text"]).strip():
+                        out.write(line)
+                        self.mb += len(text.encode()) / 1e6
+                    if self.mb >= mb:
+                        return
+
+    def ours(self, pattern: str, text: Path | None = None) -> Measured:
+        flags = "--out", "tokenmill", "--vocab-size", self.size, "--pattern", pattern
+        command = [*TOKENMILL, "train", text or self.text, *flags]
+        return measure(command, self.folder, env={"TOKENMILL_STORE": ""})
+
+    def peer(self, name: str, pattern: str) -> Measured:
+        python = peer_python(f"{name}-trainer", f"{name}=={PEERS[name]}", "orjson")
+        script = Path(__file__).absolute().with_name("peer_trainers.py")
+        regex = [O200K] * (pattern == "o200k")
+        command = [python.absolute(), script, name, self.text, f"{name}.json", self.size, *regex]
+        return measure(command, self.folder)
+
+    def race(self, pattern: str) -> None:
+        rivals = {name: partial(self.peer, name, pattern) for name in RIVALS[pattern]}
+        series = in_turn({"tokenmill": partial(self.ours, pattern), **rivals}, self.repeats)
+        ours, theirs = (
+            json.loads((self.folder / name).read_bytes())["model"]
+            for name in ("tokenmill/tokenizer.json", "tokenizers.json")
+        )
+        if (ours["merges"], ours["vocab"]) != (theirs["merges"], theirs["vocab"]):
+            sys.exit(f"With {pattern}, the merges or ids differ from those of tokenizers.")
+        print(
+            f"{self.size:,} tokens on {self.mb:,.0f} MB, with the {pattern} pattern. All "
+            f"{len(ours['merges']):,} merges and every id equal those of tokenizers.\n"
+        )
+        own = series["tokenmill"].seconds
+        print_table(
+            ["Trainer", *COLUMNS, "Times tokenmill's"],
+            [[name, *one.cells(), f"{one.seconds / own:.2f}"] for name, one in series.items()],
+        )
+        speeds = {name: self.mb / one.seconds for name, one in series.items()}
+        for_the_chart(f"BPE training, {pattern} pattern", speeds)
+
+    def swept(self, sizes: list[int]) -> Measured:
+        recipe = {"name": "sweep", "sources": [str(self.text)], "tokenizer": {"kind": "bpe"}}
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "recipe.yaml").write_text(json.dumps(recipe))
+            flags = "--vocab-size", ",".join(map(str, sizes)), "--store", "store", "--no-prefect"
+            return measure([*TOKENMILL, "sweep", "recipe.yaml", *flags], Path(folder))
+
+    def sweep(self) -> None:
+        grids = [self.size], [self.size * n // 4 for n in range(1, 5)]
+        runs = {", ".join(map(str, sizes)): partial(self.swept, sizes) for sizes in grids}
+        series = in_turn(runs, self.repeats)
+        alone = series[str(self.size)].seconds
+        print("A sweep in an empty store, with its scores and its report.\n")
+        print_table(
+            ["Sizes", *COLUMNS, "Times the largest alone"],
+            [[name, *one.cells(), f"{one.seconds / alone:.2f}"] for name, one in series.items()],
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder of JSON Lines")
+    parser.add_argument("--mb", type=float, default=100, help="how much of its head to train on")
+    parser.add_argument("--vocab-size", type=int, default=32_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=[*RIVALS, "sweep"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments.vocab_size, arguments.repeats)
+        bench.take(arguments.corpus, arguments.mb)
+        # The kernels are compiled once for each installation, so that is not timed.
+        bench.ours("o200k", Path(__file__).absolute().parent.parent / "examples" / "corpus")
+        for pattern in RIVALS:
+            if arguments.only in (None, pattern):
+                bench.race(pattern)
+        if arguments.only in (None, "sweep"):
+            bench.sweep()
+
+
+if __name__ == "__main__":
+    main()
