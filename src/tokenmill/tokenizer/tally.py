@@ -14,7 +14,7 @@ _MIX = 0x2545F4914F6CDD1D
 _AT_ONCE = 32
 """Strings are hashed this many ahead, so that their reads from memory overlap."""
 _HEAD = 3
-"""The words that every string is padded to. A fixed number spares a branch that is hard to guess."""
+"""The words that every string is padded to. A fixed number spares an unpredictable branch."""
 _STRINGS, _WORDS = range(2)
 
 
