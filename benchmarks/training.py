@@ -71,6 +71,9 @@ class Bench:
 
     def swept(self, sizes: list[int]) -> Measured:
         recipe = {"name": "sweep", "sources": [str(self.text)], "tokenizer": {"kind": "bpe"}}
+        recipe["corpus"] = {
+            "holdout": 0.01 if self.mb >= 20 else 0.2
+        }  # A tiny trial needs some too.
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "recipe.yaml").write_text(json.dumps(recipe))
             flags = "--vocab-size", ",".join(map(str, sizes)), "--store", "store", "--no-prefect"

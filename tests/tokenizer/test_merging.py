@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from support import example_texts
 from tokenmill import InputError
-from tokenmill.tokenizer import merge_loop, merging
+from tokenmill.tokenizer import merging
 from tokenmill.tokenizer.designs import spec_of
 from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.pieces import Pieces
@@ -149,7 +149,7 @@ def test_counts_past_32_bits_keep_their_order():
 
 
 def test_more_symbols_than_can_be_numbered_are_refused(monkeypatch):
-    monkeypatch.setattr(merge_loop, "MOST_CELLS", 10)
+    monkeypatch.setattr(merging, "MOST_CELLS", 10)
     with pytest.raises(InputError, match=r"sample_mb.*limit is 10"):
         ours({"abcdef": 1, "ghijkl": 1}, 300)
 

@@ -266,6 +266,12 @@ def test_the_sample_budget_bounds_the_training_text(made):
     assert 100 < len(learnt) <= 250
 
 
+def test_text_that_normalises_to_nothing_gives_the_bytes_alone_or_an_error(made):
+    assert made(["\u0301\u0302"], strip_accents=True).tokenizer.vocab_size == 257
+    with pytest.raises(InputError, match="nothing is left"):
+        made(["\u0301\u0302"], kind="wordpiece", strip_accents=True)
+
+
 def test_a_long_thai_clause_is_not_unknown_to_wordpiece(made):
     clause = "ภาษาไทยไม่มีช่องว่าง" * 8
     tokenizer = backend(made([clause], kind="wordpiece", vocab_size=60))

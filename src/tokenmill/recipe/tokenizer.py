@@ -63,7 +63,7 @@ class TokenizerSettings(SampleSettings):
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
     """In bytes for bpe, and in characters for the other kinds."""
     batch_size: int = Field(default=1000, ge=1)
-    """Documents handed to the trainer at a time. It never changes the result."""
+    """Words handed at a time to the trainer in tokenizers. It never changes the result."""
     freeze: bool = False
     """Keep the last release's tokenizer when the data changes, so that no id does."""
     add_tokens: Texts = ()

@@ -29,6 +29,8 @@ _WEIGHT, _TIMES, _PAIR = range(3)
 _PAIRS, _PLACES, _QUEUED, _TOKENS, _MERGES = range(5)
 """How much of each array is in use."""
 
+_AHEAD = 32
+"""So many places are read before they are needed, so that their reads from memory overlap."""
 _BLOCK = 8
 """`runs` says which weight every 2 ** _BLOCK-th cell has."""
 _BASE = 0x2545F4914F6CDD1D
@@ -66,11 +68,24 @@ def merge_pairs(
     queue = np.empty((len(pairs), 2), np.int64)
     places = np.empty(3 * size, np.int32)  # A merge takes a cell's token, and adds two places.
     near, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
-    merges = np.empty((vocab_size, 3), np.int32)
+    merged, merges = np.empty((size // 2, 3), np.int32), np.empty((vocab_size, 3), np.int32)
     runs = np.searchsorted(text.ends, np.arange(0, size, 1 << _BLOCK), "right").astype(np.int32)
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
-    fixed = runs, floor, longest, tokens, spelt, buckets, places, near, touched, merges, used
+    fixed = (
+        runs,
+        floor,
+        longest,
+        tokens,
+        spelt,
+        buckets,
+        places,
+        near,
+        touched,
+        merged,
+        merges,
+        used,
+    )
     while not _merge(text.cells, text.ends, text.weights, pairs, queue, *fixed):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
@@ -193,6 +208,7 @@ def _merge(
     places: Cells,
     near: Ints,
     touched: Ints,
+    merged: Cells,
     merges: Cells,
     used: Ints,
 ) -> bool:
@@ -227,35 +243,37 @@ def _merge(
         merges[used[_MERGES], 0], merges[used[_MERGES], 1], merges[used[_MERGES], 2] = a, b, new
         used[_MERGES] += 1
 
-        # Drop the places that earlier merges took. With no branch, the reads from memory overlap.
-        first = last = pairs[top, _START]
-        for n in range(first, pairs[top, _END]):
-            places[last] = at = places[n]
-            last += (cells[at] == a) & (cells[at + middle] == b)
-
-        # Merge, and total the neighbours.
-        sides = 0
+        # Merge at the places that earlier merges have left, and total the neighbours.
+        first, last = pairs[top, _START], pairs[top, _END]
+        done = sides = fetched = 0
         for n in range(first, last):
+            if (n - first) % _AHEAD == 0:
+                for ahead in range(n, min(n + _AHEAD, last)):
+                    fetched += cells[places[ahead] - 1] + cells[places[ahead] + span]
             at = places[n]
-            if cells[at] != a:  # As the second aa of aaa.
+            if cells[at] != a or cells[at + middle] != b:
                 continue
             run = runs[at >> _BLOCK]
             while at >= ends[run]:
                 run += 1
-            left = cells[at - 1]
-            for right in range(2):
-                side = 2 * cells[at + span] + 1 if right else 2 * (left ^ left >> 31)
-                touched[sides] = side
-                sides += near[side, _TIMES] == 0
+            left, right = 2 * (cells[at - 1] ^ cells[at - 1] >> 31), 2 * cells[at + span] + 1
+            for which in range(2):
+                side = right if which else left
+                if near[side, _TIMES] == 0:
+                    touched[sides] = side
+                    sides += 1
                 near[side, _TIMES] += 1
                 near[side, _WEIGHT] += weights[run]
             cells[at], cells[at + middle] = new, -1
             cells[at + span - 1] = ~new
+            merged[done, 0], merged[done, 1], merged[done, 2] = at, left, right
+            done += 1
 
-        for n in range(sides):  # Only to bring the old pairs from memory side by side.
+        for n in range(sides):
             other = touched[n] >> 1
             old = b << 32 | other if touched[n] & 1 else other << 32 | a
-            near[touched[n], _PAIR] = pairs[buckets[_bucket(old, len(buckets))], _KEY]
+            fetched += pairs[buckets[_bucket(old, len(buckets))], _KEY]
+        pairs[0, _NEXT] = fetched  # Or the reads would be optimised away.
 
         # Each neighbour leaves a pair and joins one. In abab, the first ab's is not a but ab.
         for n in range(sides):
@@ -269,26 +287,19 @@ def _merge(
                 pairs[_find(old, buckets, pairs), _COUNT] -= weight
             if side == 2 * a + 1:
                 weight -= near[2 * new, _WEIGHT]
-                times -= near[2 * new, _TIMES]
             if weight >= floor and span + tokens[other, _SPAN] <= longest:
                 key = new << 32 | other if side & 1 else other << 32 | new
                 near[side, _PAIR] = row = _add(key, buckets, pairs, used)
                 pairs[row, _COUNT], pairs[row, _END] = weight, times
                 _enter(row, pairs, queue, used)
 
-        for n in range(first, last):
-            at = places[n]
-            if cells[at] != new:
-                continue
-            left, right = cells[at - 1] ^ cells[at - 1] >> 31, cells[at + span]
-            row = near[2 * left, _PAIR]
-            if row:
-                places[pairs[row, _END]] = at - tokens[left, _SPAN]
-                pairs[row, _END] += 1
-            row = near[2 * right + 1, _PAIR]
-            if row and right != new:
-                places[pairs[row, _END]] = at
-                pairs[row, _END] += 1
+        for n in range(done):
+            at, left, right = merged[n, 0], merged[n, 1], merged[n, 2]
+            for which in range(2):
+                row = near[right if which else left, _PAIR]
+                if row:
+                    places[pairs[row, _END]] = at if which else at - tokens[left >> 1, _SPAN]
+                    pairs[row, _END] += 1
         for n in range(sides):
             near[touched[n], _WEIGHT] = near[touched[n], _TIMES] = 0
     return True

@@ -16,6 +16,7 @@ from tokenmill.engines.byte_level import byte_alphabet
 from tokenmill.errors import InputError
 from tokenmill.tokenizer.designs import Json, parts_of, spec_of
 from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.merge_loop import MOST_CELLS, Text, merge_pairs
 from tokenmill.tokenizer.pieces import Pieces
 
 _MARKS = "continuing_subword_prefix", "end_of_word_suffix"
@@ -75,8 +76,6 @@ def _cut(lesson: Lesson, start: _Start) -> Json | None:
 
 def _merged(lesson: Lesson, start: _Start) -> Json | None:
     """None if the text spells one piece in two ways."""
-    from tokenmill.tokenizer.merge_loop import MOST_CELLS, Text, merge_pairs
-
     size = lesson.vocab_size
     longest = lesson.options["max_token_length"] or MOST_CELLS
     cells, counts, whole = _laid_out(lesson.count().most_frequent_first(), start, size)
