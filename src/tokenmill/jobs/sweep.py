@@ -27,6 +27,8 @@ from tokenmill.workers.choosing import choose_workers
 T = TypeVar("T")
 
 MOST_CANDIDATES = 200
+_IN_TURN = 5
+"""A worker that has just trained cuts this many sizes before another could import transformers."""
 
 
 class TryEach(Protocol):
@@ -202,7 +204,9 @@ def _largest_first(
         if step.title not in ends:
             larger = ends[largest[step.wanted.kind]]
             rest.append(step if isinstance(larger, Exception) else replace(step, larger=larger))
-    return ends | {step.title: end for step, end in zip(rest, try_each(rest), strict=True)}
+    for batch in [rest] if len(rest) > _IN_TURN else [[step] for step in rest]:
+        ends |= {step.title: end for step, end in zip(batch, try_each(batch), strict=True)}
+    return ends
 
 
 def _check(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:

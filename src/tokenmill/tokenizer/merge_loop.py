@@ -171,24 +171,24 @@ def _index(
     queue: Ints,
     used: Ints,
 ) -> int:
-    run = 0
+    run, rows = 0, places[len(cells) :]  # The first lists do not reach that far.
     for at in range(1, len(cells) - 1):
+        rows[at] = 0
         while at >= ends[run]:
             run += 1
         if cells[at] != gap and cells[at + 1] != gap:
             key = cells[at] << 32 | cells[at + 1]
-            row = _find(key, buckets, pairs) or _add(key, buckets, pairs, used)
+            rows[at] = row = _find(key, buckets, pairs) or _add(key, buckets, pairs, used)
             pairs[row, _COUNT] += weights[run]
             pairs[row, _END] += 1
     for row in range(1, used[_PAIRS]):
         if pairs[row, _COUNT] >= floor:
             _enter(row, pairs, queue, used)
     for at in range(1, len(cells) - 1):
-        if cells[at] != gap and cells[at + 1] != gap:
-            row = _find(cells[at] << 32 | cells[at + 1], buckets, pairs)
-            if pairs[row, _COUNT] >= floor:
-                places[pairs[row, _END]] = at
-                pairs[row, _END] += 1
+        row = rows[at]
+        if row and pairs[row, _COUNT] >= floor:
+            places[pairs[row, _END]] = at
+            pairs[row, _END] += 1
     return 0
 
 
