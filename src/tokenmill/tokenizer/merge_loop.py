@@ -72,21 +72,9 @@ def merge_pairs(
     runs = np.searchsorted(text.ends, np.arange(0, size, 1 << _BLOCK), "right").astype(np.int32)
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
-    fixed = (
-        runs,
-        floor,
-        longest,
-        tokens,
-        spelt,
-        buckets,
-        places,
-        near,
-        touched,
-        merged,
-        merges,
-        used,
-    )
-    while not _merge(text.cells, text.ends, text.weights, pairs, queue, *fixed):
+    given, scratch = (runs, floor, longest, tokens, spelt), (near, touched, merged)
+    state = buckets, places, merges, used
+    while not _merge(text.cells, text.ends, text.weights, pairs, queue, *given, *state, *scratch):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
 
@@ -206,11 +194,11 @@ def _merge(
     spelt: Ints,
     buckets: Cells,
     places: Cells,
+    merges: Cells,
+    used: Ints,
     near: Ints,
     touched: Ints,
     merged: Cells,
-    merges: Cells,
-    used: Ints,
 ) -> bool:
     """False if it needs more room for pairs. Row 2n of `near` is token n on the left, and row
     2n + 1 that token on the right.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenmill.digests import digest_of_bytes, digest_of_file
 from tokenmill.errors import InputError, TokenmillError
-from tokenmill.store import Store
+from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
 from tokenmill.store.releases import REFERENCE, find_release, whole_part
 from tokenmill.tokenizer import hub
@@ -47,14 +47,20 @@ class Hints:
 
 @dataclass(frozen=True)
 class Origin:
-    """A tokenizer's files by their usual names: at these paths, or at that commit on the Hub."""
+    """A tokenizer's files by their usual names: at these paths, on the Hub, or in a store."""
 
     digests: dict[str, str]
     paths: dict[str, Path] = field(default_factory=dict)
     commit: hub.Commit | None = None
+    stored: dict[str, StoredFile] = field(default_factory=dict)
+    holder: Store | None = None
+    """The store that has `stored`. A worker on another machine reads them from it."""
 
     def copy_to(self, folder: Path) -> None:
         for name, digest in self.digests.items():
+            if self.holder:
+                (folder / name).write_bytes(self.holder.read(self.stored[name]))
+                continue
             path = self.commit.download(name) if self.commit else self.paths[name]
             data = path.read_bytes()
             if digest_of_bytes(data) != digest:
@@ -78,10 +84,9 @@ def locate(
         holder = releases or store
         release = find_release(holder, reference)
         files = whole_part(holder, release, release.parts["tokenizer"]).files
-        paths = {
-            name: holder.path(file) for name, file in files.items() if name in _wanted({*files})
-        }
-        return Origin({name: files[name].sha256 for name in paths}, paths)
+        stored = {name: file for name, file in files.items() if name in _wanted({*files})}
+        digests = {name: file.sha256 for name, file in stored.items()}
+        return Origin(digests, stored=stored, holder=holder)
     not_found = (
         f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a file, "
         "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."
