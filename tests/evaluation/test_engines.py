@@ -66,9 +66,9 @@ def test_continued_words_and_round_trips_are_the_librarys(tokenizer, tmp_path, m
 
 @pytest.mark.parametrize("tokenizer", ["bpe", "wordpiece"], indirect=True)
 def test_plain_prose_needs_no_offsets(tokenizer, tmp_path, monkeypatch):
-    asked, honest = [], Reference.segment
+    asked, honest = [], Reference.with_spans
     monkeypatch.setattr(
-        Reference, "segment", lambda self, texts: asked.extend(texts) or honest(self, texts)
+        Reference, "with_spans", lambda self, texts: asked.extend(texts) or honest(self, texts)
     )
     texts = [" ".join(text.split()) for text in example_texts()]
     assert segmenter_of(tokenizer, tmp_path).measure(as_texts(texts)).continued_words > 0

@@ -19,6 +19,7 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Definition:
     spec: Json
+    """For orjson to write. A Unigram vocabulary is in it as JSON already."""
     as_text: tuple[str, ...]
     """Special tokens that text may spell, and that are then encoded as text."""
     matched: tuple[Json, ...]
@@ -57,6 +58,8 @@ def encode_only(
             added.append({**token, "id": len(pieces) + len(added)})
             token["content"] = names[token["content"]]
     forbidden = tuple(token["id"] for token in hidden if token["id"] != unknown)
+    if isinstance(model["vocab"], list):  # As objects, XLM-R's would hold on to 50 MB.
+        model["vocab"] = orjson.Fragment(orjson.dumps(model["vocab"]))
     return Definition(spec, as_text, matched, forbidden, unknown)
 
 

@@ -1,6 +1,8 @@
 """The engine that defines what is correct: Hugging Face tokenizers."""
 
+from array import array
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import orjson
@@ -27,12 +29,17 @@ class Reference:
 
     def spans(self, texts: Texts) -> Iterator[NDArray[np.int64]]:
         """For each text, the first character of each token and the one after its last."""
-        return (spans for _, spans in self.segment(texts))
-
-    def segment(self, texts: Texts) -> Iterator[tuple[list[int], NDArray[np.int64]]]:
-        """For each text, its ids and their spans."""
         for encoding in self._encodings(texts, offsets=True):
-            yield encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
+            yield np.array(encoding.offsets, np.int64).reshape(-1, 2)
+
+    def with_spans(self, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
+        """The ids, and the span of each within its own text."""
+        ids, spans, ends = array("I"), array("q"), [0]
+        for encoding in self._encodings(texts, offsets=True):
+            ids.extend(encoding.ids)
+            spans.extend(chain.from_iterable(encoding.offsets))
+            ends.append(len(ids))
+        return Encoded(np.array(ids, np.uint32), np.array(ends)), np.array(spans).reshape(-1, 2)
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

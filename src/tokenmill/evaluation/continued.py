@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenmill.engines.encoded import Encoded, Texts, as_texts, bytes_of
+from tokenmill.engines.encoded import Encoded, Texts, as_texts, bytes_of, in_batches
 from tokenmill.engines.native.characters import AT_WORD
 from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.words import (
@@ -18,22 +18,33 @@ from tokenmill.evaluation.words import (
     in_a_word,
     passages,
     tokens_over_each_word,
+    word_edges,
 )
 
 if TYPE_CHECKING:
     from tokenmill.engines.native.engine import Native
 
+_AT_ONCE = 1 << 17
 _REMEMBERED = 1 << 18
 _ONE_WORD = "^ ?[^" + "".join(f"\\x{{{code:x}}}" for code in SPACES) + "]+$"
 
 
 def by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
     """The ids, and the count for each text."""
-    documents, counts = [], []
-    for text, (ids, spans) in zip(texts, reference.segment(texts), strict=True):
-        documents.append(np.array(ids, np.uint32))
-        counts.append(np.count_nonzero(tokens_over_each_word(code_points(text.as_py()), spans) > 1))
-    return Encoded.of(documents), np.array(counts, np.int64)
+    batches = [_by_offsets(reference, batch) for batch in in_batches(texts, _AT_ONCE)]
+    counts = np.concatenate([np.empty(0, np.int64), *(counts for _, counts in batches)])
+    return Encoded.joined([encoded for encoded, _ in batches]), counts
+
+
+def _by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
+    """They are counted as one text, with a space between each two."""
+    encoded, spans = reference.with_spans(texts)
+    strings = texts.to_pylist()
+    starts = np.cumsum([0, *(len(string) + 1 for string in strings)])
+    spans += np.repeat(starts[:-1], encoded.lens)[:, None]
+    points = code_points(" ".join(strings))
+    continued = word_edges(points)[0::2][tokens_over_each_word(points, spans) > 1]
+    return encoded, np.diff(np.searchsorted(continued, starts))
 
 
 def by_sizes(texts: Texts, ids: NDArray[np.uint32], sizes: NDArray[np.int32]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -33,10 +34,10 @@ class Segmented(NamedTuple):
 
 class Segmenter:
     def __init__(self, store: Store, file: StoredFile, choice: EngineChoice) -> None:
+        self.vocabulary = _vocabulary(store, file)
         # A run names one engine, and the tokenizers that it compares may need the other.
         self.engine = engine = Engine(store, file, "reference" if choice == "reference" else "auto")
         self.encode, self.unknown = engine.encode, engine.definition.unknown
-        self.vocabulary = _vocabulary(store, file)
         self._decoder = Decoder(engine.definition, engine.reference, self.vocabulary)
         decoders = [step["type"] for step in parts(engine.definition.spec["decoder"])]
         self._decodes_to_spelling = decoders == ["ByteLevel"]
@@ -68,7 +69,9 @@ class Segmenter:
 
     def segment(self, texts: Texts) -> Iterator[tuple[list[int], Spans]]:
         """On the reference."""
-        return self.engine.reference.segment(texts)
+        encoded, spans = self.engine.reference.with_spans(texts)
+        for start, end in pairwise(encoded.offsets.tolist()):
+            yield encoded.ids[start:end].tolist(), spans[start:end]
 
 
 @lru_cache(maxsize=1)

@@ -20,7 +20,8 @@ class Vocabulary:
             {number: piece for piece, number in listed.items()}
             if isinstance(listed, dict)
             else {number: piece for number, (piece, _) in enumerate(listed)}
-        ) | self.added
+        )
+        self.pieces.update(self.added)
         stages = (*parts(spec["pre_tokenizer"]), *parts(spec["normalizer"]))
         self.byte_level = any(stage["type"] == "ByteLevel" for stage in stages)
         self._byte_fallback = bool(model.get("byte_fallback"))

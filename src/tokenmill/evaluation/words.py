@@ -48,9 +48,14 @@ def in_a_word(points: Points) -> NDArray[np.bool_]:
     return np.invert(_white_space()[points])
 
 
+def word_edges(points: Points) -> NDArray[np.int64]:
+    """Where each word starts and ends, by turns."""
+    return np.flatnonzero(np.diff(in_a_word(points), prepend=False, append=False))
+
+
 def tokens_over_each_word(points: Points, spans: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each word of `text.split()`, how many of the tokens' spans share a character with it."""
-    edges = np.flatnonzero(np.diff(in_a_word(points), prepend=False, append=False))
+    edges = word_edges(points)
     starts, ends = edges[0::2], edges[1::2]
     spans = spans[spans[:, 1] > spans[:, 0]]
     begun = np.searchsorted(np.sort(spans[:, 0]), ends, side="left")
