@@ -27,6 +27,8 @@ class Definition:
     forbidden: tuple[int, ...]
     """Ids that no text may give."""
     unknown: int | None
+    added: dict[int, str]
+    """Every added token by its id, as the file spells it."""
 
 
 def encode_only(
@@ -38,6 +40,7 @@ def encode_only(
     model, added = spec["model"], spec["added_tokens"]
     if "dropout" in model:
         model["dropout"] = None
+    spelt = {token["id"]: token["content"] for token in added}
     for token in added:
         special = token["special"] or token["content"] in markers
         token["special"] = special and token["content"] not in allowed
@@ -60,7 +63,7 @@ def encode_only(
     forbidden = tuple(token["id"] for token in hidden if token["id"] != unknown)
     if isinstance(model["vocab"], list):  # As objects, XLM-R's would hold on to 50 MB.
         model["vocab"] = orjson.Fragment(orjson.dumps(model["vocab"]))
-    return Definition(spec, as_text, matched, forbidden, unknown)
+    return Definition(spec, as_text, matched, forbidden, unknown, spelt)
 
 
 def parts(stage: Json | None) -> Iterator[Json]:

@@ -41,6 +41,10 @@ class Reference:
             ends.append(len(ids))
         return Encoded(np.array(ids, np.uint32), np.array(ends)), np.array(spans).reshape(-1, 2)
 
+    def piece(self, number: int) -> str | None:
+        piece: str | None = self._tokenizer.id_to_token(number)
+        return piece
+
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 

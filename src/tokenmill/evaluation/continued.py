@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenmill.engines.encoded import Encoded, Texts, as_texts, bytes_of, in_batches
+from tokenmill.engines.encoded import Encoded, Texts, as_texts, byte_offsets, bytes_of, in_batches
 from tokenmill.engines.native.characters import AT_WORD
 from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.words import (
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 1 << 17
 _REMEMBERED = 1 << 18
-_ONE_WORD = "^ ?[^" + "".join(f"\\x{{{code:x}}}" for code in SPACES) + "]+$"
+_LEADS = " \t\n"
+_ONE_WORD = f"^[{_LEADS}]*[^" + "".join(f"\\x{{{code:x}}}" for code in SPACES) + "]+$"
 
 
 def by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
@@ -80,7 +81,7 @@ class ByChunks:
 
         self._native, self._reference = native, reference
         self._counts = Memo(native.characters, AT_WORD, _REMEMBERED)
-        self._for_a_space = len(native.encode(as_texts([" "])).ids)
+        self._for_a_space = int(native.encode(as_texts(list(_LEADS))).lens.max())
 
     def count(self, texts: Texts) -> int:
         whole = self._native.attempt(texts)[1]
@@ -94,7 +95,9 @@ class ByChunks:
     def _of_chunks(self, chunks: Texts) -> Encoded:
         tokens = self._native.encode(chunks).lens
         one_word = pc.match_substring_regex(chunks, _ONE_WORD).to_numpy(zero_copy_only=False)
-        surely = one_word & (tokens > 1 + self._for_a_space)
+        word_sizes = pc.binary_length(pc.ascii_ltrim(chunks, _LEADS)).to_numpy()
+        spaces = np.diff(byte_offsets(chunks)) - word_sizes
+        surely = one_word & (tokens > 1 + spaces * self._for_a_space)
         counts, open_ = surely.astype(np.uint32), (tokens > 1) & ~surely
         counts[open_] = by_offsets(self._reference, chunks.filter(open_))[1]
         return Encoded(counts, np.arange(len(chunks) + 1))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tokenmill.engines.definition import Definition, Json, parts
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
 from tokenmill.engines.reference import Reference
-from tokenmill.evaluation.vocabulary import Vocabulary
+from tokenmill.evaluation.vocabulary import Pieces
 
 _FIRST_WINDOW, _WINDOW = 24, 1 << 16
 """In tokens. Where a tokenizer loses case or spacing, the first few usually show it."""
@@ -15,9 +15,7 @@ _LOCAL = ("ByteFallback", "ByteLevel", "Fuse", "Metaspace", "WordPiece")
 
 
 class Decoder:
-    def __init__(
-        self, definition: Definition, reference: Reference, vocabulary: Vocabulary
-    ) -> None:
+    def __init__(self, definition: Definition, reference: Reference, vocabulary: Pieces) -> None:
         self._decode, self._vocabulary = reference.decode, vocabulary
         self._in_windows = _is_local(list(parts(definition.spec["decoder"])))
 
@@ -53,9 +51,10 @@ def _is_local(steps: list[Json]) -> bool:
 class Spellings:
     """The bytes of each id of a byte-level vocabulary, but for its added tokens."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        spelt = [b"\xff"] * (max(vocabulary.pieces) + 1)  # No text has this byte.
-        for number in vocabulary.pieces.keys() - vocabulary.added.keys():
+    def __init__(self, definition: Definition, vocabulary: Pieces) -> None:
+        numbers = {*definition.spec["model"]["vocab"].values()}
+        spelt = [b"\xff"] * (max(numbers.union(vocabulary.added)) + 1)  # No text has this byte.
+        for number in numbers.difference(vocabulary.added):
             spelt[number] = vocabulary.spelling(number)
         self._spelt = pa.array(spelt, pa.large_binary())
         self.sizes = np.fromiter(map(len, spelt), np.int32, len(spelt))

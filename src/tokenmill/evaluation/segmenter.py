@@ -1,20 +1,21 @@
 """The engine, with what the metrics need beside ids: offsets, and decoding."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engines.checked import Engine
-from tokenmill.engines.definition import parts
+from tokenmill.engines.definition import Definition, parts
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
+from tokenmill.engines.loading import Fast
 from tokenmill.engines.native.design import NAME as NATIVE
 from tokenmill.evaluation import continued
 from tokenmill.evaluation.decoding import Decoder, Spellings
-from tokenmill.evaluation.vocabulary import Vocabulary
+from tokenmill.evaluation.vocabulary import Pieces
 from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
 
@@ -34,18 +35,19 @@ class Segmented(NamedTuple):
 
 class Segmenter:
     def __init__(self, store: Store, file: StoredFile, choice: EngineChoice) -> None:
-        self.vocabulary = _vocabulary(store, file)
         # A run names one engine, and the tokenizers that it compares may need the other.
         self.engine = engine = Engine(store, file, "reference" if choice == "reference" else "auto")
         self.encode, self.unknown = engine.encode, engine.definition.unknown
-        self._decoder = Decoder(engine.definition, engine.reference, self.vocabulary)
-        decoders = [step["type"] for step in parts(engine.definition.spec["decoder"])]
+        definition = engine.definition
+        self.vocabulary = Pieces(definition.spec, definition.added, engine.reference.piece)
+        self._decoder = Decoder(definition, engine.reference, self.vocabulary)
+        decoders = [step["type"] for step in parts(definition.spec["decoder"])]
         self._decodes_to_spelling = decoders == ["ByteLevel"]
         self._chunks, self._spellings = None, None
         if engine.name == NATIVE:
             self._chunks = continued.ByChunks(cast("Native", engine.fast), engine.reference)
         elif engine.fast:
-            self._spellings = _spellings(self.vocabulary)
+            self._spellings = _spellings(engine.fast, definition, self.vocabulary)
 
     def measure(self, texts: Texts) -> Segmented:
         """Raises MismatchError, as the engine does."""
@@ -74,10 +76,11 @@ class Segmenter:
             yield encoded.ids[start:end].tolist(), spans[start:end]
 
 
-@lru_cache(maxsize=1)
-def _vocabulary(store: Store, file: StoredFile) -> Vocabulary:
-    """Kept, since a worker scores one tokenizer on set after set."""
-    return Vocabulary(store.read(file))
+_SPELLINGS: WeakKeyDictionary[Fast, Spellings] = WeakKeyDictionary()
 
 
-_spellings = lru_cache(maxsize=1)(Spellings)
+def _spellings(fast: Fast, definition: Definition, vocabulary: Pieces) -> Spellings:
+    """Kept as long as the engine is, since a worker scores one tokenizer on set after set."""
+    if fast not in _SPELLINGS:
+        _SPELLINGS[fast] = Spellings(definition, vocabulary)
+    return _SPELLINGS[fast]
