@@ -64,7 +64,16 @@ def ours(kind, **options):
         FAMILIES[kind],
         {"unigram": unigram, "word": word, "wordpiece": wordpiece}[kind],
     )
-    return lambda: module.design({**family.options, **options}, family.specials)
+
+    def make():
+        tokenizer = module.design({**family.options, **options}, family.specials)
+        if kind != "unigram":
+            spec = json.loads(tokenizer.to_str())
+            spec["model"]["vocab"] = {spec["model"]["unk_token"]: 0}
+            return Tokenizer.from_str(json.dumps(spec))
+        return tokenizer
+
+    return make
 
 
 def _theirs(model, normalizers, *splitters):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, models, normalizers
 
 from engine_support import small
 from support import example_texts, read_npz, run_here, write_jsonl
@@ -107,3 +107,10 @@ def test_a_tokenizer_with_an_unknown_part_runs_on_the_reference_and_says_why(tmp
     assert "the Strip in its normaliser" in result.tokens.engine_reason
     expected = tokenizer.encode("a x", add_special_tokens=False).ids
     assert read_npz(*result.tokens.shards["train"]) == [expected]
+
+
+def test_a_vocabulary_with_no_unknown_token_encodes_the_text_that_it_covers(tmp_path):
+    Tokenizer(models.Unigram([("a", -1.0), ("b", -1.0)])).save(str(path := tmp_path / "ab.json"))
+    result = run_here(recipe_for(tmp_path, path, ["abba"]), tmp_path / "store")
+    assert result.tokens.engine_reason == "it has no unknown token"
+    assert read_npz(*result.tokens.shards["train"]) == [[0, 1, 1, 0]]

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 from engine_support import DESIGNS, MIXED, mixed_texts, ours, small
-from tokenmill import InputError
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import as_texts
 from tokenmill.engines.native.design import UnknownPartError, design_of
@@ -62,7 +61,10 @@ def test_every_code_point_matches_the_reference(name):
     whole += [(0x1BC00, 0x1FC00), (0xE0000, 0xE0200)]
     codes = {*range(0xE000, 0x110000, 997), *range(0x3500, 0xD780, 29)}
     points = map(chr, sorted(codes.union(*itertools.starmap(range, whole))))
-    texts = [f"{c} e{c}\u0323x" for c in points]
+    after = "" if name == "t5" else "\u0323"  # That would send most of them to the reference.
+    framed = [f"{c} e{c}{after}x" for c in points]
+    texts = [" ".join(framed[at : at + 8]) for at in range(0, len(framed), 8)]
+    assert len(pair_for(name).handed_over(texts)) < len(texts) / 100
     assert pair_for(name).differing(texts) == []
 
 
@@ -124,8 +126,8 @@ def test_added_tokens_match_the_reference(name):
     assert pair.handed_over(["the. end", "कि 7"]) == ["the. end"]
 
 
-def unigram(pieces, unknown=0, **options):
-    tokenizer = Tokenizer(models.Unigram(pieces, unknown, **options))
+def unigram(pieces, **options):
+    tokenizer = Tokenizer(models.Unigram(pieces, 0, **options))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return Pair(tokenizer.to_str())
 
@@ -137,14 +139,6 @@ def test_unknown_characters_fuse_and_fall_back_to_bytes_as_in_the_reference():
     assert unigram(pieces, byte_fallback=True).differing(texts) == []
     assert unigram(pieces).differing(texts) == []
     assert unigram([("<unk>", 30.0), ("!!", 30.0)]).differing(["!!", "!!!"]) == []
-
-
-def test_text_with_no_piece_and_no_unknown_token_is_refused_as_by_the_reference():
-    words = Pair(Tokenizer(models.WordLevel({"a": 0}, unk_token="<unk>")).to_str())
-    for pair in (unigram([("a", -1.0)], None), words):
-        with pytest.raises(InputError, match="no unknown token"):
-            pair.native.encode(as_texts(["a", "b"]))
-        assert pair.differing(["a"]) == []
 
 
 def test_a_full_cache_starts_again_and_keeps_its_size():

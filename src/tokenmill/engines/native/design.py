@@ -67,6 +67,8 @@ def design_of(definition: Definition, reference: Reference) -> Design:
     """Raises UnknownPartError."""
     normalizers = list(parts(reference.part("normalizer")))
     splitters = list(parts(reference.part("pre_tokenizer")))
+    if definition.unknown is None:  # The reference fails on the probe set, so nothing is checked.
+        raise UnknownPartError("it has no unknown token")
     if any(not reference.normalize(t["content"]) for t in definition.matched if t["normalized"]):
         raise UnknownPartError("its normaliser leaves nothing of one of its added tokens")
     if splitters in _BY_PATTERN:

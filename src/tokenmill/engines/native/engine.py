@@ -11,13 +11,15 @@ from tokenmill.engines.encoded import Encoded, Texts, in_batches
 from tokenmill.engines.native.characters import CHUNK, CLUSTER, CODE, Characters, each
 from tokenmill.engines.native.design import NAME, Design
 from tokenmill.engines.native.memo import Memo, with_many_replaced
-from tokenmill.engines.native.models import HARD, model_of
+from tokenmill.engines.native.models import model_of
 from tokenmill.engines.native.words import words_of
 from tokenmill.engines.reference import Reference
 from tokenmill.engines.spelling import Spotter
 
 _BATCH = 1 << 20
 _CHUNKS, _CLUSTERS = 1 << 20, 1 << 17
+_HARD = 2**32 - 1
+"""In place of an id: the reference has to encode the document."""
 _IN_CONTEXT = ("Σ".encode(), b"/>", b'/"')
 """A chunk with none of these is untouched by the rules of `basic_english` that look around."""
 
@@ -53,7 +55,7 @@ class Native:
         batches = in_batches(texts, _BATCH)
         with self._lock:
             encoded = Encoded.joined([self._chunks.values(b, self._encode_chunks) for b in batches])
-        return encoded, encoded.holding(HARD) | self._added.found_in(texts)
+        return encoded, encoded.holding(_HARD) | self._added.found_in(texts)
 
     def _encode_chunks(self, chunks: Texts) -> Encoded:
         points = self.characters.one_by_one(chunks)
@@ -69,7 +71,7 @@ class Native:
         if (in_context := in_context & ~hard).any():
             slow = self._reference.encode(chunks.filter(in_context))
             encoded = encoded.with_replaced(in_context, slow)
-        return encoded.with_replaced(hard, each(HARD, int(hard.sum()))) if hard.any() else encoded
+        return encoded.with_replaced(hard, each(_HARD, int(hard.sum()))) if hard.any() else encoded
 
 
 def _as_bytes(points: Encoded) -> pa.LargeBinaryArray:

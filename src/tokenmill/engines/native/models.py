@@ -15,8 +15,7 @@ Scores = NDArray[np.float64]
 Model = Callable[[Encoded], Encoded]
 """From the code points of words to their ids."""
 
-HARD = 2**32 - 1
-"""In place of an id: the reference has to encode the document."""
+_NO_ID = 2**32 - 1
 _ROOT, _NOWHERE = 0, -1
 _NO_PIECE = -(2**63) + 1
 """In place of a score. As a float it is a subnormal, which no trainer gives."""
@@ -52,7 +51,7 @@ class _Trie:
 
     def id_of(self, piece: str) -> int:
         node = self.node(piece)
-        return int(self.ids[node]) if node > 0 and self.edges[2 * node + 1] != _NO_PIECE else HARD
+        return int(self.ids[node]) if node > 0 and self.edges[2 * node + 1] != _NO_PIECE else _NO_ID
 
 
 class _LongestMatch:
@@ -62,7 +61,7 @@ class _LongestMatch:
         vocab = model["vocab"]
         ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
         self._trie = _Trie(list(vocab), ids, np.zeros(len(vocab)))
-        self._unknown: int = vocab.get(model["unk_token"], HARD)
+        self._unknown: int = vocab[model["unk_token"]]
         self._longest: int = min(model.get("max_input_chars_per_word", 2**62), 2**62)
         prefix = model.get("continuing_subword_prefix")
         self._continued = _NOWHERE if prefix is None else self._trie.node(prefix)
@@ -80,9 +79,9 @@ class _Unigram:
         scores = np.array([score for _, score in vocab], np.float64)
         ids = np.arange(len(vocab), dtype=np.uint32)
         self._trie = _Trie([piece for piece, _ in vocab], ids, scores)
-        self._unknown: int = HARD if model["unk_id"] is None else model["unk_id"]
-        self._unknown_score = float(scores.min(initial=np.inf)) - _UNKNOWN_PENALTY
-        self._bytes = np.full(256, HARD, np.uint32)
+        self._unknown: int = model["unk_id"]
+        self._unknown_score = float(scores.min()) - _UNKNOWN_PENALTY
+        self._bytes = np.full(256, _NO_ID, np.uint32)
         if model["byte_fallback"]:
             self._bytes[:] = [self._trie.id_of(f"<0x{byte:02X}>") for byte in range(256)]
 
@@ -205,7 +204,6 @@ def _viterbi(
         best[0] = 0.0
         for at in range(size + 1):
             links[at] = -1
-        lacking = False
         for start in range(size):
             node, single, so_far = _ROOT, False, best[start]
             for at in range(start + 1, size + 1):
@@ -220,7 +218,6 @@ def _viterbi(
             at = start + 1
             if not single and (links[at] < 0 or unknown_score + so_far > best[at]):
                 best[at], links[at], nodes[at] = unknown_score + so_far, start, _NOWHERE
-                lacking = True
 
         at, after = size, size + 1  # Turn the links of the best path round.
         while at >= 0:
@@ -242,8 +239,6 @@ def _viterbi(
                 ids[filled] = piece_ids[node]
                 filled += 1
             start = at
-        if lacking and unknown == HARD:
-            ids[ends[word]] = HARD
         ends[word + 1] = filled
 
 
@@ -270,7 +265,7 @@ def _fused(
         more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
         byte = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code
         while more >= 0:
-            if byte_ids[byte] == HARD:
+            if byte_ids[byte] == _NO_ID:
                 ids[filled] = unknown
                 return filled + 1
             ids[spelt] = byte_ids[byte]
