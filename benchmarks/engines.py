@@ -2,7 +2,8 @@
 
     python benchmarks/engines.py CORPUS_FOLDER [--mb 50] [--repeats 3] [--exhaustive]
 
-Each starts with nothing cached but compiled code. The reference is slow, so it gets an even sample.
+Each starts with an empty cache. The reference is slow, so it gets an even sample. Start-up and
+memory are medians, since an installation's first run also compiles.
 """
 
 import argparse
@@ -78,7 +79,6 @@ def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> 
     def speeds(series: Series) -> list[float]:
         return [one.result["mb"] / one.result[options.clock] for one in series]
 
-    run("native", "one.jsonl")  # It compiles, if this installation has not yet.
     engines = ["native"] if name == "word" else ["native", "tokie"]  # tokie has no such model.
     series = in_turn({engine: partial(run, engine) for engine in engines}, options.repeats)
     series["reference"] = Series([run("reference", "sample.jsonl")])
@@ -96,7 +96,12 @@ def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> 
         f"{speed['native'] / peer:.2f}" if peer else "",
         f"{speed['native'] / speed['reference']:.0f}",
         f"{statistics.median(one.result['load'] for one in ours):.1f}",
-        *(f"{ours.peak_mb:,.0f}", f"{len(expected):,}", differ["native"], differ.get("tokie", "")),
+        *(
+            f"{statistics.median(one.peak_mb for one in ours):,.0f}",
+            f"{len(expected):,}",
+            differ["native"],
+            differ.get("tokie", ""),
+        ),
     ]
 
 
@@ -131,7 +136,6 @@ def main() -> None:
     step = 1 if options.exhaustive else max(1, round(min(total, options.mb) / _REFERENCE_MB))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        written(folder / "one.jsonl", ["text"])
         written(folder / "texts.jsonl", texts())
         written(folder / "sample.jsonl", (t for n, t in enumerate(texts()) if n % step == 0))
         written(folder / "training.jsonl", ({"text": text} for text in evenly(_TRAINING_MB)))
