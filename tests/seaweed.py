@@ -77,7 +77,6 @@ class Seaweed:
         master, volume, filer, s3 = self._ports
         flags = f"""-logtostderr server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1
             -master.telemetry=false -master.peers=none -master.port={master} -volume.port={volume}
-            -master.electionTimeout=500ms -master.heartbeatInterval=100ms
             -filer.port={filer} -s3 -s3.port={s3} -s3.port.iceberg=0 -s3.config=identities.json
             -master.volumeSizeLimitMB=256 -volume.max=100 -volume.preStopSeconds=0
             -filer.localSocket=f.sock -s3.localSocket=s.sock"""
