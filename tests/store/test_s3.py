@@ -373,7 +373,9 @@ def test_gc_spares_what_a_worker_holds_for_a_run_until_that_ends(s3):
     assert pickle.loads(pickle.dumps(run)).artifact(old.version)
     assert collect(store_at(s3), 1, dry_run=False).removed == ["r@1"]
     assert run.read(old.files["a"]) == run.backend.read(f"artifacts/{old.version}/a") == b"old"
-    assert "holds" in run.backend.children("")
+    run.backend.release()
+    with store_at(s3).backend.all_held() as held:
+        assert old.version not in held
 
 
 def test_a_look_up_waits_for_a_gc_that_has_read_the_leases(s3):
