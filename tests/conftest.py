@@ -13,6 +13,8 @@ SERVER = Server()
 SLOWEST = [
     "server",
     "deployments-test_serving",
+    "workers-test_dask",
+    "store-test_s3",
     "evaluation-test_parity",
     "cli-test_commands",
     "tests-test_unattended",

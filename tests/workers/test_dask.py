@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -196,6 +197,17 @@ Runner(store, workers=choose_workers(store, 1, {cluster.address!r})).build(
     assert psutil.wait_procs([step], timeout=30)[1] == []
 
 
+def test_an_export_with_out_is_copied_by_the_driver_to_its_own_disk(cluster, text, local, tmp_path):
+    shutil.copytree(local.store, tmp_path / "store")
+    line = arguments(tmp_path, text, tmp_path / "store", cluster.address)
+    line += ["--set", "export=[{format: llmc, out: out/ids}]"]
+    run = psutil.Popen([*TOKENMILL, *map(str, line)], stdout=subprocess.DEVNULL)
+    wait_for(lambda: run.poll() is not None or steps_running(run))
+    assert run.poll() is None, "the driver started no process for the copy"
+    assert run.wait() == 0
+    assert list((tmp_path / "out").glob("ids*.bin"))
+
+
 @pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux's /proc")
 def test_a_worker_that_cannot_see_the_store_or_a_source_is_named_before_any_work(
     cluster, store, tmp_path, monkeypatch
@@ -245,9 +257,8 @@ def test_a_cluster_that_loses_every_worker_ends_the_run_with_one_message(cluster
         wait_for(lambda: list(tmp_path.glob("store/scratch/*/name")))
         while cluster.workers:
             worker = cluster.workers.pop()
-            for child in steps_running(
-                worker
-            ):  # Stuck in a regex, it cannot notice its orphanhood.
+            # Stuck in a regex, a step cannot notice that its worker has gone.
+            for child in steps_running(worker):
                 child.kill()
             cluster.kill(worker)
 

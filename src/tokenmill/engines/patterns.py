@@ -21,12 +21,16 @@ KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
 
 # The native engine reproduces the rest, which are in the designs that tokenmill trains.
 
+# Letters with their marks and joiners, numbers, other signs, and spaces that lead none of those.
+# No piece spans two of them, so text cannot spell a piece such as </s> or <0x41>.
 _UNIGRAM = r"▁?[\p{L}\p{M}\x{200c}\x{200d}]+|NUMBER|▁?[^▁\s\p{L}\p{M}\p{N}]+|▁+(?![^▁])"
 UNIGRAM = _UNIGRAM.replace("NUMBER", r"▁?\p{N}+")
 UNIGRAM_DIGITS = _UNIGRAM.replace("NUMBER", r"\p{N}")
 
+# Python lower-cases a sigma that ends a word to ς, and the library does not.
 FINAL_SIGMA = (
     r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*+\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
 )
+# To Python, and not to the library, U+001C to U+001F are white space.
 WORD_SPACES = r"<br />|[;:\x1c-\x1f]"
 WORD_SIGNS = "['.,()!?]"

@@ -16,6 +16,7 @@ class CopyStep(Step[None]):
 
     kind = "copy-export"
     code_version = 1
+    stays_here = True
 
     export: StoredExport
     target: Target

@@ -23,10 +23,6 @@ class Backend(Protocol):
     def location(self) -> str:
         """What a user passes as `--store` to come back here."""
 
-    @property
-    def parallel_reads(self) -> int:
-        """How many look-ups are worth making at once. 1 for a folder."""
-
     def open(self, name: str) -> BinaryIO:
         """A seekable file. Raises FileNotFoundError."""
 

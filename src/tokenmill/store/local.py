@@ -49,10 +49,6 @@ class LocalBackend:
     def location(self) -> str:
         return str(self.root)
 
-    @property
-    def parallel_reads(self) -> int:
-        return 1
-
     def open(self, name: str) -> BinaryIO:
         return (self.root / name).open("rb")
 

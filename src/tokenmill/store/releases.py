@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from tokenmill.asking import ask_each
 from tokenmill.errors import InputError, StoreError
 from tokenmill.store.artifacts import Artifact
 from tokenmill.store.records import Record, seal
@@ -141,7 +142,7 @@ def open_release(store: Store, reference: str) -> Release:
 
 def check_parts(store: Store, release: Release) -> None:
     store.backend.hold(*release.artifacts)
-    store.each(partial(whole_part, store, release), release.artifacts)
+    ask_each(partial(whole_part, store, release), release.artifacts)
 
 
 def whole_part(store: Store, release: Release, version: str) -> Artifact:

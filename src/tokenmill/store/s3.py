@@ -14,7 +14,7 @@ from typing import BinaryIO
 from tokenmill.digests import digest_of_value
 from tokenmill.errors import StoreError
 from tokenmill.store.backend import Stat
-from tokenmill.store.bucket import CONNECTIONS, Bucket
+from tokenmill.store.bucket import Bucket
 from tokenmill.store.cache import local_cache
 from tokenmill.store.holds import Heartbeat, Lease, all_held
 
@@ -44,10 +44,6 @@ class S3Backend:
     @property
     def location(self) -> str:
         return self.bucket.url
-
-    @property
-    def parallel_reads(self) -> int:
-        return CONNECTIONS
 
     def read(self, name: str) -> bytes | None:
         return self.bucket.get(name)

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from tokenmill.digests import digest_of_bytes, digest_of_file, digest_of_value
 from tokenmill.errors import StoreError
@@ -36,9 +36,6 @@ FOLDERS = {
 }
 MANIFEST = "manifest.json"
 _BLOCK = 8 << 20
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
 @dataclass(frozen=True)
@@ -79,15 +76,6 @@ class Store:
     def remember(self, topic: object, memo: Mapping[str, object]) -> None:
         with suppress(OSError, StoreError):  # A read-only store still opens, only more slowly.
             self.write_record(memo_name(topic), memo)
-
-    def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        """`work` on each item, side by side where that hides the wait for a server."""
-        if self.backend.parallel_reads == 1:
-            return list(map(work, items))
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(self.backend.parallel_reads) as threads:
-            return list(threads.map(work, items))
 
     def find(self, key: str) -> Artifact | None:
         """What was built for `key`, if it is still whole."""

@@ -8,6 +8,7 @@ from tokenmill.recipe import TokenizerSettings
 from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+from tokenmill.summary import some
 from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
 
@@ -91,5 +92,4 @@ def additions(wanted: TokenizerSettings) -> Record:
 
 
 def _some(tokens: Sequence[str]) -> str:
-    more = f" and {len(tokens) - 3:,} more" if len(tokens) > 3 else ""
-    return ", ".join(f'"{token}"' for token in tokens[:3]) + more
+    return some([f'"{token}"' for token in tokens])

@@ -8,12 +8,9 @@ from collections.abc import Mapping
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
+from tokenmill.engines.patterns import UNIGRAM, UNIGRAM_DIGITS
 from tokenmill.tokenizer.designs import Json, Options, Roles, framed, normalizer
 from tokenmill.tokenizer.lesson import Lesson
-
-# Letters with their marks and joiners, numbers, other signs, and spaces that lead none of those.
-# No piece spans two of them, so text cannot spell a piece such as </s> or <0x41>.
-_WORDS = r"▁?[\p{L}\p{M}\x{200c}\x{200d}]+|NUMBER|▁?[^▁\s\p{L}\p{M}\p{N}]+|▁+(?![^▁])"
 
 # SentencePiece has its own uses for the first six, so it is shown noncharacters in their place.
 _RESERVED, _STAND_INS = "\0\t\n\r \u2585", "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"
@@ -24,7 +21,7 @@ _THREADS = 2
 def design(options: Options, roles: Roles) -> Tokenizer:
     tokenizer = Tokenizer(models.Unigram([(roles["unk_token"], 0.0)], 0, byte_fallback=True))
     tokenizer.normalizer = normalizer(options)
-    words = _WORDS.replace("NUMBER", r"\p{N}" if options["split_digits"] else r"▁?\p{N}+")
+    words = UNIGRAM_DIGITS if options["split_digits"] else UNIGRAM
     # No space is put before the text: decoding could not tell it from a real one.
     spaces = pre_tokenizers.Metaspace(prepend_scheme="never", split=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(

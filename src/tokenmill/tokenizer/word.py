@@ -5,30 +5,24 @@ from collections.abc import Sequence
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
+from tokenmill.engines.patterns import FINAL_SIGMA, WORD_SIGNS, WORD_SPACES
 from tokenmill.tokenizer.designs import Json, Options, Roles, spec_of
 from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.vocab import Vocab
 
-# Python lower-cases a sigma that ends a word to ς, and the library does not.
-_FINAL_SIGMA = (
-    r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*+\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
-)
-# To Python, and not to the library, U+001C to U+001F are white space.
-_SPACES = r"<br />|[;:\x1c-\x1f]"
-
 
 def design(options: Options, roles: Roles) -> Tokenizer:
     tokenizer = Tokenizer(models.WordLevel(unk_token=roles["unk_token"]))
-    lower = [normalizers.Replace(Regex(_FINAL_SIGMA), "ς"), normalizers.Lowercase()]
+    lower = [normalizers.Replace(Regex(FINAL_SIGMA), "ς"), normalizers.Lowercase()]
     tokenizer.normalizer = normalizers.Sequence(
         [
             *(lower if options["lowercase"] else []),
             normalizers.Replace('"', ""),
-            normalizers.Replace(Regex(_SPACES), " "),
+            normalizers.Replace(Regex(WORD_SPACES), " "),
         ]
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split(Regex("['.,()!?]"), "isolated")]
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Split(Regex(WORD_SIGNS), "isolated")]
     )
     return tokenizer
 

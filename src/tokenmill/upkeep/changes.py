@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel
 
 from tokenmill.corpus.origins import files_in
 from tokenmill.store import Store
 from tokenmill.store.releases import Release, whole_part
+from tokenmill.summary import some
 
 Fingerprints = dict[str, list[str]]
 """For each file's name, the hashes of its ranges."""
@@ -38,11 +39,7 @@ class FileChanges(BaseModel):
         )
 
     def sentences(self) -> list[str]:
-        return [f"{what}: {some(names)}" for what, names in self if names]
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+        return [f"{what}: {some(names, 5)}" for what, names in self if names]
 
 
 def changed_settings(before: object, after: object) -> list[Change]:

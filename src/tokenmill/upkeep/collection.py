@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rich import filesize
 
+from tokenmill.asking import ask_each
 from tokenmill.errors import StoreError
 from tokenmill.store import Store
 from tokenmill.store.backend import Stat
@@ -48,7 +49,7 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         kept = _kept_releases(store, releases, keep, held)
         dropped = [release for release in releases if str(release) not in kept]
         names = [f"keys/{name}" for name in backend.children("keys")]
-        keys = dict(zip(names, store.each(store.read_record, names), strict=True))
+        keys = dict(zip(names, ask_each(store.read_record, names), strict=True))
         present = _artifacts(store)
         released = {version for release in releases for version in release.versions}
         young = {

@@ -11,9 +11,8 @@ from tokenmill.errors import InputError
 from tokenmill.store import Address, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, Release, all_releases, find_release, whole_part
-from tokenmill.summary import Lines, Result, counted
+from tokenmill.summary import Lines, Result, counted, some
 from tokenmill.tokens.index import INDEX
-from tokenmill.upkeep.changes import some
 
 
 class ShardLineage(BaseModel):

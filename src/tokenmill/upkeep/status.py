@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from tokenmill.asking import ask_each
 from tokenmill.context import Context
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import short
@@ -15,13 +16,12 @@ from tokenmill.runner import NotBuiltError
 from tokenmill.steps import Step
 from tokenmill.store.records import Record
 from tokenmill.store.releases import latest_release
-from tokenmill.summary import Lines, Result, counted
+from tokenmill.summary import Lines, Result, counted, some
 from tokenmill.upkeep.changes import (
     FileChanges,
     changed_settings,
     fingerprints,
     released_files,
-    some,
 )
 from tokenmill.urls import scrubbed
 from tokenmill.walk import walk
@@ -89,7 +89,7 @@ class _Survey:
         self.stages: dict[str, StageStatus] = {}
 
     def build(self, steps: Sequence[Step[T]]) -> list[T]:
-        found = self._store.each(lambda step: step.find(self._store), steps)
+        found = ask_each(lambda step: step.find(self._store), steps)
         missing = [step for step, artifact in zip(steps, found, strict=True) if artifact is None]
         absent = {id(step) for step in missing}
         for step in steps:
@@ -115,11 +115,11 @@ class _Survey:
 
     def _reasons(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> list[str]:
         keys = self.last.steps if self.last else {}
-        records = self._store.each(self._store.read_record, (f"keys/{key}.json" for key in keys))
+        records = ask_each(self._store.read_record, (f"keys/{key}.json" for key in keys))
         earlier = list(filter(None, records))
         files = self._changed_files([step for step in steps if isinstance(step, IngestStep)])
         reasons, unexplained = list(files), []
-        owns = self._store.each(
+        owns = ask_each(
             lambda step: self._own_reasons(step, [e for e in earlier if e["kind"] == step.kind]),
             missing,
         )
@@ -128,7 +128,7 @@ class _Survey:
             if not (own or files):
                 unexplained.append(step.label or step.kind)
         new = "new or changed" if isinstance(missing[0], DownloadStep) else "its input changed"
-        return reasons + [f"{new}: {some(unexplained)}"] * bool(unexplained)
+        return reasons + [f"{new}: {some(unexplained, 5)}"] * bool(unexplained)
 
     def _own_reasons(self, step: Step[object], earlier: list[Record]) -> list[str]:
         if record := self._store.read_record(f"keys/{step.key}.json"):

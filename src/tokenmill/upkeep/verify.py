@@ -6,6 +6,7 @@ from itertools import chain
 from pydantic import BaseModel
 from rich import filesize
 
+from tokenmill.asking import ask_each
 from tokenmill.progress import current_progress
 from tokenmill.store import Artifact, Store
 from tokenmill.store.releases import all_releases, find_release
@@ -44,13 +45,13 @@ def verify(store: Store, reference: str | None) -> Verified:
             users.setdefault(version, []).append(str(release))
     versions = sorted({*users, *([] if reference else store.backend.children("artifacts"))})
     keys = [] if reference else [f"keys/{name}" for name in store.backend.children("keys")]
-    for name, record in zip(keys, store.each(store.read_record, keys), strict=True):
+    for name, record in zip(keys, ask_each(store.read_record, keys), strict=True):
         if record is None and store.backend.stat(name):
             records.append(f"{store}/{name}")
     damaged = [Damage(path=path, problem="its checksum is wrong", releases=[]) for path in records]
 
     store.backend.hold(*versions)
-    artifacts = dict(zip(versions, store.each(store.manifest, versions), strict=True))
+    artifacts = dict(zip(versions, ask_each(store.manifest, versions), strict=True))
     files = [file for one in artifacts.values() if one for file in one.files.values()]
     progress = current_progress()
     for artifact in filter(None, artifacts.values()):
@@ -63,7 +64,7 @@ def verify(store: Store, reference: str | None) -> Verified:
             progress.finish("verify", _size(artifact), built=False)
         return [Damage(path=path, problem=problem, releases=needed) for path, problem in faults]
 
-    damaged += chain.from_iterable(store.each(check, versions))
+    damaged += chain.from_iterable(ask_each(check, versions))
     size = sum(file.size for file in files)
     return Verified(ok=not damaged, files=len(files), bytes=size, damaged=damaged)
 

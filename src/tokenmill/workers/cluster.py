@@ -14,7 +14,7 @@ from tokenmill.errors import TokenmillError, TransientError
 from tokenmill.progress import current_progress
 from tokenmill.steps import Done
 from tokenmill.store import Store
-from tokenmill.workers import on_dask, usable_cores
+from tokenmill.workers import WorkerPool, on_dask, usable_cores
 from tokenmill.workers.choosing import LOCAL
 from tokenmill.workers.fitness import check_cluster_is_fit, check_paths, installation
 from tokenmill.workers.interface import Watch
@@ -35,6 +35,7 @@ class Cluster:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._opened = ExitStack()
+        self._here = WorkerPool()
         self._client: Any = None
         self._fault: TokenmillError | None = None
         """What ended the use of the cluster. Each later step fails with it at once."""
@@ -49,6 +50,8 @@ class Cluster:
         return max(1, min(self._threads, self._limit or self._threads))
 
     def run(self, order: Order, watch: Watch) -> Done:
+        if order.step.stays_here:
+            return self._here.run(order, watch)
         step = f"{order.step.stage} {order.step.label}".strip()
         return cast(Done, self._ask(step, order.step.kind, order, watch))
 
@@ -65,6 +68,7 @@ class Cluster:
 
     def close(self) -> None:
         self._closed.set()
+        self._here.close()
         for inbox in list(self._inboxes.values()):
             inbox.put(None)
         with self._lock:
