@@ -1,6 +1,7 @@
 """Whether the user has pointed Prefect at a server. Importing Prefect to ask takes seconds."""
 
 import os
+import sys
 import tomllib
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from pathlib import Path
 def server_is_set() -> bool:
     if os.environ.get("PREFECT_API_URL"):
         return True
-    if not (_profile_may_set_it() or _working_folder_may_set_it()):
+    if not ("prefect" in sys.modules or _profile_may_set_it() or _working_folder_may_set_it()):
         return False
     import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 

@@ -136,7 +136,8 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     until(lambda: not api.runs("SCHEDULED", "PENDING", "RUNNING"))
     until(lambda: len(served.process.children()) == 1)  # Only the server is left.
 
-    before = api.tasks(idle, served.first.steps.built)
+    # A frozen tokenizer needs no counts.
+    before = api.tasks(idle, served.first.steps.built - served.first.stages["count"].built)
     assert set(before.values()) == {"Cached"}
     grown = next(
         run
@@ -220,7 +221,7 @@ def test_a_local_run_finds_the_server_and_cancelling_it_there_stops_its_worker(s
     line = [*TOKENMILL, "run", served.recipe, "--force", "ingest", "--workers", "1"]
     local = psutil.Popen(line, env=served.env, stderr=subprocess.PIPE, text=True)
     worker = frozen_worker(local)
-    [run] = served.api.runs("RUNNING")
+    [run] = until(lambda: served.api.runs("RUNNING"))  # The worker starts ahead of the flow.
 
     served.api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
 

@@ -1,5 +1,6 @@
 """One file, so that one process starts one server."""
 
+import gc
 import gzip
 import json
 import multiprocessing
@@ -214,17 +215,8 @@ def test_the_commands_that_look_after_a_store_work_on_s3(both, copied, seaweed, 
     [traced] = json.loads(CliRunner().invoke(app, ["lineage", shard, "--json"]).stdout)["shards"]
     assert (traced["tokens"]["train"], traced["files"]) == (shard, ["a.jsonl"])
     for store, out in ((copied, "far"), (both.folder, "near")):
-        ask(
-            store,
-            "export",
-            "test@1",
-            "--format",
-            "nanogpt",
-            "--shuffle",
-            1,
-            "--out",
-            tmp_path / out,
-        )
+        flags = "--format", "nanogpt", "--shuffle", 1, "--out", tmp_path / out
+        ask(store, "export", "test@1", *flags)
     assert (tmp_path / "far.bin").read_bytes() == (tmp_path / "near.bin").read_bytes()
     views = [ask(one, "inspect", "test@1", "--doc", 3).json for one in (copied, both.folder)]
     assert views[0] == views[1]
@@ -232,6 +224,7 @@ def test_the_commands_that_look_after_a_store_work_on_s3(both, copied, seaweed, 
     assert ask(copied, "pin", "test@1").json["pinned"]
     assert "pinned" in ask(copied, "gc", "--keep", 1, "--dry-run").json["kept"]["test@1"]
     ask(copied, "pin", "test@1", "--remove")
+    gc.collect()  # The commands ran in this process, and hold until their objects are gone.
     wait_for(lambda: seaweed.names(f"{copied}/holds") == ["probe"], 20)
     assert ask(copied, "gc", "--keep", 1).json["removed"] == ["test@1"]
     assert seaweed.names(f"{copied}/artifacts/{both.local.tokens.version}") == []

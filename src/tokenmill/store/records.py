@@ -4,9 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
-from tokenmill.digests import digest_of_bytes, digest_of_value
+from tokenmill.digests import digest_of_value
 from tokenmill.errors import StoreError
 
 FORMAT = 1
@@ -21,21 +19,10 @@ def seal(fields: Mapping[str, object]) -> bytes:
 
 def unseal(data: bytes | None, place: str) -> Record | None:
     """The fields, or None if the file is missing or damaged."""
-    record = (_checked_quickly(data) or _checked(data)) if data else None
+    record = _checked(data) if data else None
     if record is not None:
         refuse_newer(record.pop("format", FORMAT), place)
     return record
-
-
-def _checked_quickly(data: bytes) -> Record | None:
-    """orjson spells most records as they were hashed, and a match proves that it read this one."""
-    try:
-        record: Record = orjson.loads(data)
-        checksum = record.pop("checksum")
-        spelt = orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
-    return record if checksum == digest_of_bytes(spelt)[:32] else None
 
 
 def _checked(data: bytes) -> Record | None:
