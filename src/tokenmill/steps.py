@@ -38,6 +38,8 @@ class Step(ABC, Generic[T_co]):
     kind: ClassVar[str]
     code_version: ClassVar[int]
     """Raise it whenever the same settings and inputs would give other files or notes."""
+    light: ClassVar[bool] = False
+    """Whether it only writes a listing, which is quicker than freeing memory for it would be."""
     stays_here: ClassVar[bool] = False
     """Whether it writes to the user's own disk, and so never goes to a cluster."""
 

@@ -15,6 +15,7 @@ from tokenmill.errors import InputError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.summary import Result
+    from tokenmill.workers import WorkerPool
 
 R = TypeVar("R", bound="Result")
 
@@ -45,6 +46,18 @@ def carry_out(
         (show or print_summary)(result)
     print_warnings(result)
     return result
+
+
+def with_workers(work: Callable[["WorkerPool"], R], count: int | None) -> Callable[[], R]:
+    """For a single job, whose store is as a rule empty."""
+
+    def staffed() -> R:
+        from tokenmill.workers.choosing import head_start
+
+        with head_start(count) as pool:
+            return work(pool)
+
+    return staffed
 
 
 def _fail(error: BaseException, as_json: bool) -> NoReturn:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.running import carry_out, with_workers
 from tokenmill.errors import InputError
 
 if TYPE_CHECKING:
     from tokenmill.summary import Work
     from tokenmill.tokenizer.sweep_result import SweepResult
+    from tokenmill.workers import WorkerPool
 
 _KINDS = "bpe, unigram, wordpiece or word"
 
@@ -69,7 +70,7 @@ def train(
 ) -> None:
     """Train a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
 
-    def work() -> "Work":
+    def work(pool: "WorkerPool") -> "Work":
         from tokenmill.jobs.place import Place, recipe_from_flags
         from tokenmill.jobs.train import train
 
@@ -95,9 +96,9 @@ def train(
             "tokenizer": {key: value for key, value in wanted.items() if value is not None},
         }
         recipe = recipe_from_flags(sections)
-        return train(recipe, out, Place(store, workers))
+        return train(recipe, out, Place(store, pool))
 
-    carry_out(work, as_json=as_json, debug=debug)
+    carry_out(with_workers(work, workers), as_json=as_json, debug=debug)
 
 
 def sweep(

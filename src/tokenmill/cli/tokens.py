@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.running import carry_out, with_workers
 from tokenmill.cli.tokenizers import BareKind, BareLowercase
 
 if TYPE_CHECKING:
     from tokenmill.exports.result import Exported
     from tokenmill.summary import Result, Work
+    from tokenmill.workers import WorkerPool
 
 Tokens = Annotated[
     str,
@@ -51,7 +52,7 @@ def encode(
 ) -> None:
     """Encode all of the input into one npz, with the arrays `ids` and `lens`."""
 
-    def work() -> "Work":
+    def work(pool: "WorkerPool") -> "Work":
         from tokenmill.jobs.encode import encode
         from tokenmill.jobs.place import Place, recipe_from_flags
 
@@ -69,9 +70,9 @@ def encode(
             },
         }
         recipe = recipe_from_flags(sections)
-        return encode(recipe, out, Place(store, workers), engine)
+        return encode(recipe, out, Place(store, pool), engine)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    carry_out(with_workers(work, workers), as_json=as_json, debug=debug)
 
 
 def export(

@@ -52,6 +52,7 @@ class Corpus:
 @dataclass(frozen=True)
 class ConcatStep(Step[Corpus]):
     kind = "concat"
+    light = True
     code_version = 1
 
     shards: tuple[tuple[int, Shard], ...]

@@ -12,6 +12,7 @@ from tokenmill.recipe.reading import checked
 from tokenmill.runner import Runner
 from tokenmill.store.location import named_store, nearest_store, store_at
 from tokenmill.store.releases import REFERENCE
+from tokenmill.workers import WorkerPool, Workers
 from tokenmill.workers.choosing import choose_workers
 
 
@@ -20,7 +21,7 @@ class Place:
     """With no store named, a job gets a temporary one."""
 
     store: str | None = None
-    workers: int | None = None
+    workers: WorkerPool | int | None = None
     cluster: str | None = None
 
     @contextmanager
@@ -36,7 +37,11 @@ class Place:
         with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
             store = named_store(self.store) or store_at(folder)
             store.prepare()
-            workers = choose_workers(store, self.workers, self.cluster)
+            workers: Workers = (
+                self.workers
+                if isinstance(self.workers, WorkerPool)
+                else choose_workers(store, self.workers, self.cluster)
+            )
             context = Context(recipe, store, engine, releases=releases, workers=workers)
             with Runner.of(context) as runner:
                 yield context, runner

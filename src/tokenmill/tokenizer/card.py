@@ -19,6 +19,7 @@ CARD_START = "---\nlibrary_name: transformers\ntags: [tokenizer, tokenmill]\n---
 @dataclass(frozen=True)
 class CardStep(Step[str]):
     kind = "card"
+    light = True
     code_version = 1
 
     tokenizer: StoredTokenizer

@@ -46,6 +46,7 @@ class Tokens:
 @dataclass(frozen=True)
 class IndexStep(Step[Tokens]):
     kind = "index"
+    light = True
     code_version = 1
 
     shards: tuple[TokenShard, ...]

@@ -32,9 +32,10 @@ def main() -> None:
     kind = None
     while True:
         order = _next(orders)
-        if kind not in (None, order.step.kind):
-            give_back_memory()
-        kind = order.step.kind
+        if kind != order.step.kind and not order.step.light:
+            if kind:
+                give_back_memory()
+            kind = order.step.kind
         os.environ["TOKENIZERS_PARALLELISM"] = str(order.alone).lower()
         if not order.quiet:
             print(f"Worker {os.getpid()} has started the step")

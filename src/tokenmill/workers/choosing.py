@@ -1,6 +1,8 @@
 """From --workers and --cluster to the place where steps run."""
 
 import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
 from tokenmill.errors import InputError
@@ -13,14 +15,27 @@ _ADDRESS = re.compile(r"(tcp|tls)://([\w.-]+|\[[0-9a-fA-F:.]+\]):(?P<port>[0-9]{
 
 
 def choose_workers(store: Store, count: int | None, cluster: str | None = None) -> Workers:
-    if count is not None and count < 1:
-        raise InputError(f"workers: {count} is too few. Ask for 1 or more.")
+    _check_count(count)
     if not cluster:
         return WorkerPool(count)
     check_cluster(cluster)
     from tokenmill.workers.cluster import Cluster
 
     return Cluster(cluster.rstrip("/"), store, count)
+
+
+@contextmanager
+def head_start(count: int | None) -> Iterator[WorkerPool]:
+    """Local workers, the first of which start up while the caller imports and plans."""
+    _check_count(count)
+    with closing(WorkerPool(count)) as pool:
+        pool.warm(2)
+        yield pool
+
+
+def _check_count(count: int | None) -> None:
+    if count is not None and count < 1:
+        raise InputError(f"workers: {count} is too few. Ask for 1 or more.")
 
 
 def check_cluster(cluster: str) -> None:

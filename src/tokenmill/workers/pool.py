@@ -35,6 +35,12 @@ class WorkerPool:
         self._all: set[_Worker] = set()
         self._closed = False
 
+    def warm(self, count: int) -> None:
+        """Start some now, for a caller that is sure to have work once it has made its plan."""
+        with self._lock:
+            while len(self._all) < min(count, self.size):
+                self._add()
+
     def run(self, order: Order, watch: Watch) -> Done:
         worker = self._take()
         try:
@@ -72,9 +78,12 @@ class WorkerPool:
                 self._all.discard(dead)
                 dead.release()
             if not self._idle:
-                self._idle.append(_Worker(threads=self.size))
-                self._all.add(self._idle[0])
+                self._add()
             return self._idle.pop()
+
+    def _add(self) -> None:
+        self._idle.append(worker := _Worker(threads=self.size))
+        self._all.add(worker)
 
     def _loss(self, worker: "_Worker", order: Order, watch: Watch) -> TokenmillError:
         status = worker.kill()
