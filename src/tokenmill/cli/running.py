@@ -25,7 +25,6 @@ def carry_out(
 ) -> R:
     """`show` prints the result for people, in place of the usual summary."""
     from tokenmill.cli.bars import Bars
-    from tokenmill.cli.summary import print_summary, print_warnings
     from tokenmill.progress import reporting_to
 
     if not debug:  # Prefect would print every task's traceback. Its server still gets them.
@@ -40,6 +39,8 @@ def carry_out(
         if debug:
             traceback.print_exc()
         _fail(error, as_json)
+    from tokenmill.cli.summary import print_summary, print_warnings
+
     if as_json:
         typer.echo(json.dumps(result.model_dump(mode="json"), indent=2))
     else:

@@ -32,6 +32,7 @@ def encode(recipe: Recipe, out: Path | None, place: Place, engine: EngineChoice)
         tokens = tokenizer and plan.tokens.encode(runner.build, corpus, tokenizer)
         if not (corpus and tokenizer and tokens):
             raise ValueError("The recipe must load a tokenizer, and encode its sources.")
+        runner.pool.close()  # The merged file can then have the workers' memory.
         write_merged(context.store, tokens, tokenizer, out)
         where = {"path": out.absolute(), "shards": {"train": [out.absolute()], "validation": []}}
         return EncodeResult(

@@ -10,7 +10,9 @@ from tokenmill.context import Context
 from tokenmill.recipe import EngineChoice, Recipe
 from tokenmill.recipe.reading import checked
 from tokenmill.runner import Runner
-from tokenmill.store.location import named_store, nearest_store, store_at
+from tokenmill.store import Store
+from tokenmill.store.local import LocalBackend
+from tokenmill.store.location import named_store, nearest_store
 from tokenmill.store.releases import REFERENCE
 from tokenmill.workers import WorkerPool, Workers
 from tokenmill.workers.choosing import choose_workers
@@ -35,7 +37,9 @@ class Place:
         wanted = [name for name in names if REFERENCE.fullmatch(name) and not Path(name).exists()]
         releases = nearest_store(self.store, wanted[0]) if wanted else None
         with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
-            store = named_store(self.store) or store_at(folder)
+            store = named_store(self.store) or Store(
+                LocalBackend(Path(folder).resolve(), temporary=True)
+            )
             store.prepare()
             workers: Workers = (
                 self.workers

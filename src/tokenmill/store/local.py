@@ -40,6 +40,8 @@ def flush_to_disk(path: Path) -> None:
 @dataclass(frozen=True)
 class LocalBackend:
     root: Path
+    temporary: bool = False
+    """It ends with its job, so nothing in it has to outlast a power cut."""
     _lease: Lease = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -72,7 +74,8 @@ class LocalBackend:
             return True
 
     def adopt(self, name: str, file: Path) -> None:
-        flush_to_disk(file)
+        if not self.temporary:
+            flush_to_disk(file)
         file.replace(self._with_parent(name))
 
     def stat(self, name: str) -> Stat | None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tokenmill.digests import digest_of_file
 from tokenmill.outputs import drafts_for, write_json
 from tokenmill.store import Store
+from tokenmill.store.local import flush_to_disk
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.encode import TokenFile
 from tokenmill.tokens.exported import describe
@@ -30,17 +31,21 @@ def write_merged(store: Store, tokens: Tokens, tokenizer: StoredTokenizer, out: 
             raise store.damaged(one.file)
         return map_npz(path).arrays
 
-    def ids() -> Iterator[NDArray[Any]]:
-        with ThreadPoolExecutor(1) as thread:  # The next shard is hashed while this one is written.
-            ahead = [thread.submit(checked, one) for one in files[:1]]
+    def ids(draft: Path) -> Iterator[NDArray[Any]]:
+        """While one shard is written, the next is hashed, and those before it go to the disk."""
+        with ThreadPoolExecutor(1) as thread, ThreadPoolExecutor(1) as flusher:
+            ahead, flushes = [thread.submit(checked, one) for one in files[:1]], []
             for position in range(len(files)):
                 ahead += [thread.submit(checked, one) for one in files[position + 1 : position + 2]]
                 shard = ahead.pop(0).result()
                 lens.append(shard["lens"].copy())
                 yield shard["ids"]
+                flushes.append(flusher.submit(flush_to_disk, draft))
+        for flush in flushes:  # The system tells of a failed write only once.
+            flush.result()
 
     description = describe(Vocabulary.of(tokenizer, framing.eod, framing.bos), documents, count)
-    columns = {"ids": Column(framing.dtype, count, ids()), "lens": Column("int32", documents, lens)}
     with drafts_for(out.parent) as drafts:
-        write_npz(drafts / out.name, columns)
+        column = Column(framing.dtype, count, ids(draft := drafts / out.name))
+        write_npz(draft, {"ids": column, "lens": Column("int32", documents, lens)})
         write_json(drafts / f"{out.name}.json", description)

@@ -64,6 +64,8 @@ class WorkerPool:
         with self._lock:
             self._closed = True
             workers, idle, self._all, self._idle = self._all, self._idle, set(), []
+        for worker in workers:  # Freeing a worker's memory takes a while, so all start at once.
+            worker.start_dying()
         for worker in workers:
             worker.kill()
         for worker in idle:  # A busy one is released by the thread that is waiting on it.
@@ -162,8 +164,11 @@ class _Worker:
         for line in filter(None, lines.decode(errors="replace").split("\n")):
             watch.log(line)
 
-    def kill(self) -> int:
+    def start_dying(self) -> None:
         self._process.kill()
+
+    def kill(self) -> int:
+        self.start_dying()
         return self._process.wait()
 
     def release(self) -> str:
