@@ -44,7 +44,7 @@ def pipeline(
         plan.features.prepare(tasks, loaded)
         plan.evaluation.prepare(tasks)
         corpus = plan.corpus.build(tasks)  # Tasks: download, ingest and dedup per shard, concat.
-        tokenizer = loaded or plan.tokenizer.train(tasks, corpus)
+        tokenizer = loaded or plan.tokenizer.train(tasks, corpus)  # Counts each shard first.
         evaluation = plan.evaluation.evaluate(tasks, corpus, tokenizer)  # Per tokenizer and set.
         described = plan.tokenizer.describe(tasks, tokenizer, corpus, evaluation)
         tokens = plan.tokens.encode(tasks, corpus, tokenizer)  # Per shard.
