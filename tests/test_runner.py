@@ -5,10 +5,11 @@ from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 
+import psutil
 import pytest
 
 from faulty_step import FaultyStep
-from support import wait_for
+from support import wait_for, with_the_tests
 from tokenmill import InputError, runner
 from tokenmill.errors import TransientError
 from tokenmill.recipe.tasks import TaskSettings
@@ -16,6 +17,7 @@ from tokenmill.runner import Runner
 from tokenmill.steps import perform
 from tokenmill.store.location import store_at
 from tokenmill.workers import WorkerPool
+from tokenmill.workers.choosing import head_start
 
 
 class Threads(WorkerPool):
@@ -126,3 +128,17 @@ def test_a_step_begun_early_counts_as_built_and_its_job_gets_its_log_and_its_fau
     assert [line for line in said if "ahead" not in line] == [
         *("working on 0", "working on 1", "lost", "working on 1", "working on 2")
     ]
+
+
+def test_workers_that_start_ahead_have_telemetry_off_and_do_the_steps(store, tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")
+    monkeypatch.setenv("PYTHONPATH", with_the_tests())
+    before, said = set(psutil.Process().children()), []
+    with head_start(2) as pool, Runner(store, workers=pool) as run:
+        ahead = set(psutil.Process().children()) - before
+        run.progress.log = lambda stage, line: said.append(line)
+        assert run.build([FaultyStep(name, tmp_path) for name in "abc"]) == list("abc")
+        assert [one.environ()["HF_HUB_DISABLE_TELEMETRY"] for one in ahead] == ["1", "1"]
+    workers = {int(line.split()[1]) for line in said if line.startswith("Worker ")}
+    assert workers == {one.pid for one in ahead}
+    assert not any(one.is_running() for one in ahead)

@@ -119,6 +119,9 @@ class _Worker:
             stderr=self._output,
             start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
             env={
+                # On a cluster, no command of ours has set these.
+                "HF_HUB_DISABLE_TELEMETRY": "1",
+                "HF_HUB_DISABLE_PROGRESS_BARS": "1",
                 **os.environ,
                 # Processes times threads stay within the cores. Rayon's pool is used only by a
                 # step that runs alone.
