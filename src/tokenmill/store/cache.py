@@ -25,7 +25,7 @@ _SMALLEST = 4096
 _AFTER_EVICTION = 0.9
 
 _last = threading.local()
-_kept: dict[Path, BinaryIO] = {}
+_kept: dict[Path, "_InUse"] = {}
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class Cache:
                         download(scratch / "draft")
                         opened = self._admit(file, scratch / "draft")
         if keep:
-            before, _kept[path] = _kept.get(path), opened
-            if before:
-                before.close()
+            _kept[path] = _InUse(opened)
         else:
             _last.file = _InUse(opened)
         return path
