@@ -74,9 +74,7 @@ class FastBpe:
         fast = Encoded(np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.int64))
         if not hard.any():
             return fast
-        slow = self._reference.encode(texts.filter(hard))
-        nth = np.cumsum(hard) - 1
-        return Encoded.of([slow[nth[i]] if hard[i] else fast[i] for i in range(len(texts))])
+        return fast.with_replaced(hard, self._reference.encode(texts.filter(hard)))
 
     def _normalized(self, text: str) -> str:
         """The reference's Unicode tables decide. Text that is NFC in later ones is in its too."""

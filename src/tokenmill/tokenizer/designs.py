@@ -1,11 +1,13 @@
 """A design is a tokenizer but for its vocabulary. These are the parts that families share."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, models, normalizers, processors
+
+from tokenmill.engines.definition import parts
 
 Json = dict[str, Any]
 Options = Mapping[str, Any]
@@ -20,17 +22,8 @@ def spec_of(tokenizer: Tokenizer) -> Json:
     return spec
 
 
-def parts_of(component: Json | None) -> Iterator[Json]:
-    """A normaliser's, pre-tokenizer's or post-processor's steps, with sequences laid flat."""
-    if component and component["type"] == "Sequence":
-        for part in next(value for value in component.values() if isinstance(value, list)):
-            yield from parts_of(part)
-    elif component:
-        yield component
-
-
 def is_byte_level(spec: Json) -> bool:
-    return any(part["type"] == "ByteLevel" for part in parts_of(spec["pre_tokenizer"]))
+    return any(part["type"] == "ByteLevel" for part in parts(spec["pre_tokenizer"]))
 
 
 def normalizer(options: Options, *more: normalizers.Normalizer) -> Any:
@@ -71,7 +64,7 @@ def assemble(design: Json, model: Json, added: Sequence[AddedToken]) -> Tokenize
     tokenizer.add_tokens(list(added))
     if framing_tokens(design):
         frame = deepcopy(design["post_processor"])
-        for part in parts_of(frame):
+        for part in parts(frame):
             for entry in part.get("special_tokens", {}).values():
                 entry["ids"] = [tokenizer.token_to_id(token) for token in entry["tokens"]]
             for name in {"cls", "sep"} & set(part):
@@ -84,7 +77,7 @@ def assemble(design: Json, model: Json, added: Sequence[AddedToken]) -> Tokenize
 def framing_tokens(spec: Json) -> list[str]:
     """Those that its post-processor adds."""
     tokens = []
-    for part in parts_of(spec["post_processor"]):
+    for part in parts(spec["post_processor"]):
         tokens += [t for entry in part.get("special_tokens", {}).values() for t in entry["tokens"]]
         tokens += [part[name][0] for name in ("cls", "sep") if name in part]
     return tokens

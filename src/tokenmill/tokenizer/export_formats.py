@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from operator import itemgetter
 
 from tokenmill.engines.byte_level import byte_alphabet
+from tokenmill.engines.definition import parts
 from tokenmill.engines.patterns import KNOWN
-from tokenmill.tokenizer.designs import Json, is_byte_level, parts_of
+from tokenmill.tokenizer.designs import Json, is_byte_level
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
 from tokenmill.tokenizer.token_files import as_lines
 
@@ -50,7 +51,7 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
         return {}
     made = [first + second for first, second in model["merges"]]
     order = [vocab[piece] for piece in dict.fromkeys(made)]
-    pattern = _one_pattern(parts_of(spec["pre_tokenizer"]))
+    pattern = _one_pattern(parts(spec["pre_tokenizer"]))
     # tiktoken has no merges: it joins whichever pair gives the lowest id. RoBERTa's are not so.
     if pattern is None or order != sorted(order):
         return {}

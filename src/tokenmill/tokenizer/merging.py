@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, models, trainers
 
 from tokenmill.engines.byte_level import byte_alphabet
+from tokenmill.engines.definition import parts
 from tokenmill.errors import InputError
-from tokenmill.tokenizer.designs import Json, parts_of, spec_of
+from tokenmill.tokenizer.designs import Json, spec_of
 from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.merge_loop import MOST_CELLS, Text, merge_pairs
 from tokenmill.tokenizer.pieces import Pieces
@@ -183,7 +184,7 @@ def _every_occurrence(pieces: Pieces) -> Iterator[str]:
 
 def _stands_alone(design: Json) -> Callable[[str], bool]:
     """To BERT, a Chinese character or a comma is a word, and so needs no piece with ##."""
-    if not any(part["type"] == "BertPreTokenizer" for part in parts_of(design["pre_tokenizer"])):
+    if not any(part["type"] == "BertPreTokenizer" for part in parts(design["pre_tokenizer"])):
         return lambda _: False
     tokenizer = Tokenizer.from_str(json.dumps(design))
     normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str

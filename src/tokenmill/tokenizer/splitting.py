@@ -12,7 +12,8 @@ import pyarrow as pa
 from tokenizers import Tokenizer, models
 
 from tokenmill.engines import patterns
-from tokenmill.tokenizer.designs import Json, parts_of, spec_of
+from tokenmill.engines.definition import parts
+from tokenmill.tokenizer.designs import Json, spec_of
 from tokenmill.tokenizer.pieces import Pieces, bytes_of, laid_flat
 from tokenmill.tokenizer.scanning import GPT2, LLAMA3, O200K, Scanner
 from tokenmill.tokenizer.tally import Bytes, Ints, Tally
@@ -35,7 +36,7 @@ _DROP_SPACES = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
 
 
 def count_pieces(design: Json, batches: Batches) -> Pieces:
-    splits = list(parts_of(design["pre_tokenizer"]))
+    splits = list(parts(design["pre_tokenizer"]))
     unigram = design["model"]["type"] == "Unigram"
     if not (unigram or any(map(_ends_words, splits))):
         # Llama's design sees a document as one word. SentencePiece trains it on real words.
@@ -131,7 +132,7 @@ def _chunks_with_spaces(
 
 def _ignores_what_is_past_a_space(normalizer: Json | None, splits: list[Json]) -> bool:
     return (
-        all(part["type"] in _WITHIN_WORDS for part in parts_of(normalizer))
+        all(part["type"] in _WITHIN_WORDS for part in parts(normalizer))
         and splits[0]["type"] in _DROP_SPACES
         and not any(split.get("prepend_scheme") == "first" for split in splits)
     )
