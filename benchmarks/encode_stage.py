@@ -39,8 +39,8 @@ def bare(corpus: Path) -> dict[str, object]:
 
 
 def stage(corpus: Path) -> dict[str, object]:
-    from tokenmill.jobs.place import Place, recipe_from_flags
-    from tokenmill.plan import Plan
+    from tokenmill.pipeline.checks import Plan
+    from tokenmill.pipeline.place import Place, recipe_from_flags
 
     sections = {"sources": str(corpus), "tokenizer": {"load": GPT2}, "corpus": {"holdout": 0}}
     recipe = recipe_from_flags(sections | {"encode": {"append_eod": False}})

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import psutil
 
+from tokenmill.pipeline.maintenance.verify import verify
 from tokenmill.store.location import store_at
-from tokenmill.upkeep.verify import verify
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "corpus"
 TOKENMILL = [sys.executable, "-m", "tokenmill"]

@@ -22,14 +22,14 @@ from typing import Any
 import numpy as np
 
 from tokenmill import open_features
-from tokenmill.context import Context
-from tokenmill.corpus.compression import decompressed
-from tokenmill.jobs.place import recipe_from_flags
-from tokenmill.plan import Plan
-from tokenmill.runner import Runner
+from tokenmill.execution.runner import Runner
+from tokenmill.execution.workspace import Workspace
+from tokenmill.io.compression import decompressed
+from tokenmill.pipeline.checks import Plan
+from tokenmill.pipeline.place import recipe_from_flags
+from tokenmill.pipeline.run import walk
 from tokenmill.store.location import store_at
 from tokenmill.tokenizer.pretrained import auto_tokenizer
-from tokenmill.walk import walk
 
 Record = dict[str, Any]
 Ids = list[int]
@@ -92,7 +92,7 @@ def run_stage(name: str, path: Path, options: argparse.Namespace) -> Path:
     recipe = recipe_from_flags({"tokenizer": {"load": options.tokenizer}, "features": section})
     store = store_at(path.parent / "store")
     with Runner(store, workers=options.workers) as runner:
-        return walk(Plan(Context(recipe, store)), runner.build).features.result.path
+        return walk(Plan(Workspace(recipe, store)), runner.build).features.result.path
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-import tokenmill.tasks  # noqa: F401 (it turns Prefect's telemetry off)
+import tokenmill.orchestration  # noqa: F401 (it turns Prefect's telemetry off)
 
 _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 

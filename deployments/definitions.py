@@ -11,9 +11,9 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.deployments.runner import RunnerDeployment
 
 from tokenmill import __version__, flows
+from tokenmill.core.errors import InputError
 from tokenmill.deployments.form import form_of
 from tokenmill.deployments.request import Staffing, Target, Timing
-from tokenmill.errors import InputError
 from tokenmill.recipe import Recipe
 
 Schedule = CronSchedule | IntervalSchedule

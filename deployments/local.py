@@ -2,20 +2,23 @@
 
 from contextlib import ExitStack, nullcontext, suppress
 
-from tokenmill.conclusion import conclude
-from tokenmill.context import Context
-from tokenmill.deployments.server_setting import server_is_set
-from tokenmill.flows.booting import booting_ahead
-from tokenmill.plan import Plan
+from tokenmill.execution.runner import Lookup, NotBuiltError, Runner
+from tokenmill.execution.workspace import Workspace
+from tokenmill.orchestration.server import booting_ahead
+from tokenmill.orchestration.server_address import server_is_set, server_on
+from tokenmill.pipeline.checks import Plan
+from tokenmill.pipeline.release import RunResult, conclude
+from tokenmill.pipeline.run import walk
 from tokenmill.recipe import Stage
-from tokenmill.result import RunResult
-from tokenmill.runner import Lookup, NotBuiltError, Runner
-from tokenmill.server_address import server_on
-from tokenmill.walk import walk
 
 
 def run_locally(
-    context: Context, force: list[Stage], workers: int | None, cluster: str | None, *, prefect: bool
+    context: Workspace,
+    force: list[Stage],
+    workers: int | None,
+    cluster: str | None,
+    *,
+    prefect: bool,
 ) -> RunResult:
     """`force`, `workers` and `cluster` are already in the context, and only for Prefect to show."""
     with Runner.of(context) as runner, ExitStack() as stack:
@@ -30,7 +33,7 @@ def run_locally(
 
         stack.enter_context(booting_ahead() if needs_server else nullcontext())
         from tokenmill.flows.main_job import pipeline
-        from tokenmill.flows.starting import prepared
+        from tokenmill.orchestration.starting import prepared
 
         with prepared(plan, runner):
             return pipeline(

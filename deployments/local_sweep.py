@@ -3,13 +3,12 @@
 from contextlib import nullcontext, suppress
 from typing import cast
 
-from tokenmill.deployments.server_setting import server_is_set
-from tokenmill.flows.booting import booting_ahead
-from tokenmill.jobs.sweep import Sweep, TryEach
+from tokenmill.execution.runner import Lookup, NotBuiltError, Runner
+from tokenmill.orchestration.server import booting_ahead
+from tokenmill.orchestration.server_address import server_is_set, server_on
+from tokenmill.pipeline.sweep import Sweep, TryEach
+from tokenmill.pipeline.sweep_result import SweepResult
 from tokenmill.recipe import TokenizerKind
-from tokenmill.runner import Lookup, NotBuiltError, Runner
-from tokenmill.server_address import server_on
-from tokenmill.tokenizer.sweep_result import SweepResult
 
 
 def sweep_locally(

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.execution.worker_options import check_cluster
 from tokenmill.recipe import Recipe
 from tokenmill.store import Store, find_store
-from tokenmill.workers.choosing import check_cluster
 
 _YEAR = 366 * 86_400
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
+import tokenmill.orchestration  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 
 if TYPE_CHECKING:
     from tokenmill.flows.corpus import build_corpus

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import Parameters
-from tokenmill.jobs import corpus
+from tokenmill.execution.runner import Runner
+from tokenmill.orchestration.artifacts import show_summary
+from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.starting import Parameters
+from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.pipeline import corpus
 from tokenmill.recipe import Recipe, Stage
-from tokenmill.runner import Runner
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

@@ -4,16 +4,15 @@ from pathlib import Path
 from typing import Literal
 
 from tokenmill.evaluation.parity.result import ParityError, ParityResult
-from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import Parameters
-from tokenmill.jobs.comparison import ComparisonResult, compare
-from tokenmill.jobs.parity import check_parity, parity_recipe
-from tokenmill.jobs.place import Place
+from tokenmill.execution.runner import Runner
+from tokenmill.orchestration.artifacts import show_parity, show_summary
+from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.starting import Parameters
+from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.pipeline.comparison import ComparisonResult, compare
+from tokenmill.pipeline.parity import check_parity, parity_recipe
+from tokenmill.pipeline.place import Place
 from tokenmill.recipe import Recipe, Stage, Unit
-from tokenmill.runner import Runner
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.parity import show_parity
-from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

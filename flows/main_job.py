@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from tokenmill.conclusion import Products, conclude
-from tokenmill.flows.served import served_flow
-from tokenmill.flows.starting import Parameters, started
+from tokenmill.orchestration.artifacts import scores_shown_if_a_gate_fails, show_summary
+from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.starting import Parameters, started
+from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.pipeline.release import Products, RunResult, conclude
 from tokenmill.recipe import EngineChoice, Recipe, Stage, TokenizerKind
-from tokenmill.result import RunResult
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.scores import scores_shown_if_a_gate_fails
-from tokenmill.tasks.submission import TaskSubmitter
 
 
 @served_flow

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from tokenmill.flows.served import served_flow
-from tokenmill.jobs.sweep import Sweep
+from tokenmill.execution.runner import Runner
+from tokenmill.orchestration.artifacts import show_summary, show_sweep
+from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.pipeline.sweep import Sweep
+from tokenmill.pipeline.sweep_result import SweepResult
 from tokenmill.recipe import Recipe, TokenizerKind
-from tokenmill.runner import Runner
-from tokenmill.tasks.artifacts import show_summary
-from tokenmill.tasks.submission import TaskSubmitter
-from tokenmill.tasks.sweep_table import show_sweep
-from tokenmill.tokenizer.sweep_result import SweepResult
 
 
 @served_flow

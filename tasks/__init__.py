@@ -1,12 +1,3 @@
-"""Prefect tasks: the name, retries, caching and UI artifacts of each stage."""
+"""One Prefect task for each stage."""
 
-import os
-
-# Prefect reads these as it is imported, and reports to its makers unless they are set.
-for _name, _value in {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-}.items():
-    os.environ.setdefault(_name, _value)
+import tokenmill.orchestration  # noqa: F401

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import tokenmill.tasks  # noqa: F401 (it turns telemetry off, and must come before Prefect)
+import tokenmill.orchestration  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 from prefect_server import Server
 from seaweed import s3, seaweed  # noqa: F401 (fixtures)
 from support import ROOT, absent, example_texts

@@ -12,8 +12,8 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.recipe.kinds import FAMILIES
 from tokenmill.tokenizer import unigram, word, wordpiece
-from tokenmill.tokenizer.families import FAMILIES
 
 SPACES = [
     *"\t\n\r\x0b\x0c\x1c\x1f\x85\xa0\u1680\u2003\u2028\u202f\u3000\u180e\u200b\ufeff▁",

@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.steps import Outcome, Step
+from tokenmill.execution.steps import Outcome, Step
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class FaultyStep(Step):
     def inputs(self):
         return self.name
 
-    def build(self, shop):
+    def build(self, context):
         print("building", self.name, flush=True)
-        (shop.folder / "name").write_text(self.name)
+        (context.folder / "name").write_text(self.name)
         if self.name == "dies" and not self.gate.exists():
             os.kill(os.getpid(), signal.SIGKILL)
         if self.name == "hangs" and not self.gate.exists():

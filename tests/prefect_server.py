@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tokenmill.locks import locked
+from tokenmill.core.locks import locked
 
 
 class Server:

@@ -59,9 +59,9 @@ def run_here(recipe, store, *, engine="auto", force=()):
 
     `recipe` is a Recipe, a path or a mapping.
     """
-    from tokenmill.conclusion import conclude
-    from tokenmill.plan import Plan
-    from tokenmill.walk import walk
+    from tokenmill.pipeline.checks import Plan
+    from tokenmill.pipeline.release import conclude
+    from tokenmill.pipeline.run import walk
 
     context, runner = in_process(recipe, store, engine=engine, force=force)
     with runner:
@@ -71,17 +71,17 @@ def run_here(recipe, store, *, engine="auto", force=()):
 def in_process(recipe, store, *, engine="auto", force=()):
     """A context, and a runner whose one worker is this process."""
     from tokenmill import Recipe
-    from tokenmill.context import Context
-    from tokenmill.recipe.reading import checked
-    from tokenmill.runner import Runner
-    from tokenmill.steps import perform
+    from tokenmill.execution.runner import Runner
+    from tokenmill.execution.steps import perform
+    from tokenmill.execution.workspace import Workspace
+    from tokenmill.recipe.parser import checked
     from tokenmill.store.location import store_at
 
     if isinstance(recipe, dict):
         recipe = checked({"name": "test", **recipe}, lambda _: "recipe")
     elif not isinstance(recipe, Recipe):
         recipe = Recipe.from_file(recipe)
-    context = Context(recipe, store_at(store), engine, force)
+    context = Workspace(recipe, store_at(store), engine, force)
     context.store.prepare()
     runner = Runner(context.store, workers=1, force=force, tasks=recipe.tasks)
     runner.pool.run = lambda o, watch: perform(

@@ -8,7 +8,7 @@ import pytest
 
 from support import EXAMPLES, example_texts, read_npz, run_here, write_jsonl, write_recipe
 from tokenmill import Recipe, StoreError, load_tokenizer
-from tokenmill.corpus import survey
+from tokenmill.io import scan as survey
 from tokenmill.store import store as store_module
 
 

@@ -4,12 +4,12 @@ import sys
 import numpy as np
 import pytest
 
-from tokenmill.machine_code import standalone
+from tokenmill.engines.machine_code import standalone
 
 PROGRAM = """
 import sys
 import numpy as np
-from tokenmill.machine_code import standalone
+from tokenmill.engines.machine_code import standalone
 
 @standalone
 def twice(number):

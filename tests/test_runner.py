@@ -10,14 +10,15 @@ import pytest
 
 from faulty_step import FaultyStep
 from support import wait_for, with_the_tests
-from tokenmill import InputError, runner
-from tokenmill.errors import TransientError
+from tokenmill import InputError
+from tokenmill.core.errors import TransientError
+from tokenmill.execution import runner
+from tokenmill.execution.pool import WorkerPool
+from tokenmill.execution.runner import Runner
+from tokenmill.execution.steps import perform
+from tokenmill.execution.worker_options import head_start
 from tokenmill.recipe.tasks import TaskSettings
-from tokenmill.runner import Runner
-from tokenmill.steps import perform
 from tokenmill.store.location import store_at
-from tokenmill.workers import WorkerPool
-from tokenmill.workers.choosing import head_start
 
 
 class Threads(WorkerPool):

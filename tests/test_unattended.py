@@ -8,10 +8,10 @@ import pytest
 
 from support import ROOT, command, example_texts, run_here, write_jsonl, write_recipe
 from tokenmill import InputError, Recipe, TokenmillError, open_tokens
+from tokenmill.execution.runner import Runner
+from tokenmill.pipeline.maintenance.verify import verify
 from tokenmill.recipe.tasks import TaskSettings, settings_for
-from tokenmill.runner import Runner
 from tokenmill.store.location import store_at
-from tokenmill.upkeep.verify import verify
 
 
 def test_a_stage_takes_its_own_settings_over_the_default_ones(tmp_path):

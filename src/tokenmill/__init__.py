@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import InputError, StoreError, TokenmillError
+from tokenmill.core import __version__ as __version__
+from tokenmill.core.errors import InputError, StoreError, TokenmillError
 
 if TYPE_CHECKING:
     from tokenmill.corpus.dataset import open_corpus
     from tokenmill.features.collator import Seq2SeqCollator
     from tokenmill.features.reader import open_features
+    from tokenmill.pipeline.release import RunResult
     from tokenmill.recipe import Recipe
-    from tokenmill.result import RunResult
     from tokenmill.tokenizer.pretrained import load_tokenizer
     from tokenmill.tokenizer.vocab import Vocab
     from tokenmill.tokenizer.words import basic_english
     from tokenmill.tokens.reader import open_tokens
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
     "Recipe",
@@ -40,7 +40,7 @@ _HOMES = {
     "basic_english": "tokenmill.tokenizer.words",
     "open_tokens": "tokenmill.tokens.reader",
     "Recipe": "tokenmill.recipe",
-    "RunResult": "tokenmill.result",
+    "RunResult": "tokenmill.pipeline.release",
     "load_tokenizer": "tokenmill.tokenizer.pretrained",
     "open_corpus": "tokenmill.corpus.dataset",
 }

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from support import in_process
-from tokenmill.jobs.corpus import build_corpus
+from tokenmill.pipeline.corpus import build_corpus
 
 
 @pytest.fixture

@@ -12,8 +12,9 @@ import pytest
 
 from loopback import Loopback
 from support import run_here
-from tokenmill import InputError, StoreError, TokenmillError, runner
-from tokenmill.corpus.remote import http
+from tokenmill import InputError, StoreError, TokenmillError
+from tokenmill.execution import runner
+from tokenmill.io.remote import http
 from tokenmill.store.local import LocalBackend
 
 TEXTS = [f"{n} {random.Random(n).randbytes(400).hex()}" for n in range(4000)]

@@ -12,7 +12,7 @@ from huggingface_hub import HfFileSystem, constants
 from loopback import Loopback
 from support import command, task_runs, write_recipe
 from tokenmill import InputError
-from tokenmill.corpus.remote import http
+from tokenmill.io.remote import http
 
 CARD = """---
 configs:

@@ -4,7 +4,7 @@ from support import in_process, run_here, write_jsonl
 from tokenmill import InputError
 from tokenmill.corpus.sampling import draw_sample
 from tokenmill.corpus.stage import CorpusStage
-from tokenmill.steps import Workshop
+from tokenmill.execution.steps import BuildContext
 
 ENGLISH = [f"en {n:05} " + "x" * 41 for n in range(18_000)]
 HINDI = [f"hi {n:05} " + "क" * 41 for n in range(2_000)]
@@ -22,8 +22,8 @@ def sample_of(tmp_path):
         context, runner = in_process(recipe, tmp_path / "store")
         with runner:
             sample = draw_sample(CorpusStage(context).build(runner.build), context.recipe.tokenizer)
-        shop = Workshop(context.store, tmp_path, lambda _: None)
-        batches = [batch for shard in sample.shards for batch in shard.documents(shop)]
+        context = BuildContext(context.store, tmp_path, lambda _: None)
+        batches = [batch for shard in sample.shards for batch in shard.documents(context)]
         return sample, [text for batch in batches for text in batch.texts.to_pylist()]
 
     return draw

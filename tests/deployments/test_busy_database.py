@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tokenmill.flows import server_process
+from tokenmill.orchestration import server_process
 
 
 @pytest.mark.parametrize(("refusals", "status", "tries"), [(0, 201, 1), (2, 201, 3), (9, 503, 4)])

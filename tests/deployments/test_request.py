@@ -12,8 +12,8 @@ from tokenmill import Recipe
 from tokenmill.cli import app
 from tokenmill.deployments.definitions import deployments_of, nightly
 from tokenmill.deployments.request import Staffing, read_targets
-from tokenmill.flows.starting import dangers_of_scheduling
-from tokenmill.server_address import Address, announced, server_on
+from tokenmill.orchestration.server_address import Address, announced, server_on
+from tokenmill.orchestration.starting import dangers_of_scheduling
 from tokenmill.store.location import store_at
 
 SOURCES = [EXAMPLES / "corpus"]

@@ -108,7 +108,7 @@ def frozen_worker(ancestor):
     while time.monotonic() < deadline and not gone(ancestor):
         for process in ancestor.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                if "-m tokenmill.workers" in " ".join(process.cmdline()):
+                if "-m tokenmill.execution.worker_process" in " ".join(process.cmdline()):
                     process.suspend()
                     return process
         time.sleep(0.05)

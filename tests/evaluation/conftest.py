@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from support import EXAMPLES, Ran, in_process, write_jsonl
 from tokenmill.cli import app
 from tokenmill.evaluation.stage import EvaluationStage
-from tokenmill.workers import WorkerPool
+from tokenmill.execution.pool import WorkerPool
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from support import ask_prefect, in_process, write_recipe
-from tokenmill.errors import InputError
-from tokenmill.jobs.comparison import compare
+from tokenmill.core.errors import InputError
+from tokenmill.pipeline.comparison import compare
 
 SCRIPT = """
 import json, sys

@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from support import EXAMPLES, run_here, write_recipe
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.evaluation.gates import GateError
 
 NO_LOSS = {"metric": "fertility", "max_loss": 0.02}

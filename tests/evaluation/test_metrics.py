@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support import example_texts
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.evaluation import metrics
 from tokenmill.evaluation.catalog import METRICS, shown
 from tokenmill.evaluation.metrics import renyi_efficiency

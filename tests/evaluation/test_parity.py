@@ -13,7 +13,7 @@ from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.evaluation.parity.differences import shortened
-from tokenmill.jobs.parity import check_parity, parity_recipe
+from tokenmill.pipeline.parity import check_parity, parity_recipe
 
 GPT2 = "openai-community/gpt2"
 CORPUS = EXAMPLES / "corpus"

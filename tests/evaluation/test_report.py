@@ -10,8 +10,8 @@ from rich.console import Console
 
 from support import EXAMPLES, absent, in_process, run_here, write_jsonl
 from tokenmill.cli.scores import scores_table
-from tokenmill.jobs.sweep import Sweep
-from tokenmill.tasks.scores import scores_markdown
+from tokenmill.orchestration.artifacts import scores_markdown
+from tokenmill.pipeline.sweep import Sweep
 
 SCRIPT = "<script>document.title = 'run'</script> </span><img src=x> {{ 7 * 7 }}"
 NAME = "=1+1|<b>$x^$</b>*[a](b)*\x1b[31m"

@@ -15,7 +15,7 @@ from support import absent, example_texts, read_npz
 from token_support import counting, invoke, lists, release_in, wide_tokenizer, write_folder
 from tokenmill import InputError, load_tokenizer, open_tokens
 from tokenmill.exports import llmc, selection, shards
-from tokenmill.jobs.export import export
+from tokenmill.pipeline.export import export
 
 
 @pytest.fixture(scope="module", params=["uint16", "int32"])

@@ -6,7 +6,7 @@ import pytest
 
 from support import EXAMPLES, run_here
 from tokenmill import InputError, Recipe, open_features
-from tokenmill.digests import digest_of_file
+from tokenmill.core.digests import digest_of_file
 from tokenmill.features.narrowing import features_only
 
 

@@ -9,12 +9,12 @@ from support import task_runs, with_the_tests
 SCRIPT = """
 from pathlib import Path
 from faulty_step import FaultyStep
-from tokenmill import runner
-from tokenmill.flows.served import served_flow
+from tokenmill.execution import runner
+from tokenmill.orchestration.flow import served_flow
 from tokenmill.recipe.tasks import TaskSettings
 from tokenmill.store.location import store_at
-from tokenmill.tasks.submission import TaskSubmitter
-from tokenmill.workers.choosing import choose_workers
+from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.execution.worker_options import choose_workers
 
 runner.MOST_TASKS, runner._GROUPS = 5, 2
 gate = Path("gate").absolute()

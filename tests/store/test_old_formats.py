@@ -8,12 +8,12 @@ from tokenizers import Tokenizer
 
 import tokenmill
 from support import ROOT, run_here
+from tokenmill.pipeline.maintenance.diff import diff
+from tokenmill.pipeline.maintenance.gc import collect
+from tokenmill.pipeline.maintenance.lineage import lineage
+from tokenmill.pipeline.maintenance.verify import verify
+from tokenmill.pipeline.maintenance.versions import versions
 from tokenmill.store.location import store_at
-from tokenmill.upkeep.collection import collect
-from tokenmill.upkeep.diff import diff
-from tokenmill.upkeep.lineage import lineage
-from tokenmill.upkeep.verify import verify
-from tokenmill.upkeep.versions import versions
 
 
 @pytest.fixture(params=["format-1"])

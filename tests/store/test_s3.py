@@ -37,14 +37,14 @@ from support import (
 )
 from tokenmill import InputError, StoreError, TokenmillError
 from tokenmill.cli import app
-from tokenmill.corpus.files import find_files
-from tokenmill.corpus.remote.filesystems import list_files
-from tokenmill.errors import TransientError
+from tokenmill.core.errors import TransientError
+from tokenmill.io.files import find_files
+from tokenmill.io.remote.filesystems import list_files
+from tokenmill.pipeline.maintenance.gc import collect
 from tokenmill.store import bucket, holds
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release, publish
 from tokenmill.tokens import released
-from tokenmill.upkeep.collection import collect
 
 
 @pytest.fixture(autouse=True)

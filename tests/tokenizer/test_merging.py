@@ -12,8 +12,8 @@ from support import example_texts
 from tokenmill import InputError
 from tokenmill.tokenizer import merging
 from tokenmill.tokenizer.designs import spec_of
-from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.pieces import Pieces
+from tokenmill.tokenizer.training_data import TrainingData
 
 MARKS = [
     {},
@@ -26,7 +26,7 @@ MARKS = [
 def ours(counts, size, marks=None, specials=(), fewest=1, longest=None, larger=None):
     design = spec_of(Tokenizer(models.BPE(**marks or {})))
     options = {"min_frequency": fewest, "max_token_length": longest, "batch_size": 9}
-    lesson = Lesson(design, tuple(specials), size, options, lambda: Pieces.of(counts), larger)
+    lesson = TrainingData(design, tuple(specials), size, options, lambda: Pieces.of(counts), larger)
     return merging.learn_merges(lesson)
 
 

@@ -12,10 +12,10 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from support import example_texts
 from tokenmill.engines import patterns
 from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.recipe.kinds import FAMILIES
 from tokenmill.tokenizer import pieces, scanning, wordpiece
 from tokenmill.tokenizer.designs import spec_of
 from tokenmill.tokenizer.export_formats import piece_bytes
-from tokenmill.tokenizer.families import FAMILIES
 from tokenmill.tokenizer.splitting import count_pieces
 
 PATTERNS = {

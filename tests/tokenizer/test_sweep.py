@@ -4,9 +4,9 @@ import pytest
 from support import EXAMPLES, command, in_process, run_here
 from tokenmill import InputError, Recipe, TokenmillError
 from tokenmill.evaluation.scoring import ScoreStep
-from tokenmill.jobs.sweep import Sweep
+from tokenmill.pipeline.sweep import Sweep
 from tokenmill.tokenizer import merging, wordpiece
-from tokenmill.tokenizer.counting import CountStep
+from tokenmill.tokenizer.count_step import CountStep
 
 DEMO = Recipe.from_file(EXAMPLES / "hi-en.yaml")
 
@@ -43,7 +43,7 @@ def test_a_failure_in_settings_training_or_scoring_stops_no_other(tmp_path, monk
     monkeypatch.setattr(
         ScoreStep,
         "build",
-        lambda s, shop: (fail if s.tokenizer.label == "word-100" else score)(s, shop),
+        lambda s, context: (fail if s.tokenizer.label == "word-100" else score)(s, context),
     )
     result = swept(tmp_path, ["bpe", "wordpiece", "word"], [100, 300])
     failed = errors(result)
@@ -55,10 +55,10 @@ def test_a_failure_in_settings_training_or_scoring_stops_no_other(tmp_path, monk
 def test_a_kind_whose_counting_fails_stops_no_other(tmp_path, monkeypatch):
     count = CountStep.build
 
-    def build(step, shop):
+    def build(step, context):
         if step.wanted.kind == "bpe":
             raise TokenmillError("it broke")
-        return count(step, shop)
+        return count(step, context)
 
     monkeypatch.setattr(CountStep, "build", build)
     assert errors(swept(tmp_path, ["bpe", "word"], [300])) == {"bpe-300": "it broke"}

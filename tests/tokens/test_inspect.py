@@ -6,9 +6,9 @@ import pytest
 
 from support import example_texts, in_process, read_npz, run_here, write_jsonl
 from token_support import invoke, release_in, write_folder, write_shard
-from tokenmill.plan import Plan
+from tokenmill.pipeline.checks import Plan
+from tokenmill.pipeline.run import walk
 from tokenmill.tokens.merging import write_merged
-from tokenmill.walk import walk
 
 
 @pytest.fixture(scope="module")

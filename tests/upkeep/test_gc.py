@@ -7,9 +7,9 @@ import pytest
 import tokenmill
 from support import in_process
 from tokenmill import InputError, TokenmillError
-from tokenmill.conclusion import conclude
-from tokenmill.plan import Plan
-from tokenmill.walk import walk
+from tokenmill.pipeline.checks import Plan
+from tokenmill.pipeline.release import conclude
+from tokenmill.pipeline.run import walk
 
 
 def collect(project, *flags):

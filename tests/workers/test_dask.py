@@ -28,12 +28,12 @@ from support import (
     write_recipe,
 )
 from tokenmill import InputError, TokenmillError
+from tokenmill.execution.runner import Runner
+from tokenmill.execution.worker_options import choose_workers
 from tokenmill.recipe.tasks import TaskSettings
-from tokenmill.runner import Runner
 from tokenmill.store import Store
 from tokenmill.store.local import LocalBackend
 from tokenmill.store.location import store_at
-from tokenmill.workers.choosing import choose_workers
 
 SECTIONS = {
     "corpus": {"shard_mb": 0.2, "dedup": True, "holdout": 0.05},
@@ -104,7 +104,7 @@ def on(cluster, store, **settings):
 
 
 def steps_running(worker):
-    return [child for child in worker.children() if "tokenmill.workers" in child.cmdline()]
+    return [child for child in worker.children() if "worker_process" in child.cmdline()[-1]]
 
 
 def test_a_shared_folder_gives_the_local_bytes_though_a_worker_is_killed_in_mid_step(
@@ -182,9 +182,9 @@ def test_a_step_is_stopped_when_its_driver_is_killed(cluster, store, tmp_path):
     script = f"""
 from pathlib import Path
 from faulty_step import FaultyStep
-from tokenmill.runner import Runner
+from tokenmill.execution.runner import Runner
 from tokenmill.store.location import store_at
-from tokenmill.workers.choosing import choose_workers
+from tokenmill.execution.worker_options import choose_workers
 store = store_at({str(store)!r})
 Runner(store, workers=choose_workers(store, 1, {cluster.address!r})).build(
     [FaultyStep("hangs", Path("no gate"))]

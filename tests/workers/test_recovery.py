@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from support import TOKENMILL, command, example_texts, run_here, wait_for, write_jsonl, write_recipe
+from tokenmill.pipeline.maintenance.gc import collect
 from tokenmill.store.location import store_at
-from tokenmill.upkeep.collection import collect
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from tokenmill.cli.terminal import printable
-from tokenmill.progress import Progress
+from tokenmill.core.progress import Progress
 
 _LOG_EVERY = 10
 

@@ -10,8 +10,8 @@ from tokenmill.cli.running import carry_out
 from tokenmill.cli.tokenizers import BareKind, BareLowercase
 
 if TYPE_CHECKING:
+    from tokenmill.core.results import Work
     from tokenmill.evaluation.parity.result import ParityResult
-    from tokenmill.summary import Work
 
 
 def evaluate(
@@ -43,8 +43,8 @@ def evaluate(
     """Score tokenizers. Each INPUT is a set."""
 
     def work() -> "Work":
-        from tokenmill.jobs.evaluate import evaluate
-        from tokenmill.jobs.place import Place, recipe_from_flags
+        from tokenmill.pipeline.evaluate import evaluate
+        from tokenmill.pipeline.place import Place, recipe_from_flags
 
         reading = unit, text_field, input_format, encoding, on_error, split
         sources = [options.source(path, *reading) for path in dict.fromkeys(inputs)]
@@ -87,8 +87,8 @@ def parity(
     from tokenmill.cli.parity import print_parity
 
     def work() -> "ParityResult":
-        from tokenmill.jobs.parity import check_parity, parity_recipe
-        from tokenmill.jobs.place import Place
+        from tokenmill.pipeline.parity import check_parity, parity_recipe
+        from tokenmill.pipeline.place import Place
 
         text = options.source(
             inputs or [], unit, text_field, input_format, encoding, on_error, split

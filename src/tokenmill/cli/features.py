@@ -9,7 +9,7 @@ from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
 
 if TYPE_CHECKING:
-    from tokenmill.summary import Work
+    from tokenmill.core.results import Work
 
 
 def features(
@@ -44,8 +44,8 @@ def features(
     """Turn questions or dialogues into `input_ids` and `labels` for a T5-style model."""
 
     def work() -> "Work":
-        from tokenmill.jobs.features import features
-        from tokenmill.jobs.place import Place, recipe_from_flags
+        from tokenmill.pipeline.features import features
+        from tokenmill.pipeline.place import Place, recipe_from_flags
 
         section = {
             "sources": [{"path": path} for path in dict.fromkeys(inputs)],

@@ -6,7 +6,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenmill.cli.terminal import console, printable
-from tokenmill.summary import Lines, Result, counted
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
 from tokenmill.tokens.document import DocumentView
 from tokenmill.tokens.inspection import Inspection, SplitLengths
 

@@ -10,7 +10,7 @@ from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
 
 if TYPE_CHECKING:
-    from tokenmill.summary import Result
+    from tokenmill.core.results import Result
 
 
 def init(
@@ -24,7 +24,7 @@ def init(
     """Look at some data, and write a commented recipe for it."""
 
     def work() -> "Result":
-        from tokenmill.upkeep.starter import write_starter
+        from tokenmill.pipeline.starter import write_starter
 
         return write_starter(paths, out, name)
 
@@ -43,14 +43,14 @@ def status(
     """Say what a run would build, and why."""
 
     def work() -> "Result":
-        from tokenmill.context import Context
+        from tokenmill.execution.workspace import Workspace
+        from tokenmill.pipeline.status import status
         from tokenmill.recipe import Recipe
-        from tokenmill.recipe.reading import parse_assignments
+        from tokenmill.recipe.parser import parse_assignments
         from tokenmill.store import find_store
-        from tokenmill.upkeep.status import status
 
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        return status(Context(read, find_store(store, read.folder)))
+        return status(Workspace(read, find_store(store, read.folder)))
 
     carry_out(work, as_json=as_json, debug=debug)
 

@@ -4,7 +4,7 @@ from rich import box
 from rich.table import Table
 
 from tokenmill.cli.terminal import console, printable
-from tokenmill.upkeep.versions import Versions
+from tokenmill.pipeline.maintenance.versions import Versions
 
 
 def print_releases(versions: Versions) -> None:

@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tokenmill.pipeline.release import RunResult
     from tokenmill.recipe import Stage
-    from tokenmill.result import RunResult
 
 
 def run(
@@ -40,18 +40,18 @@ def run(
 
     def work() -> "RunResult":
         started = time.monotonic()
-        from tokenmill.context import Context
         from tokenmill.deployments.local import run_locally
+        from tokenmill.execution.worker_options import choose_workers
+        from tokenmill.execution.workspace import Workspace
         from tokenmill.recipe import Recipe
-        from tokenmill.recipe.reading import parse_assignments
+        from tokenmill.recipe.parser import parse_assignments
         from tokenmill.store import find_store
-        from tokenmill.workers.choosing import choose_workers
 
         stages = _stages(force or [])
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
         found = find_store(store, read.folder)
         chosen = choose_workers(found, workers, cluster)
-        context = Context(read, found, engine, stages, workers=chosen, started=started)
+        context = Workspace(read, found, engine, stages, workers=chosen, started=started)
         return run_locally(context, stages, workers, cluster, prefect=not no_prefect)
 
     carry_out(work, as_json=as_json, debug=debug)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
 
 if TYPE_CHECKING:
-    from tokenmill.summary import Result
-    from tokenmill.workers import WorkerPool
+    from tokenmill.core.results import Result
+    from tokenmill.execution.pool import WorkerPool
 
 R = TypeVar("R", bound="Result")
 
@@ -25,7 +25,7 @@ def carry_out(
 ) -> R:
     """`show` prints the result for people, in place of the usual summary."""
     from tokenmill.cli.bars import Bars
-    from tokenmill.progress import reporting_to
+    from tokenmill.core.progress import reporting_to
 
     if not debug:  # Prefect would print every task's traceback. Its server still gets them.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
@@ -53,7 +53,7 @@ def with_workers(work: Callable[["WorkerPool"], R], count: int | None) -> Callab
     """For a single job, whose store is as a rule empty."""
 
     def staffed() -> R:
-        from tokenmill.workers.choosing import head_start
+        from tokenmill.execution.worker_options import head_start
 
         with head_start(count) as pool:
             return work(pool)

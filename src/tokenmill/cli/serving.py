@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenmill.deployments.result import Deployed
-    from tokenmill.deployments.serving import Service
+    from tokenmill.deployments.registration import Deployed
+    from tokenmill.deployments.serve import Service
 
 Cron = Annotated[
     str | None, Option(metavar="EXPR", help='When to run the pipeline, as in "0 2 * * *".')
@@ -48,7 +48,7 @@ def serve(
 
         timing, targets = Timing(cron, every, timezone), read_targets(recipes, store)
         staffing = Staffing(workers, cluster)
-        from tokenmill.deployments.serving import serving
+        from tokenmill.deployments.serve import serving
 
         service = stack.enter_context(serving(targets, timing, host, port, staffing))
         return service.deployed
@@ -87,7 +87,7 @@ def deploy(
         check_name(pool, "--pool")
         timing, [target] = Timing(cron, every, timezone), read_targets([recipe], store)
         staffing = Staffing(workers, cluster)
-        from tokenmill.deployments import deploying
+        from tokenmill.deployments import deploy as deploying
 
         return deploying.deploy(target, pool, timing, staffing, scheduled=not no_schedule)
 

@@ -8,10 +8,10 @@ from tokenmill.cli import options
 from tokenmill.cli.running import carry_out
 
 if TYPE_CHECKING:
+    from tokenmill.core.results import Result
+    from tokenmill.pipeline.maintenance.verify import Verified
+    from tokenmill.pipeline.maintenance.versions import Versions
     from tokenmill.store import Store
-    from tokenmill.summary import Result
-    from tokenmill.upkeep.verify import Verified
-    from tokenmill.upkeep.versions import Versions
 
 Release = Annotated[str, Argument(metavar="RELEASE", help="NAME@N or NAME@latest.")]
 
@@ -31,7 +31,7 @@ def versions(
     """List the releases, with their settings and scores."""
 
     def work() -> "Versions":
-        from tokenmill.upkeep.versions import versions
+        from tokenmill.pipeline.maintenance.versions import versions
 
         return versions(_opened(store), name)
 
@@ -53,7 +53,7 @@ def diff(
     """Show how two releases differ: settings, data, vocabulary and scores."""
 
     def work() -> "Result":
-        from tokenmill.upkeep.diff import diff
+        from tokenmill.pipeline.maintenance.diff import diff
 
         return diff(_opened(store), first, second)
 
@@ -71,8 +71,8 @@ def lineage(
     """Trace a shard back to the files that it came from."""
 
     def work() -> "Result":
+        from tokenmill.pipeline.maintenance.lineage import lineage
         from tokenmill.store.location import store_holding
-        from tokenmill.upkeep.lineage import lineage
 
         return lineage(_opened(store or store_holding(target)), target)
 
@@ -88,7 +88,7 @@ def verify(
     """Check every hash. Exits with 1, naming the files, if any is damaged."""
 
     def work() -> "Verified":
-        from tokenmill.upkeep.verify import verify
+        from tokenmill.pipeline.maintenance.verify import verify
 
         return verify(_opened(store), release)
 
@@ -106,7 +106,7 @@ def pin(
     """Keep gc from ever removing a release."""
 
     def work() -> "Result":
-        from tokenmill.upkeep.pins import set_pin
+        from tokenmill.pipeline.maintenance.versions import set_pin
 
         return set_pin(_opened(store), release, pinned=not remove)
 
@@ -123,7 +123,7 @@ def gc(
     """Remove old releases, and the artifacts that nothing needs. Safe beside a run."""
 
     def work() -> "Result":
-        from tokenmill.upkeep.collection import collect
+        from tokenmill.pipeline.maintenance.gc import collect
 
         return collect(_opened(store), keep, dry_run=dry_run)
 

@@ -2,8 +2,8 @@
 
 from tokenmill.cli.scores import scores_table
 from tokenmill.cli.terminal import console, printable
-from tokenmill.result import RunResult
-from tokenmill.summary import Result
+from tokenmill.core.results import Result
+from tokenmill.pipeline.release import RunResult
 
 
 def print_summary(result: Result) -> None:

@@ -7,12 +7,12 @@ from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.running import carry_out, with_workers
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tokenmill.summary import Work
-    from tokenmill.tokenizer.sweep_result import SweepResult
-    from tokenmill.workers import WorkerPool
+    from tokenmill.core.results import Work
+    from tokenmill.execution.pool import WorkerPool
+    from tokenmill.pipeline.sweep_result import SweepResult
 
 _KINDS = "bpe, unigram, wordpiece or word"
 
@@ -71,8 +71,8 @@ def train(
     """Train a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
 
     def work(pool: "WorkerPool") -> "Work":
-        from tokenmill.jobs.place import Place, recipe_from_flags
-        from tokenmill.jobs.train import train
+        from tokenmill.pipeline.place import Place, recipe_from_flags
+        from tokenmill.pipeline.train import train
 
         wanted = {
             "kind": kind,
@@ -125,9 +125,9 @@ def sweep(
 
     def work() -> "SweepResult":
         from tokenmill.deployments.local_sweep import sweep_locally
-        from tokenmill.jobs.sweep import Sweep
+        from tokenmill.pipeline.sweep import Sweep
         from tokenmill.recipe import Recipe
-        from tokenmill.recipe.reading import parse_assignments
+        from tokenmill.recipe.parser import parse_assignments
 
         kinds, sizes = _items(kind), [_size(text) for text in _items(vocab_size)]
         read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))

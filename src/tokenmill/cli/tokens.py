@@ -10,9 +10,9 @@ from tokenmill.cli.running import carry_out, with_workers
 from tokenmill.cli.tokenizers import BareKind, BareLowercase
 
 if TYPE_CHECKING:
+    from tokenmill.core.results import Result, Work
+    from tokenmill.execution.pool import WorkerPool
     from tokenmill.exports.result import Exported
-    from tokenmill.summary import Result, Work
-    from tokenmill.workers import WorkerPool
 
 Tokens = Annotated[
     str,
@@ -53,8 +53,8 @@ def encode(
     """Encode all of the input into one npz, with the arrays `ids` and `lens`."""
 
     def work(pool: "WorkerPool") -> "Work":
-        from tokenmill.jobs.encode import encode
-        from tokenmill.jobs.place import Place, recipe_from_flags
+        from tokenmill.pipeline.encode import encode
+        from tokenmill.pipeline.place import Place, recipe_from_flags
 
         sections = {
             "sources": options.source(
@@ -100,7 +100,7 @@ def export(
     """Write tokens in the format of a trainer."""
 
     def work() -> "Exported":
-        from tokenmill.jobs.export import export
+        from tokenmill.pipeline.export import export
 
         return export(
             tokens, format_, out, split=split, shuffle=shuffle, tokenizer=tokenizer, store=store

@@ -2,9 +2,13 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import BinaryIO, Literal
 
+from tokenmill.io.parts import Part, rows_of
+from tokenmill.io.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, Failure, ReadOptions
 from tokenmill.store.records import Record
 
 _NEWLINES = re.compile("\n\n+")
@@ -28,3 +32,60 @@ class Cleaning:
 
     def collapsed(self, text: str) -> str:
         return _SPACES.sub(" ", _NEWLINES.sub("\n", text)) if self.collapse_whitespace else text
+
+
+@dataclass
+class RowFilter:
+    options: ReadOptions
+    cleaning: Cleaning = field(default_factory=Cleaning)
+    skipped: Counter[str] = field(default_factory=Counter)
+    changed: Counter[str] = field(default_factory=Counter)
+    first_fault: tuple[int, Failure] | None = None
+
+    def documents(
+        self, part: Part, file: BinaryIO
+    ) -> Generator[tuple[int, bytes, int], None, None]:
+        """Each document's row, its UTF-8, and its length in characters."""
+        for row, text in rows_of(part, file, self.options):
+            if isinstance(text, Failure):
+                self._refuse(part, row, text)
+                continue
+            if not text or text.isspace():
+                self.skipped["blank"] += 1
+                continue
+            normal = self.cleaning.normalized(text)
+            clean = self.cleaning.collapsed(normal)
+            try:
+                data = clean.encode()
+            except UnicodeEncodeError as error:
+                at = text.index(clean[error.start])
+                lines = text.count("\n", 0, at) if part.format == "text" else 0
+                self._refuse(part, row + lines, _bad_character(text[at], self.options.encoding))
+                continue
+            if len(data) > MAX_DOCUMENT_BYTES:
+                self._refuse(part, row, TOO_LARGE)
+            elif len(clean) < self.cleaning.min_chars:
+                self.skipped["short"] += 1
+            else:
+                if clean is not text:
+                    self.changed.update(normalized=normal != text, collapsed=clean != normal)
+                yield row, data, len(clean)
+
+    def _refuse(self, part: Part, row: int, fault: Failure) -> None:
+        if fault.fatal or self.options.on_error == "stop":
+            raise part.refusal(row, fault)
+        self.skipped[fault.reason] += 1
+        self.first_fault = self.first_fault or (row, fault)
+
+
+def _bad_character(mark: str, encoding: str | None) -> Failure:
+    if encoding:
+        cause = f"not valid {encoding}. Set encoding: to the one that the file was saved in."
+    elif "\udc80" <= mark <= "\udcff":
+        cause = (
+            f"not valid UTF-8 (the byte 0x{ord(mark) - 0xDC00:02X}). Save the file as UTF-8, or "
+            "name its encoding: for Windows-1252, set encoding: cp1252."
+        )
+    else:
+        cause = "half of a surrogate pair, which is no character. Remove it."
+    return Failure("bad_character", cause)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from tokenmill.asking import ask_each
+from tokenmill.core.parallel import parallel_map
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.corpus.sizes import LEVELS, ShardSizes, sizes_of
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -73,10 +73,10 @@ class ConcatStep(Step[Corpus]):
     def inputs(self) -> object:
         return [[source, *shard.versions, shard.file.name] for source, shard in self.shards]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         members = []
         drawn: dict[int, list[Amount]] = defaultdict(lambda: [Amount()] * LEVELS)
-        for source, shard, sizes in self._measured(shop):
+        for source, shard, sizes in self._measured(context):
             counts = {"train": shard.documents - sizes.validation, "validation": sizes.validation}
             members.append(Member(source, shard, counts, sizes.bytes))
             for level, *amount in sizes.levels:
@@ -85,15 +85,15 @@ class ConcatStep(Step[Corpus]):
             for level in reversed(range(LEVELS - 1)):
                 amounts[level] = amounts[level].plus(amounts[level + 1])
         listing = {**self.settings(), "shards": list(map(asdict, members)), "drawn": drawn}
-        (shop.folder / LISTING).write_text(json.dumps(listing))
+        (context.folder / LISTING).write_text(json.dumps(listing))
         return Outcome({"documents": {s: sum(m.documents[s] for m in members) for s in SPLITS}})
 
-    def _measured(self, shop: Workshop) -> Iterator[tuple[int, Shard, ShardSizes]]:
+    def _measured(self, context: BuildContext) -> Iterator[tuple[int, Shard, ShardSizes]]:
         for at in range(0, len(self.shards), _SHARDS_AT_ONCE):
             some = self.shards[at : at + _SHARDS_AT_ONCE]
-            found = ask_each(lambda one: sizes_of(shop.store, one[1], self.holdout), some)
+            found = parallel_map(lambda one: sizes_of(context.store, one[1], self.holdout), some)
             yield from ((*one, sizes) for one, sizes in zip(some, found, strict=True))
-            shop.advance(sum(shard.bytes for _, shard in some))
+            context.advance(sum(shard.bytes for _, shard in some))
 
     def open(self, store: Store, artifact: Artifact) -> Corpus:
         return open_corpus(store, artifact)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from tokenmill.core.errors import InputError, StoreError
 from tokenmill.corpus import concat
 from tokenmill.corpus.origins import ORIGINS, origins_in
 from tokenmill.corpus.shards import SPLITS
-from tokenmill.errors import InputError, StoreError
-from tokenmill.steps import Outcome, Step, Workshop, perform
+from tokenmill.execution.steps import BuildContext, Outcome, Step, perform
 from tokenmill.store import Artifact, Store, nearest_store
 from tokenmill.store.location import Location
 from tokenmill.store.records import Record
@@ -38,19 +38,19 @@ class DatasetStep(Step[str]):
     def inputs(self) -> object:
         return [self.corpus.version, self.origins.files[ORIGINS].sha256]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         import pyarrow as pa
 
         from tokenmill.corpus.parquet import held_out, read_documents
 
-        corpus = concat.open_corpus(shop.store, self.corpus)
+        corpus = concat.open_corpus(context.store, self.corpus)
         labels = [(name, pa.string()) for name in ("source", "language", "split", "file")]
         schema = pa.schema([("text", pa.large_string()), *labels, ("row", pa.int64())])
-        origins = origins_in(shop.store, self.origins)
-        with pa.ipc.new_stream(str(shop.folder / _FILE), schema) as writer:
+        origins = origins_in(context.store, self.origins)
+        with pa.ipc.new_stream(str(context.folder / _FILE), schema) as writer:
             for member, origin in zip(corpus.members, origins, strict=True):
                 files = pa.array([name.encode(errors="replace") for name in origin.files])
-                for batch in read_documents(shop.store, member.shard):
+                for batch in read_documents(context.store, member.shard):
                     kept = batch.split(self.split, corpus.holdout) if self.split else batch
                     columns = [
                         kept.texts,

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tokenmill.asking import ask_each
+from tokenmill.core.parallel import parallel_map
 from tokenmill.corpus.shards import Shard
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -36,26 +36,26 @@ class DedupStep(Step[list[Shard]]):
     def inputs(self) -> object:
         return [shard.content for shard in self.shards]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         import numpy as np
         from numpy.typing import NDArray
 
-        from tokenmill.corpus.copies import find_copies
+        from tokenmill.corpus.duplicates import find_copies
         from tokenmill.corpus.parquet import read_digests
 
         def digests() -> Iterator[NDArray[np.uint64]]:
             for at in range(0, len(self.shards), _SHARDS_AT_ONCE):
                 shards = self.shards[at : at + _SHARDS_AT_ONCE]
-                yield from ask_each(partial(read_digests, shop.store), shards)
-                shop.advance(sum(shard.bytes for shard in shards))
+                yield from parallel_map(partial(read_digests, context.store), shards)
+                context.advance(sum(shard.bytes for shard in shards))
 
         dropped = {}
         documents = [shard.documents for shard in self.shards]
-        with shop.store.backend.scratch() as scratch:
+        with context.store.backend.scratch() as scratch:
             for index, positions in find_copies(digests(), documents, scratch, DOCUMENTS_A_BUCKET):
-                np.save(shop.folder / _mask_name(index), positions.astype("<u4"))
+                np.save(context.folder / _mask_name(index), positions.astype("<u4"))
                 dropped[_mask_name(index)] = len(positions)
-        (shop.folder / "masks.txt").write_text("".join(f"{name}\n" for name in dropped))
+        (context.folder / "masks.txt").write_text("".join(f"{name}\n" for name in dropped))
         return Outcome({"dropped": dropped})
 
     def open(self, store: Store, artifact: Artifact) -> list[Shard]:

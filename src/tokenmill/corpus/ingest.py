@@ -6,16 +6,15 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tokenmill.corpus.cleaning import Cleaning
-from tokenmill.corpus.documents import Sieve
-from tokenmill.corpus.packing import EXPANSION
-from tokenmill.corpus.parts import Part, opened
-from tokenmill.corpus.readers import FORMATS
-from tokenmill.corpus.readers.rows import ReadOptions
+from tokenmill.core.digests import digest_of_bytes
+from tokenmill.corpus.cleaning import Cleaning, RowFilter
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.sizes import remember_sizes
-from tokenmill.digests import digest_of_bytes
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.io.packing import EXPANSION
+from tokenmill.io.parts import Part, opened
+from tokenmill.io.readers import FORMATS
+from tokenmill.io.readers.rows import ReadOptions
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -109,15 +108,15 @@ class IngestStep(Step[Ingested]):
         large = first.compressed or first.format == "parquet" or first.size > 2 * self.shard_bytes
         return self.shard_bytes * (1 if one_file and (large or first.remote) else 4)
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.corpus.parquet import ShardWriter, measures_in
 
         options = replace(self.options, hurried=self.parts[0].remote is not None)
-        sieve, tally = Sieve(options, self.cleaning), _Tally()
+        row_filter, tally = RowFilter(options, self.cleaning), _Tally()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
-        for ordinal, row, text, characters in self._documents(shop, sieve, tally):
-            writer = writer or ShardWriter(shop.folder / f"{len(shards):05}.parquet")
+        for ordinal, row, text, characters in self._documents(context, row_filter, tally):
+            writer = writer or ShardWriter(context.folder / f"{len(shards):05}.parquet")
             writer.add(text, characters, ordinal, row)
             if writer.bytes >= limit:
                 shards.append(writer.close())
@@ -126,18 +125,18 @@ class IngestStep(Step[Ingested]):
             shards.append(writer.close())
         for shard in shards:
             if self.holdout is not None:
-                with (shop.folder / shard["file"]).open("rb") as file:
-                    remember_sizes(shop.store, shard["digest"], self.holdout, measures_in(file))
-        counts = {"skipped": dict(sieve.skipped), "changed": dict(+sieve.changed)}
+                with (context.folder / shard["file"]).open("rb") as file:
+                    remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
+        counts = {"skipped": dict(row_filter.skipped), "changed": dict(+row_filter.changed)}
         return Outcome({"shards": shards}, {**counts, **vars(tally)})
 
     def _documents(
-        self, shop: Workshop, sieve: Sieve, tally: _Tally
+        self, context: BuildContext, row_filter: RowFilter, tally: _Tally
     ) -> Iterator[tuple[int, int, bytes, int]]:
         head = self.head
         before = reported = unreported = 0
         for ordinal, part in enumerate(self.parts):
-            with opened(part) as file, closing(sieve.documents(part, file)) as documents:
+            with opened(part) as file, closing(row_filter.documents(part, file)) as documents:
                 if not part.whole and isinstance(file, io.BytesIO):
                     tally.lines = file.getvalue().count(b"\n")
                 for row, text, characters in documents:
@@ -152,7 +151,7 @@ class IngestStep(Step[Ingested]):
                         return
                     unreported += len(text)
                     if unreported > _REPORT_EVERY:
-                        shop.advance((now := before + file.tell()) - reported)
+                        context.advance((now := before + file.tell()) - reported)
                         reported, unreported = now, 0
             before += part.size
 

@@ -2,7 +2,8 @@
 
 from rich import filesize
 
-from tokenmill.summary import Lines, Result, counted
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
 
 
 class SourceResult(Result):

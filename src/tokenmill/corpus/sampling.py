@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from tokenmill.core.errors import InputError
 from tokenmill.corpus.concat import Amount
 from tokenmill.corpus.result import LanguageShare, SampleResult
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.sizes import LEVELS, LEVELS_TO_HALVE, THRESHOLDS
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.errors import InputError
+from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.sources import SampleSettings
-from tokenmill.steps import Workshop
 
 if TYPE_CHECKING:
     from tokenmill.corpus.parquet import Documents
@@ -34,14 +34,14 @@ class ShardSample:
         """What a step that reads it puts in its key."""
         return [self.shard.content, float(self.holdout), self.level]
 
-    def documents(self, shop: Workshop) -> Iterator["Documents"]:
+    def documents(self, context: BuildContext) -> Iterator["Documents"]:
         """Reports `shard.bytes` of progress as it goes."""
         from tokenmill.corpus.parquet import read_documents
 
-        for documents in read_documents(shop.store, self.shard):
+        for documents in read_documents(context.store, self.shard):
             drawn = documents.where(documents.digests[:, 1] <= THRESHOLDS[self.level])
             yield drawn.split("train", self.holdout)
-            shop.advance(self.shard.bytes * len(documents) // self.shard.documents)
+            context.advance(self.shard.bytes * len(documents) // self.shard.documents)
 
 
 @dataclass(frozen=True)

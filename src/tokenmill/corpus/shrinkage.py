@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from tokenmill.context import Context
-from tokenmill.corpus.reading import ReadSource
-from tokenmill.errors import TokenmillError
+from tokenmill.core.errors import TokenmillError
+from tokenmill.corpus.sources import ReadSource
+from tokenmill.execution.workspace import Workspace
 from tokenmill.store.releases import latest_release
 
 _WORTH_A_WARNING = 0.1
 
 
-def check_shrinkage(context: Context, sources: Sequence[ReadSource]) -> None:
+def check_shrinkage(workspace: Workspace, sources: Sequence[ReadSource]) -> None:
     last, limit = (
-        latest_release(context.store, context.recipe.name),
-        context.recipe.corpus.max_shrink,
+        latest_release(workspace.store, workspace.recipe.name),
+        workspace.recipe.corpus.max_shrink,
     )
     before = dict(zip(last.labels, last.documents, strict=True)) if last else {}
     for source in (source for source in sources if before.get(source.label)):
@@ -28,4 +28,4 @@ def check_shrinkage(context: Context, sources: Sequence[ReadSource]) -> None:
                 f"{source.source.place} is there. If the loss is meant, raise the limit once."
             )
         if lost > _WORTH_A_WARNING:
-            context.warn(f"{fact}. Check that all of {source.source.place} is there.")
+            workspace.warn(f"{fact}. Check that all of {source.source.place} is there.")

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tokenmill.context import Build, Context
 from tokenmill.corpus.concat import ConcatStep, Corpus
 from tokenmill.corpus.dedup import DedupStep
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import record_origins
-from tokenmill.corpus.reading import Reading, ReadSource
 from tokenmill.corpus.result import CorpusResult, SourceResult
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.corpus.shrinkage import check_shrinkage
+from tokenmill.corpus.sources import Reading, ReadSource
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.store import Artifact, Store
 
 
@@ -48,10 +48,10 @@ class BuiltCorpus(Corpus):
 
 
 class CorpusStage:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._settings = context.recipe.corpus
-        self._reading = Reading(context, context.recipe.sources, self._settings)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._settings = workspace.recipe.corpus
+        self._reading = Reading(workspace, workspace.recipe.sources, self._settings)
 
     @property
     def first_steps(self) -> list[IngestStep]:
@@ -66,7 +66,7 @@ class CorpusStage:
             [masked] = build([DedupStep(tuple(s for source in sources for s in source.shards))])
             in_order = iter(masked)
             sources = [_deduplicated(source, in_order) for source in sources]
-        check_shrinkage(self._context, sources)
+        check_shrinkage(self._workspace, sources)
         shards = tuple((i, shard) for i, source in enumerate(sources) for shard in source.shards)
         [corpus] = build([ConcatStep(shards, self._settings.holdout)])
         return BuiltCorpus(**vars(corpus), sources=tuple(sources))

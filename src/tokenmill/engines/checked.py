@@ -5,10 +5,10 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.engines import bans
 from tokenmill.engines.encoded import Encoded, Texts, as_texts, byte_offsets
 from tokenmill.engines.loading import Fast, load
-from tokenmill.errors import InputError, TokenmillError
 from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from tokenmill.digests import digest_of_bytes
+from tokenmill.core.digests import digest_of_bytes
 
 Json = dict[str, Any]
 

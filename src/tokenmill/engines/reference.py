@@ -9,9 +9,9 @@ import orjson
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
+from tokenmill.core.errors import InputError
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.encoded import Encoded, Texts, in_batches
-from tokenmill.errors import InputError
 
 _BATCH = 1 << 19
 """The library takes some hundred bytes of memory for each byte of text."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tokenmill.core.text import counted
 from tokenmill.evaluation.result import Score
 from tokenmill.recipe.evaluate import MetricName
-from tokenmill.summary import counted
 
 NOT_APPLICABLE = "n/a"
 

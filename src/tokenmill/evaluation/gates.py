@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tokenmill.context import Context
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.evaluation.catalog import METRICS
 from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store import Address
 from tokenmill.store.releases import latest_release, whole_part
@@ -66,10 +66,10 @@ def covers(gate: Gate, name: str, language: str | None) -> bool:
     return gate.set in (None, name) and gate.language in (None, language)
 
 
-def last_released(context: Context, today: StoredTokenizer) -> StoredTokenizer | None:
+def last_released(workspace: Workspace, today: StoredTokenizer) -> StoredTokenizer | None:
     """The last release's tokenizer, unless it is today's. A trial answers to the real recipe's."""
-    store = context.store
-    release = latest_release(store, context.recipe.name.removesuffix("-trial"))
+    store = workspace.store
+    release = latest_release(store, workspace.recipe.name.removesuffix("-trial"))
     if release is None or release.meaning == today.definition.sha256:
         return None
     return StoredTokenizer.of(str(release), whole_part(store, release, release.parts["tokenizer"]))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tokenmill.context import Build
 from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.evaluation.sets import EvaluationSet
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.execution.workspace import Build
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import FORMAT, Record
 
@@ -46,17 +46,17 @@ class OverlapStep(Step[list[list[int]]]):
     def inputs(self) -> object:
         return [self.shard.content, [[shard.content for shard in text] for text in self.sets]]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.corpus.parquet import held_out, read_digests
 
-        digests = read_digests(shop.store, self.shard)
+        digests = read_digests(context.store, self.shard)
         train = digests[~held_out(digests, self.holdout)].astype(">u8")
         known = set(train.view("V16").ravel().tolist())
         found = [
             [position for position, digest in enumerate(text) if digest in known]
-            for text in _digests(shop.store, self.sets, self.cleaning)
+            for text in _digests(context.store, self.sets, self.cleaning)
         ]
-        (shop.folder / OVERLAP).write_text(json.dumps({"format": FORMAT, "positions": found}))
+        (context.folder / OVERLAP).write_text(json.dumps({"format": FORMAT, "positions": found}))
         return Outcome({"documents": sum(map(len, found))})
 
     def open(self, store: Store, artifact: Artifact) -> list[list[int]]:

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.text import counted
 from tokenmill.evaluation.scoring import Scored
 from tokenmill.evaluation.sets import EvaluationSet
-from tokenmill.summary import counted
 
 _ENGLISH = re.compile(r"(^|[-_/])(en|eng|english)([-_.]|$)", re.IGNORECASE)
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
+from tokenmill.core.results import Lines, Result
 from tokenmill.store import Address
-from tokenmill.summary import Lines, Result
 
 
 class Score(BaseModel):

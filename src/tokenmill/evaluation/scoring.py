@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from tokenmill.engines.bans import REFERENCE, reason_for_ban
 from tokenmill.evaluation.result import Score
 from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import EngineChoice
-from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -73,28 +73,28 @@ class ScoreStep(Step[Scored]):
         engine = artifact.notes.get("engine", REFERENCE)
         return reason_for_ban(store, engine, self.tokenizer.definition.sha256) is None
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import MismatchError
 
         try:
-            return self._score(shop)
+            return self._score(context)
         except MismatchError:  # That engine is now banned.
-            return self._score(shop)
+            return self._score(context)
 
-    def _score(self, shop: Workshop) -> Outcome:
+    def _score(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.examples import SAMPLES, BareWords, examples_of
         from tokenmill.evaluation.metrics import Isolated, Tally
         from tokenmill.evaluation.segmenter import Segmenter
         from tokenmill.tokenizer.sketch import Sketch
 
-        segmenter = Segmenter(shop.store, self.tokenizer.definition, self.engine)
-        sketch = self._sketch and Sketch(shop.store.read(self._sketch))
+        segmenter = Segmenter(context.store, self.tokenizer.definition, self.engine)
+        sketch = self._sketch and Sketch(context.store.read(self._sketch))
         isolated, bare, seen = Isolated(segmenter), BareWords(), 0
-        own_words = Counter(self.text.own_words(shop.store))
+        own_words = Counter(self.text.own_words(context.store))
         isolated.add(own_words)
         tally = Tally(segmenter, bare.add, *([] if own_words else [isolated.add]))
         first: list[str] = []
-        for documents in self.text.documents(shop):
+        for documents in self.text.documents(context):
             tally.add(documents)
             first += documents.texts[: SAMPLES - len(first)].to_pylist()
             if sketch:
@@ -107,9 +107,9 @@ class ScoreStep(Step[Scored]):
             "seen_in_training": seen if sketch or self.held_out else None,
             "trained_on_set": seen > 0,
         }
-        (shop.folder / SCORES).write_text(json.dumps({"format": FORMAT, **scores}, indent=1))
+        (context.folder / SCORES).write_text(json.dumps({"format": FORMAT, **scores}, indent=1))
         examples = examples_of(first, tally, bare, segmenter)
-        (shop.folder / EXAMPLES).write_bytes(examples.model_dump_json().encode())
+        (context.folder / EXAMPLES).write_bytes(examples.model_dump_json().encode())
         return Outcome(scores, {"engine": segmenter.engine.name})
 
     def open(self, store: Store, artifact: Artifact) -> Scored:

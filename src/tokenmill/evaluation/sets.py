@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tokenmill.corpus.reading import ReadSource
 from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.sources import ReadSource
 from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.evaluate import SetSettings
-from tokenmill.steps import Workshop
 from tokenmill.store import Store
 
 if TYPE_CHECKING:
@@ -29,18 +29,18 @@ class EvaluationSet:
     parallel: bool = False
     named_by_path: bool = False
 
-    def documents(self, shop: Workshop) -> Iterator["Documents"]:
+    def documents(self, context: BuildContext) -> Iterator["Documents"]:
         from tokenmill.corpus.parquet import read_documents
 
-        bound = self._highest_hash(shop.store)
+        bound = self._highest_hash(context.store)
         for shard in self.shards:
-            for batch in read_documents(shop.store, shard):
+            for batch in read_documents(context.store, shard):
                 if self.holdout is None:
                     yield batch
                 else:
                     held = batch.split("validation", self.holdout)
                     yield held.where(held.digests[:, 0] < bound)
-                shop.advance(shard.bytes * len(batch) // shard.documents)
+                context.advance(shard.bytes * len(batch) // shard.documents)
 
     def own_words(self, store: Store) -> Iterator[str]:
         from tokenmill.corpus.parquet import read_documents

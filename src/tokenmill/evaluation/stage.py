@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tokenmill.context import Build, Context
+from tokenmill.core.text import counted
 from tokenmill.corpus.cleaning import Cleaning
-from tokenmill.corpus.reading import Reading
+from tokenmill.corpus.sources import Reading
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.overlap import count_overlap
@@ -22,19 +22,21 @@ from tokenmill.evaluation.sets import (
     validation_name,
     validation_sets,
 )
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.recipe import EvaluateSettings
 from tokenmill.recipe.sources import labels_of
-from tokenmill.summary import counted
-from tokenmill.tokenizer.loading import load_step
+from tokenmill.tokenizer.load_step import load_step
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 
 class EvaluationStage:
-    def __init__(self, context: Context) -> None:
-        self._context, recipe = context, context.recipe
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, recipe = workspace, workspace.recipe
         self._wanted = wanted = recipe.evaluate or EvaluateSettings()
-        self._loads = [load_step(context, one, "compare") for one in dict.fromkeys(wanted.compare)]
-        self._reading = Reading(context, wanted.sets)
+        self._loads = [
+            load_step(workspace, one, "compare") for one in dict.fromkeys(wanted.compare)
+        ]
+        self._reading = Reading(workspace, wanted.sets)
         sources = recipe.sources if recipe.corpus.holdout else ()
         held = {validation_name(one.language): one.language for one in sources}
         self._names = distinct(labels_of(wanted.sets), list(held))
@@ -49,7 +51,7 @@ class EvaluationStage:
     def prepare(self, build: Build) -> None:
         """Load the rivals and read the sets, so that a fault in one shows before training."""
         self._rivals = build(self._loads)
-        self._context.warn(*(warning for one in self._rivals for warning in one.warnings))
+        self._workspace.warn(*(warning for one in self._rivals for warning in one.warnings))
         self._sets = given_sets(self._wanted.sets, self._names, self._reading.read(build))
         if self._translations:
             self._translations.check(self._sets)
@@ -58,7 +60,7 @@ class EvaluationStage:
         self, build: Build, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer
     ) -> EvaluationResult | None:
         """The scores of a recipe's own tokenizer. Raises GateError once its report is built."""
-        recipe = self._context.recipe
+        recipe = self._workspace.recipe
         if not recipe.evaluate:
             return None
         scored = self.score(build, corpus, [tokenizer], trained=not recipe.tokenizer.load)
@@ -67,7 +69,9 @@ class EvaluationStage:
         verdicts = [gates.judge(gate, own, before) for gate in self._wanted.require]
         [result] = build([replace(self._report_step(scored, corpus), verdicts=tuple(verdicts))])
         if any(verdict.failures for verdict in verdicts):
-            raise gates.GateError(verdicts, result, self._context.store.address(tokenizer.version))
+            raise gates.GateError(
+                verdicts, result, self._workspace.store.address(tokenizer.version)
+            )
         return result
 
     def score(
@@ -86,7 +90,7 @@ class EvaluationStage:
         rivals = [replace(one, label=label) for one, label in zip(rivals, labels, strict=True)]
         scored = self._score(build, [*tokenizers, *rivals], sets, tokenizers if trained else ())
         for score in (one.score for one in scored if one.score.trained_on_set):
-            self._context.warn(
+            self._workspace.warn(
                 f"{score.tokenizer} was trained on the text it is scored on: at least "
                 f"{score.seen_in_training:,} of the {score.documents:,} documents of {score.set}. "
                 "Its score there is better than it would be on new text."
@@ -120,7 +124,7 @@ class EvaluationStage:
         corpus: BuiltCorpus | None,
         sweep: Mapping[str, str] | None = None,
     ) -> ReportStep:
-        recipe = self._context.recipe
+        recipe = self._workspace.recipe
         names = names_in([one.score for one in scored], recipe, self._sets)
         return ReportStep(tuple(scored), names, background_of(recipe, corpus, sweep or {}))
 
@@ -128,7 +132,7 @@ class EvaluationStage:
         held = validation_sets(corpus) if corpus else []
         for text in held:
             if not text.shards:
-                self._context.warn(
+                self._workspace.warn(
                     f"{text.name}: no document is held out, so it has no score. "
                     "Raise corpus.holdout."
                 )
@@ -137,12 +141,12 @@ class EvaluationStage:
     def _overlap(self, build: Build, corpus: BuiltCorpus | None) -> dict[str, int]:
         if corpus is None:
             return {}
-        wanted = self._context.recipe.corpus
+        wanted = self._workspace.recipe.corpus
         cleaning = Cleaning(wanted.collapse_whitespace, wanted.normalize)
         overlap = count_overlap(build, corpus, cleaning, self._sets)
         for name, number in overlap.items():
             if number:
-                self._context.warn(
+                self._workspace.warn(
                     f"{name}: shares {counted(number, 'document')} with the training split, so it "
                     "flatters whatever is trained on that. Take them out of the corpus or the set."
                 )
@@ -159,7 +163,7 @@ class EvaluationStage:
         done = build(
             [
                 ScoreStep(
-                    one, text, one in trained and text.holdout is not None, self._context.engine
+                    one, text, one in trained and text.holdout is not None, self._workspace.engine
                 )
                 for one in tokenizers
                 for text in sets
@@ -175,5 +179,5 @@ class EvaluationStage:
     ) -> list[Scored]:
         if all(gate.max_loss is None for gate in self._wanted.require):
             return []
-        last = gates.last_released(self._context, tokenizer)
+        last = gates.last_released(self._workspace, tokenizer)
         return self._score(build, [last], self._all_sets(corpus), ()) if last else []

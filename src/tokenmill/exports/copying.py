@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.exports.step import StoredExport
 from tokenmill.exports.target import Target
-from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -62,13 +62,13 @@ class CopyStep(Step[None]):
         except OSError:
             return False
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         self.target.check()
         with self.target.drafting() as prefix:
             for name, new_name in self._new_names.items():
                 file, copy = self.export.artifact.files[name], prefix.with_name(new_name)
-                shop.store.copy(file, copy)
-                shop.advance(file.size)
+                context.store.copy(file, copy)
+                context.advance(file.size)
             self.target.describe(prefix, self.description)
         return Outcome({}, {"stamps": self._stamps()})
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:

@@ -1,9 +1,10 @@
 """What a run, or `tokenmill export`, says about an export."""
 
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
 from tokenmill.exports.target import Target
 from tokenmill.store import Address
 from tokenmill.store.records import Record
-from tokenmill.summary import Lines, Result, counted
 
 
 class Exported(Result):

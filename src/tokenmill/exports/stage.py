@@ -1,8 +1,8 @@
 """The stage that writes the recipe's exports."""
 
-from tokenmill.context import Build, Context
+from tokenmill.core.errors import InputError
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.errors import InputError
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.exports.copying import CopyStep
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.result import ExportResult
@@ -13,8 +13,8 @@ from tokenmill.tokens.index import Tokens
 
 
 class ExportStage:
-    def __init__(self, context: Context) -> None:
-        recipe = context.recipe
+    def __init__(self, workspace: Workspace) -> None:
+        recipe = workspace.recipe
         self._wanted = recipe.export
         self._targets = {
             number: Target.at(FORMATS[wanted.format], wanted.out, recipe.folder)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tokenmill.core.errors import StoreError
 from tokenmill.corpus.shards import SPLITS
-from tokenmill.errors import StoreError
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.target import Target
-from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Address, Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -55,22 +55,22 @@ class ExportStep(Step[StoredExport]):
     def inputs(self) -> object:
         return {"tokens": self.tokens.version, "tokenizer": self.tokenizer.version}
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.exports.writing import write_export
 
         for split in self._splits:
             for one in self.tokens.files(split):
-                if not shop.store.is_remote:  # There, fetching it does the same.
-                    shop.store.read(one.file)  # Holds it to its hash, before it is mapped.
-        target = self._target(shop.folder)
-        prefix = shop.folder / target.stem
+                if not context.store.is_remote:  # There, fetching it does the same.
+                    context.store.read(one.file)  # Holds it to its hash, before it is mapped.
+        target = self._target(context.folder)
+        prefix = context.folder / target.stem
         description = write_export(
-            self._listing(shop.store),
+            self._listing(context.store),
             target.format,
             self.split,
             self.shuffle,
             prefix,
-            lambda tokens: shop.advance(tokens * self._width),
+            lambda tokens: context.advance(tokens * self._width),
         )
         target.describe(prefix, description)
         return Outcome({name: description[name] for name in ("documents", "tokens")})

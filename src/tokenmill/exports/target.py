@@ -8,14 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.locks import locked
+from tokenmill.core.outputs import check_writable, flush_to_disk, write_json
+from tokenmill.core.urls import is_url, without_secrets
 from tokenmill.exports.formats import Format
-from tokenmill.locks import locked
-from tokenmill.outputs import check_writable, write_json
-from tokenmill.store.local import flush_to_disk
 from tokenmill.store.records import Record
 from tokenmill.tokens.listing import MANIFEST
-from tokenmill.urls import is_url, without_secrets
 
 
 @dataclass(frozen=True)

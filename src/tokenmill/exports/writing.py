@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.exports.formats import Format
 from tokenmill.exports.selection import Selection
 from tokenmill.store.records import Record

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 _IGNORED = -100
 """The label that the loss leaves out."""

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from tokenmill.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.outputs import check_writable, drafts_for, write_json
 from tokenmill.features.listing import LISTING, read_listing
-from tokenmill.outputs import check_writable, drafts_for, write_json
 from tokenmill.store import Store, StoredFile
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from tokenmill.corpus.decoding import split_lines
-from tokenmill.corpus.readers.rows import Input, decoded
 from tokenmill.features.records import JSON, MAX_JSON_BYTES, BadRecordError, Records
+from tokenmill.io.decoding import split_lines
+from tokenmill.io.readers.rows import Input, decoded
 
 _SEPARATORS = ",\t;|"
 _TITLE_LINES = 20

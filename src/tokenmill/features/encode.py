@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from tokenmill.engines.bans import reason_for_ban
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.formats import heeded
 from tokenmill.features.markers import MarkedTokenizer
 from tokenmill.features.step import FeatureStep
 from tokenmill.recipe import EngineChoice, FeatureSettings
-from tokenmill.steps import Outcome, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 
@@ -58,16 +58,16 @@ class EncodeStep(FeatureStep[FeatureShard]):
         sha256 = self.tokenizer.definition.sha256
         return reason_for_ban(store, artifact.notes["engine"], sha256) is None
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import Engine, MismatchError
         from tokenmill.features.encoder import Encoder
         from tokenmill.features.writing import write_features
 
-        store, markers, file = shop.store, self.tokenizer.markers, self.tokenizer.definition
+        store, markers, file = context.store, self.tokenizer.markers, self.tokenizer.definition
 
         def attempt() -> Outcome:
             engine = Engine(store, file, self.engine, markers=tuple(markers.tokens))
-            return write_features(shop, self.shard, self.wanted, Encoder(engine, markers))
+            return write_features(context, self.shard, self.wanted, Encoder(engine, markers))
 
         try:
             return attempt()

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from tokenmill.corpus.readers.fields import matching_name
 from tokenmill.features.records import BadRecordError
+from tokenmill.io.readers.fields import matching_name
 
 MAX_CHARACTERS = 4_000_000
 """In one text. A tokenizer takes some hundred bytes of memory for each."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.features.examples import Task
 from tokenmill.features.markers import Markers
 from tokenmill.recipe import FeatureSettings

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from tokenmill.core.outputs import write_json
 from tokenmill.corpus.shards import SPLITS
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.features.encode import FeatureShard
 from tokenmill.features.listing import FORMAT, LISTING
 from tokenmill.features.markers import MarkedTokenizer
 from tokenmill.features.step import FeatureStep
-from tokenmill.outputs import write_json
-from tokenmill.steps import Outcome, Workshop
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -34,9 +34,9 @@ class IndexStep(FeatureStep[Artifact]):
         shards = [[shard.source, shard.version] for shard in self.shards]
         return {"tokenizer": self.tokenizer.version, "shards": shards}
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         # Examples with no idx of their own are numbered from past the largest that any has.
-        first, repeated = self._own_numbers(shop.store)
+        first, repeated = self._own_numbers(context.store)
         splits: dict[str, list[Record]] = {split: [] for split in SPLITS}
         for shard in self.shards:
             for split, file in shard.files.items():
@@ -45,7 +45,7 @@ class IndexStep(FeatureStep[Artifact]):
             first += sum(shard.examples.values())
         markers, files = self.tokenizer.markers, (self.tokenizer.definition, self.tokenizer.config)
         for file in files:
-            (shop.folder / file.name).write_bytes(shop.store.read(file))
+            (context.folder / file.name).write_bytes(context.store.read(file))
         listing = {
             "format": FORMAT,
             "settings": self.wanted,
@@ -57,7 +57,7 @@ class IndexStep(FeatureStep[Artifact]):
             "vocab_size": markers.vocab_size,
             "splits": splits,
         }
-        write_json(shop.folder / LISTING, listing)
+        write_json(context.folder / LISTING, listing)
         return Outcome({}, {"repeated_idx": repeated})
 
     def open(self, store: Store, artifact: Artifact) -> Artifact:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.store.records import Record
 
 LISTING = "tokenmill-features.json"

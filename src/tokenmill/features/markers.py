@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.outputs import write_json
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.features.step import FeatureStep
-from tokenmill.outputs import write_json
-from tokenmill.steps import Outcome, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, StoredTokenizer
@@ -69,14 +69,14 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
     def inputs(self) -> object:
         return self.tokenizer.version
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenizers import AddedToken, Tokenizer
 
-        stored = shop.store.artifact(self.tokenizer.version)
+        stored = context.store.artifact(self.tokenizer.version)
         if stored is None:
-            folder = shop.store.address(self.tokenizer.version)
+            folder = context.store.address(self.tokenizer.version)
             raise StoreError(f"{folder}: damaged. Run again to rebuild it.")
-        files = {name: shop.store.read(stored.files[name]) for name in (DEFINITION, CONFIG)}
+        files = {name: context.store.read(stored.files[name]) for name in (DEFINITION, CONFIG)}
         tokenizer = Tokenizer.from_buffer(files[DEFINITION])
         roles = dict(self.tokenizer.roles)
         eos = roles.get("eos_token") or roles.get("sep_token")
@@ -91,11 +91,11 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
 
             new = [AddedToken(token, special=True, normalized=False) for token in unmarked]
             tokenizer.add_special_tokens(new)
-            save(tokenizer, shop.folder, roles, json.loads(files[CONFIG]))
-            tokenizer = Tokenizer.from_file(str(shop.folder / DEFINITION))
+            save(tokenizer, context.folder, roles, json.loads(files[CONFIG]))
+            tokenizer = Tokenizer.from_file(str(context.folder / DEFINITION))
         else:  # Saving would import transformers, which takes seconds.
             for name, data in files.items():
-                (shop.folder / name).write_bytes(data)
+                (context.folder / name).write_bytes(data)
 
         vocabulary = tokenizer.get_vocab()
         self._refuse_shared_ids(vocabulary, added)
@@ -108,7 +108,7 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
             added,
             max(vocabulary.values()) + 1,
         )
-        write_json(shop.folder / "markers.json", asdict(markers))
+        write_json(context.folder / "markers.json", asdict(markers))
         return Outcome(asdict(markers))
 
     def open(self, store: Store, artifact: Artifact) -> MarkedTokenizer:

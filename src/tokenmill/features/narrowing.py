@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.recipe import Recipe
 
 

@@ -12,8 +12,8 @@ from typing import Any, Literal, SupportsIndex, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.digests import digest_of_file
-from tokenmill.errors import InputError
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.errors import InputError
 from tokenmill.features.listing import read_listing, shard_path
 from tokenmill.store import Store, StoredFile, nearest_store
 from tokenmill.store.location import Location

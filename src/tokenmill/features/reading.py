@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tokenmill.corpus import compression
-from tokenmill.corpus.parts import Part, damaged, opened
-from tokenmill.corpus.readers.rows import Input, ReadOptions
-from tokenmill.digests import digest_of_bytes
-from tokenmill.errors import InputError
+from tokenmill.core.digests import digest_of_bytes
+from tokenmill.core.errors import InputError
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.features import delimited, records
 from tokenmill.features.examples import Dialogue, Example, ExampleShard, Question, Task
 from tokenmill.features.layouts import examples_in
 from tokenmill.features.records import BadRecordError, Records
 from tokenmill.features.step import FeatureStep
-from tokenmill.steps import Outcome, Workshop
+from tokenmill.io import compression
+from tokenmill.io.parts import Part, damaged, opened
+from tokenmill.io.readers.rows import Input, ReadOptions
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -48,13 +48,13 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
     def inputs(self) -> object:
         return [[part.format, part.sha256] for part in self.parts]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         import pyarrow as pa
 
         shards = {}
         for number, data in enumerate(self._shards()):
             name = f"{number:05}.json.zst"
-            (shop.folder / name).write_bytes(pa.compress(data, "zstd"))
+            (context.folder / name).write_bytes(pa.compress(data, "zstd"))
             shards[name] = {"content": digest_of_bytes(data), "bytes": len(data)}
         return Outcome({"shards": shards})
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from tokenmill.corpus.compression import decompressed
-from tokenmill.corpus.decoding import split_lines
-from tokenmill.corpus.readers.rows import Input, decoded
+from tokenmill.io.compression import decompressed
+from tokenmill.io.decoding import split_lines
+from tokenmill.io.readers.rows import Input, decoded
 
 Records = Iterator[tuple[str, object]]
 

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from tokenmill.context import Build, Context
-from tokenmill.corpus.locating import Located
-from tokenmill.corpus.packing import pack
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.features.encode import EncodeStep
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.files import survey
@@ -15,6 +13,8 @@ from tokenmill.features.markers import MarkedTokenizer, MarkersStep
 from tokenmill.features.reading import ReadStep
 from tokenmill.features.report import describe, warnings_about
 from tokenmill.features.result import FeaturesResult
+from tokenmill.io.locations import SourceFiles
+from tokenmill.io.packing import pack
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.sources import labels_of
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -28,12 +28,12 @@ class Features:
 
 
 class FeatureStage:
-    def __init__(self, context: Context) -> None:
-        self._context, self._wanted = context, context.recipe.features
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._wanted = workspace, workspace.recipe.features
         sources = self._wanted.sources if self._wanted else ()
         self._labels = labels_of(sources)
         self._located = [
-            Located(context, source, label)
+            SourceFiles(workspace, source, label)
             for source, label in zip(sources, self._labels, strict=True)
         ]
         self._marked: MarkedTokenizer | None = None
@@ -48,7 +48,7 @@ class FeatureStage:
             self._examples = self._read(build, wanted)
 
     def build(self, build: Build, tokenizer: StoredTokenizer) -> Features | None:
-        context, wanted, labels = self._context, self._wanted, self._labels
+        workspace, wanted, labels = self._workspace, self._wanted, self._labels
         if wanted is None:
             return None
         marked = self._marked or self._mark(build, wanted, tokenizer)
@@ -56,15 +56,15 @@ class FeatureStage:
         self._marked, self._examples = None, []  # A plan may be walked again.
         shards = build(
             [
-                EncodeStep(shard, marked, wanted, context.engine, f"{labels[shard.source]} {n}")
+                EncodeStep(shard, marked, wanted, workspace.engine, f"{labels[shard.source]} {n}")
                 for n, shard in enumerate(examples)
             ]
         )
         [index] = build([IndexStep(tuple(shards), marked, heeded(wanted))])
-        result = describe(context.store, index.version, wanted.format, shards, marked.markers)
-        context.warn(*warnings_about(result, wanted, shards, labels))
+        result = describe(workspace.store, index.version, wanted.format, shards, marked.markers)
+        workspace.warn(*warnings_about(result, wanted, shards, labels))
         if repeated := index.notes["repeated_idx"]:
-            context.warn(
+            workspace.warn(
                 f"features: idx repeats that of an earlier example in {repeated:,} of them, so it "
                 "does not tell them apart. Number the records anew, or leave idx out."
             )
@@ -82,7 +82,7 @@ class FeatureStage:
         task, size = FORMATS[wanted.format].task, round(wanted.shard_mb * 1e6)
         steps = []
         for index, (place, label) in enumerate(zip(self._located, self._labels, strict=True)):
-            parts = survey(self._context, place.source, label, place.files(build))
+            parts = survey(self._workspace, place.source, label, place.files(build))
             steps += [
                 ReadStep(tuple(packed), task, place.source.encoding, size, index, f"{label} {n}")
                 for n, packed in enumerate(pack(parts, size))
@@ -95,11 +95,11 @@ class FeatureStage:
                 f"{', '.join(empty)}: no {task} here, so there are no features. Point the path "
                 "at JSON, JSON Lines, Parquet, Arrow or CSV files that hold some."
             )
-        self._context.warn(*(f"{label}: has no {task}." for label in empty))
+        self._workspace.warn(*(f"{label}: has no {task}." for label in empty))
         return shards
 
     def _warn_of_unheeded(self, wanted: FeatureSettings) -> None:
         fields, options = FeatureSettings.model_fields, FORMATS[wanted.format].options
         for key in ("max_knowledge_length", "no_answer_text"):
             if key not in options and getattr(wanted, key) != fields[key].default:
-                self._context.warn(f"features.{key}: the format {wanted.format} does not use it.")
+                self._workspace.warn(f"features.{key}: the format {wanted.format} does not use it.")

@@ -1,6 +1,6 @@
 """What the steps of this stage have in common."""
 
-from tokenmill.steps import Step, T_co
+from tokenmill.execution.steps import Step, T_co
 
 
 class FeatureStep(Step[T_co]):

@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.corpus.shards import SPLITS
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.features.encoder import Encoder, Row
 from tokenmill.features.examples import Example, ExampleShard, Question, is_held_out
 from tokenmill.features.formats import FORMATS
 from tokenmill.features.reading import read_examples
 from tokenmill.recipe import FeatureSettings
-from tokenmill.steps import Outcome, Workshop
 from tokenmill.tokens.npz import Column, write_npz
 
 
 def write_features(
-    shop: Workshop, shard: ExampleShard, wanted: FeatureSettings, encoder: Encoder
+    context: BuildContext, shard: ExampleShard, wanted: FeatureSettings, encoder: Encoder
 ) -> Outcome:
-    examples = read_examples(shop.store, shard, FORMATS[wanted.format].task)
+    examples = read_examples(context.store, shard, FORMATS[wanted.format].task)
     module = import_module(f"tokenmill.features.{wanted.format}")
     rows: list[Row] = list(module.rows(examples, wanted, encoder))
     questions = [example for example in examples if isinstance(example, Question)]
@@ -41,7 +41,7 @@ def write_features(
             continue
         arrays = _arrays(chosen, [examples[n] for n in chosen], [rows[n] for n in chosen])
         columns = {name: Column(a.dtype.name, len(a), [a]) for name, a in arrays.items()}
-        write_npz(shop.folder / f"{split}.npz", columns)
+        write_npz(context.folder / f"{split}.npz", columns)
         sizes[split] = len(chosen)
         for ids in (arrays["input_ids"], arrays["labels"]):
             counts["tokens"] += len(ids)

@@ -4,9 +4,9 @@ from tokenmill.recipe.encode import EncodeSettings, EngineChoice
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.recipe import Recipe, Stage
 from tokenmill.recipe.sources import CorpusSettings, Source, Unit
 from tokenmill.recipe.tokenizer import TokenizerKind, TokenizerSettings
-from tokenmill.recipe.whole import Recipe, Stage
 
 __all__ = [
     "CorpusSettings",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 Place = tuple[str | int, ...]
 

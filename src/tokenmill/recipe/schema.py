@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tokenmill.recipe.whole import Recipe
+from tokenmill.recipe.recipe import Recipe
 
 
 def recipe_schema() -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
+from tokenmill.core.urls import without_secrets
 from tokenmill.recipe.section import Section, Text, Texts
-from tokenmill.urls import without_secrets
 
 Unit = Literal["file", "line", "paragraph"]
 

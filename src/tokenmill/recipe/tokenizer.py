@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Family
 from tokenmill.recipe.section import Text, Texts, listed
 from tokenmill.recipe.sources import SampleSettings
-from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Family
-from tokenmill.tokenizer.specials import ROLES, Specials
+from tokenmill.recipe.special_tokens import ROLES, SpecialTokenSet
 
 TokenizerKind = Literal["bpe", "unigram", "wordpiece", "word"]
 
@@ -86,9 +86,9 @@ class TokenizerSettings(SampleSettings):
         return {**self.family.options, **{k: v for k, v in given.items() if v is not None}}
 
     @property
-    def specials(self) -> Specials:
+    def specials(self) -> SpecialTokenSet:
         """Those of a tokenizer that is trained as its `kind`."""
-        return Specials.of(self.special_tokens).before(self.family.specials)
+        return SpecialTokenSet.of(self.special_tokens).before(self.family.specials)
 
     def given(self) -> list[str]:
         """The keys that are set. Values are compared, so that a dumped recipe reads back."""

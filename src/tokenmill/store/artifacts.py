@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tokenmill.digests import digest_of_value
+from tokenmill.core.digests import digest_of_value
 from tokenmill.store.records import Record
 
 

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
-from tokenmill.errors import StoreError
+from tokenmill.core.errors import StoreError
 
 
 class ReadOnlyError(StoreError):

@@ -19,10 +19,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
-from tokenmill.errors import InputError, StoreError, TokenmillError, TransientError
+from tokenmill.core.errors import InputError, StoreError, TokenmillError, TransientError
+from tokenmill.core.urls import without_secrets
 from tokenmill.store.address import SCHEME
 from tokenmill.store.backend import ReadOnlyError, Stat
-from tokenmill.urls import without_secrets
 
 T = TypeVar("T")
 

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tokenmill.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.outputs import flush_to_disk
 from tokenmill.store.artifacts import StoredFile
-from tokenmill.store.local import LocalBackend, flush_to_disk
+from tokenmill.store.local import LocalBackend
 
 DEFAULT_GB = 20
 _CHECKED_NS = 1_000_000_000 * 10**9

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from tokenmill.errors import StoreError
-from tokenmill.locks import locked
+from tokenmill.core.errors import StoreError
+from tokenmill.core.locks import locked
+from tokenmill.core.outputs import flush_to_disk
 from tokenmill.store.backend import Stat
 from tokenmill.store.leases import Lease, all_held
 
@@ -30,11 +31,6 @@ _CANNOT_WRITE = {
 def stamp_of(stat: os.stat_result) -> str:
     """ctime is in it because a program can set mtime back, but not ctime."""
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
-
-
-def flush_to_disk(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.core.urls import is_url, without_secrets
 from tokenmill.store.address import SCHEME
 from tokenmill.store.backend import Backend
 from tokenmill.store.local import LocalBackend
 from tokenmill.store.store import MARKER, Store
-from tokenmill.urls import is_url, without_secrets
 
 DEFAULT_NAME = ".tokenmill"
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from tokenmill.digests import digest_of_value
-from tokenmill.errors import StoreError
+from tokenmill.core.digests import digest_of_value
+from tokenmill.core.errors import StoreError
 
 FORMAT = 1
 

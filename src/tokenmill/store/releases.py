@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from tokenmill.asking import ask_each
-from tokenmill.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.parallel import parallel_map
 from tokenmill.store.artifacts import Artifact
 from tokenmill.store.records import Record, seal
 from tokenmill.store.store import Store
@@ -142,7 +142,7 @@ def open_release(store: Store, reference: str) -> Release:
 
 def check_parts(store: Store, release: Release) -> None:
     store.backend.hold(*release.artifacts)
-    ask_each(partial(whole_part, store, release), release.artifacts)
+    parallel_map(partial(whole_part, store, release), release.artifacts)
 
 
 def whole_part(store: Store, release: Release, version: str) -> Artifact:

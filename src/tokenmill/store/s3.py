@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from tokenmill.digests import digest_of_value
-from tokenmill.errors import StoreError
+from tokenmill.core.digests import digest_of_value
+from tokenmill.core.errors import StoreError
 from tokenmill.store.backend import Stat
 from tokenmill.store.bucket import Bucket
 from tokenmill.store.cache import local_cache

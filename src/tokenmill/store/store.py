@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from tokenmill.digests import digest_of_bytes, digest_of_file, digest_of_value
-from tokenmill.errors import StoreError
+from tokenmill.core.digests import digest_of_bytes, digest_of_file, digest_of_value
+from tokenmill.core.errors import StoreError
 from tokenmill.store.address import SCHEME, Address, S3Address
 from tokenmill.store.artifacts import Artifact, StoredFile, version_of
 from tokenmill.store.backend import Backend, ReadOnlyError, Stat

@@ -4,8 +4,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tokenmill.engines.patterns import O200K, O200K_DIGITS
 from tokenmill.tokenizer.designs import Json, Options, Roles, normalizer
-from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.merging import learn_merges
+from tokenmill.tokenizer.training_data import TrainingData
 
 
 def design(options: Options, roles: Roles) -> Tokenizer:
@@ -29,5 +29,5 @@ def splitter(pattern: str, *, digits: bool = False) -> pre_tokenizers.PreTokeniz
     return pre_tokenizers.Sequence([*steps, as_bytes]) if steps else as_bytes
 
 
-def learn(lesson: Lesson) -> Json:
+def learn(lesson: TrainingData) -> Json:
     return learn_merges(lesson)

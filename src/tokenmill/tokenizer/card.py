@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import VOCAB_JSON, StoredTokenizer
@@ -40,16 +40,16 @@ class CardStep(Step[str]):
     def inputs(self) -> object:
         return [self.tokenizer.version, self.origin, list(self.data), list(self.scores)]
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.tokenizer.export_formats import exported
 
         own = self.tokenizer.definition, self.tokenizer.config, self.tokenizer.sketch
-        files = {file.name: shop.store.read(file) for file in own if file}
+        files = {file.name: context.store.read(file) for file in own if file}
         spec = json.loads(files[self.tokenizer.definition.name])
         files |= exported(spec)
         files[CARD] = self._markdown(spec, sorted(files)).encode()
         for name, data in files.items():
-            (shop.folder / name).write_bytes(data)
+            (context.folder / name).write_bytes(data)
         return Outcome({"tokenizer": self.tokenizer.version})
 
     def open(self, store: Store, artifact: Artifact) -> str:

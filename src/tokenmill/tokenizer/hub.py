@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.errors import TransientError
+from tokenmill.core.errors import TransientError
 
 _TIMEOUT = 20
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from tokenizers import pre_tokenizers
 from tokenizers.processors import RobertaProcessing
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.recipe.kinds import FAMILIES
+from tokenmill.recipe.special_tokens import END_OF_TEXT, stated_roles, usual_roles
 from tokenmill.tokenizer import bpe
 from tokenmill.tokenizer.designs import Json, assemble, spec_of, special
 from tokenmill.tokenizer.export_formats import piece_bytes
-from tokenmill.tokenizer.families import FAMILIES
 from tokenmill.tokenizer.found import Found
 from tokenmill.tokenizer.origin import Hints
-from tokenmill.tokenizer.specials import END_OF_TEXT, stated_roles, usual_roles
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON
 from tokenmill.tokenizer.token_files import read_lines
 

@@ -6,11 +6,11 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from tokenmill.core.errors import InputError
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.errors import InputError
+from tokenmill.recipe.special_tokens import stated_roles, usual_roles
 from tokenmill.tokenizer.designs import Json, assemble, framed, spec_of, special
 from tokenmill.tokenizer.found import Found
-from tokenmill.tokenizer.specials import stated_roles, usual_roles
 
 _UNIGRAM, _BPE = 1, 2
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4

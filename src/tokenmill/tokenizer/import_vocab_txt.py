@@ -4,14 +4,14 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.recipe.kinds import FAMILIES
+from tokenmill.recipe.special_tokens import stated_roles, usual_roles
 from tokenmill.tokenizer import word, wordpiece
 from tokenmill.tokenizer.designs import Json, assemble, spec_of, special
-from tokenmill.tokenizer.families import FAMILIES
 from tokenmill.tokenizer.found import Found
 from tokenmill.tokenizer.origin import Hints
 from tokenmill.tokenizer.saving import CLASS_SETTINGS
-from tokenmill.tokenizer.specials import stated_roles, usual_roles
 from tokenmill.tokenizer.stored import VOCAB_TXT
 from tokenmill.tokenizer.token_files import check_tokens, read_tokens
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.machine_code import standalone
+from tokenmill.engines.machine_code import standalone
 
 Ints = NDArray[np.int64]
 Cells = NDArray[np.int32]

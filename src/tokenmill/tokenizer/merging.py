@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, models, trainers
 
+from tokenmill.core.errors import InputError
 from tokenmill.engines.byte_level import byte_alphabet
 from tokenmill.engines.definition import parts
-from tokenmill.errors import InputError
 from tokenmill.tokenizer.designs import Json, spec_of
-from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.merge_loop import MOST_CELLS, Text, merge_pairs
 from tokenmill.tokenizer.pieces import Pieces
+from tokenmill.tokenizer.training_data import TrainingData
 
 _MARKS = "continuing_subword_prefix", "end_of_word_suffix"
 _MOST_STOCK_PAIRS = 2**31 - 1
@@ -35,7 +35,7 @@ class _Start:
     suffix: str
 
     @classmethod
-    def of(cls, lesson: Lesson) -> "_Start":
+    def of(cls, lesson: TrainingData) -> "_Start":
         prefix, suffix = (lesson.design["model"].get(mark) or "" for mark in _MARKS)
         alone = _stands_alone(lesson.design)
 
@@ -52,13 +52,13 @@ class _Start:
         return left + right.removeprefix(self.prefix)
 
 
-def learn_merges(lesson: Lesson) -> Json:
+def learn_merges(lesson: TrainingData) -> Json:
     """The fields `vocab` and `merges` of the model."""
     start = _Start.of(lesson)
     return _cut(lesson, start) or _merged(lesson, start) or _by_stock_trainer(lesson, start)
 
 
-def _cut(lesson: Lesson, start: _Start) -> Json | None:
+def _cut(lesson: TrainingData, start: _Start) -> Json | None:
     """A smaller vocabulary is the head of a larger one, if the two began alike."""
     if lesson.larger is None:
         return None
@@ -75,7 +75,7 @@ def _cut(lesson: Lesson, start: _Start) -> Json | None:
     return {"vocab": dict(zip(ranked, range(last + 1), strict=False)), "merges": merges[:kept]}
 
 
-def _merged(lesson: Lesson, start: _Start) -> Json | None:
+def _merged(lesson: TrainingData, start: _Start) -> Json | None:
     """None if the text spells one piece in two ways."""
     size = lesson.vocab_size
     longest = lesson.options["max_token_length"] or MOST_CELLS
@@ -143,7 +143,7 @@ def _laid_out(
     return cells, pieces.counts, whole
 
 
-def _by_stock_trainer(lesson: Lesson, start: _Start) -> Json:
+def _by_stock_trainer(lesson: TrainingData, start: _Start) -> Json:
     """For a design whose words can hold its own mark, so that # and ###a make ##a a second time.
 
     What the trainer does then follows from its bookkeeping, and not from a rule.

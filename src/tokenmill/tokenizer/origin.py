@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tokenmill.digests import digest_of_bytes, digest_of_file
-from tokenmill.errors import InputError, TokenmillError
+from tokenmill.core.digests import digest_of_bytes, digest_of_file
+from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
 from tokenmill.store.releases import REFERENCE, find_release, whole_part

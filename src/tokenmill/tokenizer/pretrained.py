@@ -22,7 +22,7 @@ def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = N
     It gives the ids that tokenmill gives, once called with `add_special_tokens=False` and
     `split_special_tokens=True`. `store` is where releases are looked up.
     """
-    from tokenmill.tokenizer.loading import LoadStep
+    from tokenmill.tokenizer.load_step import LoadStep
     from tokenmill.tokenizer.origin import locate
 
     reference = os.fspath(tokenizer)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.recipe.kinds import kind_of
+from tokenmill.recipe.special_tokens import ROLES, usual_roles
 from tokenmill.tokenizer.designs import Json
-from tokenmill.tokenizer.families import kind_of
 from tokenmill.tokenizer.found import Found
 from tokenmill.tokenizer.origin import SENTENCEPIECE, Hints
 from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
 from tokenmill.tokenizer.saving import first_difference
-from tokenmill.tokenizer.specials import ROLES, usual_roles
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, VOCAB_JSON, VOCAB_TXT
 
 _NO_LIMIT = 10**12

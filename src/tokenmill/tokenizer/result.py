@@ -1,8 +1,8 @@
 """What a run says about its tokenizer."""
 
+from tokenmill.core.results import Lines, Result
 from tokenmill.corpus.sampling import SampleResult
 from tokenmill.store import Address
-from tokenmill.summary import Lines, Result
 
 
 class TokenizerResult(Result):

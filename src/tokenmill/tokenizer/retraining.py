@@ -8,10 +8,10 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from tokenmill.recipe import TokenizerSettings
+from tokenmill.recipe.special_tokens import ROLES
 from tokenmill.store import Store
 from tokenmill.tokenizer.designs import Json, framing_tokens, spec_of, special
 from tokenmill.tokenizer.saving import CLASS_SETTINGS
-from tokenmill.tokenizer.specials import ROLES
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer
 
+from tokenmill.core.errors import TokenmillError
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.errors import TokenmillError
+from tokenmill.recipe.kinds import kind_of
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.families import kind_of
 from tokenmill.tokenizer.pretrained import Pretrained, auto_class, auto_tokenizer
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Regex, normalizers
 
-from tokenmill.machine_code import standalone
+from tokenmill.engines.machine_code import standalone
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]

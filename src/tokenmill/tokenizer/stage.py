@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
-from tokenmill.context import Build, Context
+from tokenmill.core.errors import InputError
 from tokenmill.corpus.sampling import draw_sample
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.errors import InputError
 from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.recipe import Recipe, TokenizerSettings
+from tokenmill.recipe.encode import marker_tokens
+from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
 from tokenmill.recipe.sources import SampleSettings
+from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.added_tokens import ExtendStep, additions
 from tokenmill.tokenizer.card import CardStep
-from tokenmill.tokenizer.counting import Counted, CountStep
-from tokenmill.tokenizer.extending import ExtendStep, additions
-from tokenmill.tokenizer.families import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
-from tokenmill.tokenizer.loading import LoadStep, load_step
+from tokenmill.tokenizer.count_step import Counted, CountStep
+from tokenmill.tokenizer.load_step import LoadStep, load_step
 from tokenmill.tokenizer.result import TokenizerResult
-from tokenmill.tokenizer.specials import Specials
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokenizer.training import TrainStep, specials_for, training_settings
-from tokenmill.tokens.framing import marker_tokens
+from tokenmill.tokenizer.train_step import TrainStep, specials_for, training_settings
 
 _ON_THE_CARD = {
     "set",
@@ -33,7 +33,7 @@ _ON_THE_CARD = {
 
 
 class TokenizerStage:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Workspace) -> None:
         self._context = context
         self._wanted = wanted = context.recipe.tokenizer
         self._loads = [load_step(context, wanted.load, "tokenizer")] if wanted.load else []
@@ -130,7 +130,7 @@ class TokenizerStage:
         """Stops the run before training if the tokenizer will lack a token that encoding needs."""
         recipe, like = self._context.recipe, self._like
         trained = specials_for(self._wanted, like)
-        added = Specials.of(self._wanted.add_special_tokens, trained.roles)
+        added = SpecialTokenSet.of(self._wanted.add_special_tokens, trained.roles)
         tokens = [*(like.added if like else ()), *trained.tokens, *added.tokens]
         if recipe.encode:
             marker_tokens(

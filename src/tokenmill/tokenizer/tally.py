@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.machine_code import standalone
+from tokenmill.engines.machine_code import standalone
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]

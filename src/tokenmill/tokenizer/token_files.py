@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from tokenmill.corpus.decoding import text_blocks
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
+from tokenmill.io.decoding import text_blocks
 
 _LONGEST_LINE = 64 << 20
 

@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tokenmill.engines.patterns import UNIGRAM, UNIGRAM_DIGITS
 from tokenmill.tokenizer.designs import Json, Options, Roles, framed, normalizer
-from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.training_data import TrainingData
 
 # SentencePiece has its own uses for the first six, so it is shown noncharacters in their place.
 _RESERVED, _STAND_INS = "\0\t\n\r \u2585", "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"
@@ -34,7 +34,7 @@ def design(options: Options, roles: Roles) -> Tokenizer:
     return tokenizer
 
 
-def learn(lesson: Lesson) -> Json:
+def learn(lesson: TrainingData) -> Json:
     alphabet, left_out = lesson.alphabet()
     words = Counter(lesson.count().as_dict())
     if left_out:  # The trainer insists on a piece for every character that it sees.

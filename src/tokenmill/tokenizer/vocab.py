@@ -122,7 +122,7 @@ class Vocab:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a token a line. The default index is not kept."""
-        from tokenmill.outputs import drafts_for
+        from tokenmill.core.outputs import drafts_for
 
         data, target = as_lines(self._tokens), Path(path).resolve()
         with drafts_for(target.parent) as drafts:

@@ -7,7 +7,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from tokenmill.engines.patterns import FINAL_SIGMA, WORD_SIGNS, WORD_SPACES
 from tokenmill.tokenizer.designs import Json, Options, Roles, spec_of
-from tokenmill.tokenizer.lesson import Lesson
+from tokenmill.tokenizer.training_data import TrainingData
 from tokenmill.tokenizer.vocab import Vocab
 
 
@@ -27,7 +27,7 @@ def design(options: Options, roles: Roles) -> Tokenizer:
     return tokenizer
 
 
-def learn(lesson: Lesson) -> Json:
+def learn(lesson: TrainingData) -> Json:
     longest = lesson.options["max_token_length"]
     counts, fewest = lesson.count().as_dict(), lesson.options["min_frequency"]
     if longest:

@@ -3,8 +3,8 @@
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.tokenizer.designs import Json, Options, Roles, framed, normalizer
-from tokenmill.tokenizer.lesson import Lesson
 from tokenmill.tokenizer.merging import learn_merges
+from tokenmill.tokenizer.training_data import TrainingData
 
 _LONGEST_WORD = 500
 """A longer word is unknown. BERT's 100 is shorter than many a Thai clause, which has no spaces."""
@@ -28,5 +28,5 @@ def design(options: Options, roles: Roles, longest_word: int = _LONGEST_WORD) ->
     return tokenizer
 
 
-def learn(lesson: Lesson) -> Json:
+def learn(lesson: TrainingData) -> Json:
     return {"vocab": learn_merges(lesson)["vocab"]}

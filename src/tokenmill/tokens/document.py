@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from tokenmill.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.results import Result
+from tokenmill.core.text import counted
 from tokenmill.store import Store
 from tokenmill.store.releases import find_release, whole_part
-from tokenmill.summary import Result, counted
 from tokenmill.tokenizer.stored import DEFINITION
 from tokenmill.tokens.finding import with_tokenizer
 from tokenmill.tokens.joined import Joined

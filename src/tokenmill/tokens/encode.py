@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.engines.bans import reason_for_ban
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import EngineChoice
-from tokenmill.steps import Outcome, Step, Workshop
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokens.framing import Framing
@@ -72,16 +72,16 @@ class EncodeStep(Step[TokenShard]):
     def trusts(self, store: Store, artifact: Artifact) -> bool:
         return reason_for_ban(store, artifact.notes["engine"], self.tokenizer.sha256) is None
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import Engine, MismatchError
         from tokenmill.tokens.writing import write_tokens
 
         def attempt() -> Outcome:
             allowed, markers = self.framing.allowed, self.framing.markers
             engine = Engine(
-                shop.store, self.tokenizer, self.engine, allowed=allowed, markers=markers
+                context.store, self.tokenizer, self.engine, allowed=allowed, markers=markers
             )
-            return write_tokens(shop, self.shard, self.holdout, engine, self.framing)
+            return write_tokens(context, self.shard, self.holdout, engine, self.framing)
 
         try:
             return attempt()

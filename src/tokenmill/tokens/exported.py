@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from tokenmill.digests import digest_of_value
-from tokenmill.errors import InputError
+from tokenmill.core.digests import digest_of_value
+from tokenmill.core.errors import InputError
 from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokens.listing import MANIFEST, Listing, ShardFile, Vocabulary
 from tokenmill.tokens.mapping import map_npz

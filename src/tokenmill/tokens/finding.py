@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tokenmill.digests import digest_of_file
-from tokenmill.errors import InputError
-from tokenmill.steps import perform
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.errors import InputError
+from tokenmill.execution.steps import perform
 from tokenmill.store import Artifact, Store
 from tokenmill.store.location import nearest_store, store_at
 from tokenmill.tokenizer.stored import DEFINITION, StoredTokenizer
@@ -61,7 +61,7 @@ def _check_own(listing: Listing) -> None:
 
 
 def _load(name: str, scratch: Store, releases: Store | None) -> tuple[Store, Artifact]:
-    from tokenmill.tokenizer.loading import LoadStep
+    from tokenmill.tokenizer.load_step import LoadStep
     from tokenmill.tokenizer.origin import locate
 
     step = LoadStep(locate(name, Path.cwd(), scratch, releases), name)

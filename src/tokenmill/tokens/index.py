@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from tokenmill.corpus.shards import SPLITS
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokens.encode import TokenFile, TokenShard
@@ -64,7 +64,7 @@ class IndexStep(Step[Tokens]):
         shards = [[shard.source, shard.version] for shard in self.shards]
         return {"tokenizer": self.tokenizer.sha256, "shards": shards}
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         splits = {
             split: [
                 {"source": shard.source, "corpus_shard": position, **asdict(shard.splits[split])}
@@ -74,7 +74,7 @@ class IndexStep(Step[Tokens]):
             for split in SPLITS
         }
         index = {**self.settings(), "tokenizer_sha256": self.tokenizer.sha256, "splits": splits}
-        (shop.folder / INDEX).write_text(json.dumps(index, indent=1))
+        (context.folder / INDEX).write_text(json.dumps(index, indent=1))
         return Outcome({split: sum(one["tokens"] for one in splits[split]) for split in SPLITS})
 
     def open(self, store: Store, artifact: Artifact) -> Tokens:

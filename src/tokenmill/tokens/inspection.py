@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import BaseModel
 
-from tokenmill.summary import Result
+from tokenmill.core.results import Result
 from tokenmill.tokens.joined import MappedShard
 from tokenmill.tokens.listing import Listing, ShardFile
 from tokenmill.tokens.mapping import verify_npz

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokens.listing import ShardFile
 from tokenmill.tokens.mapping import map_npz
 from tokenmill.tokens.maps import Maps

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.store import Address, Store, StoredFile
 from tokenmill.store.records import Record
 

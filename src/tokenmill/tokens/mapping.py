@@ -20,7 +20,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}

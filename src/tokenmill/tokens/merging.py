@@ -7,10 +7,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tokenmill.digests import digest_of_file
-from tokenmill.outputs import drafts_for, write_json
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.outputs import drafts_for, flush_to_disk, write_json
 from tokenmill.store import Store
-from tokenmill.store.local import flush_to_disk
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.encode import TokenFile
 from tokenmill.tokens.exported import describe

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from numpy.typing import NDArray
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.store.cache import local_cache
 from tokenmill.store.location import Location, nearest_store
 from tokenmill.store.releases import REFERENCE

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from itertools import chain
 
+from tokenmill.core.errors import InputError, StoreError
 from tokenmill.engines.bans import reason_for_ban
-from tokenmill.errors import InputError, StoreError
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, check_parts, find_release, whole_part

@@ -1,7 +1,8 @@
 """What a run says about its token shards."""
 
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
 from tokenmill.store import Address
-from tokenmill.summary import Lines, Result, counted
 
 
 class TokensResult(Result):

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tokenmill.context import Build, Context
 from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.encode import EncodeStep
 from tokenmill.tokens.framing import Framing
@@ -12,9 +12,9 @@ from tokenmill.tokens.unknown import check_unknown
 
 
 class TokenStage:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._wanted = context.recipe.encode if context.recipe.sources else False
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._wanted = workspace.recipe.encode if workspace.recipe.sources else False
 
     def check(self, tokenizer: StoredTokenizer | None) -> None:
         """Stops the run before the work if a loaded tokenizer lacks a token that it needs."""
@@ -28,7 +28,7 @@ class TokenStage:
             return None
         framing = Framing.of(tokenizer, self._wanted)
         labels = [source.label for source in corpus.sources]
-        fixed = tokenizer.definition, framing, corpus.holdout, self._context.engine
+        fixed = tokenizer.definition, framing, corpus.holdout, self._workspace.engine
         numbers: Counter[int] = Counter()
         steps = []
         for member in corpus.members:
@@ -36,5 +36,5 @@ class TokenStage:
             numbers[member.source] += 1
             steps.append(EncodeStep(member.shard, *fixed, member.source, title))
         shards = build(steps)
-        self._context.warn(*check_unknown(shards, labels, self._wanted.max_unknown))
+        self._workspace.warn(*check_unknown(shards, labels, self._wanted.max_unknown))
         return build([IndexStep(tuple(shards), tokenizer.definition, framing)])[0]

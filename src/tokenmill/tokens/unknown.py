@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tokenmill.errors import TokenmillError
+from tokenmill.core.errors import TokenmillError
 from tokenmill.tokens.encode import TokenShard
 
 _WORTH_A_WARNING = 0.01

@@ -13,7 +13,7 @@ from itertools import accumulate
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tokenmill.errors import InputError
+from tokenmill.core.errors import InputError
 from tokenmill.tokens.joined import Joined
 from tokenmill.tokens.permutation import Permutation
 

@@ -13,7 +13,7 @@ from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.engines.checked import Engine
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.spelling import Spotter
-from tokenmill.steps import Outcome, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store.records import Record
 from tokenmill.tokens.framing import Framing
 from tokenmill.tokens.npz import Column, write_npz
@@ -47,13 +47,13 @@ class _Split:
 
 
 def write_tokens(
-    shop: Workshop, shard: Shard, holdout: float, engine: Engine, framing: Framing
+    context: BuildContext, shard: Shard, holdout: float, engine: Engine, framing: Framing
 ) -> Outcome:
     splits = {name: _Split(framing) for name in SPLITS}
     specials = Spotter(token.encode() for token in engine.definition.as_text)
     counts: Counter[str] = Counter(spelling_special=0, unknown=0, text_tokens=0)
     dropped: list[int] = []
-    for documents in read_documents(shop.store, shard):
+    for documents in read_documents(context.store, shard):
         encoded = engine.encode(documents.texts)
         # A normaliser may leave nothing of a document. It then gets no entry, and so no EOD.
         has_tokens = encoded.lens > 0
@@ -65,9 +65,9 @@ def write_tokens(
         counts["text_tokens"] += len(encoded.ids)
         if engine.definition.unknown is not None:
             counts["unknown"] += int(np.count_nonzero(encoded.ids == engine.definition.unknown))
-        shop.advance(shard.bytes * len(documents) // shard.documents)
+        context.advance(shard.bytes * len(documents) // shard.documents)
     if dropped:
-        (shop.folder / DROPPED).write_text(json.dumps({"positions": dropped}))
-    sizes = {name: split.write(shop.folder / f"{name}.npz") for name, split in splits.items()}
+        (context.folder / DROPPED).write_text(json.dumps({"positions": dropped}))
+    sizes = {name: split.write(context.folder / f"{name}.npz") for name, split in splits.items()}
     notes = {"engine": engine.name, "engine_reason": engine.reason, "dropped": len(dropped)}
     return Outcome(sizes, {**notes, **counts})

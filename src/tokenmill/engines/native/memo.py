@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
+from tokenmill.engines.kernels import inlined, kernel
 from tokenmill.engines.native.characters import HOLDS, KNOWN, Characters
-from tokenmill.kernels import inlined, kernel
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int64]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.definition import Json
 from tokenmill.engines.encoded import Encoded
-from tokenmill.kernels import inlined, kernel
+from tokenmill.engines.kernels import inlined, kernel
 
 Places = NDArray[np.int64]
 Points = NDArray[np.uint32]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded
+from tokenmill.engines.kernels import kernel
 from tokenmill.engines.native.characters import (
     ALONE,
     CODE,
@@ -19,7 +20,6 @@ from tokenmill.engines.native.characters import (
     STARTS,
 )
 from tokenmill.engines.native.design import Design
-from tokenmill.kernels import kernel
 
 Places = NDArray[np.int64]
 Points = NDArray[np.uint32]

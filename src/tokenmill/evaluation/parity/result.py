@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from tokenmill.errors import TokenmillError
-from tokenmill.summary import Work, counted
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.results import Work
+from tokenmill.core.text import counted
 
 Kind = Literal["ids", "ids_with_special_tokens", "decoding"]
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenmill.core.digests import digest_of_file
 from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import Shard
-from tokenmill.digests import digest_of_file
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.evaluation.parity.result import Findings
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -68,12 +68,12 @@ class ParityStep(Step[Findings]):
     def find(self, store: Store) -> None:
         """Never reused: it checks and times the libraries that are installed today."""
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.parity.comparison import Comparison
         from tokenmill.evaluation.parity.implementation import HuggingFace, Ours, Subject
         from tokenmill.evaluation.parity.independent import UnavailableError
 
-        subjects = [Subject(shop.store, one.definition) for one in self._tokenizers]
+        subjects = [Subject(context.store, one.definition) for one in self._tokenizers]
         implementations: list[Implementation]
         not_run = []
         if self.against:
@@ -87,11 +87,11 @@ class ParityStep(Step[Findings]):
                 not_run.append(str(error))
         comparison = Comparison(implementations, self.show)
         with _on_one_thread():
-            for texts, places in self._batches(shop):
+            for texts, places in self._batches(context):
                 comparison.add(texts, places)
             findings = comparison.findings()
         findings.not_run = not_run
-        (shop.folder / _FINDINGS).write_bytes(findings.model_dump_json().encode())
+        (context.folder / _FINDINGS).write_bytes(findings.model_dump_json().encode())
         return Outcome({"documents": findings.documents})
 
     def open(self, store: Store, artifact: Artifact) -> Findings:
@@ -114,18 +114,18 @@ class ParityStep(Step[Findings]):
             raise UnavailableError("There is no independent implementation of a word vocabulary.")
         raise UnavailableError.of(SentencePiece.name, "the tokenizer has no .model file beside it")
 
-    def _batches(self, shop: Workshop) -> Iterator[tuple["Texts", Sequence["Place"]]]:
+    def _batches(self, context: BuildContext) -> Iterator[tuple["Texts", Sequence["Place"]]]:
         from tokenmill.corpus.parquet import read_documents
         from tokenmill.engines.encoded import as_texts
 
         if not self.shards:
             yield as_texts(HARD_TEXTS), [(None, n + 1) for n in range(len(HARD_TEXTS))]
         for shard, origin in zip(self.shards, self.origins, strict=True):
-            for documents in read_documents(shop.store, shard):
+            for documents in read_documents(context.store, shard):
                 rows = (documents.rows + origin.rows_before).tolist()
                 files = (origin.files[n] for n in documents.files)
                 yield documents.texts, list(zip(files, rows, strict=True))
-                shop.advance(shard.bytes * len(documents) // shard.documents)
+                context.advance(shard.bytes * len(documents) // shard.documents)
 
 
 @contextmanager

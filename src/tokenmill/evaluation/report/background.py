@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.recipe import Recipe
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.training import training_settings
+from tokenmill.tokenizer.train_step import training_settings
 
 
 @dataclass(frozen=True)

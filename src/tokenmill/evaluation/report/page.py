@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 from rich import filesize
 
+from tokenmill.core.text import counted
 from tokenmill.evaluation import catalog
 from tokenmill.evaluation.examples import Examples
 from tokenmill.evaluation.gates import Verdict
@@ -16,7 +17,6 @@ from tokenmill.evaluation.scoring import Scored
 from tokenmill.evaluation.spelling import visible
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store
-from tokenmill.summary import counted
 
 _LONGEST = 12
 _UNUSED = 40

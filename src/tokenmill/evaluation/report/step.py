@@ -9,7 +9,7 @@ from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.names import Names
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.scoring import Scored
-from tokenmill.steps import Outcome, Step, Workshop
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import FORMAT, Record
 
@@ -47,13 +47,13 @@ class ReportStep(Step[EvaluationResult]):
             "gates": [asdict(verdict) for verdict in self.verdicts],
         }
 
-    def build(self, shop: Workshop) -> Outcome:
+    def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
         from tokenmill.evaluation.report.spreadsheet import as_csv
 
         scored = [replace(one, score=self.names.shown(one.score)) for one in self.scored]
         scores = [one.score for one in scored]
-        page = Page(shop.store, scored, self.background, self.verdicts)
+        page = Page(context.store, scored, self.background, self.verdicts)
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
@@ -63,7 +63,7 @@ class ReportStep(Step[EvaluationResult]):
         if page.charts:
             files[CHART] = page.charts[0].svg
         for name, text in files.items():
-            (shop.folder / name).write_bytes(text.encode(errors="backslashreplace"))
+            (context.folder / name).write_bytes(text.encode(errors="backslashreplace"))
         return Outcome({"results": len(scores)})
 
     def open(self, store: Store, artifact: Artifact) -> EvaluationResult:

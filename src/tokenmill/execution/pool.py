@@ -1,0 +1,183 @@
+"""Starts worker processes as they are needed, and replaces those that die."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import IO, TypeVar, cast
+
+from tokenmill.core.errors import TokenmillError, TransientError
+from tokenmill.execution.steps import Done
+from tokenmill.execution.workers import Advanced, Failed, Request, Watch
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class WorkerPool:
+    """Workers on this machine: by default, one for each usable core."""
+
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or usable_cores()
+        self._lock = threading.Lock()
+        self._idle: list[_Worker] = []
+        self._all: set[_Worker] = set()
+        self._closed = False
+
+    def warm(self, count: int) -> None:
+        """Start some now, for a caller that is sure to have work once it has made its plan."""
+        with self._lock:
+            while len(self._all) < min(count, self.size):
+                self._add()
+
+    def run(self, request: Request, watch: Watch) -> Done:
+        worker = self._take()
+        try:
+            answer = worker.ask(request, watch)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise self._loss(worker, request, watch) from None
+        with self._lock:
+            self._idle.append(worker)
+        if isinstance(answer, Failed):
+            answer.error.add_note(f"In the worker:\n{answer.traceback}")
+            raise answer.error
+        return answer
+
+    def call(self, function: Callable[[], T]) -> T:
+        return function()  # Reading and hashing leave Python's lock, so a thread will do.
+
+    def require(self, paths: Iterable[str]) -> None:
+        """They see all that this process sees."""
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            workers, idle, self._all, self._idle = self._all, self._idle, set(), []
+        for worker in workers:  # Freeing a worker's memory takes a while, so all start at once.
+            worker.start_dying()
+        for worker in workers:
+            worker.kill()
+        for worker in idle:  # A busy one is released by the thread that is waiting on it.
+            worker.release()
+
+    def _take(self) -> "_Worker":
+        with self._lock:
+            if self._closed:
+                raise TokenmillError("The run was stopped.")
+            for dead in [worker for worker in self._idle if not worker.alive]:
+                self._idle.remove(dead)
+                self._all.discard(dead)
+                dead.release()
+            if not self._idle:
+                self._add()
+            return self._idle.pop()
+
+    def _add(self) -> None:
+        self._idle.append(worker := _Worker(threads=self.size))
+        self._all.add(worker)
+
+    def _loss(self, worker: "_Worker", request: Request, watch: Watch) -> TokenmillError:
+        status = worker.kill()
+        last_words = worker.release()
+        with self._lock:
+            self._all.discard(worker)
+        if self._closed:
+            return TokenmillError("The run was stopped.")
+        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
+        step = f"{request.step.stage} {request.step.label}".strip()
+        if worker.timed_out:
+            return TransientError(
+                f"{step}: took longer than its time-out of {watch.timeout:g} s. "
+                "Raise timeout under the recipe's `tasks`, or lower corpus.shard_mb."
+            )
+        return TransientError(
+            f"{step}: its worker {how}. If memory ran out, lower --workers or corpus.shard_mb."
+            + (f" Its last output: {last_words}" if last_words else "")
+        )
+
+
+class _Worker:
+    """A plain subprocess, since multiprocessing would import the user's main script again."""
+
+    def __init__(self, threads: int) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `release`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tokenmill.execution.worker_process"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
+            env={
+                # On a cluster, no command of ours has set these.
+                "HF_HUB_DISABLE_TELEMETRY": "1",
+                "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+                **os.environ,
+                # Processes times threads stay within the cores. Rayon's pool is used only by a
+                # step that runs alone.
+                "RAYON_NUM_THREADS": str(threads),
+                "FASTOKENS_BPE_THREADS": "1",
+                "OMP_NUM_THREADS": "1",
+                "OPENBLAS_NUM_THREADS": "1",
+            },
+        )
+        self.timed_out = False
+        self._logged = 0
+        self._orders = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
+
+    @property
+    def alive(self) -> bool:
+        return not self.timed_out and self._process.poll() is None
+
+    def ask(self, request: Request, watch: Watch) -> Done | Failed:
+        # Killing is the only way to stop native code.
+        timer = threading.Timer(watch.timeout or 0, self._time_out)
+        if watch.timeout:
+            timer.start()
+        try:
+            # Pickled twice, so that the child's listening thread imports nothing.
+            pickle.dump(pickle.dumps(request), self._orders)
+            self._orders.flush()
+            while isinstance(message := pickle.load(self._answers), Advanced):
+                watch.advance(message.size)
+                self._pass_on_output(watch)
+            return cast(Done | Failed, message)
+        finally:
+            timer.cancel()
+            self._pass_on_output(watch)
+
+    def _time_out(self) -> None:
+        self.timed_out = True
+        self._process.kill()
+
+    def _pass_on_output(self, watch: Watch) -> None:
+        lines, newline, _ = os.pread(self._output.fileno(), 1 << 20, self._logged).rpartition(b"\n")
+        self._logged += len(lines + newline)
+        for line in filter(None, lines.decode(errors="replace").split("\n")):
+            watch.log(line)
+
+    def start_dying(self) -> None:
+        self._process.kill()
+
+    def kill(self) -> int:
+        self.start_dying()
+        return self._process.wait()
+
+    def release(self) -> str:
+        """Close the pipes, and give the last line that the process printed."""
+        with suppress(BrokenPipeError):
+            self._orders.close()
+        self._answers.close()
+        with self._output:
+            self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
+            return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]

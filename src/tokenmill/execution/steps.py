@@ -1,0 +1,134 @@
+"""A step: a small frozen value that can give its key, and build its files in a folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from tokenmill.core.digests import digest_of_value
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+T_co = TypeVar("T_co", covariant=True)
+
+_PACKAGES = ("tokenmill", "tokenizers", "transformers", "fastokens", "pyarrow", "numpy")
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """What a step is given while it builds."""
+
+    store: Store
+    folder: Path
+    advance: Callable[[int], None]
+    """Report that this many more of the step's `size` bytes are done."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    statistics: Record
+    """Must follow from the files alone, since two keys may share them."""
+    notes: Record = field(default_factory=dict)
+
+
+class Step(ABC, Generic[T_co]):
+    kind: ClassVar[str]
+    code_version: ClassVar[int]
+    """Raise it whenever the same settings and inputs would give other files or notes."""
+    light: ClassVar[bool] = False
+    """Whether it only writes a listing, which is quicker than freeing memory for it would be."""
+    stays_here: ClassVar[bool] = False
+    """Whether it writes to the user's own disk, and so never goes to a cluster."""
+
+    @property
+    def stage(self) -> str:
+        """The heading under which the step is counted, shown and forced."""
+        return self.kind
+
+    @property
+    def label(self) -> str:
+        """Tells the step from the others of its stage. It is not in the key."""
+        return ""
+
+    @property
+    def size(self) -> int:
+        """Bytes of work, for progress bars. 0 if there is no measure."""
+        return 0
+
+    @property
+    def space(self) -> int:
+        """A low guess at the disk space that it takes, with the later steps that it leads to."""
+        return 0
+
+    @property
+    def needs(self) -> Sequence[str]:
+        """The versions of the artifacts that it depends on."""
+        return ()
+
+    @abstractmethod
+    def settings(self) -> Record:
+        """The settings that affect the output."""
+
+    @abstractmethod
+    def inputs(self) -> object:
+        """Hashes of the content that it reads, as a JSON value."""
+
+    @abstractmethod
+    def build(self, context: BuildContext) -> Outcome: ...
+
+    @abstractmethod
+    def open(self, store: Store, artifact: Artifact) -> T_co:
+        """The typed value that later stages take."""
+
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        """False if something learnt since it was built rules the artifact out."""
+        return True
+
+    @cached_property
+    def key(self) -> str:
+        return digest_of_value([self.kind, self.code_version, self.settings(), self.inputs()])
+
+    def find(self, store: Store) -> Artifact | None:
+        artifact = store.find(self.key)
+        return artifact if artifact and self.trusts(store, artifact) else None
+
+
+@dataclass(frozen=True)
+class Done:
+    """A small reference to a step's artifact: all that passes between tasks."""
+
+    artifact: Artifact
+    built: bool
+
+
+def perform(
+    step: Step[object], store: Store, *, force: bool, advance: Callable[[int], None]
+) -> Done:
+    """Build the step into the store, unless another run got there first."""
+    with store.backend.lock(step.key):
+        if not force and (artifact := step.find(store)):
+            return Done(artifact, built=False)
+        with store.backend.scratch() as folder:
+            outcome = step.build(BuildContext(store, folder, advance))
+            artifact = replace(store.add(folder, outcome.statistics), notes=outcome.notes)
+        provenance = {
+            "kind": step.kind,
+            "code_version": step.code_version,
+            "settings": step.settings(),
+            "inputs": step.inputs(),
+            "needs": list(dict.fromkeys(step.needs)),
+            "packages": package_versions(),
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        store.link(step.key, artifact, provenance)
+        return Done(artifact, built=True)
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    from importlib.metadata import version
+
+    return {package: version(package) for package in _PACKAGES}

@@ -1,0 +1,74 @@
+"""The step that downloads one file into the store, which is the only place where it is kept."""
+
+from dataclasses import dataclass
+
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.errors import InputError, TokenmillError, TransientError
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.io.files import File
+from tokenmill.io.remote.files import RemoteFile
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+_NAME = "download"
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class DownloadStep(Step[File]):
+    kind = "download"
+    code_version = 1
+
+    remote: RemoteFile
+    listed: bool
+
+    @property
+    def label(self) -> str:
+        return self.remote.name
+
+    @property
+    def size(self) -> int:
+        return self.remote.size or 0
+
+    @property
+    def space(self) -> int:
+        """The file, and at least half as much again for its shards and their tokens."""
+        return self.size * 3 // 2
+
+    def settings(self) -> Record:
+        return {}
+
+    def inputs(self) -> object:
+        return self.remote.identity
+
+    def build(self, context: BuildContext) -> Outcome:
+        remote, partial = self.remote, context.store.backend.partial(self.key)
+        # With nothing to tell one content from another, a piece from earlier cannot be trusted.
+        resumable = remote.validator or remote.sha256 or remote.transport == "hub"
+        try:
+            with (
+                remote.open(whole=True) as source,
+                partial.open("ab" if resumable else "wb") as out,
+            ):
+                context.advance(source.seek(out.tell()))
+                while block := source.read1(_BLOCK):  # type: ignore[attr-defined]
+                    context.advance(out.write(block))
+        except TokenmillError as error:
+            if not isinstance(error, TransientError):
+                partial.unlink(missing_ok=True)
+            raise
+        file = partial.replace(context.folder / _NAME)
+        if remote.size is not None and (size := file.stat().st_size) != remote.size:
+            raise TransientError(
+                f"{remote.place}: got {size:,} bytes of {remote.size:,}. Run again."
+            )
+        if remote.sha256 and (found := digest_of_file(file)) != remote.sha256:
+            fault = f"{remote.place}: its sha256 is {found}, not {remote.sha256}."
+            if remote.transport == "hub":
+                raise TransientError(f"{fault} It was damaged on the way; run again.")
+            raise InputError(f"{fault} If the file has changed on purpose, correct the recipe.")
+        return Outcome({}, {"from": remote.place})
+
+    def open(self, store: Store, artifact: Artifact) -> File:
+        file, remote = artifact.files[_NAME], self.remote
+        return File(str(store.address(file)), remote.name, self.listed, remote.place, file)

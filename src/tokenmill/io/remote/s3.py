@@ -1,0 +1,78 @@
+"""Files at s3:// URLs. One listing gives all their sizes and ETags."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import BinaryIO
+
+from tokenmill.core.digests import digest_of_value
+from tokenmill.core.errors import InputError, TransientError
+from tokenmill.io.files import LITTER, WILDCARD
+from tokenmill.io.own_outputs import FOLDER_MARKERS
+from tokenmill.io.remote.files import RemoteFile, UnreachableError
+from tokenmill.store.address import SCHEME
+from tokenmill.store.backend import Stat
+from tokenmill.store.bucket import Bucket, split
+from tokenmill.store.store import FOLDERS, MARKER
+
+
+def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
+    """A file, a folder or a glob: the files that the same path would give on a disk."""
+    name, key = split(url)
+    bucket, found = Bucket(SCHEME + name), {}
+    with _reaching():
+        if key and not key.endswith("/") and (stat := bucket.head(key)):
+            root, _, file = key.rpartition("/")
+            found = {file: stat}
+        else:
+            wild = WILDCARD.search(key)
+            root = key[: wild.start()].rpartition("/")[0] if wild else key.rstrip("/")
+            found = _matches(bucket, root, key[len(root) :].strip("/"))
+    if not found:
+        raise InputError(f"{url}: there are no files here, hidden ones aside. Check the address.")
+    files = []
+    for file, stat in sorted(found.items()):
+        one = "/".join(filter(None, [bucket.url, root, file]))
+        identity = sha256 or digest_of_value([one, stat.stamp, stat.size])
+        files.append(RemoteFile(one, one, file, "s3", stat.size, identity, sha256, stat.stamp))
+    return files
+
+
+def open_file(remote: RemoteFile) -> BinaryIO:
+    name, key = split(remote.place)
+    stat = Stat(remote.size or 0, remote.validator or "", 0)
+    return Bucket(SCHEME + name).open(key, stat, ahead=True)
+
+
+def _matches(bucket: Bucket, root: str, pattern: str) -> dict[str, Stat]:
+    from fsspec.utils import glob_translate
+
+    start = WILDCARD.split(pattern)[0]
+    listed = bucket.list(f"{root}/{start}" if root else start).files
+    files = {start + rest: stat for rest, stat in listed.items()}
+    marked = {name.rpartition("/")[0] for name in files if _last(name) in FOLDER_MARKERS}
+    marked |= FOLDERS if MARKER in files else set()
+    matches = re.compile(glob_translate(pattern or "**")).match
+    dotted = any(part.startswith(".") for part in pattern.split("/"))
+
+    def wanted(name: str) -> bool:
+        parts = name.split("/")
+        paths = list(accumulate(parts, "{}/{}".format))
+        hidden = not dotted and any(part.startswith(".") for part in parts)
+        own = marked.intersection(paths) or parts[-1] in FOLDER_MARKERS or name.endswith(".npz")
+        return not (hidden or own or LITTER.intersection(parts)) and any(map(matches, paths))
+
+    return {name: stat for name, stat in files.items() if wanted(name)}
+
+
+def _last(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except TransientError as error:
+        raise UnreachableError(str(error)) from None

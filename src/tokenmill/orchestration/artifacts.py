@@ -1,0 +1,160 @@
+"""What a run shows in Prefect's UI."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from prefect import get_run_logger
+from prefect.artifacts import create_image_artifact, create_markdown_artifact
+from prefect.events import emit_event
+
+from tokenmill.core.results import Work
+from tokenmill.core.text import counted, literal
+from tokenmill.evaluation.catalog import Metric, by_set, cautions, columns, size_of_set
+from tokenmill.evaluation.gates import GateError
+from tokenmill.evaluation.parity.result import ParityResult
+from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
+from tokenmill.evaluation.report.step import CHART
+from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.pipeline.release import RunResult
+from tokenmill.pipeline.sweep_result import SweepResult
+from tokenmill.store.location import store_at
+from tokenmill.store.releases import Release, find_release
+
+
+def show_summary(result: Work) -> None:
+    for warning in result.warnings:
+        get_run_logger().warning("%s", warning)
+    if isinstance(result, RunResult):
+        show_lineage(result)
+        announce_tokenizer(result)
+    create_markdown_artifact(summary_markdown(result), description="Summary")
+    if evaluation := getattr(result, "evaluation", None):
+        show_scores(evaluation)
+
+
+def summary_markdown(result: Work) -> str:
+    lines = [f"# {literal(getattr(result, 'release', 'Summary'))}", ""]
+    lines += [f"**Warning.** {literal(warning)}\n" for warning in result.warnings]
+    lines += ["| | |", "|---|---|"]
+    lines += [f"| {heading} | {literal(text)} |" for heading, text in result.lines()]
+    return "\n".join(lines)
+
+
+def show_scores(evaluation: EvaluationResult) -> None:
+    if not evaluation.results:
+        return
+    create_markdown_artifact(scores_markdown(evaluation.results), description="Scores")
+    chart = base64.b64encode(evaluation.report.with_name(CHART).read_bytes()).decode()
+    create_image_artifact(f"data:image/svg+xml;base64,{chart}", description="Chart of the scores")
+
+
+@contextmanager
+def scores_shown_if_a_gate_fails() -> Iterator[None]:
+    try:
+        yield
+    except GateError as error:
+        show_scores(error.evaluation)
+        raise
+
+
+def scores_markdown(scores: Sequence[Score]) -> str:
+    lines = ["# Scores", "", "The best value on each set is in bold."]
+    for name, rivals in by_set(scores).items():
+        metrics = columns(rivals)
+        about = " ".join([f"{size_of_set(rivals[0])}.", *cautions(rivals[0])])
+        lines += ["", f"## {literal(name)}", "", about, ""]
+        lines.append(_row("Tokenizer", "Vocabulary", *(metric.title for metric in metrics)))
+        lines.append(_row("---", *["--:"] * (len(metrics) + 1)))
+        for score in rivals:
+            label = literal(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
+            cells = (_cell(metric, score, rivals) for metric in metrics)
+            lines.append(_row(label, f"{score.vocab_size:,}", *cells))
+    return "\n".join(lines)
+
+
+def _cell(metric: Metric, score: Score, rows: Sequence[Score]) -> str:
+    text = metric.format(metric.of(score)).replace("<", "&lt;")
+    return f"**{text}**" if metric.is_best(score, rows) else text
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def announce_tokenizer(result: RunResult) -> None:
+    """The trigger in deployments/prefect.yaml listens for this."""
+    name, _, number = result.release.partition("@")
+    if not (result.tokenizer_changed or (result.new_release and number == "1")):
+        return
+    previous = [f"{name}@{int(number) - 1}"] * result.tokenizer_changed
+    emit_event(
+        "tokenmill.tokenizer.released",
+        {"prefect.resource.id": f"tokenmill.recipe.{name}", "prefect.resource.name": name},
+        payload={"release": result.release, "tokenizers": [result.release, *previous]},
+    )
+
+
+def show_lineage(result: RunResult) -> None:
+    release = find_release(store_at(result.store), result.release)
+    lines = [f"# Lineage of {literal(result.release)}", ""]
+    lines += [f"Released {release.created}, in {literal(result.store)}.", ""]
+    lines += ["| Part | Version | Made from | Holds |", "|---|---|---|---|"]
+    lines += [f"| {' | '.join(map(literal, row))} |" for row in _rows(result, release)]
+    create_markdown_artifact("\n".join(lines), description="Lineage")
+
+
+def _rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, str]]:
+    if corpus := result.corpus:
+        for source in corpus.sources:
+            held = counted(source.documents, "document")
+            yield f"source {source.name}", source.commit or "", _place(release, source.name), held
+        sources = ", ".join(f"source {source.name}" for source in corpus.sources)
+        yield "corpus", corpus.version, sources, counted(corpus.shards, "shard")
+    tokenizer = result.tokenizer
+    loaded = release.recipe.get("tokenizer", {}).get("load")
+    origin = loaded or ("corpus" if tokenizer.sample else "an earlier release")
+    yield (
+        "tokenizer",
+        tokenizer.version,
+        origin,
+        f"{tokenizer.vocab_size:,} {tokenizer.kind} tokens",
+    )
+    if evaluation := result.evaluation:
+        sets = ", ".join(dict.fromkeys(score.set for score in evaluation.results))
+        scores = counted(len(evaluation.results), "score")
+        yield "evaluation", evaluation.version, f"tokenizer, on {sets or 'no set'}", scores
+    if tokens := result.tokens:
+        yield "tokens", tokens.version, "corpus, tokenizer", counted(tokens.count, "token")
+    for export in result.exports:
+        yield "export", export.version, "tokens", export.format
+    if features := result.features:
+        yield "features", features.version, "tokenizer, features.sources", "examples"
+
+
+def _place(release: Release, label: str) -> str:
+    """Where the recipe says that a source is. Its URLs were recorded without their secrets."""
+    source = dict(zip(release.labels, release.recipe.get("sources", ()), strict=False)).get(label)
+    place = source and (source.get("dataset") or source.get("path"))
+    return ", ".join(place) if isinstance(place, list) else place or ""
+
+
+def show_parity(result: ParityResult) -> None:
+    lines = [f"# Parity of {literal(result.tokenizer)}", "", result.verdict, ""]
+    lines += [f"| | {' | '.join(HEADINGS)} |", "|---|" + "--:|" * len(HEADINGS)]
+    lines += [f"| {literal(name)} | {' | '.join(cells)} |" for name, *cells in rows(result)]
+    lines += [f"\n{literal(reason)}" for reason in result.not_run]
+    for heading, sides in map(described, result.differences):
+        lines += ["", f"### {literal(heading)}", ""]
+        lines += [
+            f"- **{literal(name)}** {literal(text.replace('  ', '␣␣'))}" for name, text in sides
+        ]
+    create_markdown_artifact("\n".join(lines), description="Parity")
+
+
+def show_sweep(result: SweepResult) -> None:
+    table = result.table()
+    headings, *rows = (f"| {' | '.join(map(literal, row))} |" for row in table)
+    rule = "|---|" + "--:|" * (len(table[0]) - 1)
+    lines = [headings, rule, *rows, "", result.CAPTION]
+    create_markdown_artifact("\n".join(lines), description="Sweep")

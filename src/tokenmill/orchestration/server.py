@@ -1,0 +1,98 @@
+"""Starts and stops the process of a Prefect server. It needs no import of Prefect."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Self
+
+from tokenmill.core.errors import TokenmillError
+from tokenmill.core.progress import current_progress
+
+LOOPBACK = "127.0.0.1"
+_START_LIMIT = 600
+_STOP_LIMIT = 20
+_DEFAULTS = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+}
+
+
+class ServerProcess:
+    """Serves on a listening socket, from when it is made until its `with` block ends."""
+
+    def __init__(self, door: socket.socket, settings: Mapping[str, str], *, lasting: bool) -> None:
+        host, self.port = door.getsockname()[:2]
+        self.host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+        self._is_up = False
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
+        script = Path(__file__).with_name("server_process.py")
+        with door:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", script, str(door.fileno()), *["lasting"] * lasting],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[door.fileno()],
+                env={**_DEFAULTS, **os.environ, **settings},
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._is_up:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.communicate(timeout=_STOP_LIMIT)
+        finally:
+            self._is_up = False
+            self._process.kill()
+            self._process.__exit__(None, None, None)
+            self._log.close()
+
+    def wait_until_up(self) -> None:
+        """The socket already listens, so the request waits until the server is up, or has died."""
+        connection = HTTPConnection(self.host, self.port, timeout=_START_LIMIT)
+        try:
+            with suppress(OSError, HTTPException):
+                connection.request("GET", "/api/health")
+                self._is_up = connection.getresponse().status == 200
+        finally:
+            connection.close()
+        if not self._is_up:
+            self._log.seek(0)
+            cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise TokenmillError(
+                f"Prefect's server did not start ({cause or 'timed out'}). "
+                "Set PREFECT_API_URL to a running one, or use `run --no-prefect`."
+            )
+
+
+_booting: ContextVar[ServerProcess | None] = ContextVar("booting", default=None)
+
+
+def temporary_process(settings: Mapping[str, str]) -> ServerProcess:
+    """The one that is booting ahead, if there is one."""
+    if ahead := _booting.get():
+        return ahead
+    current_progress().say("Starting a temporary Prefect server")
+    return ServerProcess(socket.create_server((LOOPBACK, 0)), settings, lasting=False)
+
+
+@contextmanager
+def booting_ahead() -> Iterator[None]:
+    """For a command, whose settings are all where the server finds them by itself."""
+    with temporary_process({}) as process:
+        token = _booting.set(process)
+        try:
+            yield
+        finally:
+            _booting.reset(token)

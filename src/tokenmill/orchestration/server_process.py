@@ -1,0 +1,107 @@
+"""The server's process. It serves on the socket it is given until its input closes."""
+
+import asyncio
+import gc
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from tokenmill.core.locks import locked
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_GRACE = 15
+_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
+
+
+def patient(app: "ASGIApp") -> "ASGIApp":
+    """Try a request again while Prefect answers 503, as it does when SQLite is busy.
+
+    Prefect's Python client does that for itself. Its UI does not, and would lose a submitted form.
+    """
+
+    async def answer(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        heard: list[Message] = []
+
+        async def refused() -> bool:
+            again, busy = heard.copy(), False
+
+            async def listen() -> "Message":
+                if again:
+                    return again.pop(0)
+                heard.append(await receive())
+                return heard[-1]
+
+            async def pass_on(message: "Message") -> None:
+                nonlocal busy
+                busy = busy or (pause is not None and message.get("status") == 503)
+                if not busy:
+                    await send(message)
+
+            try:
+                await app(dict(scope), listen, pass_on)
+            except Exception:  # The fault is raised again once it has been answered.
+                if not busy:
+                    raise
+            return busy
+
+        if scope["type"] != "http":
+            await app(scope, receive, send)
+            return
+        for pause in (*_PAUSES, None):
+            if not await refused():
+                return
+            await asyncio.sleep(pause or 0)
+
+    return answer
+
+
+def main() -> None:
+    run_ended = threading.Event()
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        run_ended.set()
+        time.sleep(_GRACE)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+    gc.disable()  # Booting makes millions of objects that last, and hardly any garbage.
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    # Two first starts would race to make the database.
+    (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
+    starting = ExitStack()
+    starting.enter_context(locked(home / "tokenmill-start.lock"))
+
+    app = patient(create_app(ephemeral="lasting" not in sys.argv, final=True))
+    # On a busy machine the default of 5 s drops idle connections just as they are reused.
+    config = uvicorn.Config(
+        app, log_level="error", timeout_keep_alive=75, timeout_graceful_shutdown=3
+    )
+    server = uvicorn.Server(config)
+
+    def stop() -> None:
+        while not server.started and not run_ended.wait(0.05):
+            pass
+        starting.close()
+        gc.freeze()
+        gc.enable()
+        run_ended.wait()
+        server.should_exit = True
+
+    threading.Thread(target=stop, daemon=True).start()
+    server.run([socket.socket(fileno=int(sys.argv[1]))])
+    os._exit(0)  # The database is closed, and unloading Prefect would take a second more.
+
+
+if __name__ == "__main__":
+    main()

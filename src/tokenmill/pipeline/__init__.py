@@ -1,0 +1,1 @@
+"""A whole recipe without Prefect, the jobs behind the commands, and store maintenance."""

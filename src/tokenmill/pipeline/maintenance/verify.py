@@ -1,0 +1,95 @@
+"""Checks every hash in a store."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from pydantic import BaseModel
+from rich import filesize
+
+from tokenmill.core.parallel import parallel_map
+from tokenmill.core.progress import current_progress
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
+from tokenmill.store import Artifact, Store
+from tokenmill.store.releases import all_releases, find_release
+from tokenmill.store.store import MANIFEST
+
+
+class Damage(BaseModel):
+    path: str
+    problem: str
+    releases: list[str]
+    """Those that will not open until it is mended."""
+
+
+class Verified(Result):
+    ok: bool
+    files: int
+    bytes: int
+    damaged: list[Damage]
+
+    def lines(self) -> Lines:
+        yield "Checked", f"{counted(self.files, 'file')}, {filesize.decimal(self.bytes)}"
+        for one in self.damaged:
+            needed = f" (in {', '.join(one.releases)})" if one.releases else ""
+            yield "Damaged", f"{one.path}: {one.problem}{needed}"
+        advice = "Run the recipe again to rebuild what it still makes, or restore these files."
+        yield "", "All is whole." if self.ok else advice
+
+
+def verify(store: Store, reference: str | None) -> Verified:
+    """Of one release, or of the whole store. What is found damaged, the next run rebuilds."""
+    releases, records = ([find_release(store, reference)], []) if reference else all_releases(store)
+    users: dict[str, list[str]] = {}
+    for release in releases:
+        for version in dict.fromkeys([*release.artifacts, release.origins]):
+            users.setdefault(version, []).append(str(release))
+    versions = sorted({*users, *([] if reference else store.backend.children("artifacts"))})
+    keys = [] if reference else [f"keys/{name}" for name in store.backend.children("keys")]
+    for name, record in zip(keys, parallel_map(store.read_record, keys), strict=True):
+        if record is None and store.backend.stat(name):
+            records.append(f"{store}/{name}")
+    damaged = [Damage(path=path, problem="its checksum is wrong", releases=[]) for path in records]
+
+    store.backend.hold(*versions)
+    artifacts = dict(zip(versions, parallel_map(store.manifest, versions), strict=True))
+    files = [file for one in artifacts.values() if one for file in one.files.values()]
+    progress = current_progress()
+    for artifact in filter(None, artifacts.values()):
+        progress.expect("verify", _size(artifact))
+
+    def check(version: str) -> list[Damage]:
+        artifact, needed = artifacts[version], users.get(version, [])
+        faults = list(_faults(store, artifact) if artifact else _absence(store, version, needed))
+        if artifact:
+            progress.finish("verify", _size(artifact), built=False)
+        return [Damage(path=path, problem=problem, releases=needed) for path, problem in faults]
+
+    damaged += chain.from_iterable(parallel_map(check, versions))
+    size = sum(file.size for file in files)
+    return Verified(ok=not damaged, files=len(files), bytes=size, damaged=damaged)
+
+
+def _size(artifact: Artifact) -> int:
+    return sum(file.size for file in artifact.files.values())
+
+
+def _absence(store: Store, version: str, needed_by: list[str]) -> Iterator[tuple[str, str]]:
+    manifest = f"artifacts/{version}/{MANIFEST}"
+    if store.backend.stat(manifest):
+        if store.manifest(version) is None:  # Else a run has finished it meanwhile.
+            yield f"{store}/{manifest}", "its checksum is wrong"
+    # A folder with no manifest is one that a run did not finish, and gc may have run meanwhile.
+    elif any(store.backend.stat(f"releases/{r.replace('@', '/')}.json") for r in needed_by):
+        yield f"{store}/{manifest}", "it is missing"
+
+
+def _faults(store: Store, artifact: Artifact) -> Iterator[tuple[str, str]]:
+    for file in artifact.files.values():
+        try:
+            problem = None if store.digest(file) == file.sha256 else "its SHA-256 is wrong"
+        except OSError as error:
+            problem = "it is missing" if isinstance(error, FileNotFoundError) else error.strerror
+        if problem:
+            store.damaged(file)
+            yield str(store.address(file)), problem

@@ -1,0 +1,84 @@
+"""Each release, with its settings and scores."""
+
+from pydantic import BaseModel
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.results import Lines, Result
+from tokenmill.store import Store
+from tokenmill.store.records import Record
+from tokenmill.store.releases import Release, all_releases, find_release, is_pinned, pin_name
+
+
+class SetScore(BaseModel):
+    set: str
+    fertility: float
+    continued_words: float
+    word_metrics_apply: bool
+
+
+class Version(BaseModel):
+    release: str
+    created: str
+    pinned: bool
+    tokenizer: str
+    """Its version."""
+    tokenizer_changed: bool
+    """Its ids differ in meaning from those of the release listed before it."""
+    kind: str
+    vocab_size: int
+    batch_size: int | None
+    """None for a tokenizer that was loaded."""
+    documents: int
+    tokens: int | None
+    scores: list[SetScore]
+
+
+class Versions(Result):
+    releases: list[Version]
+    warnings: list[str]
+
+
+def versions(store: Store, name: str | None) -> Versions:
+    releases, damaged = all_releases(store)
+    chosen = [release for release in releases if name in (None, release.name)]
+    if name and not chosen:
+        names = ", ".join(sorted({release.name for release in releases})) or "none"
+        raise InputError(f"{name}: has no release in {store} (the names there: {names}).")
+    before: dict[str, str] = {}
+    listed = []
+    for release in chosen:
+        changed = before.get(release.name, release.meaning) != release.meaning
+        listed.append(_version(store, release, changed))
+        before[release.name] = release.meaning
+    return Versions(releases=listed, warnings=[f"{path}: is damaged." for path in damaged])
+
+
+def _version(store: Store, release: Release, tokenizer_changed: bool) -> Version:
+    wanted: Record = release.recipe["tokenizer"]
+    return Version(
+        release=str(release),
+        created=release.created,
+        pinned=is_pinned(store, release),
+        tokenizer=release.parts["tokenizer"],
+        tokenizer_changed=tokenizer_changed,
+        batch_size=None if wanted["load"] else wanted["batch_size"],
+        documents=sum(release.documents),
+        **release.facts,
+    )
+
+
+class Pin(Result):
+    release: str
+    pinned: bool
+
+    def lines(self) -> Lines:
+        yield "Pinned" if self.pinned else "Unpinned", self.release
+
+
+def set_pin(store: Store, reference: str, *, pinned: bool) -> Pin:
+    release = find_release(store, reference)
+    if pinned:
+        store.backend.create(pin_name(release), b"")
+    else:
+        store.backend.remove(pin_name(release))
+    return Pin(release=str(release), pinned=pinned)

@@ -1,0 +1,147 @@
+"""Recipes from files, flags and overrides, with errors that point at what was typed."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.urls import scrubbed
+from tokenmill.recipe.plain_yaml import Document, Place
+from tokenmill.recipe.recipe import Recipe
+
+_MAX_BYTES = 1_000_000
+_EXAMPLES = {
+    "name": "name: hi-en",
+    "tokenizer": "tokenizer: {kind: bpe, vocab_size: 32000}",
+}
+
+
+def read_recipe(path: Path) -> Recipe:
+    path = path.expanduser()
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a YAML recipe.") from None
+    if len(text) > _MAX_BYTES:
+        raise InputError(f"{path}: over 1 MB, too large for a recipe. Give the recipe, not data.")
+    document = Document.parse(text, str(path))
+    if not isinstance(document.value, dict):
+        raise InputError(f"{path}: not a recipe. It needs the keys name, sources and tokenizer.")
+    folder = path.absolute().parent / Path(str(document.value.get("folder", ""))).expanduser()
+    return checked({**document.value, "folder": folder}, document.where)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
+    """`--set` flags as a mapping. A value is YAML if it is a list or a mapping, else text."""
+    overrides: dict[str, object] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(
+                f"--set {assignment}: write KEY=VALUE, as in tokenizer.vocab_size=16000."
+            )
+        is_yaml = text.startswith(("[", "{", '"', "'")) or text in ("", "null")
+        overrides[key.strip()] = Document.parse(text, f"--set {key}").value if is_yaml else text
+    return overrides
+
+
+def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
+    if not overrides:
+        return recipe
+    fields = recipe.model_dump(mode="json", exclude_unset=True)
+    fields["folder"] = recipe.folder
+    if not recipe.name.endswith("-trial"):
+        fields["name"] = f"{recipe.name}-trial"
+    if overrides.get("tokenizer.load"):
+        fields["tokenizer"] = {}
+    elif overrides.get("tokenizer.like"):
+        fields["tokenizer"] = {
+            k: v for k, v in fields["tokenizer"].items() if k not in ("load", "kind")
+        }
+    for key, value in overrides.items():
+        _assign(fields, key, value)
+    return checked(fields, lambda _: "override")
+
+
+def checked(fields: Mapping[str, object], where: Callable[[Place], str]) -> Recipe:
+    """The recipe, or an InputError about its first fault. `where` says where a key was typed."""
+    try:
+        return Recipe.model_validate(fields)
+    except ValidationError as invalid:
+        # A misspelt key is also a missing one, and the misspelling is the cause.
+        error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        raise InputError(f"{where(error['loc'])}: {_explain(error)}.") from None
+
+
+def _assign(fields: dict[str, Any], key: str, value: object) -> None:
+    """Follow a dotted key. An item of a list goes by its position or by its name."""
+    holder: Any = fields
+    *path, last = key.replace("[", ".").replace("]", "").split(".")
+    for part in path:
+        slot = _slot(holder, part, key)
+        if isinstance(holder, dict) and not isinstance(holder.get(slot), dict | list):
+            holder[slot] = {}
+        holder = holder[slot]
+    if value is None and isinstance(holder, dict) and last in holder:
+        del holder[last]
+    else:
+        holder[_slot(holder, last, key)] = value
+
+
+def _slot(holder: object, part: str, key: str) -> str | int:
+    if isinstance(holder, dict):
+        return part
+    items = holder if isinstance(holder, list) else []
+    for index, item in enumerate(items):
+        if part == str(index) or (isinstance(item, dict) and item.get("name") == part):
+            return index
+    raise InputError(f'override: {key}: there is no item "{part}". Give a name, or count from 0.')
+
+
+def _explain(error: ErrorDetails) -> str:
+    place, kind = error["loc"], error["type"]
+    key = ".".join(str(part) for part in place if part != "[key]")
+    if kind == "extra_forbidden":
+        return f'unknown key "{key}". {_nearest_key(place)}'
+    if kind == "missing":
+        return f'"{key}" is missing. Add it, as in `{_EXAMPLES.get(str(place[-1]), key)}`'
+    if kind == "value_error":
+        cause = error["msg"].removeprefix("Value error, ")
+    elif kind in ("model_type", "dict_type"):
+        cause = (
+            f"{scrubbed(error['input'])!r} is not a group of settings. Write `key: value` under it"
+        )
+    elif kind in ("too_short", "string_too_short"):
+        cause = "it is empty. Give it a value"
+    else:
+        wanted = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
+        cause = f"{scrubbed(error['input'])!r} will not do. {wanted.replace('tuple', 'list')}"
+    return f"{key}: {cause}" if key else cause
+
+
+def _nearest_key(place: Place) -> str:
+    section: type[BaseModel] = Recipe
+    for part in place[:-1]:
+        if part in section.model_fields:
+            section = _section_in(section.model_fields[str(part)].annotation) or section
+    typed, known = str(place[-1]).lower(), list(section.model_fields)
+    homes = [
+        f"{name}.{typed}"
+        for name, field in Recipe.model_fields.items()
+        if (other := _section_in(field.annotation)) and typed in other.model_fields
+    ]
+    if near := difflib.get_close_matches(typed, known, 1, 0.75) or homes:
+        return f'Did you mean "{near[0]}"? The keys here are {", ".join(known)}'
+    nearest = difflib.get_close_matches(typed, known, 1, 0)[0]
+    return f'The nearest is "{nearest}"; the keys here are {", ".join(known)}'
+
+
+def _section_in(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

@@ -1,0 +1,117 @@
+"""A whole recipe."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from tokenmill.recipe.encode import EncodeSettings
+from tokenmill.recipe.evaluate import EvaluateSettings
+from tokenmill.recipe.export import ExportSettings
+from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.section import Section, listed
+from tokenmill.recipe.sources import CorpusSettings, Source
+from tokenmill.recipe.tasks import TaskGroup, TaskSettings
+from tokenmill.recipe.tokenizer import TokenizerSettings
+
+Stage = Literal[
+    "download",
+    "ingest",
+    "dedup",
+    "concat",
+    "count",
+    "tokenizer",
+    "overlap",
+    "evaluate",
+    "report",
+    "card",
+    "encode",
+    "export",
+    "features",
+]
+
+
+class Recipe(Section):
+    """One corpus, one tokenizer, and what to do with them."""
+
+    name: str
+    """Releases are called NAME@1, NAME@2 and so on."""
+    sources: Annotated[tuple[Source, ...], BeforeValidator(listed)] = ()
+    corpus: CorpusSettings = CorpusSettings()
+    tokenizer: TokenizerSettings
+    evaluate: EvaluateSettings | Literal[False] = EvaluateSettings()
+    encode: EncodeSettings | Literal[False] = EncodeSettings()
+    export: Annotated[tuple[ExportSettings, ...], BeforeValidator(listed)] = ()
+    features: FeatureSettings | None = None
+    tasks: dict[TaskGroup, TaskSettings] = Field(default_factory=dict)
+    """Retries and time-outs: the `default`, and those of any stage."""
+    folder: Path = Field(default_factory=Path.cwd)
+    """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Recipe":
+        """Read a YAML recipe. Raises InputError, with the line, for anything wrong in it."""
+        from tokenmill.recipe.parser import read_recipe
+
+        return read_recipe(Path(path))
+
+    def with_overrides(self, overrides: Mapping[str, object]) -> "Recipe":
+        """A copy with dotted keys changed. Unless they set `name`, it is called NAME-trial."""
+        from tokenmill.recipe.parser import override
+
+        return override(self, overrides)
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[^.\-\s/\\@:][^\s/\\@:]*", name) or not name.isprintable():
+            raise ValueError(
+                f'"{name}" cannot name a release. Leave out spaces, slashes, "@" and ":", '
+                "and start with a letter or a digit, as in hi-en"
+            )
+        if len(name.encode()) > 150:
+            raise ValueError("longer than 150 bytes. Choose a shorter one")
+        return name
+
+    @field_validator("folder")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+    @field_validator("evaluate", "encode", mode="before")
+    @classmethod
+    def _settings_or_switch(cls, value: object, info: ValidationInfo) -> object:
+        """Picks the side of the union here, so that an error speaks of one side only."""
+        section = EvaluateSettings if info.field_name == "evaluate" else EncodeSettings
+        try:
+            return TypeAdapter(bool).validate_python(value) and section()
+        except ValidationError:
+            return section.model_validate(value)
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        groups = {"sources": self.sources, "sets": self.evaluate.sets if self.evaluate else ()}
+        for where, sources in groups.items():
+            names = [source.name for source in sources if source.name]
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f'two {where} are called "{twice}". Give each its own name')
+        return self
+
+    @model_validator(mode="after")
+    def _has_something_to_read(self) -> Self:
+        if not self.sources and not (self.features and self.tokenizer.load):
+            raise ValueError('"sources" is missing. Add it, as in `sources: [{path: data/}]`')
+        if self.export and not (self.sources and self.encode):
+            raise ValueError("export needs tokens. Remove it, or give sources and leave encode on")
+        return self

@@ -1,0 +1,97 @@
+"""The step that appends tokens to a tokenizer. No id that it had changes."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tokenmill.core.text import some
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.recipe import TokenizerSettings
+from tokenmill.recipe.special_tokens import SpecialTokenSet
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+
+
+@dataclass(frozen=True)
+class ExtendStep(Step[StoredTokenizer]):
+    kind = "extend"
+    code_version = 1
+
+    tokenizer: StoredTokenizer
+    wanted: TokenizerSettings
+
+    @property
+    def stage(self) -> str:
+        return "tokenizer"
+
+    @property
+    def label(self) -> str:
+        return self.tokenizer.label
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [self.tokenizer.version]
+
+    def settings(self) -> Record:
+        return additions(self.wanted)
+
+    def inputs(self) -> object:
+        return self.tokenizer.version
+
+    def build(self, context: BuildContext) -> Outcome:
+        from tokenizers import AddedToken, Tokenizer
+
+        from tokenmill.core.errors import InputError
+        from tokenmill.tokenizer.designs import special
+        from tokenmill.tokenizer.saving import save
+        from tokenmill.tokenizer.word import with_words
+
+        old, store = self.tokenizer, context.store
+        tokenizer = Tokenizer.from_str(store.read(old.definition).decode())
+        specials = SpecialTokenSet.of(self.wanted.add_special_tokens, old.roles)
+        known = tokenizer.get_vocab()
+        # The library would match a piece that it has inside every word, and so change other ids.
+        new = [token for token in self.wanted.add_tokens if token not in known]
+        plain = [token for token in dict.fromkeys(new) if token not in specials.tokens]
+        if old.kind == "word":
+            tokenizer, plain = with_words(tokenizer, plain)
+        tokenizer.add_tokens([AddedToken(t, single_word=old.kind == "word") for t in plain])
+        tokenizer.add_tokens([special(t) for t in specials.tokens if t not in old.added])
+        vocabulary = tokenizer.get_vocab()
+        if len(set(vocabulary.values()) - set(known.values())) != len(vocabulary) - len(known):
+            raise InputError(
+                f"tokenizer {old.label}: its ids have holes, so a new token would share an id "
+                "with an old one. Remove add_tokens and add_special_tokens, or fill the holes."
+            )
+        warnings = []
+        if had := [token for token in self.wanted.add_tokens if token in known]:
+            warnings.append(f"already has {_some(had)}, so add_tokens leaves that as it is.")
+        garbled = [
+            t for t in new if "\ufffd" in tokenizer.decode([vocabulary[t]]) and "\ufffd" not in t
+        ]
+        if garbled:
+            warnings.append(
+                f"{_some(garbled)} will encode, but not decode: a byte-level decoder reads such "
+                "letters as bytes. Train with them in the text instead of adding them."
+            )
+        if old.sketch:
+            (context.folder / SKETCH).write_bytes(store.read(old.sketch))
+        config = json.loads(store.read(old.config))
+        return Outcome(
+            save(tokenizer, context.folder, specials.roles, config), {"warnings": warnings}
+        )
+
+    def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
+        old = self.tokenizer
+        new = StoredTokenizer.of(old.label, artifact)
+        return replace(new, warnings=old.warnings + new.warnings, hub=old.hub)
+
+
+def additions(wanted: TokenizerSettings) -> Record:
+    names = {"add_tokens", "add_special_tokens"}.intersection(wanted.given())
+    return wanted.model_dump(mode="json", include=names)
+
+
+def _some(tokens: Sequence[str]) -> str:
+    return some([f'"{token}"' for token in tokens])
