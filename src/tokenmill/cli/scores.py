@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tokenmill.cli.terminal import console, printable
 from tokenmill.evaluation.catalog import METRICS, Metric, by_set, cautions, columns, size_of_set
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.recipe.evaluate import MetricName
 
 # In a narrow terminal, the last are left out.

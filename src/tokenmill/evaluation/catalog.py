@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tokenmill.core.text import counted
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.recipe.evaluate import MetricName
 
 NOT_APPLICABLE = "n/a"

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.evaluation.catalog import METRICS
-from tokenmill.evaluation.result import EvaluationResult, Score
-from tokenmill.execution.workspace import Workspace
+from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.score import Score
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store import Address
-from tokenmill.store.releases import latest_release, whole_part
-from tokenmill.tokenizer.stored import StoredTokenizer
 
 _OF_PARALLEL_TEXT = ("premium", "gini")
 _ROUNDING = 1e-12
@@ -64,15 +62,6 @@ def check_gates(
 
 def covers(gate: Gate, name: str, language: str | None) -> bool:
     return gate.set in (None, name) and gate.language in (None, language)
-
-
-def last_released(workspace: Workspace, today: StoredTokenizer) -> StoredTokenizer | None:
-    """The last release's tokenizer, unless it is today's. A trial answers to the real recipe's."""
-    store = workspace.store
-    release = latest_release(store, workspace.recipe.name.removesuffix("-trial"))
-    if release is None or release.meaning == today.definition.sha256:
-        return None
-    return StoredTokenizer.of(str(release), whole_part(store, release, release.parts["tokenizer"]))
 
 
 def judge(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> Verdict:

@@ -1,48 +1,8 @@
 """What a run says about its scores."""
 
-from pydantic import BaseModel
-
 from tokenmill.core.results import Lines, Result
+from tokenmill.evaluation.score import Score
 from tokenmill.store import Address
-
-
-class Score(BaseModel):
-    """One tokenizer on one set. docs/evaluation.md defines the fields."""
-
-    tokenizer: str
-    set: str
-    language: str | None
-    vocab_size: int
-    documents: int
-    words: int
-    characters: int
-    bytes: int
-    tokens: int
-    word_metrics_apply: bool
-    """False for a script without spaces, where a "word" is a whole phrase."""
-    fertility: float
-    fertility_interval: tuple[float, float] | None
-    continued_words: float
-    own_words: bool
-    """The set supplies the words of the isolated metrics, which then apply in any script."""
-    isolated_words: int
-    isolated_fertility: float
-    isolated_continued_words: float
-    bytes_per_token: float
-    characters_per_token: float
-    unknown_rate: float
-    partial_character_rate: float
-    round_trip: float
-    vocabulary_use: float
-    renyi_efficiency: float
-    pivot: str | None = None
-    premium: float | None = None
-    gini: float | None = None
-    in_training_split: int | None = None
-    """Documents of the set that are also in the corpus's train split. None: there is no corpus."""
-    seen_in_training: int | None
-    """Documents of the set that the tokenizer is known to have trained on. None: no record."""
-    trained_on_set: bool
 
 
 class EvaluationResult(Result):

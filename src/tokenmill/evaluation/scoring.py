@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tokenmill.engines.bans import REFERENCE, reason_for_ban
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import EngineChoice

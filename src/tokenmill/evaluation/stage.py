@@ -25,6 +25,7 @@ from tokenmill.evaluation.sets import (
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.recipe import EvaluateSettings
 from tokenmill.recipe.sources import labels_of
+from tokenmill.store.releases import latest_release, whole_part
 from tokenmill.tokenizer.load_step import load_step
 from tokenmill.tokenizer.stored import StoredTokenizer
 
@@ -179,5 +180,17 @@ class EvaluationStage:
     ) -> list[Scored]:
         if all(gate.max_loss is None for gate in self._wanted.require):
             return []
-        last = gates.last_released(self._workspace, tokenizer)
+        last = last_released(self._workspace, tokenizer)
         return self._score(build, [last], self._all_sets(corpus), ()) if last else []
+
+
+""""""
+
+
+def last_released(workspace: Workspace, today: StoredTokenizer) -> StoredTokenizer | None:
+    """The last release's tokenizer, unless it is today's. A trial answers to the real recipe's."""
+    store = workspace.store
+    release = latest_release(store, workspace.recipe.name.removesuffix("-trial"))
+    if release is None or release.meaning == today.definition.sha256:
+        return None
+    return StoredTokenizer.of(str(release), whole_part(store, release, release.parts["tokenizer"]))

@@ -15,7 +15,8 @@ from tokenmill.evaluation.gates import GateError
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
 from tokenmill.evaluation.report.step import CHART
-from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.score import Score
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.sweep_result import SweepResult
 from tokenmill.store.location import store_at

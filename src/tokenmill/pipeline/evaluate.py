@@ -5,7 +5,7 @@ from pathlib import Path
 from tokenmill.core.errors import InputError
 from tokenmill.core.outputs import check_writable, drafts_for
 from tokenmill.core.results import Lines, Work
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import EvaluationStage
 from tokenmill.pipeline.place import Place
 from tokenmill.recipe import Recipe

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from tokenmill.core.results import Lines, Work
 from tokenmill.corpus.result import CorpusResult
-from tokenmill.evaluation.result import EvaluationResult, Score
+from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.score import Score
 from tokenmill.store import Address
 
 

@@ -16,7 +16,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from tokenmill.evaluation.catalog import METRICS, Metric, by_set
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.spelling import visible
 
 _PALETTE = (

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.recipe import Recipe
 

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 
 from tokenmill.evaluation.catalog import METRICS
-from tokenmill.evaluation.result import Score
+from tokenmill.evaluation.score import Score
 
 _INTERVAL = ("fertility_low", "fertility_high")
 
