@@ -24,8 +24,8 @@ import pyarrow as pa
 from tokenmill.tokenizer.token_files import read_lines
 from tokenmill.tokenizer.vocab import Vocab
 
-Work = Callable[[], Any]
-Row = tuple[str, Work, Work, Work]
+JobResult = Callable[[], Any]
+Row = tuple[str, JobResult, JobResult, JobResult]
 """A title, then the plain way, tokenmill's and torchtext's."""
 
 UNKNOWN = "<unk>"
@@ -160,7 +160,7 @@ def comparable(result: Any) -> list[Any]:
     return list(chain.from_iterable(result) if nested else result)
 
 
-def timed(work: Work, repeats: int) -> tuple[float, list[Any]]:
+def timed(work: JobResult, repeats: int) -> tuple[float, list[Any]]:
     best = math.inf
     for _ in range(repeats):
         gc.collect()

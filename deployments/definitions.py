@@ -13,7 +13,7 @@ from prefect.deployments.runner import RunnerDeployment
 from tokenmill import __version__, flows
 from tokenmill.core.errors import InputError
 from tokenmill.deployments.form import form_of
-from tokenmill.deployments.request import Staffing, Target, Timing
+from tokenmill.deployments.request import ScheduleOptions, Target, WorkerOptions
 from tokenmill.recipe import Recipe
 
 Schedule = CronSchedule | IntervalSchedule
@@ -21,18 +21,20 @@ Schedule = CronSchedule | IntervalSchedule
 _VARIABLE = re.compile(r"\{\{ \$TOKENMILL_(\w+) \}\}")
 
 
-def schedule_of(timing: Timing) -> Schedule | None:
-    if timing.every:
-        first = datetime.now(UTC) + timedelta(seconds=timing.every)
-        return IntervalSchedule(interval=timedelta(seconds=timing.every), anchor_date=first)
-    if timing.cron is None:
+def schedule_of(schedule_options: ScheduleOptions) -> Schedule | None:
+    if schedule_options.every:
+        first = datetime.now(UTC) + timedelta(seconds=schedule_options.every)
+        return IntervalSchedule(
+            interval=timedelta(seconds=schedule_options.every), anchor_date=first
+        )
+    if schedule_options.cron is None:
         return None
     try:
-        return CronSchedule(cron=timing.cron, timezone=timing.timezone)
+        return CronSchedule(cron=schedule_options.cron, timezone=schedule_options.timezone)
     except ValueError:
         raise InputError(
-            f'--cron "{timing.cron}": not a cron expression. Give minute, hour, day, month and '
-            'weekday in quotes, as in "0 2 * * *".'
+            f'--cron "{schedule_options.cron}": not a cron expression. Give minute, hour, day, '
+            'month and weekday in quotes, as in "0 2 * * *".'
         ) from None
 
 
@@ -42,7 +44,7 @@ def nightly(timezone: str) -> Schedule:
 
 
 def deployments_of(
-    target: Target, schedule: Schedule | None, staffing: Staffing, pool: str | None
+    target: Target, schedule: Schedule | None, worker_options: WorkerOptions, pool: str | None
 ) -> list[RunnerDeployment]:
     """With no pool they are for `serve`, which starts no run that it was not asked for."""
     recipe = target.recipe
@@ -61,7 +63,7 @@ def deployments_of(
             description=flow.description,
             version=__version__,
             tags=list(dict.fromkeys(entry["tags"])),
-            parameters=entry["parameters"] | staffing.parameters,
+            parameters=entry["parameters"] | worker_options.parameters,
             schedules=[DeploymentScheduleCreate(schedule=schedule)] if schedule and timed else [],
             paused=False,
             concurrency_limit=entry["concurrency_limit"].pop("limit"),

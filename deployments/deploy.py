@@ -9,25 +9,32 @@ from prefect.settings import get_current_settings
 
 from tokenmill.core.errors import InputError
 from tokenmill.deployments.definitions import deployments_of, nightly, schedule_of
-from tokenmill.deployments.registration import Deployed, account_of, connected
-from tokenmill.deployments.request import Staffing, Target, Timing
+from tokenmill.deployments.registration import Deployed, connected, describe_deployments
+from tokenmill.deployments.request import ScheduleOptions, Target, WorkerOptions
 
 
 def deploy(
-    target: Target, pool: str, timing: Timing, staffing: Staffing, *, scheduled: bool
+    target: Target,
+    pool: str,
+    schedule_options: ScheduleOptions,
+    worker_options: WorkerOptions,
+    *,
+    scheduled: bool,
 ) -> Deployed:
-    schedule = (schedule_of(timing) or nightly(timing.timezone)) if scheduled else None
+    schedule = (
+        (schedule_of(schedule_options) or nightly(schedule_options.timezone)) if scheduled else None
+    )
     if not get_current_settings().api.url:
         raise InputError(
             "PREFECT_API_URL is not set, so there is no server to deploy to. "
             "Set it, or use `tokenmill serve`, which starts one."
         )
-    deployments = deployments_of(target, schedule, staffing, pool)
+    deployments = deployments_of(target, schedule, worker_options, pool)
     with connected() as client:
         warnings = _prepare_pool(client, pool)
         for deployment in deployments:
             deployment.apply()
-    result = account_of([target], deployments, schedule)
+    result = describe_deployments([target], deployments, schedule)
     result.warnings += warnings
     return result
 

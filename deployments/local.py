@@ -1,46 +1,69 @@
-"""A run on this machine, with Prefect only where it has something to do or to show."""
+"""`tokenmill run` and `sweep`: a run on this machine, with Prefect only where it is of use."""
 
-from contextlib import ExitStack, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar
 
-from tokenmill.execution.runner import Lookup, NotBuiltError, Runner
+from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.workspace import Workspace
-from tokenmill.orchestration.server import booting_ahead
+from tokenmill.orchestration.server import server_starting_early
 from tokenmill.orchestration.server_address import server_is_set, server_on
-from tokenmill.pipeline.checks import Plan
-from tokenmill.pipeline.release import RunResult, conclude
-from tokenmill.pipeline.run import walk
-from tokenmill.recipe import Stage
+from tokenmill.pipeline.release import RunResult
+from tokenmill.pipeline.run import run_and_release, start_first_steps, start_run
+from tokenmill.pipeline.sweep import SweepResult, check_grid, run_sweep
+from tokenmill.recipe import Recipe
+
+R = TypeVar("R")
 
 
-def run_locally(
-    context: Workspace,
-    force: list[Stage],
-    workers: int | None,
-    cluster: str | None,
-    *,
-    prefect: bool,
-) -> RunResult:
-    """`force`, `workers` and `cluster` are already in the context, and only for Prefect to show."""
-    with Runner.of(context) as runner, ExitStack() as stack:
-        plan = Plan(context)
-        needs_server = prefect and not server_is_set() and not server_on(context.store)
-        if needs_server and not force:
-            with suppress(NotBuiltError), Lookup(context.store) as lookup:
-                return conclude(context, walk(plan, lookup.build), lookup)
-        runner.begin(plan.first_steps)  # They run while Prefect is imported, and its server boots.
-        if not prefect:
-            return conclude(context, walk(plan, runner.build), runner)
+def run_locally(recipe: Recipe, *, prefect: bool, **options: Any) -> RunResult:
+    """`options` are the parameters of the flow `pipeline`."""
+    with start_run(recipe, **options) as workspace:
 
-        stack.enter_context(booting_ahead() if needs_server else nullcontext())
-        from tokenmill.flows.main_job import pipeline
-        from tokenmill.orchestration.starting import prepared
+        def as_flow() -> RunResult:
+            from tokenmill.flows import pipeline
 
-        with prepared(plan, runner):
-            return pipeline(
-                context.recipe,
-                store=str(context.store),
-                force=force,
-                workers=workers,
-                engine=context.engine,
-                cluster=cluster,
-            )
+            checked = {"store": str(workspace.store), "force": list(workspace.force)}
+            return pipeline(recipe, **options | checked)
+
+        return _choose_and_run(
+            workspace,
+            lambda: run_and_release(workspace, recipe),
+            as_flow if prefect else None,
+            lambda: start_first_steps(workspace, recipe),
+        )
+
+
+def sweep_locally(
+    recipe: Recipe, kinds: list[str], sizes: list[int], *, prefect: bool, **options: Any
+) -> SweepResult:
+    """`options` are the other parameters of the flow `sweep`."""
+    check_grid(recipe, kinds, sizes)
+    with start_run(recipe, **options) as workspace:
+
+        def as_flow() -> SweepResult:
+            from tokenmill.flows import sweep
+
+            return sweep(recipe, kinds, sizes, **options | {"store": str(workspace.store)})
+
+        return _choose_and_run(
+            workspace,
+            lambda: run_sweep(workspace, recipe, kinds, sizes),
+            as_flow if prefect else None,
+        )
+
+
+def _choose_and_run(
+    workspace: Workspace,
+    plain: Callable[[], R],
+    as_flow: Callable[[], R] | None,
+    start_early: Callable[[], None] = lambda: None,
+) -> R:
+    """Run a job as a flow if there is one, but start no server for a job with nothing to build."""
+    needs_server = as_flow and not server_is_set() and not server_on(workspace.store)
+    if needs_server and not workspace.force:
+        with suppress(NotBuiltError), workspace.runner.cached_only():
+            return plain()
+    start_early()  # These steps run while Prefect is imported and its server boots.
+    with server_starting_early() if needs_server else nullcontext():
+        return (as_flow or plain)()

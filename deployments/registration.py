@@ -13,8 +13,8 @@ from tokenmill.core.results import Lines, Result
 from tokenmill.core.urls import without_secrets
 from tokenmill.deployments.definitions import Schedule
 from tokenmill.deployments.request import Target
-from tokenmill.orchestration.connection import faults_explained
-from tokenmill.orchestration.starting import dangers_of_scheduling
+from tokenmill.orchestration.connection import server_errors_explained
+from tokenmill.orchestration.flow import schedule_warnings
 
 
 class Deployed(Result):
@@ -42,14 +42,14 @@ class Deployed(Result):
 def connected() -> Iterator[SyncPrefectClient]:
     url = get_current_settings().api.url or ""
     with (
-        faults_explained(url, "Start it, or correct PREFECT_API_URL."),
+        server_errors_explained(url, "Start it, or correct PREFECT_API_URL."),
         get_client(sync_client=True) as client,
     ):
         client.read_flows(limit=1)  # Unlike the health check, this needs the auth string.
         yield client
 
 
-def account_of(
+def describe_deployments(
     targets: Sequence[Target], deployments: Sequence[RunnerDeployment], schedule: Schedule | None
 ) -> Deployed:
     settings = get_current_settings()
@@ -65,5 +65,5 @@ def account_of(
         deployments=[one.full_name for one in deployments],
         schedule=when,
         pool=deployments[0].work_pool_name,
-        warnings=[w for one in targets if schedule for w in dangers_of_scheduling(one.recipe)],
+        warnings=[w for one in targets if schedule for w in schedule_warnings(one.recipe)],
     )

@@ -24,7 +24,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Timing:
+class ScheduleOptions:
     cron: str | None
     every: int | None
     timezone: str
@@ -43,7 +43,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Staffing:
+class WorkerOptions:
     """Where the deployments' steps run."""
 
     workers: int | None = None

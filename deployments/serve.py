@@ -17,9 +17,9 @@ from prefect.settings import get_current_settings
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.progress import current_progress
 from tokenmill.deployments.definitions import deployments_of, schedule_of
-from tokenmill.deployments.registration import Deployed, account_of, connected
-from tokenmill.deployments.request import Staffing, Target, Timing
-from tokenmill.orchestration.connection import lasting_server
+from tokenmill.deployments.registration import Deployed, connected, describe_deployments
+from tokenmill.deployments.request import ScheduleOptions, Target, WorkerOptions
+from tokenmill.orchestration.connection import persistent_server
 from tokenmill.orchestration.server import LOOPBACK
 from tokenmill.orchestration.server_address import announced
 
@@ -55,22 +55,26 @@ class Service:
 @contextmanager
 def serving(
     targets: Sequence[Target],
-    timing: Timing,
+    schedule_options: ScheduleOptions,
     host: str | None,
     port: int | None,
-    staffing: Staffing,
+    worker_options: WorkerOptions,
 ) -> Iterator[Service]:
-    schedule, settings = schedule_of(timing), get_current_settings()
-    deployments = [d for one in targets for d in deployments_of(one, schedule, staffing, None)]
+    schedule, settings = schedule_of(schedule_options), get_current_settings()
+    deployments = [
+        d for one in targets for d in deployments_of(one, schedule, worker_options, None)
+    ]
     stores = {one.store for one in targets}
     for store in stores:
         store.prepare()
     with ExitStack() as stack:
         address = None
         if not settings.api.url:
-            door = stack.enter_context(_door(host or LOOPBACK, _PORT if port is None else port))
+            listener = stack.enter_context(
+                _listen_on(host or LOOPBACK, _PORT if port is None else port)
+            )
             current_progress().say("Starting Prefect's server")
-            address = stack.enter_context(lasting_server(door))
+            address = stack.enter_context(persistent_server(listener))
         elif host or port is not None:
             raise InputError(
                 "--host and --port are for a server of its own, and PREFECT_API_URL names "
@@ -84,7 +88,7 @@ def serving(
                 _refuse_if_pooled(client, deployment)
             for deployment in deployments:
                 runner.add_deployment(deployment)
-        deployed = account_of(targets, deployments, schedule)
+        deployed = describe_deployments(targets, deployments, schedule)
         if address:
             deployed.ui = address.url
             for store in stores:
@@ -92,7 +96,7 @@ def serving(
         yield Service(deployed, runner)
 
 
-def _door(host: str, port: int) -> socket.socket:
+def _listen_on(host: str, port: int) -> socket.socket:
     try:
         family, *_, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         secret = get_current_settings().server.api.auth_string

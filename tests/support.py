@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,35 +60,28 @@ def run_here(recipe, store, *, engine="auto", force=()):
 
     `recipe` is a Recipe, a path or a mapping.
     """
-    from tokenmill.pipeline.checks import Plan
-    from tokenmill.pipeline.release import conclude
-    from tokenmill.pipeline.run import walk
+    from tokenmill.pipeline.run import run_and_release
 
-    context, runner = in_process(recipe, store, engine=engine, force=force)
-    with runner:
-        return conclude(context, walk(Plan(context), runner.build), runner)
+    with in_process(recipe, store, engine=engine, force=force) as (workspace, checked):
+        return run_and_release(workspace, checked)
 
 
-def in_process(recipe, store, *, engine="auto", force=()):
-    """A context, and a runner whose one worker is this process."""
-    from tokenmill import Recipe
-    from tokenmill.execution.runner import Runner
+def build_in_this_process(request, watch):
+    """Stands in for `WorkerPool.run`."""
     from tokenmill.execution.steps import perform
-    from tokenmill.execution.workspace import Workspace
-    from tokenmill.recipe.parser import checked
-    from tokenmill.store.location import store_at
 
-    if isinstance(recipe, dict):
-        recipe = checked({"name": "test", **recipe}, lambda _: "recipe")
-    elif not isinstance(recipe, Recipe):
-        recipe = Recipe.from_file(recipe)
-    context = Workspace(recipe, store_at(store), engine, force)
-    context.store.prepare()
-    runner = Runner(context.store, workers=1, force=force, tasks=recipe.tasks)
-    runner.pool.run = lambda o, watch: perform(
-        o.step, o.store, force=o.force, advance=watch.advance
-    )
-    return context, runner
+    return perform(request.step, request.store, force=request.force, advance=watch.advance)
+
+
+@contextmanager
+def in_process(recipe, store, **options):
+    """Yield the workspace of a run whose one worker is this process, and its Recipe."""
+    from tokenmill.pipeline.run import load_recipe, start_run
+
+    recipe = load_recipe({"name": "test", **recipe} if isinstance(recipe, dict) else recipe)
+    with start_run(recipe, store=store, workers=1, **options) as workspace:
+        workspace.workers.run = build_in_this_process
+        yield workspace, recipe
 
 
 def write_recipe(path, **sections):

@@ -4,52 +4,74 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tokenmill.core import __version__ as __version__
-from tokenmill.core.errors import InputError, StoreError, TokenmillError
+from tokenmill.core.errors import InputError as InputError
+from tokenmill.core.errors import StoreError as StoreError
+from tokenmill.core.errors import TokenmillError as TokenmillError
 
 if TYPE_CHECKING:
-    from tokenmill.corpus.dataset import open_corpus
-    from tokenmill.features.collator import Seq2SeqCollator
-    from tokenmill.features.reader import open_features
-    from tokenmill.pipeline.release import RunResult
-    from tokenmill.recipe import Recipe
-    from tokenmill.tokenizer.pretrained import load_tokenizer
-    from tokenmill.tokenizer.vocab import Vocab
-    from tokenmill.tokenizer.words import basic_english
-    from tokenmill.tokens.reader import open_tokens
+    from tokenmill.corpus.dataset import open_corpus as open_corpus
+    from tokenmill.corpus.result import CorpusResult as CorpusResult
+    from tokenmill.corpus.result import DownloadResult as DownloadResult
+    from tokenmill.corpus.stage import build_corpus as build_corpus
+    from tokenmill.corpus.stage import download_sources as download_sources
+    from tokenmill.evaluation.result import EvaluationResult as EvaluationResult
+    from tokenmill.evaluation.stage import evaluate_tokenizer as evaluate_tokenizer
+    from tokenmill.exports.result import ExportResult as ExportResult
+    from tokenmill.exports.stage import export_tokens as export_tokens
+    from tokenmill.features.collator import Seq2SeqCollator as Seq2SeqCollator
+    from tokenmill.features.reader import open_features as open_features
+    from tokenmill.features.result import FeaturesResult as FeaturesResult
+    from tokenmill.features.stage import build_features as build_features
+    from tokenmill.pipeline.release import RunResult as RunResult
+    from tokenmill.pipeline.release import publish_release as publish_release
+    from tokenmill.pipeline.run import run as run
+    from tokenmill.recipe import Recipe as Recipe
+    from tokenmill.tokenizer.pretrained import load_tokenizer as load_tokenizer
+    from tokenmill.tokenizer.result import TokenizerResult as TokenizerResult
+    from tokenmill.tokenizer.stage import train_tokenizer as train_tokenizer
+    from tokenmill.tokenizer.vocab import Vocab as Vocab
+    from tokenmill.tokenizer.words import basic_english as basic_english
+    from tokenmill.tokens.reader import open_tokens as open_tokens
+    from tokenmill.tokens.result import TokensResult as TokensResult
+    from tokenmill.tokens.stage import encode_corpus as encode_corpus
 
-__all__ = [
-    "InputError",
-    "Recipe",
-    "RunResult",
-    "Seq2SeqCollator",
-    "StoreError",
-    "TokenmillError",
-    "Vocab",
-    "basic_english",
-    "load_tokenizer",
-    "open_corpus",
-    "open_features",
-    "open_tokens",
-]
-
-# Imported on first use, so that `import tokenmill` costs next to nothing.
-_HOMES = {
-    "Seq2SeqCollator": "tokenmill.features.collator",
-    "open_features": "tokenmill.features.reader",
-    "Vocab": "tokenmill.tokenizer.vocab",
-    "basic_english": "tokenmill.tokenizer.words",
-    "open_tokens": "tokenmill.tokens.reader",
-    "Recipe": "tokenmill.recipe",
-    "RunResult": "tokenmill.pipeline.release",
-    "load_tokenizer": "tokenmill.tokenizer.pretrained",
-    "open_corpus": "tokenmill.corpus.dataset",
+# Each name is imported on first use, so that `import tokenmill` takes almost no time.
+_MODULES = {
+    "download_sources": "corpus.stage",
+    "build_corpus": "corpus.stage",
+    "train_tokenizer": "tokenizer.stage",
+    "evaluate_tokenizer": "evaluation.stage",
+    "encode_corpus": "tokens.stage",
+    "export_tokens": "exports.stage",
+    "build_features": "features.stage",
+    "publish_release": "pipeline.release",
+    "run": "pipeline.run",
+    "Recipe": "recipe",
+    "RunResult": "pipeline.release",
+    "DownloadResult": "corpus.result",
+    "CorpusResult": "corpus.result",
+    "TokenizerResult": "tokenizer.result",
+    "EvaluationResult": "evaluation.result",
+    "TokensResult": "tokens.result",
+    "ExportResult": "exports.result",
+    "FeaturesResult": "features.result",
+    "open_corpus": "corpus.dataset",
+    "open_tokens": "tokens.reader",
+    "open_features": "features.reader",
+    "Seq2SeqCollator": "features.collator",
+    "load_tokenizer": "tokenizer.pretrained",
+    "Vocab": "tokenizer.vocab",
+    "basic_english": "tokenizer.words",
 }
+
+__all__ = ["InputError", "StoreError", "TokenmillError"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"tokenmill.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

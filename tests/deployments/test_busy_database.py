@@ -26,7 +26,7 @@ def test_a_request_that_finds_the_database_busy_is_tried_again_with_its_body(
         routes=[Route("/", create, methods=["POST"])],
         exception_handlers={Exception: lambda *_: Response(status_code=503)},
     )
-    transport = httpx.ASGITransport(server_process.patient(app), raise_app_exceptions=False)
+    transport = httpx.ASGITransport(server_process.retry_when_busy(app), raise_app_exceptions=False)
     client = httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1")
 
     assert asyncio.run(client.post("/", content=b"form")).status_code == status

@@ -11,9 +11,9 @@ from support import EXAMPLES, write_recipe
 from tokenmill import Recipe
 from tokenmill.cli import app
 from tokenmill.deployments.definitions import deployments_of, nightly
-from tokenmill.deployments.request import Staffing, read_targets
+from tokenmill.deployments.request import WorkerOptions, read_targets
+from tokenmill.orchestration.flow import schedule_warnings
 from tokenmill.orchestration.server_address import Address, announced, server_on
-from tokenmill.orchestration.starting import dangers_of_scheduling
 from tokenmill.store.location import store_at
 
 SOURCES = [EXAMPLES / "corpus"]
@@ -93,7 +93,7 @@ def test_a_server_that_does_not_answer_gives_one_message_and_no_release(tokenmil
 )
 def test_a_recipe_gets_the_flows_that_apply_to_it_each_with_a_plain_form(tmp_path, sections, flows):
     [target] = read_targets([write_recipe(tmp_path / "{{ $x }}: r.yaml", **sections)], None)
-    made = deployments_of(target, nightly("UTC"), Staffing(), "pool")
+    made = deployments_of(target, nightly("UTC"), WorkerOptions(), "pool")
 
     assert [one.full_name for one in made] == [f"{f}/test" for f in ["pipeline", *flows.split()]]
     assert [one.flow_name for one in made if one.schedules] == ["pipeline"]
@@ -116,7 +116,7 @@ def test_a_recipe_gets_the_flows_that_apply_to_it_each_with_a_plain_form(tmp_pat
 )
 def test_scheduling_is_a_danger_only_where_new_data_would_retrain(tmp_path, tokenizer, warnings):
     recipe = write_recipe(tmp_path / "r.yaml", sources=SOURCES, tokenizer=tokenizer)
-    assert len(dangers_of_scheduling(Recipe.from_file(recipe))) == warnings
+    assert len(schedule_warnings(Recipe.from_file(recipe))) == warnings
 
 
 def test_only_a_live_server_that_can_be_signed_in_to_is_found_on_a_store(tmp_path, monkeypatch):

@@ -85,10 +85,10 @@ def test_a_dumped_recipe_reads_back(read):
         (
             "name: hi-en",
             "name: a\ncorpus: {holdout: 1}",
-            "line 2: corpus.holdout: '1' will not do. Make it less than 1",
+            "line 2: corpus.holdout: '1' is not valid. Make it less than 1",
         ),
         ("8000", "100", "257"),
-        ("8000", "8k", "line 7: tokenizer.vocab_size: '8k' will not do"),
+        ("8000", "8k", "line 7: tokenizer.vocab_size: '8k' is not valid"),
         ("name: hi-en\n", "", '"name" is missing'),
         ("hi-en", "../up", 'line 1: name: "../up" cannot name a release'),
         (

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import tokenmill
-from tokenmill.cli import evaluation, features, recipes, run, serving, store, tokenizers, tokens
+from tokenmill.cli import deployments, evaluation, features, recipes, store, tokenizers, tokens
 
 app = typer.Typer(
     help="From raw text to a tokenizer, its scores and token shards.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (run, recipes, tokenizers, evaluation, tokens, features, store, serving):
+for _group in (recipes, tokenizers, evaluation, tokens, features, store, deployments):
     for _command in _group.COMMANDS:
         app.command()(_command)
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
-from tokenmill.cli.tokenizers import BareKind, BareLowercase
+from tokenmill.cli.command import run_command
+from tokenmill.cli.options import BareKind, BareLowercase
 
 if TYPE_CHECKING:
-    from tokenmill.core.results import Work
+    from tokenmill.core.results import JobResult
     from tokenmill.evaluation.parity.result import ParityResult
 
 
@@ -24,7 +24,8 @@ def evaluate(
     pivot: Annotated[
         str | None,
         Option(
-            metavar="SET", help="The set that premiums are over. Default: English, or the first."
+            metavar="SET",
+            help="The set that premiums are relative to. Default: English, or the first.",
         ),
     ] = None,
     kind: BareKind = None,
@@ -42,9 +43,10 @@ def evaluate(
 ) -> None:
     """Score tokenizers. Each INPUT is a set."""
 
-    def work() -> "Work":
-        from tokenmill.pipeline.evaluate import evaluate
-        from tokenmill.pipeline.place import Place, recipe_from_flags
+    def work() -> "JobResult":
+        from tokenmill.pipeline.commands import CommandOptions, start_command
+        from tokenmill.pipeline.comparison import score_on_sets
+        from tokenmill.recipe.parser import recipe_from_flags
 
         reading = unit, text_field, input_format, encoding, on_error, split
         sources = [options.source(path, *reading) for path in dict.fromkeys(inputs)]
@@ -55,9 +57,11 @@ def evaluate(
             "tokenizer": {"load": tokenizer[0], "kind": kind, "lowercase": lowercase},
             "evaluate": {"sets": sets, "compare": tokenizer, "pivot": pivot},
         }
-        return evaluate(recipe_from_flags(sections), Place(store, workers), report)
+        recipe = recipe_from_flags(sections)
+        with start_command(recipe, CommandOptions(store, workers)) as workspace:
+            return score_on_sets(workspace, recipe, report)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def parity(
@@ -87,18 +91,18 @@ def parity(
     from tokenmill.cli.parity import print_parity
 
     def work() -> "ParityResult":
+        from tokenmill.pipeline.commands import CommandOptions, start_command
         from tokenmill.pipeline.parity import check_parity, parity_recipe
-        from tokenmill.pipeline.place import Place
 
         text = options.source(
             inputs or [], unit, text_field, input_format, encoding, on_error, split
         )
         bare = {"kind": kind, "lowercase": lowercase}
         recipe = parity_recipe(tokenizer, against, text, bare)
-        with Place(store, workers).working_on(recipe) as (context, runner):
-            return check_parity(context, runner, runner.build, show)
+        with start_command(recipe, CommandOptions(store, workers)) as workspace:
+            return check_parity(workspace, recipe, show)
 
-    if carry_out(work, as_json=as_json, debug=debug, show=print_parity).ids_differ:
+    if run_command(work, as_json=as_json, debug=debug, show=print_parity).ids_differ:
         raise Exit(1)
 
 

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.command import run_command
 
 if TYPE_CHECKING:
-    from tokenmill.core.results import Work
+    from tokenmill.core.results import JobResult
 
 
 def features(
     inputs: options.Inputs,
     tokenizer: Annotated[str, Option(help=options.TOKENIZER_HELP)],
-    form: Annotated[
+    format_: Annotated[
         Literal["t5style", "squad", "dialog"],
         Option("--format", help="t5style and squad take questions, and dialog takes dialogues."),
     ],
@@ -43,13 +43,13 @@ def features(
 ) -> None:
     """Turn questions or dialogues into `input_ids` and `labels` for a T5-style model."""
 
-    def work() -> "Work":
-        from tokenmill.pipeline.features import features
-        from tokenmill.pipeline.place import Place, recipe_from_flags
+    def work() -> "JobResult":
+        from tokenmill.pipeline.commands import CommandOptions, features_to_folder
+        from tokenmill.recipe.parser import recipe_from_flags
 
         section = {
             "sources": [{"path": path} for path in dict.fromkeys(inputs)],
-            "format": form,
+            "format": format_,
             "max_seq_length": max_seq_length,
             "max_knowledge_length": max_knowledge_length,
             "max_target_length": max_target_length,
@@ -58,9 +58,9 @@ def features(
             "holdout": holdout,
         }
         recipe = recipe_from_flags({"tokenizer": {"load": tokenizer}, "features": section})
-        return features(recipe, out, Place(store, workers), engine)
+        return features_to_folder(recipe, out, CommandOptions(store, workers, engine))
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 COMMANDS = (features,)

@@ -1,8 +1,18 @@
 """The flags that several commands share."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
+
+from tokenmill.core.registry import EXPORTS, READERS
+
+if TYPE_CHECKING:
+    from tokenmill.recipe import Recipe
+
+    InputFormat = ExportFormat = str
+else:
+    InputFormat, ExportFormat = READERS.choices, EXPORTS.choices
 
 Inputs = Annotated[
     list[str], Argument(metavar="INPUT...", help="Files, folders or globs.", show_default=False)
@@ -21,6 +31,7 @@ Cluster = Annotated[
     Option(metavar="ADDRESS", help="Run the steps on Dask: tcp://HOST:PORT, or local."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of the summary.")]
+NoPrefect = Annotated[bool, Option("--no-prefect", help="Run without Prefect.")]
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks and Prefect's log.")]
 UnitFlag = Annotated[
     Literal["file", "line", "paragraph"] | None,
@@ -33,11 +44,11 @@ Collapse = Annotated[
 ]
 Engine = Annotated[
     Literal["auto", "fastokens", "native", "reference"],
-    Option(help="What encodes. All give the same ids; auto takes the fastest that can."),
+    Option(help="The encoder. All give the same ids, and auto takes the fastest that fits."),
 ]
 
 FormatFlag = Annotated[
-    Literal["text", "jsonl", "json", "csv", "parquet", "arrow", "conllu"] | None,
+    InputFormat | None,
     Option("--input-format", help="Default: by each file's name."),
 ]
 Encoding = Annotated[
@@ -63,6 +74,27 @@ def source(
     on_error: str,
     split: str | None,
 ) -> dict[str, object]:
-    """A recipe's source, from INPUT and the flags that say how to read it."""
+    """Return a recipe's source, from INPUT and the flags that say how to read it."""
     reading = {"unit": unit, "text_field": text_field, "format": input_format, "encoding": encoding}
     return {"path": path, **reading, "on_error": on_error, "split": split}
+
+
+def read_recipe(path: Path, assignments: list[str] | None) -> "Recipe":
+    """Return the recipe at `path`, with the overrides of its `--set` flags."""
+    from tokenmill.recipe import Recipe
+    from tokenmill.recipe.parser import parse_assignments
+
+    return Recipe.from_file(path).with_overrides(parse_assignments(assignments or []))
+
+
+""""""
+
+
+BareKind = Annotated[
+    str | None, Option("--kind", help="What a bare vocab.txt is: wordpiece or word.")
+]
+
+BareLowercase = Annotated[
+    bool | None,
+    Option("--lowercase/--no-lowercase", help="Whether text is lower-cased for a bare vocab.txt."),
+]

@@ -1,4 +1,4 @@
-"""Commands that write a recipe, or look at one without running it."""
+"""Commands that write, check and run a recipe."""
 
 import json
 from pathlib import Path
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, echo
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.command import run_command
+from tokenmill.core.errors import InputError
+from tokenmill.core.stages import STAGES
 
 if TYPE_CHECKING:
     from tokenmill.core.results import Result
+    from tokenmill.pipeline.release import RunResult
 
 
 def init(
@@ -21,14 +24,14 @@ def init(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Look at some data, and write a commented recipe for it."""
+    """Examine some data, and write a commented recipe for it."""
 
     def work() -> "Result":
         from tokenmill.pipeline.starter import write_starter
 
         return write_starter(paths, out, name)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def status(
@@ -43,16 +46,11 @@ def status(
     """Say what a run would build, and why."""
 
     def work() -> "Result":
-        from tokenmill.execution.workspace import Workspace
         from tokenmill.pipeline.status import status
-        from tokenmill.recipe import Recipe
-        from tokenmill.recipe.parser import parse_assignments
-        from tokenmill.store import find_store
 
-        read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        return status(Workspace(read, find_store(store, read.folder)))
+        return status(options.read_recipe(recipe, assignments), store)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def schema(
@@ -65,4 +63,48 @@ def schema(
     echo(json.dumps(recipe_schema(), indent=2))
 
 
-COMMANDS = (init, status, schema)
+def run(
+    recipe: Annotated[Path, Argument(metavar="RECIPE", help="A YAML recipe.")],
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Override a key. Releases as NAME-trial."),
+    ] = None,
+    force: Annotated[
+        list[str] | None,
+        Option(
+            metavar="STAGE",
+            help="Build a stage again: ingest, tokenizer, evaluate, encode, all, ...",
+        ),
+    ] = None,
+    no_prefect: options.NoPrefect = False,
+    engine: options.Engine = "auto",
+    store: options.StoreFlag = None,
+    workers: options.Workers = None,
+    cluster: options.Cluster = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Build what a recipe asks for, redoing only what changed."""
+
+    def work() -> "RunResult":
+        from tokenmill.deployments.local import run_locally
+
+        for name in force or ():
+            if name not in (*STAGES, "all"):
+                raise InputError(
+                    f"--force {name}: no such stage. Name one of {', '.join(STAGES)} or all."
+                )
+        return run_locally(
+            options.read_recipe(recipe, assignments),
+            prefect=not no_prefect,
+            store=store,
+            force=force,
+            workers=workers,
+            engine=engine,
+            cluster=cluster,
+        )
+
+    run_command(work, as_json=as_json, debug=debug)
+
+
+COMMANDS = (run, init, status, schema)

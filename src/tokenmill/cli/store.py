@@ -1,11 +1,11 @@
-"""Commands that look after a store."""
+"""Commands that inspect and maintain a store."""
 
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.command import run_command
 
 if TYPE_CHECKING:
     from tokenmill.core.results import Result
@@ -36,11 +36,11 @@ def versions(
         return versions(_opened(store), name)
 
     def show(result: "Versions") -> None:
-        from tokenmill.cli.releases import print_releases
+        from tokenmill.cli.summary import print_releases
 
         print_releases(result)
 
-    carry_out(work, as_json=as_json, debug=debug, show=show)
+    run_command(work, as_json=as_json, debug=debug, show=show)
 
 
 def diff(
@@ -57,7 +57,7 @@ def diff(
 
         return diff(_opened(store), first, second)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def lineage(
@@ -76,7 +76,7 @@ def lineage(
 
         return lineage(_opened(store or store_holding(target)), target)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def verify(
@@ -92,13 +92,13 @@ def verify(
 
         return verify(_opened(store), release)
 
-    if not carry_out(work, as_json=as_json, debug=debug).ok:
+    if not run_command(work, as_json=as_json, debug=debug).ok:
         raise Exit(1)
 
 
 def pin(
     release: Release,
-    remove: Annotated[bool, Option("--remove", help="Take the pin out.")] = False,
+    remove: Annotated[bool, Option("--remove", help="Remove the pin.")] = False,
     store: options.StoreFlag = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -110,12 +110,12 @@ def pin(
 
         return set_pin(_opened(store), release, pinned=not remove)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def gc(
     keep: Annotated[int, Option(min=1, metavar="N", help="Releases to keep of each name.")],
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would be removed.")] = False,
     store: options.StoreFlag = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -127,7 +127,7 @@ def gc(
 
         return collect(_opened(store), keep, dry_run=dry_run)
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 COMMANDS = (versions, diff, lineage, verify, pin, gc)

@@ -1,8 +1,12 @@
-"""The closing summary: what was built, what was cached, the scores, and where the results are."""
+"""What commands print at the end: the summary of a run, its warnings, and the releases."""
+
+from rich import box
+from rich.table import Table
 
 from tokenmill.cli.scores import scores_table
 from tokenmill.cli.terminal import console, printable
 from tokenmill.core.results import Result
+from tokenmill.pipeline.maintenance.versions import Versions
 from tokenmill.pipeline.release import RunResult
 
 
@@ -23,3 +27,35 @@ def print_summary(result: Result) -> None:
 def print_warnings(result: Result) -> None:
     for warning in getattr(result, "warnings", ()):
         console(stderr=True).print(f"Warning: {printable(warning)}", style="yellow")
+
+
+def print_releases(versions: Versions) -> None:
+    if not versions.releases:
+        console().print("The store has no release yet.")
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in (
+        "Release",
+        "Date (UTC)",
+        "Vocabulary",
+        "Batch",
+        "Set",
+        "Fertility",
+        "Continued",
+    ):
+        is_text = heading in ("Release", "Date (UTC)", "Set")
+        table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
+    for item in versions.releases:
+        marks = ["pinned"] * item.pinned + ["new ids"] * item.tokenizer_changed
+        name = printable(item.release) + (f" ({', '.join(marks)})" if marks else "")
+        date = item.created[:16].replace("T", " ")
+        facts = [name, date, f"{item.vocab_size:,}", str(item.batch_size or "")]
+        scores = [
+            [printable(s.set), f"{s.fertility:.3f}", f"{s.continued_words:.1%}"]
+            if s.word_metrics_apply
+            else [printable(s.set), "n/a", "n/a"]
+            for s in item.scores
+        ]
+        for number, score in enumerate(scores or [[]]):
+            table.add_row(*([""] * len(facts) if number else facts), *score)
+    console().print(table, soft_wrap=False)

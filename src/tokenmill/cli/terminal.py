@@ -8,7 +8,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Control characters are spelt out, so that text cannot drive the terminal."""
+    """Escape control characters, so that text cannot control the terminal."""
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 

@@ -6,23 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out, with_workers
+from tokenmill.cli.command import run_command, with_workers
 from tokenmill.core.errors import InputError
+from tokenmill.core.registry import KINDS
 
 if TYPE_CHECKING:
-    from tokenmill.core.results import Work
+    from tokenmill.core.results import JobResult
     from tokenmill.execution.pool import WorkerPool
-    from tokenmill.pipeline.sweep_result import SweepResult
+    from tokenmill.pipeline.sweep import SweepResult
 
-_KINDS = "bpe, unigram, wordpiece or word"
-
-BareKind = Annotated[
-    str | None, Option("--kind", help="What a bare vocab.txt is: wordpiece or word.")
-]
-BareLowercase = Annotated[
-    bool | None,
-    Option("--lowercase/--no-lowercase", help="Whether text is lower-cased for a bare vocab.txt."),
-]
+_KINDS = ", ".join(KINDS)
 
 
 def train(
@@ -32,7 +25,10 @@ def train(
     kind: Annotated[str | None, Option(help=f"{_KINDS}. Default: bpe.")] = None,
     like: Annotated[
         str | None,
-        Option(metavar="TOKENIZER", help=f"Keep this one's design. {options.TOKENIZER_HELP}"),
+        Option(
+            metavar="TOKENIZER",
+            help=f"Keep this one's pipeline and special tokens. {options.TOKENIZER_HELP}",
+        ),
     ] = None,
     special_token: Annotated[
         list[str] | None, Option(metavar="TOKEN", help="Takes the first ids. May be repeated.")
@@ -52,7 +48,7 @@ def train(
     max_token_length: Annotated[
         int | None, Option(help="In bytes for bpe, else in characters.")
     ] = None,
-    batch_size: Annotated[int, Option(help="Documents given to the trainer at a time.")] = 1000,
+    batch_size: Annotated[int, Option(help="Words given to the trainer at a time.")] = 1000,
     sample_mb: Annotated[
         float | None, Option(help="The most text to train on. Default: 1000.")
     ] = None,
@@ -70,11 +66,11 @@ def train(
 ) -> None:
     """Train a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
 
-    def work(pool: "WorkerPool") -> "Work":
-        from tokenmill.pipeline.place import Place, recipe_from_flags
-        from tokenmill.pipeline.train import train
+    def work(pool: "WorkerPool") -> "JobResult":
+        from tokenmill.pipeline.commands import CommandOptions, train_to_folder
+        from tokenmill.recipe.parser import recipe_from_flags
 
-        wanted = {
+        settings = {
             "kind": kind,
             "like": like,
             "vocab_size": vocab_size,
@@ -93,12 +89,12 @@ def train(
         sections = {
             "sources": source,
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
-            "tokenizer": {key: value for key, value in wanted.items() if value is not None},
+            "tokenizer": {key: value for key, value in settings.items() if value is not None},
         }
         recipe = recipe_from_flags(sections)
-        return train(recipe, out, Place(store, pool))
+        return train_to_folder(recipe, out, CommandOptions(store, pool))
 
-    carry_out(with_workers(work, workers), as_json=as_json, debug=debug)
+    run_command(with_workers(work, workers), as_json=as_json, debug=debug)
 
 
 def sweep(
@@ -114,7 +110,7 @@ def sweep(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key.")
     ] = None,
-    no_prefect: Annotated[bool, Option("--no-prefect", help="The same steps, untracked.")] = False,
+    no_prefect: options.NoPrefect = False,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
@@ -124,17 +120,20 @@ def sweep(
     """Train and score every kind at every size on a recipe's corpus. Exits 1 if any fails."""
 
     def work() -> "SweepResult":
-        from tokenmill.deployments.local_sweep import sweep_locally
-        from tokenmill.pipeline.sweep import Sweep
-        from tokenmill.recipe import Recipe
-        from tokenmill.recipe.parser import parse_assignments
+        from tokenmill.deployments.local import sweep_locally
 
         kinds, sizes = _items(kind), [_size(text) for text in _items(vocab_size)]
-        read = Recipe.from_file(recipe).with_overrides(parse_assignments(assignments or []))
-        planned = Sweep.of(read, store, kinds, sizes, workers, cluster)
-        return sweep_locally(planned, workers, cluster, prefect=not no_prefect)
+        return sweep_locally(
+            options.read_recipe(recipe, assignments),
+            kinds,
+            sizes,
+            prefect=not no_prefect,
+            store=store,
+            workers=workers,
+            cluster=cluster,
+        )
 
-    result = carry_out(work, as_json=as_json, debug=debug, show=_print_sweep)
+    result = run_command(work, as_json=as_json, debug=debug, show=_print_sweep)
     if any(candidate.error for candidate in result.candidates):
         raise Exit(1)
 

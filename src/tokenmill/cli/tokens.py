@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out, with_workers
-from tokenmill.cli.tokenizers import BareKind, BareLowercase
+from tokenmill.cli.command import run_command, with_workers
+from tokenmill.cli.options import BareKind, BareLowercase
 
 if TYPE_CHECKING:
-    from tokenmill.core.results import Result, Work
+    from tokenmill.core.results import JobResult, Result
     from tokenmill.execution.pool import WorkerPool
     from tokenmill.exports.result import Exported
 
@@ -33,7 +33,7 @@ def encode(
     eod_token: Annotated[str | None, Option(help="Default: the EOS, else the SEP.")] = None,
     allowed_special: Annotated[
         list[str] | None,
-        Option(metavar="TOKEN", help="A special token that becomes its id where text spells it."),
+        Option(metavar="TOKEN", help="A special token that becomes its id where the text has it."),
     ] = None,
     collapse_whitespace: options.Collapse = False,
     engine: options.Engine = "auto",
@@ -52,9 +52,9 @@ def encode(
 ) -> None:
     """Encode all of the input into one npz, with the arrays `ids` and `lens`."""
 
-    def work(pool: "WorkerPool") -> "Work":
-        from tokenmill.pipeline.encode import encode
-        from tokenmill.pipeline.place import Place, recipe_from_flags
+    def work(pool: "WorkerPool") -> "JobResult":
+        from tokenmill.pipeline.commands import CommandOptions, encode_to_npz
+        from tokenmill.recipe.parser import recipe_from_flags
 
         sections = {
             "sources": options.source(
@@ -70,16 +70,14 @@ def encode(
             },
         }
         recipe = recipe_from_flags(sections)
-        return encode(recipe, out, Place(store, pool), engine)
+        return encode_to_npz(recipe, out, CommandOptions(store, pool, engine))
 
-    carry_out(with_workers(work, workers), as_json=as_json, debug=debug)
+    run_command(with_workers(work, workers), as_json=as_json, debug=debug)
 
 
 def export(
     tokens: Tokens,
-    format_: Annotated[
-        Literal["shards", "npz", "megatron", "nanogpt", "llmc", "parquet"], Option("--format")
-    ],
+    format_: Annotated[options.ExportFormat, Option("--format")],
     out: Annotated[
         str, Option(metavar="PREFIX", help="How the files' names start. For shards, a folder.")
     ],
@@ -100,13 +98,13 @@ def export(
     """Write tokens in the format of a trainer."""
 
     def work() -> "Exported":
-        from tokenmill.pipeline.export import export
+        from tokenmill.exports.saved_tokens import export_saved_tokens
 
-        return export(
+        return export_saved_tokens(
             tokens, format_, out, split=split, shuffle=shuffle, tokenizer=tokenizer, store=store
         )
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 def inspect(
@@ -141,7 +139,7 @@ def inspect(
             return survey(listing, split)
         return view_document(listing, listing.choose_split(split), doc, tokenizer, store)
 
-    carry_out(work, as_json=as_json, debug=debug, show=show)
+    run_command(work, as_json=as_json, debug=debug, show=show)
 
 
 COMMANDS = (encode, export, inspect)

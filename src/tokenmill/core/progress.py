@@ -1,18 +1,19 @@
-"""How a run tells whoever is watching what it is doing."""
+"""How a run reports its progress to a display."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 
 class Progress:
-    """Ignores everything: a display overrides what it shows. Calls come from several threads."""
+    """Shows nothing but warnings. A display overrides what it shows. Any thread may call it."""
 
     def expect(self, stage: str, size: int) -> None:
         """The stage has one more step, of `size` bytes."""
 
     def advance(self, stage: str, size: int) -> None:
-        """A step that is building has done `size` more bytes."""
+        """A running step has done `size` more bytes."""
 
     def finish(self, stage: str, rest: int, *, built: bool) -> None:
         """A step is done, with `rest` bytes that it had not reported."""
@@ -21,10 +22,17 @@ class Progress:
         """An attempt failed after `lost` bytes."""
 
     def log(self, stage: str, line: str) -> None:
-        """The worker of a step that is building has printed a line."""
+        """The worker of a running step has printed a line."""
 
     def say(self, message: str) -> None:
-        """Something slow is under way that is not a step."""
+        """Something slow that is not a step has started."""
+
+    def warn(self, message: str) -> None:
+        """Show a warning of a function that was called from Python, and so has no summary."""
+        logging.getLogger("tokenmill").warning("%s", message)
+
+    def on_cancel(self, stop: Callable[[], None]) -> None:
+        """Call `stop` if the user cancels the run from this display."""
 
 
 _current: ContextVar[Progress] = ContextVar("progress")
@@ -36,7 +44,7 @@ def current_progress() -> Progress:
 
 @contextmanager
 def reporting_to(progress: Progress) -> Iterator[None]:
-    """A flow's parameters must fit a form, so the display reaches it through the context."""
+    """Send all progress inside the block to this display."""
     token = _current.set(progress)
     try:
         yield

@@ -1,21 +1,41 @@
 """What the results of all stages and commands have in common."""
 
+import html
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel
+
+from tokenmill.core.stages import STAGES
 
 Lines = Iterator[tuple[str, str]]
 
 
 class Result(BaseModel):
-    """`--json` prints its fields."""
+    """`--json` prints its fields, and the terminal and notebooks show its `lines`."""
 
     def lines(self) -> Lines:
-        """Its part of the closing summary: a heading, which may be empty, and a text."""
+        """Its rows in the summary. Each is a heading, which may be empty, and a text."""
         for _, value in self:
             for part in value if isinstance(value, list) else [value]:
                 if isinstance(part, Result):
                     yield from part.lines()
+
+    def notebook_lines(self) -> Lines:
+        """Its rows in a notebook, which has no separate place for warnings."""
+        yield from self.lines()
+        yield from (("Warning", warning) for warning in getattr(self, "warnings", ()))
+
+    def _repr_html_(self) -> str:
+        left = 'style="text-align: left"'
+        rows = (
+            f"<tr><th {left}>{html.escape(heading)}</th><td {left}>{html.escape(text)}</td></tr>"
+            for heading, text in self.notebook_lines()
+        )
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n".join(f"{heading:<11}{text}" for heading, text in self.notebook_lines()))
 
 
 class Counts(BaseModel):
@@ -23,16 +43,17 @@ class Counts(BaseModel):
     cached: int = 0
 
 
-class Work(Result):
-    """The result of anything that runs steps."""
+class JobResult(Result):
+    """The result of a whole run or command: its counts of steps, and its warnings."""
 
     steps: Counts
     stages: dict[str, Counts]
     warnings: list[str]
 
     def lines(self) -> Lines:
-        built = [f"{name} {n.built}" for name, n in self.stages.items() if n.built]
-        cached = [f"{name} {n.cached}" for name, n in self.stages.items() if n.cached]
+        stages = [(name, self.stages[name]) for name in STAGES if name in self.stages]
+        built = [f"{name} {counts.built}" for name, counts in stages if counts.built]
+        cached = [f"{name} {counts.cached}" for name, counts in stages if counts.cached]
         yield "Built", ", ".join(built) or "nothing"
         yield "Cached", ", ".join(cached) or "nothing"
         yield from super().lines()

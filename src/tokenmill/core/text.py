@@ -1,4 +1,4 @@
-"""Users' text in Markdown."""
+"""Numbers, lists and users' text, as messages and Markdown show them."""
 
 import re
 import string
@@ -8,17 +8,16 @@ _MARKUP = re.compile(f"[{re.escape(string.punctuation)}]")
 
 
 def literal(text: str) -> str:
-    """The text on one line, in a form that Markdown shows as it is."""
+    """Return the text on one line, escaped so that Markdown shows it as it is."""
     return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))
 
 
-""""""
-
-
 def counted(number: int, noun: str) -> str:
+    """Return "1 shard" or "2,048 shards"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:
+    """Return the first few names, and how many more there are."""
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

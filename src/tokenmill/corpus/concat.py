@@ -28,7 +28,7 @@ class Amount(NamedTuple):
 
 @dataclass(frozen=True)
 class Member:
-    """A shard in its place in a corpus."""
+    """A shard as a part of a corpus."""
 
     source: int
     shard: Shard
@@ -90,10 +90,10 @@ class ConcatStep(Step[Corpus]):
 
     def _measured(self, context: BuildContext) -> Iterator[tuple[int, Shard, ShardSizes]]:
         for at in range(0, len(self.shards), _SHARDS_AT_ONCE):
-            some = self.shards[at : at + _SHARDS_AT_ONCE]
-            found = parallel_map(lambda one: sizes_of(context.store, one[1], self.holdout), some)
-            yield from ((*one, sizes) for one, sizes in zip(some, found, strict=True))
-            context.advance(sum(shard.bytes for _, shard in some))
+            batch = self.shards[at : at + _SHARDS_AT_ONCE]
+            found = parallel_map(lambda pair: sizes_of(context.store, pair[1], self.holdout), batch)
+            yield from ((*pair, sizes) for pair, sizes in zip(batch, found, strict=True))
+            context.advance(sum(shard.bytes for _, shard in batch))
 
     def open(self, store: Store, artifact: Artifact) -> Corpus:
         return open_corpus(store, artifact)
@@ -102,5 +102,5 @@ class ConcatStep(Step[Corpus]):
 def open_corpus(store: Store, artifact: Artifact) -> Corpus:
     listing = json.loads(store.read(artifact.files[LISTING]))
     members = [Member(**e | {"shard": Shard.from_record(e["shard"])}) for e in listing["shards"]]
-    drawn = {int(n): [Amount(*one) for one in levels] for n, levels in listing["drawn"].items()}
+    drawn = {int(n): [Amount(*row) for row in levels] for n, levels in listing["drawn"].items()}
     return Corpus(artifact.version, listing["holdout"], tuple(members), drawn)

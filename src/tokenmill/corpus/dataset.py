@@ -67,35 +67,42 @@ class DatasetStep(Step[str]):
 
 
 def corpus_record(name: str) -> str:
-    """Where the flow `build_corpus` notes the last corpus that it built for a recipe."""
+    """Return where the flow `build_corpus` records the last corpus that it built for a recipe."""
     return f"corpora/{name}.json"
 
 
 def open_corpus(
     corpus: str, split: Literal["train", "validation"] | None = None, store: Location | None = None
 ) -> "Dataset":
-    """The documents in corpus order, with `text`, `source`, `language`, `split`, `file` and `row`.
+    """Return the documents in order, with `text`, `source`, `language`, `split`, `file` and `row`.
 
     `corpus` is a release such as `hi-en@3`, or a recipe's name alone for what `build_corpus` last
     built. The first call writes an uncompressed copy of the text into the store.
     """
+    found = nearest_store(store, corpus)
+    return corpus_as_dataset(found, _corpus_record(found, corpus), split)
+
+
+def corpus_as_dataset(store: Store, record: Record, split: str | None) -> "Dataset":
+    """Open the corpus that a record names by its `corpus`, `origins` and `labels`."""
     from datasets import Dataset
 
     if split not in (None, *SPLITS):
-        raise InputError(f'split: "{split}" is not a split. Ask for train or validation, or none.')
-    found = nearest_store(store, corpus)
-    record = _described(found, corpus)
-    listing, origins = found.artifact(record["corpus"]), found.artifact(record["origins"])
+        raise InputError(f'split: "{split}" is not a split. Give train or validation, or none.')
+    listing, origins = store.artifact(record["corpus"]), store.artifact(record["origins"])
     if listing is None or origins is None:
-        raise StoreError(f"{corpus}: its listing in {found} is damaged. Run its recipe again.")
+        raise StoreError(
+            f"{store.address(record['corpus'])}: the corpus's listing is damaged. "
+            "Run its recipe again."
+        )
     step = DatasetStep(listing, origins, record["labels"], split)
     artifact = (
-        step.find(found) or perform(step, found, force=False, advance=lambda _: None).artifact
+        step.find(store) or perform(step, store, force=False, advance=lambda _: None).artifact
     )
-    return Dataset.from_file(step.open(found, artifact))
+    return Dataset.from_file(step.open(store, artifact))
 
 
-def _described(store: Store, corpus: str) -> Record:
+def _corpus_record(store: Store, corpus: str) -> Record:
     if not REFERENCE.fullmatch(corpus):
         if record := store.read_record(corpus_record(corpus)):
             return record

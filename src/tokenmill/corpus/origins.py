@@ -26,18 +26,20 @@ class ShardOrigin(NamedTuple):
 
 
 def shard_origins(ingested: Sequence[Ingested]) -> list[ShardOrigin]:
-    """One for each of a source's shards."""
+    """Return one for each of a source's shards."""
     origins = []
     rows_before = 0
-    for one in ingested:
-        rows_before = rows_before if one.parts[0].start else 0
-        origins += [ShardOrigin([part.name for part in one.parts], rows_before)] * len(one.shards)
-        rows_before += one.lines
+    for output in ingested:
+        rows_before = rows_before if output.parts[0].start else 0
+        origins += [ShardOrigin([part.name for part in output.parts], rows_before)] * len(
+            output.shards
+        )
+        rows_before += output.lines
     return origins
 
 
 def short(sha256: str) -> str:
-    """Enough of a file's hash to tell whether it changed."""
+    """Return enough of a file's hash to tell whether it changed."""
     return sha256[:12]
 
 
@@ -46,7 +48,7 @@ def record_origins(
 ) -> Artifact:
     """`files` has an entry for each source."""
     with store.backend.scratch() as folder:
-        shards = [one._asdict() for one in origins]
+        shards = [origin._asdict() for origin in origins]
         (folder / ORIGINS).write_text(json.dumps({"shards": shards, "files": files}))
         return store.add(folder, {"shards": len(origins)})
 

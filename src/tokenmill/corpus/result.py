@@ -1,9 +1,76 @@
-"""What a run says about its corpus."""
+"""What `download_sources` and `build_corpus` return."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from rich import filesize
 
-from tokenmill.core.results import Lines, Result
+from tokenmill.core.results import JobResult, Lines, Result
 from tokenmill.core.text import counted
+from tokenmill.corpus.concat import Corpus
+from tokenmill.corpus.dataset import corpus_as_dataset, corpus_record, open_corpus
+from tokenmill.corpus.origins import record_origins
+from tokenmill.corpus.shards import SPLITS
+from tokenmill.corpus.sources import IngestedSource
+from tokenmill.execution.workspace import StageResult, Workspace
+from tokenmill.io.files import File
+from tokenmill.io.locations import SourceFiles
+from tokenmill.io.remote.files import RemoteFile
+from tokenmill.recipe import CorpusSettings, Source
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+class Downloads(NamedTuple):
+    given: Sequence[Source]
+    """The sources as the user gave them."""
+    sources: Sequence[SourceFiles]
+    files: Mapping[RemoteFile, File]
+
+
+class DownloadResult(StageResult):
+    """Local files are read where they are, so they are not counted here."""
+
+    version: str
+    """A hash of the downloaded files."""
+    sources: list[str]
+    files: int
+    bytes: int
+
+    @property
+    def details(self) -> Downloads:
+        return cast(Downloads, self._details)
+
+    def lines(self) -> Lines:
+        yield "Sources", ", ".join(self.sources)
+        yield "Downloads", f"{counted(self.files, 'file')}, {filesize.decimal(self.bytes)}"
+
+
+@dataclass(frozen=True)
+class BuiltCorpus(Corpus):
+    """A corpus with the sources and settings that it was built from."""
+
+    sources: tuple[IngestedSource, ...]
+    """`Member.source` indexes these."""
+    given: tuple[Source, ...]
+    settings: CorpusSettings
+
+    def record_origins(self, store: Store) -> Artifact:
+        origins = [origin for source in self.sources for origin in source.origins]
+        return record_origins(store, origins, [source.files for source in self.sources])
+
+    def as_record(self, store: Store) -> Record:
+        """Return what `open_corpus` needs to open it without a release."""
+        return {
+            "corpus": self.version,
+            "origins": self.record_origins(store).version,
+            "labels": [[source.label, source.source.language] for source in self.sources],
+        }
 
 
 class SourceResult(Result):
@@ -20,8 +87,7 @@ class SourceResult(Result):
         yield "", f"{self.name}: {counted(self.documents, 'document')}, {size}{at}"
 
 
-class CorpusResult(Result):
-    version: str
+class CorpusResult(StageResult):
     documents: dict[str, int]
     """By split."""
     bytes: int
@@ -32,6 +98,37 @@ class CorpusResult(Result):
     """Documents that cleaning altered: `normalized` and `collapsed`."""
     sources: list[SourceResult]
 
+    @classmethod
+    def of(cls, corpus: BuiltCorpus) -> "CorpusResult":
+        sources = [
+            SourceResult(
+                name=source.label,
+                language=source.source.language,
+                documents=sum(shard.documents for shard in source.shards),
+                bytes=sum(member.bytes for member in corpus.members if member.source == index),
+                commit=source.commit,
+            )
+            for index, source in enumerate(corpus.sources)
+        ]
+        return cls(
+            version=corpus.version,
+            documents={split: corpus.documents(split) for split in SPLITS},
+            bytes=sum(source.bytes for source in sources),
+            shards=len(corpus.members),
+            skipped={"blank": 0, **sum((source.skipped for source in corpus.sources), Counter())},
+            changed=sum((source.changed for source in corpus.sources), Counter()),
+            sources=sources,
+        )
+
+    @property
+    def details(self) -> BuiltCorpus:
+        return cast(BuiltCorpus, self._details)
+
+    def dataset(self, split: Literal["train", "validation"] | None = None) -> "Dataset":
+        """Return its documents, as `open_corpus` does for a release."""
+        store = self.provenance.store
+        return corpus_as_dataset(store, self.details.as_record(store), split)
+
     def lines(self) -> Lines:
         line = f"{self.documents['train']:,} train and {self.documents['validation']:,} validation "
         line += f"documents, {filesize.decimal(self.bytes)} in {counted(self.shards, 'shard')}"
@@ -39,26 +136,24 @@ class CorpusResult(Result):
         if len(self.sources) > 1 or self.sources[0].commit:
             yield from super().lines()
         for heading, counts in (("Skipped", self.skipped), ("Cleaned", self.changed)):
-            if said := [f"{n:,} {why.replace('_', ' ')}" for why, n in counts.items() if n]:
-                yield heading, ", ".join(said)
+            if reasons := [f"{n:,} {why.replace('_', ' ')}" for why, n in counts.items() if n]:
+                yield heading, ", ".join(reasons)
 
 
-class LanguageShare(Result):
-    """Shares are of characters, in the train split."""
+class CorpusRun(JobResult):
+    """What the flow `build_corpus` returns."""
 
-    language: str | None
-    corpus_share: float
-    sample_share: float
-    sample_bytes: int
+    name: str
+    store: str
+    corpus: CorpusResult
+
+    def dataset(self, split: Literal["train", "validation"] | None = None) -> "Dataset":
+        """The same as `tokenmill.open_corpus(self.name, split, self.store)`."""
+        return open_corpus(self.name, split, self.store)
 
 
-class SampleResult(Result):
-    documents: int
-    bytes: int
-    languages: list[LanguageShare]
-
-    def lines(self) -> Lines:
-        yield "Sample", f"{counted(self.documents, 'document')}, {filesize.decimal(self.bytes)}"
-        for one in self.languages if len(self.languages) > 1 else ():
-            shares = f"{one.corpus_share:.1%} of the corpus, {one.sample_share:.1%} of the sample"
-            yield "", f"{one.language or 'no language given'}: {shares}"
+def record_corpus(workspace: Workspace, name: str, corpus: CorpusResult) -> CorpusRun:
+    """Let `open_corpus(name)` find the corpus. This makes no release, so NAME@latest stays."""
+    store = workspace.store
+    store.write_record(corpus_record(name), corpus.details.as_record(store))
+    return CorpusRun(**workspace.runner.log.summary(), name=name, store=str(store), corpus=corpus)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from rich import filesize
+
 from tokenmill.core.errors import InputError
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
 from tokenmill.corpus.concat import Amount
-from tokenmill.corpus.result import LanguageShare, SampleResult
+from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.sizes import LEVELS, LEVELS_TO_HALVE, THRESHOLDS
-from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.sources import SampleSettings
 
@@ -20,6 +23,29 @@ if TYPE_CHECKING:
     from tokenmill.corpus.parquet import Documents
 
 __all__ = ["Sample", "SampleResult", "ShardSample", "draw_sample"]
+
+
+class LanguageShare(Result):
+    """Shares are of characters, in the train split."""
+
+    language: str | None
+    corpus_share: float
+    sample_share: float
+    sample_bytes: int
+
+
+class SampleResult(Result):
+    documents: int
+    bytes: int
+    languages: list[LanguageShare]
+
+    def lines(self) -> Lines:
+        yield "Sample", f"{counted(self.documents, 'document')}, {filesize.decimal(self.bytes)}"
+        for share in self.languages if len(self.languages) > 1 else ():
+            shares = (
+                f"{share.corpus_share:.1%} of the corpus, {share.sample_share:.1%} of the sample"
+            )
+            yield "", f"{share.language or 'no language given'}: {shares}"
 
 
 @dataclass(frozen=True)
@@ -31,11 +57,11 @@ class ShardSample:
     level: int = 0
 
     def identity(self) -> object:
-        """What a step that reads it puts in its key."""
+        """Return what a step that reads it puts in its key."""
         return [self.shard.content, float(self.holdout), self.level]
 
     def documents(self, context: BuildContext) -> Iterator["Documents"]:
-        """Reports `shard.bytes` of progress as it goes."""
+        """Yield its documents in batches, and report `shard.bytes` of progress in all."""
         from tokenmill.corpus.parquet import read_documents
 
         for documents in read_documents(context.store, self.shard):
@@ -51,6 +77,7 @@ class Sample:
 
 
 def draw_sample(corpus: BuiltCorpus, settings: SampleSettings) -> Sample:
+    """Choose the training text, without reading any."""
     if not corpus.drawn:
         raise InputError(
             f"corpus.holdout: all {corpus.documents('validation')} documents fell into the "
@@ -74,7 +101,7 @@ def draw_sample(corpus: BuiltCorpus, settings: SampleSettings) -> Sample:
     shares = [
         LanguageShare(
             language=language,
-            corpus_share=amount.characters / sum(one.characters for one in whole.values()),
+            corpus_share=amount.characters / sum(part.characters for part in whole.values()),
             sample_share=taken.get(language, Amount()).characters / total.characters,
             sample_bytes=taken.get(language, Amount()).bytes,
         )
@@ -86,7 +113,7 @@ def draw_sample(corpus: BuiltCorpus, settings: SampleSettings) -> Sample:
 
 
 def _levels(corpus: BuiltCorpus, settings: SampleSettings) -> dict[int, int]:
-    """The highest rates that keep the languages' shares, repeat no document and fit the budget."""
+    """Return the highest rates that keep the shares, fit the budget and repeat nothing."""
     characters: Counter[str | None] = Counter()
     for index, amounts in corpus.drawn.items():
         characters[corpus.sources[index].source.language] += amounts[0].characters
@@ -112,3 +139,6 @@ def _by_language(corpus: BuiltCorpus, amounts: Mapping[int, Amount]) -> dict[str
         language = corpus.sources[index].source.language
         summed[language] = summed.get(language, Amount()).plus(amount)
     return summed
+
+
+""""""

@@ -1,84 +1,133 @@
-"""The stage from a recipe's sources to one corpus."""
+"""The stages from sources to one corpus: `download_sources` and `build_corpus`."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, Unpack
 
-from tokenmill.corpus.concat import ConcatStep, Corpus
+from tokenmill.core.digests import digest_of_value
+from tokenmill.core.errors import TokenmillError
+from tokenmill.corpus.concat import ConcatStep
 from tokenmill.corpus.dedup import DedupStep
-from tokenmill.corpus.ingest import IngestStep
-from tokenmill.corpus.origins import record_origins
-from tokenmill.corpus.result import CorpusResult, SourceResult
-from tokenmill.corpus.shards import SPLITS, Shard
-from tokenmill.corpus.shrinkage import check_shrinkage
-from tokenmill.corpus.sources import Reading, ReadSource
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.store import Artifact, Store
+from tokenmill.corpus.result import BuiltCorpus, CorpusResult, DownloadResult, Downloads
+from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.sources import IngestedSource, SourceReader, cleaning_of, download
+from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
+from tokenmill.io.locations import locate_sources
+from tokenmill.io.texts import Sources, separate_texts, store_texts
+from tokenmill.recipe import CorpusSettings
+from tokenmill.recipe.parser import recipe_from_arguments
+from tokenmill.store.releases import latest_release
+
+_SHRINK_WARNING = 0.1
 
 
-@dataclass(frozen=True)
-class BuiltCorpus(Corpus):
-    sources: tuple[ReadSource, ...]
-    """`Member.source` indexes these."""
+def download_sources(sources: Sources, **options: Unpack[RunOptions]) -> DownloadResult:
+    """Find the files of some sources, and download the remote ones into the store.
 
-    def record_origins(self, store: Store) -> Artifact:
-        origins = [origin for source in self.sources for origin in source.origins]
-        return record_origins(store, origins, [source.files for source in self.sources])
-
-    def result(self) -> CorpusResult:
-        sources = [
-            SourceResult(
-                name=read.label,
-                language=read.source.language,
-                documents=sum(shard.documents for shard in read.shards),
-                bytes=sum(member.bytes for member in self.members if member.source == index),
-                commit=read.commit,
-            )
-            for index, read in enumerate(self.sources)
-        ]
-        return CorpusResult(
-            version=self.version,
-            documents={split: self.documents(split) for split in SPLITS},
-            bytes=sum(source.bytes for source in sources),
-            shards=len(self.members),
-            skipped={"blank": 0, **sum((read.skipped for read in self.sources), Counter())},
-            changed=sum((read.changed for read in self.sources), Counter()),
-            sources=sources,
+    Args:
+        sources: As for `build_corpus`, which takes the result in their place.
+    """
+    raw, texts = separate_texts("download_sources", sources)
+    given = recipe_from_arguments("download_sources", sources=raw).sources
+    with stage_workspace("download_sources", options) as workspace:
+        # Cleaning is not known yet, so a limit on texts cannot be applied here.
+        given = store_texts(workspace.store, given, texts, clean=lambda _: "")
+        located = locate_sources(workspace, given)
+        files = download(workspace, located)
+        stored = [file.stored for file in files.values() if file.stored]
+        result = DownloadResult(
+            version=digest_of_value([file.sha256 for file in stored]),
+            sources=[source.label for source in located],
+            files=len(stored),
+            bytes=sum(file.size for file in stored),
         )
+        return workspace.finish(result, Downloads(given, located, files))
 
 
-class CorpusStage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._settings = workspace.recipe.corpus
-        self._reading = Reading(workspace, workspace.recipe.sources, self._settings)
+def build_corpus(
+    sources: Sources | DownloadResult,
+    *,
+    holdout: float = 0.01,
+    shard_mb: float = 32,
+    dedup: bool = False,
+    normalize: Literal["nfc", "nfkc"] | None = None,
+    collapse_whitespace: bool = False,
+    min_chars: int = 0,
+    max_shrink: float | None = None,
+    **options: Unpack[RunOptions],
+) -> CorpusResult:
+    """Read, clean and concatenate some sources into a corpus of shards.
 
-    @property
-    def first_steps(self) -> list[IngestStep]:
-        return self._reading.first_steps
+    The keyword arguments are the keys of a recipe's `corpus`.
 
-    def build(self, build: Build) -> BuiltCorpus | None:
-        """None if the recipe has no sources."""
-        sources = self._reading.read(build)
-        if not sources:
-            return None
-        if self._settings.dedup:
-            [masked] = build([DedupStep(tuple(s for source in sources for s in source.shards))])
-            in_order = iter(masked)
-            sources = [_deduplicated(source, in_order) for source in sources]
-        check_shrinkage(self._workspace, sources)
-        shards = tuple((i, shard) for i, source in enumerate(sources) for shard in source.shards)
-        [corpus] = build([ConcatStep(shards, self._settings.holdout)])
-        return BuiltCorpus(**vars(corpus), sources=tuple(sources))
+    Args:
+        sources: One source or a list of them, or the result of `download_sources`. A source is a
+            path, a dict with the keys of a recipe's source, or a `datasets.Dataset`. In place of
+            `path`, a dict may have `texts`: any iterable of strings, or a Dataset.
+    """
+    arguments = dict(locals())
+    downloads = sources.details if isinstance(sources, DownloadResult) else None
+    raw, texts = (downloads.given, {}) if downloads else separate_texts("build_corpus", sources)
+    recipe = check_arguments("build_corpus", "corpus", CorpusSettings, arguments, sources=raw)
+    settings, cleaning = recipe.corpus, cleaning_of(recipe.corpus)
+
+    def clean(text: str) -> str:
+        text = cleaning.collapsed(cleaning.normalized(text))
+        return text if len(text) >= settings.min_chars else ""
+
+    with stage_workspace("build_corpus", options, sources) as workspace:
+        if settings.max_shrink is not None:
+            workspace.require_name("corpus.max_shrink")
+        given = store_texts(workspace.store, recipe.sources, texts, clean=clean)
+        located = downloads.sources if downloads else locate_sources(workspace, given)
+        reader = SourceReader(workspace, located, settings)
+        ingested = reader.read(downloads.files if downloads else download(workspace, located))
+        if settings.dedup:
+            ingested = _deduplicate(workspace, ingested)
+        _check_shrinkage(workspace, ingested, settings.max_shrink)
+        shards = tuple((i, shard) for i, source in enumerate(ingested) for shard in source.shards)
+        [listing] = workspace.build([ConcatStep(shards, settings.holdout)])
+        corpus = BuiltCorpus(
+            **vars(listing), sources=tuple(ingested), given=given, settings=settings
+        )
+        return workspace.finish(CorpusResult.of(corpus), corpus)
 
 
-def _deduplicated(source: ReadSource, masked: Iterator[Shard]) -> ReadSource:
-    """The source with its shards' masks on, less any shard that is all copies."""
+def _deduplicate(workspace: Workspace, sources: Sequence[IngestedSource]) -> list[IngestedSource]:
+    [masked] = workspace.build([DedupStep(tuple(s for source in sources for s in source.shards))])
+    in_order = iter(masked)
+    return [_with_masks(source, in_order) for source in sources]
+
+
+def _with_masks(source: IngestedSource, masked: Iterator[Shard]) -> IngestedSource:
+    """Return the source with its shards' masks, and without shards that hold only duplicates."""
     pairs = [(next(masked), origin) for origin in source.origins]
-    copies = sum(s.documents for s in source.shards) - sum(s.documents for s, _ in pairs)
+    duplicates = sum(s.documents for s in source.shards) - sum(s.documents for s, _ in pairs)
     return replace(
         source,
         shards=tuple(shard for shard, _ in pairs if shard.documents),
         origins=tuple(origin for shard, origin in pairs if shard.documents),
-        skipped=source.skipped + Counter(duplicate=copies),
+        skipped=source.skipped + Counter(duplicate=duplicates),
     )
+
+
+def _check_shrinkage(
+    workspace: Workspace, sources: Sequence[IngestedSource], limit: float | None
+) -> None:
+    """Notice a source that lost documents since the last release, as when a disk is unmounted."""
+    last = latest_release(workspace.store, workspace.name) if workspace.name else None
+    released = dict(zip(last.labels, last.documents, strict=True)) if last else {}
+    for source in (source for source in sources if released.get(source.label)):
+        before, now = released[source.label], sum(shard.documents for shard in source.shards)
+        lost = (before - now) / before
+        change = (
+            f"{source.label}: has {now:,} documents, {lost:.0%} fewer than the {before:,} of {last}"
+        )
+        if limit is not None and lost > limit:
+            raise TokenmillError(
+                f"{change}, which is past corpus.max_shrink ({limit:.0%}). Check that all of "
+                f"{source.source.place} is there. If the loss is intended, raise the limit once."
+            )
+        if lost > _SHRINK_WARNING:
+            workspace.warn(f"{change}. Check that all of {source.source.place} is there.")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tokenmill.corpus.cleaning import Cleaning
+from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.shards import Shard
-from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.workspace import Build

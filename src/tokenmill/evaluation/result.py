@@ -1,14 +1,32 @@
-"""What a run says about its scores."""
+"""What `evaluate_tokenizer` returns."""
 
-from tokenmill.core.results import Lines, Result
+from typing import Any
+
+from tokenmill.core.results import Lines
 from tokenmill.evaluation.score import Score
+from tokenmill.execution.workspace import StageResult
 from tokenmill.store import Address
 
 
-class EvaluationResult(Result):
+class EvaluationResult(StageResult):
     version: str
+    """A hash of the scores and gates. Unlike the report, it does not depend on any name."""
+    report_version: str = ""
+    """The version of the folder that holds the report."""
     report: Address
     results: list[Score]
 
+    @property
+    def details(self) -> Any:
+        """A `stage.Evaluation`, whose module imports this one."""
+        return self._details
+
     def lines(self) -> Lines:
         yield "Report", str(self.report)
+
+    def notebook_lines(self) -> Lines:
+        for score in self.results:
+            fertility = f"{score.fertility:.3f} tokens a word, " * score.word_metrics_apply
+            size = f"{score.bytes_per_token:.2f} bytes a token"
+            yield f"{score.set} ", f"{score.tokenizer}: {fertility}{size}"
+        yield from super().notebook_lines()

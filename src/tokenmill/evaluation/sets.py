@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.shards import Shard
-from tokenmill.corpus.sources import ReadSource
-from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.corpus.sources import IngestedSource
 from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.evaluate import SetSettings
 from tokenmill.store import Store
@@ -88,7 +88,7 @@ def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
 
 
 def given_sets(
-    wanted: Sequence[SetSettings], names: Sequence[str], sources: Sequence[ReadSource]
+    wanted: Sequence[SetSettings], names: Sequence[str], sources: Sequence[IngestedSource]
 ) -> list[EvaluationSet]:
     return [
         EvaluationSet(

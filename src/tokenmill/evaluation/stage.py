@@ -1,17 +1,18 @@
-"""The stage that scores a run's tokenizer and its rivals, reports on them, and keeps the gates."""
+"""The stage that scores tokenizers, reports, and checks the gates: `evaluate_tokenizer`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
 
+from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
 from tokenmill.corpus.cleaning import Cleaning
-from tokenmill.corpus.sources import Reading
-from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.corpus.result import BuiltCorpus, CorpusResult
+from tokenmill.corpus.sources import SourceReader, download
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import Translations
-from tokenmill.evaluation.report.background import background_of
-from tokenmill.evaluation.report.names import names_in
+from tokenmill.evaluation.report.background import background_of, names_in
 from tokenmill.evaluation.report.step import ReportStep
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.scoring import Scored, ScoreStep
@@ -22,75 +23,167 @@ from tokenmill.evaluation.sets import (
     validation_name,
     validation_sets,
 )
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.recipe import EvaluateSettings
-from tokenmill.recipe.sources import labels_of
+from tokenmill.execution.workspace import (
+    RunOptions,
+    Workspace,
+    check_arguments,
+    expect_result,
+    stage_workspace,
+)
+from tokenmill.io.locations import locate_sources
+from tokenmill.io.texts import Sources, separate_texts, store_texts
+from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
+from tokenmill.recipe.evaluate import Gate
+from tokenmill.store.records import Record
 from tokenmill.store.releases import latest_release, whole_part
-from tokenmill.tokenizer.load_step import load_step
+from tokenmill.tokenizer.load_step import load_steps_to_compare
+from tokenmill.tokenizer.result import TokenizerResult
+from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
 
+_ON_THE_CARD = {
+    "set",
+    "fertility",
+    "word_metrics_apply",
+    "bytes_per_token",
+    "unknown_rate",
+    "round_trip",
+    "trained_on_set",
+}
 
-class EvaluationStage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, recipe = workspace, workspace.recipe
-        self._wanted = wanted = recipe.evaluate or EvaluateSettings()
-        self._loads = [
-            load_step(workspace, one, "compare") for one in dict.fromkeys(wanted.compare)
+
+class Evaluation(NamedTuple):
+    """What `publish_release` needs of an evaluation."""
+
+    settings: EvaluateSettings
+    tokenizer: TokenizerResult
+    corpus: CorpusResult | None
+    report: ReportStep
+
+    def card_scores(self) -> list[Record]:
+        """Return the card's rows. An unnamed set gets a number, since no key may hold a path."""
+        label, sets = self.tokenizer.details.stored.label, self.settings.sets
+        own = [scored.score for scored in self.report.scored if scored.score.tokenizer == label]
+        rows = [score.model_dump(mode="json", include=_ON_THE_CARD) for score in own]
+        first = len(rows) - len(sets)  # The validation split comes before the sets.
+        for number, (row, given) in enumerate(zip(rows[first:], sets, strict=True), 1):
+            language = f" ({given.language})" if given.language else ""
+            row["set"] = given.name or f"set {number}{language}"
+        return rows
+
+
+def evaluate_tokenizer(
+    tokenizer: TokenizerLike,
+    corpus: CorpusResult | None = None,
+    *,
+    sets: Sources = (),
+    compare: Sequence[TokenizerLike] = (),
+    pivot: str | None = None,
+    require: Sequence[Gate | Mapping[str, Any]] = (),
+    **options: Unpack[RunOptions],
+) -> EvaluationResult:
+    """Score a tokenizer on a corpus's validation split and on some sets, and write a report.
+
+    The keyword arguments are the keys of a recipe's `evaluate`. If a gate of `require` fails, the
+    report is still written, and a TokenmillError names it.
+
+    Args:
+        tokenizer: What `train_tokenizer` returned, or a Hub id, a release, a folder or a file.
+        corpus: What `build_corpus` returned. With `sets` it may be left out.
+    """
+    function = "evaluate_tokenizer"
+    raw_sets, texts = separate_texts(function, sets)
+    if isinstance(compare, list | tuple):
+        compare = [
+            str(item.path) if isinstance(item, TokenizerResult) else item for item in compare
         ]
-        self._reading = Reading(workspace, wanted.sets)
-        sources = recipe.sources if recipe.corpus.holdout else ()
-        held = {validation_name(one.language): one.language for one in sources}
-        self._names = distinct(labels_of(wanted.sets), list(held))
-        given = dict(zip(self._names, wanted.sets, strict=True))
-        parallel = {name: one.language or name for name, one in given.items() if one.parallel}
-        self._translations = Translations.of(parallel, wanted.pivot)
-        languages = held | {name: one.language for name, one in given.items()}
-        gates.check_gates(wanted.require, languages, parallel)
-        self._rivals: list[StoredTokenizer] = []
+    arguments = {**locals(), "sets": raw_sets}
+    settings = check_arguments(function, "evaluate", EvaluateSettings, arguments).evaluate
+    assert settings
+    if corpus is not None:
+        corpus = expect_result(function, "corpus", corpus, CorpusResult, "build_corpus's result")
+    with stage_workspace(function, options, tokenizer, corpus) as workspace:
+        if any(gate.max_loss is not None for gate in settings.require):
+            workspace.require_name("evaluate.require.max_loss")
+        stored_sets = store_texts(workspace.store, settings.sets, texts)
+        settings = settings.model_copy(update={"sets": stored_sets})
+        tokenizer = as_tokenizer(function, tokenizer, workspace)
+        own, text = tokenizer.details, corpus.details if corpus else None
+        held_out = text.given if text and text.holdout else ()
+        evaluator = Evaluator(workspace, settings, own.settings, held_out)
+        evaluator.prepare()
+        trained = bool(own.corpus and text and own.corpus.version == text.version)
+        scored = evaluator.score(text, [own.stored], trained=trained)
+        if not (scored or text or workspace.name):
+            raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
+        verdicts = evaluator.check_gates(text, own.stored, scored)
+        step = replace(evaluator.report_step(scored, text), verdicts=tuple(verdicts))
+        [result] = workspace.build([step])
+        if any(verdict.failures for verdict in verdicts):
+            raise gates.GateError(verdicts, result, workspace.store.address(tokenizer.version))
+        return workspace.finish(result, Evaluation(settings, tokenizer, corpus, step))
+
+
+def name_report(workspace: Workspace, evaluation: EvaluationResult, name: str) -> EvaluationResult:
+    """Return the result with a report that has the name of its release, as a recipe's has."""
+    details: Evaluation = evaluation.details
+    if details.report.background.title == name:
+        return evaluation
+    own = details.tokenizer.details
+    step = details.report.renamed(name, None if own.settings.load else own.stored.label)
+    return evaluation.model_copy(update=dict(workspace.build([step])[0]))
+
+
+class Evaluator:
+    """Scores any number of tokenizers on the same text. Making it finds and checks its inputs."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        settings: EvaluateSettings,
+        own: TokenizerSettings,
+        held_out: Sequence[Source],
+    ) -> None:
+        """`own` is the main tokenizer's. `held_out` are the sources with a validation split."""
+        self._workspace, self._settings, self._own = workspace, settings, own
+        self._loads = load_steps_to_compare(workspace, list(dict.fromkeys(settings.compare)), own)
+        self._sources = locate_sources(workspace, settings.sets)
+        self._reader = SourceReader(workspace, self._sources)
+        validation = {validation_name(source.language): source.language for source in held_out}
+        self._names = distinct([source.label for source in self._sources], list(validation))
+        sets = dict(zip(self._names, settings.sets, strict=True))
+        parallel = {name: text.language or name for name, text in sets.items() if text.parallel}
+        self._translations = Translations.of(parallel, settings.pivot)
+        languages = validation | {name: text.language for name, text in sets.items()}
+        gates.check_gates(settings.require, languages, parallel)
+        self._others: list[StoredTokenizer] = []
         self._sets: list[EvaluationSet] = []
 
-    def prepare(self, build: Build) -> None:
-        """Load the rivals and read the sets, so that a fault in one shows before training."""
-        self._rivals = build(self._loads)
-        self._workspace.warn(*(warning for one in self._rivals for warning in one.warnings))
-        self._sets = given_sets(self._wanted.sets, self._names, self._reading.read(build))
+    @classmethod
+    def of(cls, workspace: Workspace, recipe: Recipe) -> "Evaluator":
+        held_out = recipe.sources if recipe.corpus.holdout else ()
+        return cls(workspace, recipe.evaluate or EvaluateSettings(), recipe.tokenizer, held_out)
+
+    def prepare(self) -> None:
+        """Load the tokenizers of `compare`, and read the sets."""
+        self._others = self._workspace.build(self._loads)
+        self._workspace.warn(*(warning for other in self._others for warning in other.warnings))
+        ingested = self._reader.read(download(self._workspace, self._sources))
+        self._sets = given_sets(self._settings.sets, self._names, ingested)
         if self._translations:
             self._translations.check(self._sets)
 
-    def evaluate(
-        self, build: Build, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer
-    ) -> EvaluationResult | None:
-        """The scores of a recipe's own tokenizer. Raises GateError once its report is built."""
-        recipe = self._workspace.recipe
-        if not recipe.evaluate:
-            return None
-        scored = self.score(build, corpus, [tokenizer], trained=not recipe.tokenizer.load)
-        own = [one.score for one in scored if one.score.tokenizer == tokenizer.label]
-        before = [one.score for one in self._score_last_release(build, corpus, tokenizer)]
-        verdicts = [gates.judge(gate, own, before) for gate in self._wanted.require]
-        [result] = build([replace(self._report_step(scored, corpus), verdicts=tuple(verdicts))])
-        if any(verdict.failures for verdict in verdicts):
-            raise gates.GateError(
-                verdicts, result, self._workspace.store.address(tokenizer.version)
-            )
-        return result
-
     def score(
-        self,
-        build: Build,
-        corpus: BuiltCorpus | None,
-        tokenizers: Sequence[StoredTokenizer],
-        *,
-        trained: bool,
+        self, corpus: BuiltCorpus | None, tokenizers: Sequence[StoredTokenizer], *, trained: bool
     ) -> list[Scored]:
-        """These and the rivals, on every set. `trained`: these were trained on this corpus."""
-        sets, overlap = self._all_sets(corpus), self._overlap(build, corpus)
-        own = {(one.label, one.version) for one in tokenizers}
-        rivals = [one for one in self._rivals if (one.label, one.version) not in own]
-        labels = distinct([one.label for one in rivals], [one.label for one in tokenizers])
-        rivals = [replace(one, label=label) for one, label in zip(rivals, labels, strict=True)]
-        scored = self._score(build, [*tokenizers, *rivals], sets, tokenizers if trained else ())
-        for score in (one.score for one in scored if one.score.trained_on_set):
+        """Score these and `compare` on every set. `trained`: these were trained on this corpus."""
+        sets, overlap = self._all_sets(corpus), self._overlap(corpus)
+        own = {(tokenizer.label, tokenizer.version) for tokenizer in tokenizers}
+        others = [other for other in self._others if (other.label, other.version) not in own]
+        labels = distinct([other.label for other in others], [label for label, _ in own])
+        others = [replace(other, label=label) for other, label in zip(others, labels, strict=True)]
+        scored = self._score([*tokenizers, *others], sets, tokenizers if trained else ())
+        for score in (item.score for item in scored if item.score.trained_on_set):
             self._workspace.warn(
                 f"{score.tokenizer} was trained on the text it is scored on: at least "
                 f"{score.seen_in_training:,} of the {score.documents:,} documents of {score.set}. "
@@ -98,99 +191,89 @@ class EvaluationStage:
             )
         if corpus is None:
             return scored
-        return [one.with_fields(in_training_split=overlap.get(one.score.set, 0)) for one in scored]
+        return [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
 
-    def report(
-        self,
-        build: Build,
-        scored: Sequence[Scored],
-        corpus: BuiltCorpus | None = None,
-        sweep: Mapping[str, str] | None = None,
-    ) -> EvaluationResult:
-        """`sweep` gives the kind of each swept tokenizer, by its label."""
-        return build([self._report_step(scored, corpus, sweep)])[0]
+    def check_gates(
+        self, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer, scored: Sequence[Scored]
+    ) -> list[gates.Verdict]:
+        own = [item.score for item in scored if item.score.tokenizer == tokenizer.label]
+        before = []
+        needs_last = any(gate.max_loss is not None for gate in self._settings.require)
+        if needs_last and (last := self._last_released(tokenizer)):
+            before = [item.score for item in self._score([last], self._all_sets(corpus), ())]
+        return [gates.judge(gate, own, before) for gate in self._settings.require]
 
-    def report_alone(
-        self, build: Build, scored: Sequence[Scored], corpus: BuiltCorpus | None
-    ) -> EvaluationResult:
-        """A report that is part of no release, so it may follow the names of files."""
-        step = self._report_step(scored, corpus)
-        background = replace(step.background, title="", settings={})
-        names = replace(step.names, from_paths=frozenset())
-        return build([replace(step, background=background, names=names)])[0]
-
-    def _report_step(
+    def report_step(
         self,
         scored: Sequence[Scored],
         corpus: BuiltCorpus | None,
         sweep: Mapping[str, str] | None = None,
     ) -> ReportStep:
-        recipe = self._workspace.recipe
-        names = names_in([one.score for one in scored], recipe, self._sets)
-        return ReportStep(tuple(scored), names, background_of(recipe, corpus, sweep or {}))
+        """`sweep` gives the kind of each swept tokenizer, by its label."""
+        references = [*filter(None, [self._own.load]), *self._settings.compare]
+        scores = [item.score for item in scored]
+        names = names_in(scores, references, self._workspace.folder, self._sets)
+        title = self._workspace.name or "tokenizer"
+        return ReportStep(
+            tuple(scored), names, background_of(title, corpus, self._own, sweep or {})
+        )
+
+    def standalone_report(
+        self, scored: Sequence[Scored], corpus: BuiltCorpus | None
+    ) -> EvaluationResult:
+        """Build a report that is part of no release, so its key may follow the names of files."""
+        step = self.report_step(scored, corpus)
+        background = replace(step.background, title="", settings={})
+        names = replace(step.names, from_paths=frozenset())
+        return self._workspace.build([replace(step, background=background, names=names)])[0]
 
     def _all_sets(self, corpus: BuiltCorpus | None) -> list[EvaluationSet]:
-        held = validation_sets(corpus) if corpus else []
-        for text in held:
+        validation = validation_sets(corpus) if corpus else []
+        for text in validation:
             if not text.shards:
                 self._workspace.warn(
                     f"{text.name}: no document is held out, so it has no score. "
                     "Raise corpus.holdout."
                 )
-        return [text for text in held + self._sets if text.shards]
+        return [text for text in validation + self._sets if text.shards]
 
-    def _overlap(self, build: Build, corpus: BuiltCorpus | None) -> dict[str, int]:
+    def _overlap(self, corpus: BuiltCorpus | None) -> dict[str, int]:
         if corpus is None:
             return {}
-        wanted = self._workspace.recipe.corpus
-        cleaning = Cleaning(wanted.collapse_whitespace, wanted.normalize)
-        overlap = count_overlap(build, corpus, cleaning, self._sets)
+        cleaning = Cleaning(corpus.settings.collapse_whitespace, corpus.settings.normalize)
+        overlap = count_overlap(self._workspace.build, corpus, cleaning, self._sets)
         for name, number in overlap.items():
             if number:
                 self._workspace.warn(
-                    f"{name}: shares {counted(number, 'document')} with the training split, so it "
-                    "flatters whatever is trained on that. Take them out of the corpus or the set."
+                    f"{name}: shares {counted(number, 'document')} with the training split, so "
+                    "scores on it are too good. Take them out of the corpus or the set."
                 )
         return overlap
 
     def _score(
         self,
-        build: Build,
         tokenizers: Sequence[StoredTokenizer],
         sets: Sequence[EvaluationSet],
         trained: Sequence[StoredTokenizer],
     ) -> list[Scored]:
-        """Built a tokenizer at a time, so that a worker loads each once. Listed a set at a time."""
-        done = build(
-            [
-                ScoreStep(
-                    one, text, one in trained and text.holdout is not None, self._workspace.engine
-                )
-                for one in tokenizers
-                for text in sets
-            ]
-        )
+        """Return the scores by set. They are built by tokenizer, so a worker loads each once."""
+        engine = self._workspace.engine
+        steps = [
+            ScoreStep(tokenizer, text, tokenizer in trained and text.holdout is not None, engine)
+            for tokenizer in tokenizers
+            for text in sets
+        ]
+        done = self._workspace.build(steps)
         rows = [done[n * len(sets) : (n + 1) * len(sets)] for n in range(len(tokenizers))]
         if self._translations:
             rows = [self._translations.priced(row) for row in rows]
-        return [one for column in zip(*rows, strict=True) for one in column]
+        return [scored for column in zip(*rows, strict=True) for scored in column]
 
-    def _score_last_release(
-        self, build: Build, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer
-    ) -> list[Scored]:
-        if all(gate.max_loss is None for gate in self._wanted.require):
-            return []
-        last = last_released(self._workspace, tokenizer)
-        return self._score(build, [last], self._all_sets(corpus), ()) if last else []
-
-
-""""""
-
-
-def last_released(workspace: Workspace, today: StoredTokenizer) -> StoredTokenizer | None:
-    """The last release's tokenizer, unless it is today's. A trial answers to the real recipe's."""
-    store = workspace.store
-    release = latest_release(store, workspace.recipe.name.removesuffix("-trial"))
-    if release is None or release.meaning == today.definition.sha256:
-        return None
-    return StoredTokenizer.of(str(release), whole_part(store, release, release.parts["tokenizer"]))
+    def _last_released(self, current: StoredTokenizer) -> StoredTokenizer | None:
+        """Return the last release's tokenizer, unless it is this one. NAME-trial uses NAME's."""
+        store, name = self._workspace.store, self._workspace.name or ""
+        release = latest_release(store, name.removesuffix("-trial"))
+        if release is None or release.meaning == current.definition.sha256:
+            return None
+        artifact = whole_part(store, release, release.parts["tokenizer"])
+        return StoredTokenizer.of(str(release), artifact)

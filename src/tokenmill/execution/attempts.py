@@ -1,4 +1,4 @@
-"""Attempts at steps, and the jobs that track and retry them."""
+"""An attempt runs one step once. A job is the steps that one task tracks and retries."""
 
 import threading
 from collections import Counter
@@ -16,14 +16,14 @@ from tokenmill.execution.work_queue import WorkQueue
 from tokenmill.execution.workers import Request, Watch, Workers
 from tokenmill.recipe.tasks import TaskSettings
 
-End: TypeAlias = Done | Exception
-Event: TypeAlias = int | str | End
-"""Bytes done, a line that the worker printed, or the end."""
-Faults: TypeAlias = type[Exception] | tuple[()]
+StepResult: TypeAlias = Done | Exception
+Event: TypeAlias = int | str | StepResult
+"""Bytes done, a line that the worker printed, or the result."""
+ErrorTypes: TypeAlias = type[Exception] | tuple[()]
 
 
 class Attempt:
-    """One try at one step. It keeps its news until there is a listener."""
+    """One attempt at one step. It buffers its events until it has a listener."""
 
     def __init__(
         self,
@@ -35,78 +35,79 @@ class Attempt:
         early: bool = False,
     ) -> None:
         self._lock = threading.Lock()
-        self._kept: list[Event] = ["Started ahead of its task"] * early
-        self._listener: Callable[[Event], None] = self._kept.append
-        run = partial(workers.run, request, Watch(self._tell, self._tell, timeout))
+        self._buffer: list[Event] = ["Started ahead of its task"] * early
+        self._listener: Callable[[Event], None] = self._buffer.append
+        run = partial(workers.run, request, Watch(self._emit, self._emit, timeout))
         self._future = queue.start(run, spare=early)
-        self._future.add_done_callback(self._end)
+        self._future.add_done_callback(self._emit_result)
 
     def listen(self, listener: Callable[[Event], None]) -> None:
         with self._lock:
-            for event in self._kept:
+            for event in self._buffer:
                 listener(event)
             self._listener = listener
 
-    def withdraw(self) -> bool:
-        """False if a worker has already taken it up."""
+    def cancel(self) -> bool:
+        """Return False if a worker has already started it."""
         return self._future.cancel()
 
-    def _tell(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         with self._lock:
             self._listener(event)
 
-    def _end(self, future: Future[Done]) -> None:
+    def _emit_result(self, future: Future[Done]) -> None:
         try:
-            self._tell(future.result())
+            self._emit(future.result())
         except BaseException as error:
-            stopped = future.cancelled() or not isinstance(error, Exception)
-            self._tell(TokenmillError("The run was stopped.") if stopped else error)  # type: ignore[arg-type]
+            if isinstance(error, Exception) and not future.cancelled():
+                self._emit(error)
+            else:
+                self._emit(TokenmillError("The run was stopped."))
 
 
 @dataclass
 class Job:
-    """What one task stands for: a step, or a group of them in a stage that has thousands."""
+    """The work of one task: a step, or a group of steps in a stage that has thousands."""
 
     steps: Sequence[Step[object]]
-    ends: list[End | None]
-    """At first, what the store already had."""
+    results: list[StepResult | None]
+    """One for each step. At first, those that the store already had."""
     settings: TaskSettings
     start: Callable[[Step[object]], Attempt]
     progress: Progress
-    stop_on: Faults
+    stop_on: ErrorTypes
 
     def attempt(self) -> list[Done]:
-        """Try each step that is missing, or whose last fault may pass, once."""
-        due = [i for i, end in enumerate(self.ends) if isinstance(end, TransientError | None)]
-        inbox: SimpleQueue[tuple[int, Event]] = SimpleQueue()
-        attempts = {index: self.start(self.steps[index]) for index in due}
-        for index, attempt in attempts.items():
-            attempt.listen(partial(lambda i, event: inbox.put((i, event)), index))
+        """Try once each step that is missing, or that failed with a transient error."""
+        due = [i for i, last in enumerate(self.results) if isinstance(last, TransientError | None)]
+        events: SimpleQueue[tuple[int, Event]] = SimpleQueue()
+        running = {index: self.start(self.steps[index]) for index in due}
+        for index, attempt in running.items():
+            attempt.listen(partial(lambda i, event: events.put((i, event)), index))
         reported: Counter[int] = Counter()
-        while attempts:
-            index, event = inbox.get()
+        while running:
+            index, event = events.get()
             step = self.steps[index]
             if isinstance(event, int):
                 reported[index] += event
                 self.progress.advance(step.stage, event)
             elif isinstance(event, str):
                 self.progress.log(step.stage, event)
-            elif attempts.pop(index, None):
-                self._note(index, event, reported[index])
+            elif running.pop(index, None):
+                self._record(index, event, reported[index])
                 if isinstance(event, self.stop_on):
-                    attempts = {i: one for i, one in attempts.items() if not one.withdraw()}
-        faults = [end for end in self.ends if isinstance(end, Exception)]
-        if faults:
-            raise min(faults, key=self._urgency)
-        return [end for end in self.ends if isinstance(end, Done)]
+                    running = {i: other for i, other in running.items() if not other.cancel()}
+        if errors := [result for result in self.results if isinstance(result, Exception)]:
+            raise min(errors, key=self._priority)
+        return [result for result in self.results if isinstance(result, Done)]
 
-    def _note(self, index: int, end: End, reported: int) -> None:
-        step, self.ends[index] = self.steps[index], end
-        if isinstance(end, Done):
-            self.progress.finish(step.stage, step.size - reported, built=end.built)
-        elif isinstance(end, TransientError):
-            self.progress.retry(step.stage, reported, end)
+    def _record(self, index: int, result: StepResult, reported: int) -> None:
+        step, self.results[index] = self.steps[index], result
+        if isinstance(result, Done):
+            self.progress.finish(step.stage, step.size - reported, built=result.built)
+        elif isinstance(result, TransientError):
+            self.progress.retry(step.stage, reported, result)
 
-    def _urgency(self, fault: Exception) -> int:
-        """The fault that is raised decides whether the job is tried again."""
-        return 0 if isinstance(fault, self.stop_on) else 2 - isinstance(fault, TransientError)
+    def _priority(self, error: Exception) -> int:
+        """The lowest is raised, and its type decides whether the job is retried."""
+        return 0 if isinstance(error, self.stop_on) else 2 - isinstance(error, TransientError)

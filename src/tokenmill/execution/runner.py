@@ -1,73 +1,70 @@
-"""Runs the steps of a stage side by side, with or without Prefect."""
+"""Runs steps in parallel, with retries, and skips those that the store already has."""
 
+import copy
 import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self
 
 from tokenmill.core.errors import InputError, StoreError, TransientError
 from tokenmill.core.parallel import parallel_map
 from tokenmill.core.progress import current_progress
-from tokenmill.core.results import Counts
-from tokenmill.execution.attempts import Attempt, End, Faults, Job
-from tokenmill.execution.pool import WorkerPool
+from tokenmill.execution.attempts import Attempt, ErrorTypes, Job, StepResult
+from tokenmill.execution.run_log import RunLog, StepId
 from tokenmill.execution.steps import Done, Step
 from tokenmill.execution.work_queue import WorkQueue
 from tokenmill.execution.workers import Request, Workers
-from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings, settings_for
 from tokenmill.store import Artifact, Store
 
-T = TypeVar("T")
-
-MOST_TASKS = 2000
+MAX_TASKS = 2000
 """A stage with more steps is tracked in groups, since Prefect's server takes some 20 ms a task."""
 _GROUPS = 100
 _CACHED_AT_ONCE = 4
-_EARLY = 256
+_MAX_EARLY_STEPS = 256
+
+Tracker = Callable[[Job], Future[Any]]
+"""Starts a job, and retries it. Prefect's tracker makes a task run of each job."""
+current_tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
 
 
-class Pending(Protocol):
-    """What a future of the standard library and one of Prefect have in common."""
+@contextmanager
+def tracked_by(tracker: Tracker) -> Iterator[None]:
+    token = current_tracker.set(tracker)
+    try:
+        yield
+    finally:
+        current_tracker.reset(token)
 
-    def add_done_callback(self, fn: Callable[[Any], None], /) -> None: ...
 
-    def result(self) -> object: ...
+class NotBuiltError(Exception):
+    """Under `Runner.cached_only`, some of these steps are not in the store."""
 
-
-Submit = Callable[[Job], Pending]
+    def __init__(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> None:
+        super().__init__(missing[0].stage)
+        self.steps, self.missing = steps, missing
 
 
 class Runner:
-    """One run's store, workers and count of steps. Use it in `with`, which closes the workers."""
+    """One run's store, workers and log. Use it in `with`, which closes the workers."""
 
     def __init__(
-        self,
-        store: Store,
-        *,
-        workers: Workers | int | None = None,
-        force: Collection[str] = (),
-        tasks: Mapping[TaskGroup, TaskSettings] | None = None,
+        self, store: Store, workers: Workers, tasks: Mapping[TaskGroup, TaskSettings] | None = None
     ) -> None:
-        self.store = store
-        self.pool = WorkerPool(workers) if isinstance(workers, int | None) else workers
-        self.progress = current_progress()
-        self.counts: dict[str, Counts] = {}
-        self.versions: dict[str, str] = {}
-        """The version that each step gave, by key."""
-        self._force, self._tasks = force, tasks or {}
+        self.store, self.workers, self.tasks = store, workers, tasks or {}
+        self.log = RunLog()
+        self.memo: dict[object, Any] = {}
+        """See `Workspace.once`."""
+        self._cached_only = False
         self._closed = threading.Event()
-        self._attempts, self._jobs = WorkQueue(self.pool), WorkQueue(self.pool)
+        self._attempts, self._jobs = WorkQueue(workers), WorkQueue(workers)
         self._early: dict[str, Attempt] = {}
-        self._seen: dict[str, Artifact | None] = {}
-        """What `begin` found in the store."""
-
-    @classmethod
-    def of(cls, context: Workspace) -> Self:
-        tasks = context.recipe.tasks
-        return cls(context.store, workers=context.workers, force=context.force, tasks=tasks)
+        self._found_early: dict[str, Artifact | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -78,130 +75,147 @@ class Runner:
         self._closed.set()
         self._jobs.cancel()
         self._attempts.cancel()
-        self.pool.close()
+        self.workers.close()
         self._jobs.join()
         self._attempts.join()
         self.store.backend.sweep()
 
-    def begin(self, steps: Sequence[Step[object]]) -> None:
-        """Give idle workers steps that will be asked for later.
+    @contextmanager
+    def cached_only(self) -> Iterator[None]:
+        """Build nothing in the block: the first missing step raises NotBuiltError.
 
-        Whoever then asks for one takes over its attempt, with its log and its fault if it has one.
+        If that error leaves the block, the log is reset, so the real run can start afresh.
         """
-        found = self._look_up(steps, self._force)
-        self._seen = {step.key: artifact for step, artifact in zip(steps, found, strict=True)}
-        missing = {step.key: step for step in steps if not self._seen[step.key]}
+        before, self._cached_only = copy.deepcopy(self.log), True
+        try:
+            yield
+        except NotBuiltError:
+            self.log = before
+            raise
+        finally:
+            self._cached_only = False
+
+    def start_early(self, steps: Sequence[Step[object]], force: Collection[str] = ()) -> None:
+        """Give idle workers some steps that will be requested later.
+
+        The job of such a step takes over its attempt, with its output and any error.
+        """
+        found = self._look_up(steps, force)
+        self._found_early = {step.key: hit for step, hit in zip(steps, found, strict=True)}
+        missing = {step.key: step for step in steps if not self._found_early[step.key]}
         self._check_space(list(missing.values()))
-        for key, step in list(missing.items())[:_EARLY]:
-            request = Request(step, self.store, step.stage in self._force, alone=len(missing) == 1)
-            timeout = settings_for(step.stage, self._tasks).timeout
-            self._early[key] = Attempt(request, timeout, self.pool, self._attempts, early=True)
+        for key, step in list(missing.items())[:_MAX_EARLY_STEPS]:
+            request = Request(step, self.store, step.stage in force, len(missing) == 1)
+            timeout = settings_for(step.stage, self.tasks).timeout
+            self._early[key] = Attempt(request, timeout, self.workers, self._attempts, early=True)
 
-    def build(self, steps: Sequence[Step[T]], submit: Submit | None = None) -> list[T]:
-        """The steps' results, in order. `submit` starts a job; by default, on a thread.
-
-        Bad input stops further steps from starting. Any other fault lets the rest finish first.
-        """
-        results = []
-        for result in self._settle(steps, submit, stop_on=InputError):
-            if isinstance(result, Exception):
-                raise result
-            results.append(result)
-        return results
-
-    def try_each(
-        self, steps: Sequence[Step[T]], submit: Submit | None = None
-    ) -> list[T | Exception]:
-        """Like `build`, but every step is tried, and one that fails gives its fault."""
-        return self._settle(steps, submit, stop_on=())
-
-    def pause(self, seconds: float) -> None:
-        """Cut short if the run is stopped."""
-        self._closed.wait(seconds)
-
-    def work(self, warnings: list[str]) -> dict[str, Any]:
-        """The fields of a `Work`, for the steps so far."""
-        counts = self.counts.values()
-        steps = Counts(built=sum(c.built for c in counts), cached=sum(c.cached for c in counts))
-        return {"steps": steps, "stages": self.counts, "warnings": warnings}
-
-    def _settle(
-        self, steps: Sequence[Step[T]], submit: Submit | None, stop_on: Faults
-    ) -> list[T | Exception]:
-        """Steps that were never started, for another's bad input, are left out."""
-        ends = self._run(steps, submit, self._force, stop_on)
-        # A step may learn something that rules out what its neighbours built: see Step.trusts.
-        if any(isinstance(end, Done) and end.built for end in ends):
-            done = [(i, end) for i, end in enumerate(ends) if isinstance(end, Done)]
-            trusted = parallel_map(
-                lambda one: steps[one[0]].trusts(self.store, one[1].artifact), done
-            )
-            doubted = [i for (i, _), trust in zip(done, trusted, strict=True) if not trust]
-            redone = self._run([steps[i] for i in doubted], submit, (), ())
-            for i, end in zip(doubted, redone, strict=True):
-                ends[i] = end
-        pairs = [(step, end) for step, end in zip(steps, ends, strict=True) if end]
-        return [self._take(step, end) if isinstance(end, Done) else end for step, end in pairs]
-
-    def _run(
+    def run(
         self,
         steps: Sequence[Step[object]],
-        submit: Submit | None,
-        force: Collection[str],
-        stop_on: Faults,
-    ) -> list[End | None]:
-        found = self._look_up(steps, force)
-        ends: list[End | None] = [Done(one, built=False) if one else None for one in found]
-        missing = [i for i, end in enumerate(ends) if not end]
-        self._check_space([steps[i] for i in missing])
-        for step in steps:
-            self.progress.expect(step.stage, step.size)
-            if step.key in self._early and self._early[step.key].withdraw():
-                del self._early[step.key]
-        for step in (step for step, end in zip(steps, ends, strict=True) if end):
-            self.progress.finish(step.stage, step.size, built=False)
+        force: Collection[str] = (),
+        stop_on: ErrorTypes = InputError,
+    ) -> list[StepResult | None]:
+        """Return each step's artifact or error, in order.
 
-        groups = list(_grouped(steps, ends)) if submit is not None else [[i] for i in missing]
-        largest = max((len(group) for group in groups if not ends[group[0]]), default=0)
-        started: list[tuple[Job, Pending]] = []
-        ended: SimpleQueue[int] = SimpleQueue()
-        in_flight = 0
+        After an error of the type `stop_on` no more steps start, and those give None.
+        """
+        results = self._run(steps, force, stop_on)
+        # One step may ban the engine that built the others: see Step.trusts.
+        done = [(i, result) for i, result in enumerate(results) if isinstance(result, Done)]
+        if any(result.built for _, result in done):
+            trusted = parallel_map(lambda p: steps[p[0]].trusts(self.store, p[1].artifact), done)
+            invalid = [i for (i, _), trust in zip(done, trusted, strict=True) if not trust]
+            rebuilt = self._run([steps[i] for i in invalid], (), ())
+            for index, result in zip(invalid, rebuilt, strict=True):
+                results[index] = result
+        for step, result in zip(steps, results, strict=True):
+            if isinstance(result, Done):
+                self.log.add(step, result)
+        return results
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, unless the run is stopped."""
+        self._closed.wait(seconds)
+
+    def _run(
+        self, steps: Sequence[Step[object]], force: Collection[str], stop_on: ErrorTypes
+    ) -> list[StepResult | None]:
+        found = self._look_up(steps, force)
+        if self._cached_only and not all(found):
+            raise NotBuiltError(steps, [s for s, hit in zip(steps, found, strict=True) if not hit])
+        results: list[StepResult | None] = []
+        new = []  # A step that this run has done already gets no second task.
+        for index, (step, artifact) in enumerate(zip(steps, found, strict=True)):
+            earlier = self.log.steps.get(StepId.of(step))
+            results.append(artifact and Done(artifact, built=bool(earlier and earlier.built)))
+            if not (earlier and artifact):
+                new.append(index)
+        if new and not self._cached_only:
+            ran = self._run_jobs([steps[i] for i in new], [results[i] for i in new], force, stop_on)
+            for index, result in zip(new, ran, strict=True):
+                results[index] = result
+        return results
+
+    def _run_jobs(
+        self,
+        steps: Sequence[Step[object]],
+        results: list[StepResult | None],
+        force: Collection[str],
+        stop_on: ErrorTypes,
+    ) -> list[StepResult | None]:
+        progress, tracker = current_progress(), current_tracker.get()
+        progress.on_cancel(self.workers.close)
+        missing = [index for index, result in enumerate(results) if not result]
+        self._check_space([steps[index] for index in missing])
+        for step in steps:
+            progress.expect(step.stage, step.size)
+            if step.key in self._early and self._early[step.key].cancel():
+                del self._early[step.key]
+        for step in (step for step, result in zip(steps, results, strict=True) if result):
+            progress.finish(step.stage, step.size, built=False)
+
+        groups = [[i] for i in missing] if tracker is None else list(_grouped(steps, results))
+        largest = max((len(group) for group in groups if not results[group[0]]), default=0)
+        started: list[tuple[Job, Future[Any]]] = []
+        finished: SimpleQueue[Future[Any]] = SimpleQueue()
+        running = 0
         for group in groups:
             stop = False
-            while in_flight >= self._jobs_at_once(largest):
-                in_flight -= 1
-                stop |= isinstance(_fault_of(started[ended.get()][1]), stop_on)
+            while running >= self._jobs_at_once(largest):
+                running -= 1
+                stop |= isinstance(_error_of(finished.get()), stop_on)
             if stop:
                 break
             stage = steps[group[0]].stage
-            settings = settings_for(stage, self._tasks)
+            settings = settings_for(stage, self.tasks)
             start = partial(self._start, settings, stage in force, len(steps) == 1, len(group) > 1)
-            own = [steps[i] for i in group], [ends[i] for i in group]
-            job = Job(*own, settings, start, self.progress, stop_on)
-            started.append((job, self._on_thread(job) if submit is None else submit(job)))
-            started[-1][1].add_done_callback(partial(lambda n, _: ended.put(n), len(started) - 1))
-            in_flight += 1
-        for group, (job, pending) in zip(groups, started, strict=False):
-            fault = _fault_of(pending)
-            # If no step failed, the fault is the tracker's own.
-            tracked = fault is None or any(isinstance(end, Exception) for end in job.ends)
-            for index, end in zip(group, job.ends, strict=True):
-                ends[index] = end if tracked else fault
-        return ends
+            own_steps, own_results = [steps[i] for i in group], [results[i] for i in group]
+            job = Job(own_steps, own_results, settings, start, progress, stop_on)
+            future = self._run_on_thread(job) if tracker is None else tracker(job)
+            future.add_done_callback(finished.put)
+            started.append((job, future))
+            running += 1
+        for group, (job, future) in zip(groups, started, strict=False):
+            error = _error_of(future)
+            # An error that no step raised is the tracker's own, and fails all of the job's steps.
+            from_steps = error is None or any(isinstance(r, Exception) for r in job.results)
+            for index, result in zip(group, job.results, strict=True):
+                results[index] = result if from_steps else error
+        return results
 
-    def _jobs_at_once(self, steps_a_job: int) -> int:
-        if steps_a_job <= 1:
-            return self.pool.size if steps_a_job else _CACHED_AT_ONCE
-        return self.pool.size // steps_a_job + 2  # The next group fills in as one runs out.
+    def _jobs_at_once(self, steps_per_job: int) -> int:
+        if steps_per_job <= 1:
+            return self.workers.size if steps_per_job else _CACHED_AT_ONCE
+        return self.workers.size // steps_per_job + 2  # The next group starts as one runs out.
 
     def _start(
         self, settings: TaskSettings, force: bool, alone: bool, quiet: bool, step: Step[object]
     ) -> Attempt:
         request = Request(step, self.store, force, alone, quiet)
         early = self._early.pop(step.key, None)
-        return early or Attempt(request, settings.timeout, self.pool, self._attempts)
+        return early or Attempt(request, settings.timeout, self.workers, self._attempts)
 
-    def _on_thread(self, job: Job) -> Pending:
+    def _run_on_thread(self, job: Job) -> Future[Any]:
         def with_retries() -> object:
             for delay in job.settings.pauses:
                 try:
@@ -216,9 +230,10 @@ class Runner:
         self, steps: Sequence[Step[object]], force: Collection[str]
     ) -> list[Artifact | None]:
         def find(step: Step[object]) -> Artifact | None:
-            if step.key in self._seen:
-                return self._seen.pop(step.key, None)
-            return None if step.stage in force else step.find(self.store)
+            if step.key in self._found_early:
+                return self._found_early.pop(step.key, None)
+            forced = step.stage in force and StepId.of(step) not in self.log.steps
+            return None if forced else step.find(self.store)
 
         return parallel_map(find, steps)
 
@@ -230,50 +245,25 @@ class Runner:
                 f"has {free / 1e6:,.0f} MB free. Free some space, or name another --store."
             )
 
-    def _take(self, step: Step[T], done: Done) -> T:
-        if step.stage not in self.counts:
-            self.counts[step.stage] = Counts()
-        if done.built:
-            self.counts[step.stage].built += 1
-        else:
-            self.counts[step.stage].cached += 1
-        self.versions[step.key] = done.artifact.version
-        return step.open(self.store, done.artifact)
 
-
-class NotBuiltError(Exception):
-    """A step is not in the store."""
-
-
-class Lookup(Runner):
-    """Builds nothing: a walk with it ends in NotBuiltError at the first step that is missing."""
-
-    def build(self, steps: Sequence[Step[T]], submit: object = None) -> list[T]:
-        def find(step: Step[T]) -> Artifact:
-            if artifact := step.find(self.store):
-                return artifact
-            raise NotBuiltError(step.stage)
-
-        pairs = zip(steps, parallel_map(find, steps), strict=True)
-        return [self._take(step, Done(artifact, built=False)) for step, artifact in pairs]
-
-
-def _grouped(steps: Sequence[Step[object]], ends: Sequence[End | None]) -> Iterator[list[int]]:
-    """Where each task's steps are. A few new steps among many cached ones get a task each."""
-    if len(steps) <= MOST_TASKS:
+def _grouped(
+    steps: Sequence[Step[object]], results: Sequence[StepResult | None]
+) -> Iterator[list[int]]:
+    """Yield the indexes of each task's steps. A few new steps among many get a task each."""
+    if len(steps) <= MAX_TASKS:
         yield from ([index] for index in range(len(steps)))
         return
     kinds: dict[tuple[str, str, bool], list[int]] = {}
-    for index, (step, end) in enumerate(zip(steps, ends, strict=True)):
-        kinds.setdefault((step.stage, step.kind, bool(end)), []).append(index)
-    for (*_, cached), places in kinds.items():
-        size = len(places) if cached else math.ceil(len(places) / _GROUPS)
-        yield from (places[at : at + size] for at in range(0, len(places), size))
+    for index, (step, result) in enumerate(zip(steps, results, strict=True)):
+        kinds.setdefault((step.stage, step.kind, bool(result)), []).append(index)
+    for (*_, cached), indexes in kinds.items():
+        size = len(indexes) if cached else math.ceil(len(indexes) / _GROUPS)
+        yield from (indexes[at : at + size] for at in range(0, len(indexes), size))
 
 
-def _fault_of(pending: Pending) -> Exception | None:
+def _error_of(future: Future[Any]) -> Exception | None:
     try:
-        pending.result()
+        future.result()
     except Exception as error:
         return error
     return None

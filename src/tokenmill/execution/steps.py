@@ -30,7 +30,7 @@ class BuildContext:
 @dataclass(frozen=True)
 class Outcome:
     statistics: Record
-    """Must follow from the files alone, since two keys may share them."""
+    """Must depend on the files alone, since two keys may share an artifact."""
     notes: Record = field(default_factory=dict)
 
 
@@ -39,18 +39,18 @@ class Step(ABC, Generic[T_co]):
     code_version: ClassVar[int]
     """Raise it whenever the same settings and inputs would give other files or notes."""
     light: ClassVar[bool] = False
-    """Whether it only writes a listing, which is quicker than freeing memory for it would be."""
+    """Whether it is so small that the worker need not free memory before it."""
     stays_here: ClassVar[bool] = False
     """Whether it writes to the user's own disk, and so never goes to a cluster."""
 
     @property
     def stage(self) -> str:
-        """The heading under which the step is counted, shown and forced."""
+        """Its row in `core.stages.STAGES`, under which it is counted, retried and forced."""
         return self.kind
 
     @property
     def label(self) -> str:
-        """Tells the step from the others of its stage. It is not in the key."""
+        """Its name among the other steps of its stage. It is not in the key."""
         return ""
 
     @property
@@ -60,7 +60,7 @@ class Step(ABC, Generic[T_co]):
 
     @property
     def space(self) -> int:
-        """A low guess at the disk space that it takes, with the later steps that it leads to."""
+        """A low estimate of the disk space that it takes, with the later steps that it leads to."""
         return 0
 
     @property
@@ -77,14 +77,15 @@ class Step(ABC, Generic[T_co]):
         """Hashes of the content that it reads, as a JSON value."""
 
     @abstractmethod
-    def build(self, context: BuildContext) -> Outcome: ...
+    def build(self, context: BuildContext) -> Outcome:
+        """Write the artifact's files into `context.folder`. This runs in a worker."""
 
     @abstractmethod
     def open(self, store: Store, artifact: Artifact) -> T_co:
-        """The typed value that later stages take."""
+        """Return the typed value that later stages take."""
 
     def trusts(self, store: Store, artifact: Artifact) -> bool:
-        """False if something learnt since it was built rules the artifact out."""
+        """Return False if the artifact is known to be wrong, as when its engine was banned."""
         return True
 
     @cached_property
@@ -107,7 +108,7 @@ class Done:
 def perform(
     step: Step[object], store: Store, *, force: bool, advance: Callable[[int], None]
 ) -> Done:
-    """Build the step into the store, unless another run got there first."""
+    """Build the step into the store, unless another run has just built it."""
     with store.backend.lock(step.key):
         if not force and (artifact := step.find(store)):
             return Done(artifact, built=False)

@@ -1,4 +1,4 @@
-"""From --workers and --cluster to the place where steps run."""
+"""Turns --workers and --cluster into the workers that run the steps."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def choose_workers(store: Store, count: int | None, cluster: str | None = None) 
 
 @contextmanager
 def head_start(count: int | None) -> Iterator[WorkerPool]:
-    """Local workers, the first of which start up while the caller imports and plans."""
+    """Yield local workers, which start up while the caller imports and lists its input."""
     _check_count(count)
     with closing(WorkerPool(count)) as pool:
         pool.warm(2)

@@ -1,10 +1,15 @@
-"""What a run, or `tokenmill export`, says about an export."""
+"""What `export_tokens` and `tokenmill export` return."""
+
+from typing import NamedTuple, cast
 
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
+from tokenmill.execution.workspace import StageResult
 from tokenmill.exports.target import Target
+from tokenmill.recipe import ExportSettings
 from tokenmill.store import Address
 from tokenmill.store.records import Record
+from tokenmill.tokens.result import TokensResult
 
 
 class Exported(Result):
@@ -21,7 +26,7 @@ class Exported(Result):
 
     @staticmethod
     def fields_of(target: Target, description: Record, folder: Address | None = None) -> Record:
-        """`folder` stands in for the target's own."""
+        """Return the fields for an export at `target`, or in `folder` if that is given."""
         folder = folder or target.folder
         copied = ("split", "shuffle", "documents", "tokens", "dtype")
         return {
@@ -36,9 +41,16 @@ class Exported(Result):
         order = "corpus order" if self.shuffle is None else f"shuffled by seed {self.shuffle}"
         size = f"{counted(self.documents, 'document')}, {counted(self.tokens, 'token')}"
         yield "Export", f"{self.format} of {self.split}: {size}, {order}"
-        for path in [self.path] if self.format == "shards" else self.files:
+        for path in [self.path] if self.path == self.description.parent else self.files:
             yield "", str(path)
 
 
-class ExportResult(Exported):
-    version: str
+class ExportDetails(NamedTuple):
+    settings: ExportSettings
+    tokens: TokensResult
+
+
+class ExportResult(Exported, StageResult):
+    @property
+    def details(self) -> ExportDetails:
+        return cast(ExportDetails, self._details)

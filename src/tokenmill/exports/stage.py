@@ -1,72 +1,73 @@
-"""The stage that writes the recipe's exports."""
+"""The stage that writes tokens in a trainer's format: `export_tokens`."""
+
+import os
+from pathlib import Path
+from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
-from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.execution.workspace import Build, Workspace
+from tokenmill.execution.workspace import (
+    RunOptions,
+    check_arguments,
+    expect_result,
+    stage_workspace,
+)
 from tokenmill.exports.copying import CopyStep
 from tokenmill.exports.formats import FORMATS
-from tokenmill.exports.result import ExportResult
+from tokenmill.exports.result import ExportDetails, ExportResult
 from tokenmill.exports.step import ExportStep
 from tokenmill.exports.target import Target
-from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokens.index import Tokens
+from tokenmill.recipe import ExportSettings
+from tokenmill.recipe.export import ExportFormat
+from tokenmill.tokens.result import TokensResult
+from tokenmill.tokens.stage import EncodedCorpus
 
 
-class ExportStage:
-    def __init__(self, workspace: Workspace) -> None:
-        recipe = workspace.recipe
-        self._wanted = recipe.export
-        self._targets = {
-            number: Target.at(FORMATS[wanted.format], wanted.out, recipe.folder)
-            for number, wanted in enumerate(self._wanted)
-            if wanted.out
-        }
-        places = [target.main.resolve() for target in self._targets.values()]
-        if twice := next((place for place in places if places.count(place) > 1), None):
-            raise InputError(f"{twice}: two exports would write it. Give each its own out.")
-        for target in self._targets.values():
-            target.check()
-        if not recipe.corpus.holdout and any(one.split == "validation" for one in self._wanted):
-            raise InputError(
-                "export: corpus.holdout is 0, so there is no validation split. "
-                "Raise it, or remove that export."
-            )
-        if not recipe.tokenizer.load and recipe.tokenizer.vocab_size:
-            self._check_vocabulary(recipe.tokenizer.vocab_size)
+def export_tokens(
+    tokens: TokensResult,
+    format: ExportFormat,
+    *,
+    split: Literal["train", "validation", "all"] | None = None,
+    shuffle: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **options: Unpack[RunOptions],
+) -> ExportResult:
+    """Write token shards in another trainer's format, into the store and to `out` if it is given.
 
-    def check(self, tokenizer: StoredTokenizer | None) -> None:
-        """Stops the run before the work if a format cannot hold a loaded tokenizer's ids."""
-        if tokenizer:
-            self._check_vocabulary(tokenizer.largest_id + 1)
+    The keyword arguments are the keys of one item of a recipe's `export`.
 
-    def write(
-        self,
-        build: Build,
-        corpus: BuiltCorpus | None,
-        tokens: Tokens | None,
-        tokenizer: StoredTokenizer,
-    ) -> list[ExportResult]:
-        if not (self._wanted and corpus and tokens):
-            return []
-        steps = [
-            ExportStep(tokens, tokenizer, wanted.format, wanted.split or "train", wanted.shuffle)
-            for wanted in self._wanted
-        ]
-        stored = build(steps)
-        labels = tuple(source.label for source in corpus.sources)
-        copies = {
-            n: CopyStep(stored[n], target, str(self._wanted[n].out), tokenizer.label, labels)
-            for n, target in self._targets.items()
-        }
-        build(list(copies.values()))
-        results = []
-        for number, export in enumerate(stored):
-            place = copies.get(number, export)
-            folder = None if number in copies else export.folder
-            fields = ExportResult.fields_of(place.target, place.description, folder)
-            results.append(ExportResult(**fields, version=export.artifact.version))
-        return results
+    Args:
+        tokens: What `encode_corpus` returned.
+    """
+    [settings] = check_arguments("export_tokens", "export", ExportSettings, locals()).export
+    expect_result("export_tokens", "tokens", tokens, TokensResult, "the result of encode_corpus")
+    with stage_workspace("export_tokens", options, tokens) as workspace:
+        encoded: EncodedCorpus = tokens.details
+        corpus, tokenizer = encoded.corpus.details, encoded.tokenizer.details.stored
+        target = check_export(settings, workspace.folder, corpus.holdout, tokenizer.largest_id + 1)
+        choice = settings.format, settings.split or "train", settings.shuffle
+        [stored] = workspace.build([ExportStep(encoded.tokens, tokenizer, *choice)])
+        fields = ExportResult.fields_of(stored.target, stored.description, stored.folder)
+        if target:
+            labels = tuple(source.label for source in corpus.sources)
+            copy = CopyStep(stored, target, str(settings.out), tokenizer.label, labels)
+            workspace.build([copy])
+            fields = ExportResult.fields_of(target, copy.description)
+        result = ExportResult(**fields, version=stored.artifact.version)
+        return workspace.finish(result, ExportDetails(settings, tokens))
 
-    def _check_vocabulary(self, size: int) -> None:
-        for wanted in self._wanted:
-            FORMATS[wanted.format].check_vocabulary(size)
+
+def check_export(
+    settings: ExportSettings, folder: Path, holdout: float, vocab_size: int
+) -> Target | None:
+    """Raise InputError if the export cannot be written. Return its `out`, if it has one."""
+    if settings.split == "validation" and not holdout:
+        raise InputError(
+            "export: corpus.holdout is 0, so there is no validation split. "
+            "Raise it, or remove that export."
+        )
+    FORMATS[settings.format].check_vocabulary(vocab_size)
+    if settings.out is None:
+        return None
+    target = Target.at(FORMATS[settings.format], settings.out, folder)
+    target.check()
+    return target

@@ -1,12 +1,23 @@
-"""What a run says about its features."""
+"""What `build_features` returns."""
 
-from tokenmill.core.results import Lines, Result
+from typing import NamedTuple, cast
+
+from tokenmill.core.results import Lines
 from tokenmill.core.text import counted
+from tokenmill.execution.workspace import StageResult
+from tokenmill.recipe import FeatureSettings
 from tokenmill.store import Address
+from tokenmill.tokenizer.result import TokenizerResult
 
 
-class FeaturesResult(Result):
-    version: str
+class FeatureDetails(NamedTuple):
+    settings: FeatureSettings
+    tokenizer: TokenizerResult
+    versions: tuple[str, ...]
+    """The artifacts of its shards."""
+
+
+class FeaturesResult(StageResult):
     path: Address
     """A folder that `open_features` and `AutoTokenizer` both read."""
     format: str
@@ -26,6 +37,10 @@ class FeaturesResult(Result):
     """The markers that the tokenizer lacked."""
     vocab_size: int
     """The rows that a model's embeddings need."""
+
+    @property
+    def details(self) -> FeatureDetails:
+        return cast(FeatureDetails, self._details)
 
     def lines(self) -> Lines:
         total = counted(sum(self.examples.values()), f"{self.format} example")

@@ -1,9 +1,9 @@
-"""The stage from question and dialogue files to feature shards."""
+"""The stage from questions or dialogues to fine-tuning examples: `build_features`."""
 
-from dataclasses import dataclass
+from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
-from tokenmill.execution.workspace import Build, Workspace
+from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
 from tokenmill.features.encode import EncodeStep
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.files import survey
@@ -12,94 +12,104 @@ from tokenmill.features.index import IndexStep
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
 from tokenmill.features.reading import ReadStep
 from tokenmill.features.report import describe, warnings_about
-from tokenmill.features.result import FeaturesResult
-from tokenmill.io.locations import SourceFiles
+from tokenmill.features.result import FeatureDetails, FeaturesResult
+from tokenmill.io.locations import download_files, locate_sources
 from tokenmill.io.packing import pack
+from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import FeatureSettings
+from tokenmill.recipe.features import FeatureFormat
 from tokenmill.recipe.sources import labels_of
+from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 
-@dataclass(frozen=True)
-class Features:
-    result: FeaturesResult
-    versions: tuple[str, ...]
-    """Every artifact that has to be whole for the features to open."""
+def build_features(
+    tokenizer: TokenizerLike,
+    sources: Sources | None = None,
+    *,
+    format: FeatureFormat | None = None,
+    max_seq_length: int = 512,
+    max_knowledge_length: int = 128,
+    max_target_length: int = 128,
+    knowledge_window: Literal["head", "answer"] = "head",
+    no_answer_text: str = "unanswerable",
+    holdout: float = 0.005,
+    shard_mb: float = 16,
+    **options: Unpack[RunOptions],
+) -> FeaturesResult:
+    """Turn questions or dialogues into `input_ids` and `labels` for a sequence-to-sequence model.
 
+    The keyword arguments are the keys of a recipe's `features`. `sources` and `format` are needed.
 
-class FeatureStage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._wanted = workspace, workspace.recipe.features
-        sources = self._wanted.sources if self._wanted else ()
-        self._labels = labels_of(sources)
-        self._located = [
-            SourceFiles(workspace, source, label)
-            for source, label in zip(sources, self._labels, strict=True)
+    Args:
+        tokenizer: What `train_tokenizer` returned, or a Hub id, a release, a folder or a file.
+        sources: Files of records, or a `datasets.Dataset`, as for `build_corpus`.
+    """
+    raw_sources, records = separate_texts("build_features", sources)
+    arguments = {**locals(), "sources": raw_sources}
+    settings = check_arguments("build_features", "features", FeatureSettings, arguments).features
+    assert settings
+    with stage_workspace("build_features", options, tokenizer) as workspace:
+        tokenizer = as_tokenizer("build_features", tokenizer, workspace)
+        marked = add_markers(workspace, settings, tokenizer.details.stored)
+        stored_sources = store_texts(workspace.store, settings.sources, records, records=True)
+        settings = settings.model_copy(update={"sources": stored_sources})
+        labels = labels_of(settings.sources)
+        steps = [
+            EncodeStep(shard, marked, settings, workspace.engine, f"{labels[shard.source]} {n}")
+            for n, shard in enumerate(read_examples(workspace, settings))
         ]
-        self._marked: MarkedTokenizer | None = None
-        self._examples: list[ExampleShard] = []
-        if self._wanted:
-            self._warn_of_unheeded(self._wanted)
-
-    def prepare(self, build: Build, tokenizer: StoredTokenizer | None) -> None:
-        """Finds limits that are too small, and bad records, before the long stages run."""
-        if wanted := self._wanted:
-            self._marked = self._mark(build, wanted, tokenizer) if tokenizer else None
-            self._examples = self._read(build, wanted)
-
-    def build(self, build: Build, tokenizer: StoredTokenizer) -> Features | None:
-        workspace, wanted, labels = self._workspace, self._wanted, self._labels
-        if wanted is None:
-            return None
-        marked = self._marked or self._mark(build, wanted, tokenizer)
-        examples = self._examples or self._read(build, wanted)
-        self._marked, self._examples = None, []  # A plan may be walked again.
-        shards = build(
-            [
-                EncodeStep(shard, marked, wanted, workspace.engine, f"{labels[shard.source]} {n}")
-                for n, shard in enumerate(examples)
-            ]
-        )
-        [index] = build([IndexStep(tuple(shards), marked, heeded(wanted))])
-        result = describe(workspace.store, index.version, wanted.format, shards, marked.markers)
-        workspace.warn(*warnings_about(result, wanted, shards, labels))
+        shards = workspace.build(steps)
+        [index] = workspace.build([IndexStep(tuple(shards), marked, heeded(settings))])
+        result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
+        _warn_of_unused_settings(workspace, settings)
+        workspace.warn(*warnings_about(result, settings, shards, labels))
         if repeated := index.notes["repeated_idx"]:
             workspace.warn(
                 f"features: idx repeats that of an earlier example in {repeated:,} of them, so it "
-                "does not tell them apart. Number the records anew, or leave idx out."
+                "does not identify them. Number the records again, or leave idx out."
             )
-        return Features(result, tuple(shard.version for shard in shards))
+        versions = tuple(shard.version for shard in shards)
+        return workspace.finish(result, FeatureDetails(settings, tokenizer, versions))
 
-    def _mark(
-        self, build: Build, wanted: FeatureSettings, tokenizer: StoredTokenizer
-    ) -> MarkedTokenizer:
-        form = FORMATS[wanted.format]
-        [marked] = build([MarkersStep(tokenizer, form.markers, form.words)])
-        check_limits(wanted, marked.markers, tokenizer.label)
-        return marked
 
-    def _read(self, build: Build, wanted: FeatureSettings) -> list[ExampleShard]:
-        task, size = FORMATS[wanted.format].task, round(wanted.shard_mb * 1e6)
-        steps = []
-        for index, (place, label) in enumerate(zip(self._located, self._labels, strict=True)):
-            parts = survey(self._workspace, place.source, label, place.files(build))
-            steps += [
-                ReadStep(tuple(packed), task, place.source.encoding, size, index, f"{label} {n}")
-                for n, packed in enumerate(pack(parts, size))
-            ]
-        shards = [shard for read in build(steps) for shard in read]
-        filled = {shard.source for shard in shards}
-        empty = [label for index, label in enumerate(self._labels) if index not in filled]
-        if not shards:
-            raise InputError(
-                f"{', '.join(empty)}: no {task} here, so there are no features. Point the path "
-                "at JSON, JSON Lines, Parquet, Arrow or CSV files that hold some."
-            )
-        self._workspace.warn(*(f"{label}: has no {task}." for label in empty))
-        return shards
+def add_markers(
+    workspace: Workspace, settings: FeatureSettings, tokenizer: StoredTokenizer
+) -> MarkedTokenizer:
+    """Give the tokenizer the format's marker tokens, and check that the limits leave room."""
+    feature_format = FORMATS[settings.format]
+    step = MarkersStep(tokenizer, feature_format.markers, feature_format.words)
+    [marked] = workspace.build([step])
+    check_limits(settings, marked.markers, tokenizer.label)
+    return marked
 
-    def _warn_of_unheeded(self, wanted: FeatureSettings) -> None:
-        fields, options = FeatureSettings.model_fields, FORMATS[wanted.format].options
-        for key in ("max_knowledge_length", "no_answer_text"):
-            if key not in options and getattr(wanted, key) != fields[key].default:
-                self._workspace.warn(f"features.{key}: the format {wanted.format} does not use it.")
+
+def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[ExampleShard]:
+    """Read the sources into shards of examples, which are still text."""
+    task, size = FORMATS[settings.format].task, round(settings.shard_mb * 1e6)
+    sources = locate_sources(workspace, settings.sources)
+    downloaded = download_files(workspace, sources)
+    steps = []
+    for index, files in enumerate(sources):
+        parts = survey(workspace, files.source, files.label, files.files(downloaded))
+        steps += [
+            ReadStep(tuple(packed), task, files.source.encoding, size, index, f"{files.label} {n}")
+            for n, packed in enumerate(pack(parts, size))
+        ]
+    shards = [shard for output in workspace.build(steps) for shard in output]
+    filled = {shard.source for shard in shards}
+    empty = [files.label for index, files in enumerate(sources) if index not in filled]
+    if not shards:
+        raise InputError(
+            f"{', '.join(empty)}: no {task} here, so there are no features. Point the path "
+            "at JSON, JSON Lines, Parquet, Arrow or CSV files that hold some."
+        )
+    workspace.warn(*(f"{label}: has no {task}." for label in empty))
+    return shards
+
+
+def _warn_of_unused_settings(workspace: Workspace, settings: FeatureSettings) -> None:
+    fields, used = FeatureSettings.model_fields, FORMATS[settings.format].options
+    for key in ("max_knowledge_length", "no_answer_text"):
+        if key not in used and getattr(settings, key) != fields[key].default:
+            workspace.warn(f"features.{key}: the format {settings.format} does not use it.")

@@ -1,34 +1,38 @@
 """Where a source's files are, and what has to be downloaded first."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from urllib.parse import unquote
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.urls import is_url, without_secrets
-from tokenmill.execution.workspace import Build, Workspace
+from tokenmill.execution.workspace import Workspace
 from tokenmill.io.files import File, find_files
 from tokenmill.io.readers import format_by_name
 from tokenmill.io.remote.datasets import BUILDERS, DataFiles, data_files
 from tokenmill.io.remote.download import DownloadStep
 from tokenmill.io.remote.files import RemoteFile, UnreachableError
+from tokenmill.io.texts import STORED_TEXTS, stored_file
 from tokenmill.recipe import Source
+from tokenmill.recipe.sources import labels_of
 
 _PARTIAL = re.compile(r"(^|/)partial(-[^/]+)?/")
 
 
 class SourceFiles:
-    """Making one checks that the source exists, and asks a remote one whether it has changed."""
+    """The files of one source. Making it checks that they exist, and if remote ones changed."""
 
     def __init__(self, workspace: Workspace, source: Source, label: str) -> None:
-        self._workspace, self._label = workspace, label
+        self._workspace, self.label = workspace, label
         self.source = source
-        """With the unit and format that a dataset's own card implies."""
+        """With the unit and format that a dataset's card implies."""
         self.commit: str | None = None
         self._stale: UnreachableError | None = None
-        found = self._in_dataset(source.dataset) if source.dataset else self._at(source.path)
+        found = self._in_dataset(source.dataset) if source.dataset else self._at_paths(source.path)
         self._entries = list(dict.fromkeys(found))
         remotes = [entry for entry in self._entries if isinstance(entry, RemoteFile)]
         self.downloads = [DownloadStep(remote, listed=len(remotes) > 1) for remote in remotes]
@@ -39,24 +43,41 @@ class SourceFiles:
                 f"{source.place}: mixes URLs and local files. Give each its own source."
             )
         if self._stale:
-            self._go_on_without_the_host(self._stale)
+            self._use_cached_copy(self._stale)
+        del self._workspace  # A stage's result keeps this object, and must not keep the workers.
 
-    def files(self, build: Build) -> list[File]:
-        """The source's files on this machine, in order. Tell a file's format by its `name`."""
-        remotes = [step.remote for step in self.downloads]
-        return self.files_among(dict(zip(remotes, build(self.downloads), strict=True)))
+    @property
+    def place(self) -> str:
+        """Where the source is, for messages."""
+        place = self.source.place
+        return f"the texts of {self.label}" if STORED_TEXTS.fullmatch(place) else place
 
-    def files_among(self, fetched: Mapping[RemoteFile, File]) -> list[File]:
-        return [fetched[one] if isinstance(one, RemoteFile) else one for one in self._entries]
+    @property
+    def is_limited(self) -> bool:
+        """Whether only the start of the source is read. A remote one is then read in place."""
+        return bool(self.source.max_documents or self.source.max_mb)
 
-    def _at(self, paths: tuple[str, ...] | list[str]) -> list[File | RemoteFile]:
+    def files(self, downloaded: Mapping[RemoteFile, File]) -> list[File]:
+        """Return the source's files in order. `downloaded` must have the remote ones."""
+        return [downloaded[e] if isinstance(e, RemoteFile) else e for e in self._entries]
+
+    def _local_files(self, path: str) -> list[File]:
+        if len(os.fsencode(path)) > 255 * (path.count("/") + 1) or "\0" in path or "\n" in path:
+            raise InputError(
+                f'{path[:40]!r}...: not a path. In Python, pass text itself as {{"texts": [...]}}.'
+            )
+        return find_files(path, self._workspace.folder, self.source.split)
+
+    def _at_paths(self, paths: tuple[str, ...] | list[str]) -> list[File | RemoteFile]:
         found: list[File | RemoteFile] = []
         for path in paths:
             local = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
-            if is_url(local):
+            if STORED_TEXTS.fullmatch(path):
+                found.append(stored_file(self._workspace.store, path, self.label))
+            elif is_url(local):
                 found += self._at_url(local)
             else:
-                found += find_files(local, self._workspace.folder, self.source.split)
+                found += self._local_files(local)
         return found
 
     def _at_url(self, url: str) -> list[RemoteFile]:
@@ -73,7 +94,7 @@ class SourceFiles:
             if not (last := store.read_record(record)):
                 raise
             self._stale = error
-            return [RemoteFile(**{**one, "url": url}) for one in last["files"]]
+            return [RemoteFile(**{**file, "url": url}) for file in last["files"]]
         fields = {"files": [{**asdict(remote), "url": ""} for remote in remotes]}
         if store.read_record(record) != fields:
             store.write_record(record, fields)
@@ -87,10 +108,10 @@ class SourceFiles:
     def _in_dataset(self, dataset: str) -> list[File | RemoteFile]:
         folder = self._workspace.folder
         if any((folder / dataset / name).exists() for name in ("state.json", "dataset_dict.json")):
-            return self._at([dataset])
+            return self._at_paths([dataset])
         if dataset in BUILDERS or (folder / dataset).is_dir():
             where = dataset if dataset in BUILDERS else str(folder / dataset)
-            return self._following(data_files(self.source, where, folder, None), [])
+            return self._with_layout(data_files(self.source, where, folder, None), [])
 
         from tokenmill.io.remote import hub
 
@@ -109,23 +130,41 @@ class SourceFiles:
         self.commit = commit
         if any(_PARTIAL.search(file.name) for file in found.files):
             self._workspace.warn(
-                f"{self._label}: these are the Hub's partial Parquet files, which hold only the "
+                f"{self.label}: these are the Hub's partial Parquet files, which hold only the "
                 "first few gigabytes of the dataset. For all of it, read its original files."
             )
-        return self._following(found.layout, found.files)
+        return self._with_layout(found.layout, found.files)
 
-    def _following(self, layout: DataFiles, remotes: list[RemoteFile]) -> list[File | RemoteFile]:
-        entries = [*remotes, *self._at(layout.paths)]
+    def _with_layout(self, layout: DataFiles, remotes: list[RemoteFile]) -> list[File | RemoteFile]:
+        entries = [*remotes, *self._at_paths(layout.paths)]
         named = all(format_by_name(entry.name) for entry in entries)
         implied = {"unit": layout.unit, "format": None if named else layout.format}
         unset = {key: value for key, value in implied.items() if getattr(self.source, key) is None}
         self.source = self.source.model_copy(update=unset)
         return entries
 
-    def _go_on_without_the_host(self, error: UnreachableError) -> None:
-        # The head of a source is never downloaded: its shards are cached, or its ingest fails.
-        is_head = self.source.max_documents or self.source.max_mb
-        if not is_head and not all(step.find(self._workspace.store) for step in self.downloads):
+    def _use_cached_copy(self, error: UnreachableError) -> None:
+        # A source with a limit is never downloaded: its shards are cached, or its ingest fails.
+        if not self.is_limited and not all(
+            step.find(self._workspace.store) for step in self.downloads
+        ):
             raise TokenmillError(f"{error} The store has no complete copy to use instead.")
         at = f" of commit {self.commit[:12]}" if self.commit else ""
         self._workspace.warn(f"{error} The cached copy{at} is used, and may be out of date.")
+
+
+def locate_sources(workspace: Workspace, sources: Sequence[Source]) -> list[SourceFiles]:
+    """Find each source's files, once in a run."""
+    return [
+        workspace.once(
+            ("locate", workspace.folder, label, source.model_dump_json()),
+            partial(SourceFiles, workspace, source, label),
+        )
+        for source, label in zip(sources, labels_of(sources), strict=True)
+    ]
+
+
+def download_files(workspace: Workspace, sources: Sequence[SourceFiles]) -> dict[RemoteFile, File]:
+    """Download the remote files of all these sources in parallel."""
+    steps = [step for source in sources for step in source.downloads]
+    return dict(zip((step.remote for step in steps), workspace.build(steps), strict=True))

@@ -2,39 +2,46 @@
 
 import base64
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from prefect import get_run_logger
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.events import emit_event
 
-from tokenmill.core.results import Work
+from tokenmill.core.results import JobResult, Result
 from tokenmill.core.text import counted, literal
 from tokenmill.evaluation.catalog import Metric, by_set, cautions, columns, size_of_set
-from tokenmill.evaluation.gates import GateError
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
 from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.pipeline.release import RunResult
-from tokenmill.pipeline.sweep_result import SweepResult
+from tokenmill.pipeline.sweep import SweepResult
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release
 
 
-def show_summary(result: Work) -> None:
+def show_result(result: Result) -> None:
+    """Show in the UI what a stage or a whole job returned."""
+    if isinstance(result, EvaluationResult):
+        show_scores(result)
+    if not isinstance(result, JobResult):
+        return
     for warning in result.warnings:
         get_run_logger().warning("%s", warning)
-    if isinstance(result, RunResult):
+    create_markdown_artifact(summary_markdown(result), description="Summary")
+    if isinstance(result, RunResult):  # Its scores were shown by their own stage.
         show_lineage(result)
         announce_tokenizer(result)
-    create_markdown_artifact(summary_markdown(result), description="Summary")
-    if evaluation := getattr(result, "evaluation", None):
+    elif evaluation := getattr(result, "evaluation", None):
         show_scores(evaluation)
+    if isinstance(result, SweepResult):
+        show_sweep(result)
+    if isinstance(result, ParityResult):
+        show_parity(result)
 
 
-def summary_markdown(result: Work) -> str:
+def summary_markdown(result: JobResult) -> str:
     lines = [f"# {literal(getattr(result, 'release', 'Summary'))}", ""]
     lines += [f"**Warning.** {literal(warning)}\n" for warning in result.warnings]
     lines += ["| | |", "|---|---|"]
@@ -50,26 +57,17 @@ def show_scores(evaluation: EvaluationResult) -> None:
     create_image_artifact(f"data:image/svg+xml;base64,{chart}", description="Chart of the scores")
 
 
-@contextmanager
-def scores_shown_if_a_gate_fails() -> Iterator[None]:
-    try:
-        yield
-    except GateError as error:
-        show_scores(error.evaluation)
-        raise
-
-
 def scores_markdown(scores: Sequence[Score]) -> str:
     lines = ["# Scores", "", "The best value on each set is in bold."]
-    for name, rivals in by_set(scores).items():
-        metrics = columns(rivals)
-        about = " ".join([f"{size_of_set(rivals[0])}.", *cautions(rivals[0])])
+    for name, same_set in by_set(scores).items():
+        metrics = columns(same_set)
+        about = " ".join([f"{size_of_set(same_set[0])}.", *cautions(same_set[0])])
         lines += ["", f"## {literal(name)}", "", about, ""]
         lines.append(_row("Tokenizer", "Vocabulary", *(metric.title for metric in metrics)))
         lines.append(_row("---", *["--:"] * (len(metrics) + 1)))
-        for score in rivals:
+        for score in same_set:
             label = literal(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
-            cells = (_cell(metric, score, rivals) for metric in metrics)
+            cells = (_cell(metric, score, same_set) for metric in metrics)
             lines.append(_row(label, f"{score.vocab_size:,}", *cells))
     return "\n".join(lines)
 
@@ -84,7 +82,7 @@ def _row(*cells: str) -> str:
 
 
 def announce_tokenizer(result: RunResult) -> None:
-    """The trigger in deployments/prefect.yaml listens for this."""
+    """Emit the event that the trigger in deployments/prefect.yaml listens for."""
     name, _, number = result.release.partition("@")
     if not (result.tokenizer_changed or (result.new_release and number == "1")):
         return
@@ -101,15 +99,20 @@ def show_lineage(result: RunResult) -> None:
     lines = [f"# Lineage of {literal(result.release)}", ""]
     lines += [f"Released {release.created}, in {literal(result.store)}.", ""]
     lines += ["| Part | Version | Made from | Holds |", "|---|---|---|---|"]
-    lines += [f"| {' | '.join(map(literal, row))} |" for row in _rows(result, release)]
+    lines += [f"| {' | '.join(map(literal, row))} |" for row in _lineage_rows(result, release)]
     create_markdown_artifact("\n".join(lines), description="Lineage")
 
 
-def _rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, str]]:
+def _lineage_rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, str]]:
     if corpus := result.corpus:
         for source in corpus.sources:
-            held = counted(source.documents, "document")
-            yield f"source {source.name}", source.commit or "", _place(release, source.name), held
+            documents = counted(source.documents, "document")
+            yield (
+                f"source {source.name}",
+                source.commit or "",
+                _source_location(release, source.name),
+                documents,
+            )
         sources = ", ".join(f"source {source.name}" for source in corpus.sources)
         yield "corpus", corpus.version, sources, counted(corpus.shards, "shard")
     tokenizer = result.tokenizer
@@ -124,7 +127,7 @@ def _rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, 
     if evaluation := result.evaluation:
         sets = ", ".join(dict.fromkeys(score.set for score in evaluation.results))
         scores = counted(len(evaluation.results), "score")
-        yield "evaluation", evaluation.version, f"tokenizer, on {sets or 'no set'}", scores
+        yield "evaluation", evaluation.report_version, f"tokenizer, on {sets or 'no set'}", scores
     if tokens := result.tokens:
         yield "tokens", tokens.version, "corpus, tokenizer", counted(tokens.count, "token")
     for export in result.exports:
@@ -133,11 +136,11 @@ def _rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, 
         yield "features", features.version, "tokenizer, features.sources", "examples"
 
 
-def _place(release: Release, label: str) -> str:
-    """Where the recipe says that a source is. Its URLs were recorded without their secrets."""
+def _source_location(release: Release, label: str) -> str:
+    """Return a source's path or dataset. Its URLs were recorded without their secrets."""
     source = dict(zip(release.labels, release.recipe.get("sources", ()), strict=False)).get(label)
-    place = source and (source.get("dataset") or source.get("path"))
-    return ", ".join(place) if isinstance(place, list) else place or ""
+    location = source and (source.get("dataset") or source.get("path"))
+    return ", ".join(location) if isinstance(location, list) else location or ""
 
 
 def show_parity(result: ParityResult) -> None:

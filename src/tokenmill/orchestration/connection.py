@@ -1,4 +1,9 @@
-"""Talking to a Prefect server, and saying so plainly when that fails."""
+"""Connects to a Prefect server, starts one where none is set, and explains failures.
+
+Prefect can start a temporary server itself, but that one outlives a killed run, gives up after 20
+seconds, and loses task history at exit. Ours shares Prefect's database, so `prefect server start`
+shows its runs later.
+"""
 
 import os
 import socket
@@ -25,16 +30,16 @@ _DRAIN_LIMIT = 20
 
 
 @contextmanager
-def talking_to(address: Address, auth_string: str | None) -> Iterator[None]:
+def using_server(address: Address, auth_string: str | None) -> Iterator[None]:
     """Point Prefect at a server on this machine."""
     proxies = getproxies()
     if proxies.keys() & {"http", "all"} and proxies.get("no") != "*":
         # A proxy would be sent the auth string, and could not reach this machine's loopback.
         direct = [*filter(None, proxies.get("no", "").split(",")), address.host]
         os.environ["no_proxy"] = ",".join(dict.fromkeys(direct))
-    signed = auth_string if address.guarded else None
+    credentials = auth_string if address.guarded else None
     with temporary_settings(
-        {PREFECT_API_URL: f"{address.url}/api", PREFECT_API_AUTH_STRING: signed}
+        {PREFECT_API_URL: f"{address.url}/api", PREFECT_API_AUTH_STRING: credentials}
     ):
         try:
             yield
@@ -44,43 +49,45 @@ def talking_to(address: Address, auth_string: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def faults_explained(url: str, way_out: str) -> Iterator[None]:
+def server_errors_explained(url: str, advice: str) -> Iterator[None]:
     """Turn a failure to use the server at `url` into one message."""
-    place = urlsplit(url).netloc.rpartition("@")[2]
+    host = urlsplit(url).netloc.rpartition("@")[2]
     try:
         yield
     except TokenmillError:
         raise
     except Exception as error:
-        cause = _http_fault(error)
+        cause = _http_error(error)
         if cause is None or cause.request.url.netloc != httpx.URL(url).netloc:
             raise
         if not isinstance(cause, httpx.HTTPStatusError):
-            fault = f"does not answer. {way_out}"
+            problem = f"does not answer. {advice}"
         elif (status := cause.response.status_code) in (401, 403):
-            fault = "refuses the request. Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY to match."
+            problem = (
+                "refuses the request. Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY to match."
+            )
         elif status in (404, 405):
-            fault = f"answers {status}. Check PREFECT_API_URL, which usually ends in /api."
+            problem = f"answers {status}. Check PREFECT_API_URL, which usually ends in /api."
         elif status >= 500:
-            fault = f"answers {status}. See its log."
+            problem = f"answers {status}. See its log."
         else:
             raise
-        raise TokenmillError(f"Prefect's server at {place} {fault}") from error
+        raise TokenmillError(f"Prefect's server at {host} {problem}") from error
 
 
-def _http_fault(error: BaseException | None) -> httpx.HTTPError | None:
+def _http_error(error: BaseException | None) -> httpx.HTTPError | None:
     if error is None or isinstance(error, httpx.HTTPError):
         return error
     inner = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__
-    return _http_fault(inner)
+    return _http_error(inner)
 
 
 def temporary_server() -> AbstractContextManager[Address]:
-    return _using(temporary_process(_settings_in_force()))
+    return _started(temporary_process(_current_settings()))
 
 
-def lasting_server(door: socket.socket) -> AbstractContextManager[Address]:
-    """On a listening socket, with the UI and the scheduler."""
+def persistent_server(listener: socket.socket) -> AbstractContextManager[Address]:
+    """Start a server on a listening socket, with the UI and the scheduler."""
     defaults = {
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -91,19 +98,19 @@ def lasting_server(door: socket.socket) -> AbstractContextManager[Address]:
             "prefect.server.concurrency.lease_storage.filesystem"
         ),
     }
-    settings = {**defaults, **os.environ, **_settings_in_force()}
-    return _using(ServerProcess(door, settings, lasting=True))
+    settings = {**defaults, **os.environ, **_current_settings()}
+    return _started(ServerProcess(listener, settings, persistent=True))
 
 
-def _settings_in_force() -> dict[str, str]:
+def _current_settings() -> dict[str, str]:
     return get_current_settings().to_environment_variables(exclude_unset=True)
 
 
 @contextmanager
-def _using(server: ServerProcess) -> Iterator[Address]:
+def _started(server: ServerProcess) -> Iterator[Address]:
     with server:
         server.wait_until_up()
         secret = get_current_settings().server.api.auth_string
         address = Address(server.host, server.port, secret is not None)
-        with talking_to(address, secret.get_secret_value() if secret else None):
+        with using_server(address, secret.get_secret_value() if secret else None):
             yield address

@@ -1,13 +1,13 @@
 """Flows that find a Prefect server for themselves when they are called, and report to its UI."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
 from functools import wraps
 from inspect import signature
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, Unpack, cast
 
 from prefect import Flow
 from prefect.context import FlowRunContext
@@ -17,12 +17,19 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.core.progress import current_progress, reporting_to
+from tokenmill.core.progress import current_progress
 from tokenmill.core.urls import scrubbed
-from tokenmill.orchestration.connection import faults_explained, talking_to, temporary_server
-from tokenmill.orchestration.monitor import RunWatch
+from tokenmill.execution.runner import current_tracker
+from tokenmill.execution.workspace import SharedOptions, Workspace
+from tokenmill.orchestration.connection import (
+    server_errors_explained,
+    temporary_server,
+    using_server,
+)
 from tokenmill.orchestration.server_address import auth_string, server_on
+from tokenmill.orchestration.task_runs import steps_as_task_runs
 from tokenmill.pipeline.release import RunResult
+from tokenmill.pipeline.run import RecipeLike, load_recipe, start_run
 from tokenmill.recipe import Recipe
 from tokenmill.store.location import find_store, named_store
 
@@ -34,24 +41,28 @@ _OVERRIDES = ("kind", "vocab_size", "max_seq_length")
 
 class ServedFlow(Flow[P, R]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """What the server records of a run's parameters. A recipe's URLs may hold secrets."""
+        """Return the parameters that the server records, without the secrets in URLs."""
         return {k: scrubbed(v) for k, v in super().serialize_parameters(parameters).items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(signature(self.fn).parameters, args, strict=False)) | kwargs
-        way_out = "Start it, unset PREFECT_API_URL, or run with --no-prefect."
-        with _server_for(given), faults_explained(get_current_settings().api.url or "", way_out):
+        advice = "Start it, unset PREFECT_API_URL, or run with --no-prefect."
+        with (
+            _server_for(given),
+            server_errors_explained(get_current_settings().api.url or "", advice),
+        ):
             try:
                 return super().__call__(*args, **kwargs)
             except CancelledRun as error:
                 raise TokenmillError(
-                    "The run was cancelled on Prefect's server. The next one goes on from there."
+                    "The run was cancelled on Prefect's server. The next one continues from there."
                 ) from error
 
 
 def served_flow(function: Callable[P, R]) -> Flow[P, R]:
+    """Like `prefect.flow`, but it finds or starts a server, and its steps are task runs."""
     return ServedFlow(
-        _watched(function),
+        _monitored(function),
         flow_run_name=_run_name,
         description=(function.__doc__ or "").partition("\n")[0],
         persist_result=False,
@@ -59,44 +70,68 @@ def served_flow(function: Callable[P, R]) -> Flow[P, R]:
 
 
 def _server_for(parameters: dict[str, Any]) -> AbstractContextManager[object]:
-    """The server that is set, else one that is up on the store, else a temporary one."""
+    """Use the server that is set, else one that is up on the store, else a temporary one."""
     if get_current_settings().api.url:
         return nullcontext()
     recipe, location = _recipe_in(parameters), parameters.get("store")
     store = find_store(location, recipe.folder) if recipe else named_store(location)
     if address := store and server_on(store):
         current_progress().say(f"Reporting to the Prefect server at {address.url}")
-        return talking_to(address, auth_string())
+        return using_server(address, auth_string())
     return temporary_server()
 
 
-def _watched(function: Callable[P, R]) -> Callable[P, R]:
+@contextmanager
+def start_flow_run(
+    recipe: RecipeLike, overrides: Mapping[str, object], **options: Unpack[SharedOptions]
+) -> Iterator[tuple[Recipe, Workspace]]:
+    """Read a flow's recipe and start its run. An override of None, an empty field, is ignored."""
+    recipe = load_recipe(recipe, {key: v for key, v in overrides.items() if v is not None})
+    with start_run(recipe, **options) as workspace:
+        if (
+            (context := FlowRunContext.get())
+            and context.flow_run
+            and context.flow_run.auto_scheduled
+        ):
+            workspace.warn(*schedule_warnings(recipe))
+        yield recipe, workspace
+
+
+def schedule_warnings(recipe: Recipe) -> list[str]:
+    if recipe.tokenizer.load or recipe.tokenizer.freeze:
+        return []
+    return [
+        f"{recipe.name} trains its tokenizer on a schedule, so new data will change every id and "
+        "all shards will be encoded again. Set tokenizer.freeze: true to keep the ids."
+    ]
+
+
+def _monitored(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
-    def watched(*args: P.args, **kwargs: P.kwargs) -> R:
-        context = FlowRunContext.get()
-        if context is None or (run := context.flow_run) is None:
+    def monitored(*args: P.args, **kwargs: P.kwargs) -> R:
+        if (context := FlowRunContext.get()) is None or current_tracker.get():
             return function(*args, **kwargs)
-        watch = RunWatch(current_progress(), run, cast(Any, context.client))
+        monitor = None
         try:
-            with watch, reporting_to(watch):
+            with steps_as_task_runs() as monitor:
                 result = function(*args, **kwargs)
         except Exception as error:
-            if watch.cancelled:
+            if monitor and monitor.cancelled:
                 return cast(R, Cancelled(message="Its workers were stopped."))
-            _tell_operator(context, f"failed: {error}")
+            _log_outcome(context, f"failed: {error}")
             raise
         if isinstance(result, RunResult):
             state = "new" if result.new_release else "unchanged"
-            _tell_operator(context, f"{result.release} ({state}), {result.steps.built} built")
+            _log_outcome(context, f"{result.release} ({state}), {result.steps.built} built")
         else:
-            _tell_operator(context, "done")
+            _log_outcome(context, "done")
         return result
 
-    return watched
+    return monitored
 
 
-def _tell_operator(context: FlowRunContext, outcome: str) -> None:
-    """One line for each run of a deployment, in the log of `serve` or of the worker."""
+def _log_outcome(context: FlowRunContext, outcome: str) -> None:
+    """Print one line for each run of a deployment, in the log of `serve` or of the worker."""
     if context.flow and context.flow_run and context.flow_run.deployment_id:
         line = f"{datetime.now():%F %T} {context.flow.name}/{context.flow_run.name}: {outcome}"
         print("".join(c if c.isprintable() else " " for c in line), file=sys.stderr, flush=True)

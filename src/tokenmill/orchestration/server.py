@@ -27,19 +27,27 @@ _DEFAULTS = {
 class ServerProcess:
     """Serves on a listening socket, from when it is made until its `with` block ends."""
 
-    def __init__(self, door: socket.socket, settings: Mapping[str, str], *, lasting: bool) -> None:
-        host, self.port = door.getsockname()[:2]
+    def __init__(
+        self, listener: socket.socket, settings: Mapping[str, str], *, persistent: bool
+    ) -> None:
+        host, self.port = listener.getsockname()[:2]
         self.host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
         self._is_up = False
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed on exit)
         script = Path(__file__).with_name("server_process.py")
-        with door:
+        with listener:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", script, str(door.fileno()), *["lasting"] * lasting],
+                [
+                    sys.executable,
+                    "-P",
+                    script,
+                    str(listener.fileno()),
+                    *["persistent"] * persistent,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[door.fileno()],
+                pass_fds=[listener.fileno()],
                 env={**_DEFAULTS, **os.environ, **settings},
                 start_new_session=True,
             )
@@ -76,23 +84,23 @@ class ServerProcess:
             )
 
 
-_booting: ContextVar[ServerProcess | None] = ContextVar("booting", default=None)
+_early_server: ContextVar[ServerProcess | None] = ContextVar("early_server", default=None)
 
 
 def temporary_process(settings: Mapping[str, str]) -> ServerProcess:
-    """The one that is booting ahead, if there is one."""
-    if ahead := _booting.get():
-        return ahead
+    """Return the server that was started early, or else start one."""
+    if early := _early_server.get():
+        return early
     current_progress().say("Starting a temporary Prefect server")
-    return ServerProcess(socket.create_server((LOOPBACK, 0)), settings, lasting=False)
+    return ServerProcess(socket.create_server((LOOPBACK, 0)), settings, persistent=False)
 
 
 @contextmanager
-def booting_ahead() -> Iterator[None]:
-    """For a command, whose settings are all where the server finds them by itself."""
+def server_starting_early() -> Iterator[None]:
+    """Start a temporary server now, so that it boots while a command imports Prefect."""
     with temporary_process({}) as process:
-        token = _booting.set(process)
+        token = _early_server.set(process)
         try:
             yield
         finally:
-            _booting.reset(token)
+            _early_server.reset(token)

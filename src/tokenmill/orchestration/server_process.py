@@ -19,33 +19,33 @@ _GRACE = 15
 _PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
 
 
-def patient(app: "ASGIApp") -> "ASGIApp":
+def retry_when_busy(app: "ASGIApp") -> "ASGIApp":
     """Try a request again while Prefect answers 503, as it does when SQLite is busy.
 
     Prefect's Python client does that for itself. Its UI does not, and would lose a submitted form.
     """
 
-    async def answer(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        heard: list[Message] = []
+    async def handle(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        received: list[Message] = []
 
-        async def refused() -> bool:
-            again, busy = heard.copy(), False
+        async def was_busy() -> bool:
+            replay, busy = received.copy(), False
 
-            async def listen() -> "Message":
-                if again:
-                    return again.pop(0)
-                heard.append(await receive())
-                return heard[-1]
+            async def receive_again() -> "Message":
+                if replay:
+                    return replay.pop(0)
+                received.append(await receive())
+                return received[-1]
 
-            async def pass_on(message: "Message") -> None:
+            async def send_unless_busy(message: "Message") -> None:
                 nonlocal busy
                 busy = busy or (pause is not None and message.get("status") == 503)
                 if not busy:
                     await send(message)
 
             try:
-                await app(dict(scope), listen, pass_on)
-            except Exception:  # The fault is raised again once it has been answered.
+                await app(dict(scope), receive_again, send_unless_busy)
+            except Exception:  # The error is raised again after its response is sent.
                 if not busy:
                     raise
             return busy
@@ -54,23 +54,23 @@ def patient(app: "ASGIApp") -> "ASGIApp":
             await app(scope, receive, send)
             return
         for pause in (*_PAUSES, None):
-            if not await refused():
+            if not await was_busy():
                 return
             await asyncio.sleep(pause or 0)
 
-    return answer
+    return handle
 
 
 def main() -> None:
     run_ended = threading.Event()
 
-    def watch() -> None:
+    def wait_for_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         run_ended.set()
         time.sleep(_GRACE)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=wait_for_parent, daemon=True).start()
 
     gc.disable()  # Booting makes millions of objects that last, and hardly any garbage.
     import uvicorn
@@ -82,7 +82,7 @@ def main() -> None:
     starting = ExitStack()
     starting.enter_context(locked(home / "tokenmill-start.lock"))
 
-    app = patient(create_app(ephemeral="lasting" not in sys.argv, final=True))
+    app = retry_when_busy(create_app(ephemeral="persistent" not in sys.argv, final=True))
     # On a busy machine the default of 5 s drops idle connections just as they are reused.
     config = uvicorn.Config(
         app, log_level="error", timeout_keep_alive=75, timeout_graceful_shutdown=3

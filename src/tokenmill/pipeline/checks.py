@@ -1,46 +1,73 @@
-"""A checked recipe, as its stages."""
+"""Finds what is wrong with a recipe's inputs before its long stages start."""
 
-import os
-from pathlib import Path
+from typing import Unpack
 
-from tokenmill.corpus.stage import CorpusStage
-from tokenmill.evaluation.stage import EvaluationStage
+from tokenmill.core.errors import InputError
+from tokenmill.corpus.sources import SourceReader
+from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.steps import Step
-from tokenmill.execution.workspace import Workspace
-from tokenmill.exports.stage import ExportStage
-from tokenmill.features.stage import FeatureStage
+from tokenmill.execution.workspace import RunOptions, Workspace, open_workspace
+from tokenmill.exports.stage import check_export
+from tokenmill.features.stage import add_markers, read_examples
+from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import Recipe
-from tokenmill.tokenizer.freeze import FreezingStage
+from tokenmill.recipe.encode import marker_tokens
+from tokenmill.recipe.special_tokens import SpecialTokenSet
+from tokenmill.tokenizer.stage import load_like, load_steps, train_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokens.stage import TokenStage
+from tokenmill.tokenizer.train_step import specials_for
+from tokenmill.tokens.framing import Framing
 
 
-class Plan:
-    """Making one finds and hashes every input, and raises for whatever is plainly wrong."""
+def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
+    """Find every input, load the existing tokenizers, and read the sets and the examples.
 
-    def __init__(self, context: Workspace) -> None:
-        context.store.prepare()
-        self.context = context
-        self.tokenizer = FreezingStage(context)
-        self.evaluation = EvaluationStage(context)
-        self.corpus = CorpusStage(context)
-        self.tokens = TokenStage(context)
-        self.exports = ExportStage(context)
-        self.features = FeatureStage(context)
-        context.workers.require(_tokenizers_on_disk(context.recipe))
-
-    @property
-    def first_steps(self) -> list[Step[object]]:
-        """Those that wait for no other."""
-        return [*self.tokenizer.first_steps, *self.corpus.first_steps]
-
-    def check(self, loaded: StoredTokenizer | None) -> None:
-        """Refuse a loaded tokenizer that a later stage cannot use, before the corpus is built."""
-        self.tokens.check(loaded)
-        self.exports.check(loaded)
+    In the same run, the stages then reuse all of this work.
+    """
+    with open_workspace("check_recipe", options) as workspace:
+        check_inputs(workspace, recipe)
+        if recipe.tokenizer.load:
+            loaded = train_tokenizer(**dict(recipe.tokenizer), **options).details.stored
+            if recipe.encode and recipe.sources:
+                Framing.of(loaded, recipe.encode)
+            _check_exports(workspace, recipe, loaded.largest_id + 1)
+            if recipe.features:
+                add_markers(workspace, recipe.features, loaded)
+        elif like := load_like(workspace, recipe.tokenizer):
+            _check_special_tokens(recipe, like)
+        if recipe.features:
+            read_examples(workspace, recipe.features)
+        Evaluator.of(workspace, recipe).prepare()
 
 
-def _tokenizers_on_disk(recipe: Recipe) -> list[str]:
-    rivals = recipe.evaluate.compare if recipe.evaluate else ()
-    named = filter(None, (recipe.tokenizer.load, recipe.tokenizer.like, *rivals))
-    return list(filter(os.path.exists, (str(recipe.folder / Path(n).expanduser()) for n in named)))
+def check_inputs(workspace: Workspace, recipe: Recipe) -> list[Step[object]]:
+    """Do the checks that need no worker. Return the steps that wait for no other step."""
+    tokenizer = recipe.tokenizer
+    loads = load_steps(workspace, tokenizer)
+    if not loads:
+        _check_special_tokens(recipe, None)
+    Evaluator.of(workspace, recipe)
+    reader = SourceReader(workspace, locate_sources(workspace, recipe.sources), recipe.corpus)
+    _check_exports(workspace, recipe, 0 if tokenizer.load else tokenizer.vocab_size)
+    locate_sources(workspace, recipe.features.sources if recipe.features else ())
+    return [*loads, *reader.first_steps]
+
+
+def _check_special_tokens(recipe: Recipe, like: StoredTokenizer | None) -> None:
+    """Raise if the tokenizer that will be trained lacks a token that encoding needs."""
+    settings = recipe.tokenizer
+    trained = specials_for(settings, like)
+    added = SpecialTokenSet.of(settings.add_special_tokens, trained.roles)
+    tokens = [*(like.added if like else ()), *trained.tokens, *added.tokens, *settings.add_tokens]
+    if recipe.encode:
+        marker_tokens(recipe.encode, recipe.name, added.roles, tokens)
+
+
+def _check_exports(workspace: Workspace, recipe: Recipe, vocab_size: int) -> None:
+    targets = [
+        check_export(export, workspace.folder, recipe.corpus.holdout, vocab_size)
+        for export in recipe.export
+    ]
+    paths = [target.main.resolve() for target in targets if target]
+    if twice := next((path for path in paths if paths.count(path) > 1), None):
+        raise InputError(f"{twice}: two exports would write it. Give each its own out.")

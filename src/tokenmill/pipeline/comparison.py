@@ -1,21 +1,42 @@
-"""The scores and report of a recipe, for tokenizers that exist already."""
+"""Scores for tokenizers that exist already: `tokenmill evaluate`, and `compare_tokenizers`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.results import Lines, Work
-from tokenmill.corpus.stage import CorpusStage
+from tokenmill.core.outputs import check_writable, drafts_for
+from tokenmill.core.results import JobResult, Lines
+from tokenmill.corpus.stage import build_corpus
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.stage import EvaluationStage
-from tokenmill.execution.runner import Runner
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.pipeline.evaluate import check_report_target, copy_report
-from tokenmill.recipe import EvaluateSettings
-from tokenmill.tokenizer.stage import TokenizerStage
+from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.stage import Evaluator
+from tokenmill.execution.workspace import Workspace
+from tokenmill.recipe import EvaluateSettings, Recipe
+from tokenmill.tokenizer.stage import train_tokenizer
 
 
-class ComparisonResult(Work):
+class EvaluateResult(JobResult):
+    results: list[Score]
+    report: Path | None
+
+    def lines(self) -> Lines:
+        yield from super().lines()
+        if self.report:
+            yield "Report", str(self.report)
+
+
+def score_on_sets(workspace: Workspace, recipe: Recipe, report: Path | None) -> EvaluateResult:
+    """Score `evaluate.compare` on `evaluate.sets`. A report is drawn only if it is asked for."""
+    _check_report_target(report)
+    evaluator = Evaluator.of(workspace, recipe)
+    evaluator.prepare()
+    scored = evaluator.score(None, [], trained=False)
+    copy = report and _copy_report(evaluator.standalone_report(scored, None), report)
+    results = [item.score for item in scored]
+    return EvaluateResult(**workspace.runner.log.summary(), results=results, report=copy)
+
+
+class ComparisonResult(JobResult):
     evaluation: EvaluationResult
     copy_of_report: Path | None
 
@@ -26,27 +47,41 @@ class ComparisonResult(Work):
 
 
 def compare(
-    context: Workspace, runner: Runner, build: Build, more: Sequence[str], report: Path | None
+    workspace: Workspace, recipe: Recipe, more: Sequence[str], report: Path | None
 ) -> ComparisonResult:
-    recipe = context.recipe
-    wanted = recipe.evaluate or EvaluateSettings()
-    if not (rivals := (*wanted.compare, *more)) and not recipe.tokenizer.load:
+    """Score the recipe's `load`, its `compare` and `more`, on its sets and validation split."""
+    settings, run = recipe.evaluate or EvaluateSettings(), workspace.options
+    if not (others := (*settings.compare, *more)) and not recipe.tokenizer.load:
         raise InputError(
             f"{recipe.name}: there is no tokenizer to score, and this flow trains none. Give "
             f"tokenizers, such as {recipe.name}@latest, or list some in evaluate.compare."
         )
-    if report:
-        check_report_target(report)
-    wanted = wanted.model_copy(update={"compare": rivals})
-    context.recipe = recipe.model_copy(update={"evaluate": wanted})
-    context.store.prepare()
-    stage, sources = EvaluationStage(context), CorpusStage(context)
-    own = TokenizerStage(context).load(build) if recipe.tokenizer.load else None
-    stage.prepare(build)
-    corpus = sources.build(build)
-    scored = stage.score(build, corpus, [own] if own else [], trained=False)
-    evaluation = stage.report_alone(build, scored, corpus)
-    copy = copy_report(evaluation.report, report) if report else None
-    return ComparisonResult(
-        **runner.work(context.warnings), evaluation=evaluation, copy_of_report=copy
-    )
+    _check_report_target(report)
+    settings = settings.model_copy(update={"compare": others})
+    evaluator = Evaluator.of(workspace, recipe.model_copy(update={"evaluate": settings}))
+    own, corpus = [], None
+    if recipe.tokenizer.load:
+        own.append(train_tokenizer(**dict(recipe.tokenizer), **run).details.stored)
+    evaluator.prepare()
+    if recipe.sources:
+        corpus = build_corpus(recipe.sources, **dict(recipe.corpus), **run).details
+    evaluation = evaluator.standalone_report(evaluator.score(corpus, own, trained=False), corpus)
+    copy = report and _copy_report(evaluation, report)
+    summary = workspace.runner.log.summary()
+    return ComparisonResult(**summary, evaluation=evaluation, copy_of_report=copy)
+
+
+def _check_report_target(target: Path | None) -> None:
+    if target is None:
+        return
+    check_writable(target, folder=False, flag="--report")
+    if target.exists() and target.stat().st_size and target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"{target}: exists, and is not a page. Give --report a name that ends in .html."
+        )
+
+
+def _copy_report(evaluation: EvaluationResult, target: Path) -> Path:
+    with drafts_for(target.parent) as folder:
+        (folder / target.name).write_bytes(evaluation.report.read_bytes())
+    return target.absolute()

@@ -1,18 +1,18 @@
-"""Check that implementations of a tokenizer agree, or that two tokenizers do."""
+"""`tokenmill parity`: checks that a tokenizer's implementations agree, or two tokenizers."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.corpus.sources import Reading
+from tokenmill.corpus.sources import SourceReader, download
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.step import ParityStep
-from tokenmill.execution.runner import Runner
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.pipeline.place import recipe_from_flags
+from tokenmill.execution.workspace import Workspace
+from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import EvaluateSettings, Recipe
+from tokenmill.recipe.parser import recipe_from_flags
 from tokenmill.tokenizer import hub
-from tokenmill.tokenizer.load_step import load_step
+from tokenmill.tokenizer.load_step import load_steps_to_compare
 from tokenmill.tokenizer.origin import SENTENCEPIECE, Origin
 from tokenmill.tokenizer.stored import DEFINITION
 
@@ -23,7 +23,7 @@ def parity_recipe(
     source: Mapping[str, object],
     bare: Mapping[str, object],
 ) -> Recipe:
-    """`source` may have no path. `bare` says what a bare vocab.txt is."""
+    """Return a check's recipe. `source` may lack a path. `bare` describes a bare vocab.txt."""
     sets = [source] if source["path"] else []
     return recipe_from_flags(
         {
@@ -34,21 +34,23 @@ def parity_recipe(
     )
 
 
-def check_parity(context: Workspace, runner: Runner, build: Build, show: int) -> ParityResult:
-    """Runs `evaluate.compare`, which is one tokenizer or two, on the set, if there is one."""
+def check_parity(workspace: Workspace, recipe: Recipe, show: int) -> ParityResult:
+    """Run `evaluate.compare`, which is one tokenizer or two, on the set, if there is one."""
     if show < 0:
         raise InputError(f"show: {show} is too few. Ask for 0 or more.")
-    wanted = context.recipe.evaluate or EvaluateSettings()
-    loads = [load_step(context, one, "compare") for one in wanted.compare]
-    reading = Reading(context, wanted.sets)
-    tokenizer, *others = loaded = build(loads)
+    settings = recipe.evaluate or EvaluateSettings()
+    loads = load_steps_to_compare(workspace, settings.compare, recipe.tokenizer)
+    sources = locate_sources(workspace, settings.sets)
+    reader = SourceReader(workspace, sources)
+    tokenizer, *others = loaded = workspace.build(loads)
     against = others[0] if others else None
-    shards, origins = next(((one.shards, one.origins) for one in reading.read(build)), ((), ()))
+    ingested = reader.read(download(workspace, sources))
+    shards, origins = next(((source.shards, source.origins) for source in ingested), ((), ()))
     model = None if against else _sentencepiece_model(loads[0].origin)
-    [findings] = build([ParityStep(tokenizer, against, model, shards, origins, show)])
-    context.warn(*(warning for one in loaded for warning in one.warnings))
+    [findings] = workspace.build([ParityStep(tokenizer, against, model, shards, origins, show)])
+    workspace.warn(*(warning for item in loaded for warning in item.warnings))
     return ParityResult(
-        **runner.work(context.warnings),
+        **workspace.runner.log.summary(),
         **dict(findings),
         tokenizer=tokenizer.label,
         against=against.label if against else None,

@@ -1,38 +1,52 @@
-"""The end of a run: its release, and the result that describes it."""
+"""The last stage, which records the results of the others as NAME@N: `publish_release`."""
 
 import time
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypedDict, TypeVar, Unpack
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.results import Work
+from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.urls import scrubbed
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.result import CorpusResult
-from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.execution.runner import Runner
-from tokenmill.execution.workspace import Workspace
+from tokenmill.evaluation.stage import name_report
+from tokenmill.execution.run_log import RunLog
+from tokenmill.execution.workspace import (
+    SharedOptions,
+    StageResult,
+    Workspace,
+    expect_result,
+    stage_workspace,
+)
 from tokenmill.exports.result import ExportResult
 from tokenmill.features.result import FeaturesResult
-from tokenmill.features.stage import Features
+from tokenmill.recipe import CorpusSettings, Recipe
 from tokenmill.store.records import Record
-from tokenmill.store.releases import (
-    REFERENCE,
-    Release,
-    find_release,
-    latest_release,
-    publish,
-    read_release,
-)
+from tokenmill.store.releases import Release, latest_release, publish, read_release
 from tokenmill.tokenizer.result import TokenizerResult
-from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokens.index import Tokens
+from tokenmill.tokenizer.stage import TokenizerLike, add_model_card, as_tokenizer
 from tokenmill.tokens.result import TokensResult
 
+R = TypeVar("R", bound=StageResult)
 
-class RunResult(Work):
-    """A stage that the recipe skips is None."""
+_FUNCTION = "publish_release"
+
+
+class StageResults(TypedDict):
+    """What a release is made of. A stage that did not run is None."""
+
+    corpus: CorpusResult | None
+    tokenizer: TokenizerResult
+    evaluation: EvaluationResult | None
+    tokens: TokensResult | None
+    exports: list[ExportResult]
+    features: FeaturesResult | None
+
+
+class RunResult(JobResult):
+    """A release, and the work behind it. `run --json` prints it, and `str` gives NAME@N."""
 
     release: str
     new_release: bool
@@ -47,106 +61,175 @@ class RunResult(Work):
     exports: list[ExportResult]
     features: FeaturesResult | None
 
+    def __str__(self) -> str:
+        return self.release
 
-@dataclass(frozen=True)
-class Products:
-    """What the stages gave."""
+    @property
+    def version(self) -> str:
+        return self.release
 
-    corpus: BuiltCorpus | None
-    tokenizer: StoredTokenizer
-    described: TokenizerResult
-    evaluation: EvaluationResult | None
-    tokens: Tokens | None
-    exports: list[ExportResult]
-    features: Features | None
+    @property
+    def cached(self) -> bool:
+        """Whether the store already had this release."""
+        return not self.new_release
+
+    def notebook_lines(self) -> Lines:
+        yield "Release", f"{self.release} ({'new' if self.new_release else 'unchanged'})"
+        yield from super().notebook_lines()
 
 
-def conclude(context: Workspace, products: Products, runner: Runner) -> RunResult:
-    """Release what the run produced, unless the last release is just that."""
-    store = context.store
-    release, is_new = _release(context, products, runner)
-    previous = read_release(store, release.name, release.number - 1) if is_new else None
+def publish_release(
+    name: str,
+    *,
+    corpus: CorpusResult | None = None,
+    tokenizer: TokenizerLike | None = None,
+    evaluation: EvaluationResult | None = None,
+    tokens: TokensResult | None = None,
+    exports: ExportResult | Sequence[ExportResult] = (),
+    features: FeaturesResult | None = None,
+    recipe: Recipe | None = None,
+    **options: Unpack[SharedOptions],
+) -> RunResult:
+    """Release the results of the other stages as NAME@N, unless the last release is the same.
+
+    A result that others were made from may be left out: `tokens` brings its corpus and tokenizer.
+    Results that do not belong together, such as tokens of another tokenizer, are refused.
+
+    Args:
+        name: The NAME of the release.
+        recipe: The recipe to record. Unset: it is put together from the results' settings.
+    """
+    if not isinstance(name, str):
+        raise InputError(f'{_FUNCTION}: the first argument is the name, as in "hi-en".')
+    exports = list(exports) if isinstance(exports, Sequence) else [exports] * bool(exports)
+    for argument, values, kind, stage in (
+        ("corpus", [corpus], CorpusResult, "build_corpus"),
+        ("evaluation", [evaluation], EvaluationResult, "evaluate_tokenizer"),
+        ("tokens", [tokens], TokensResult, "encode_corpus"),
+        ("exports", exports, ExportResult, "export_tokens"),
+        ("features", [features], FeaturesResult, "build_features"),
+    ):
+        for value in (value for value in values if value is not None):
+            expect_result(_FUNCTION, argument, value, kind, f"the result of {stage}")
+    inputs = corpus, tokenizer, evaluation, tokens, *exports, features
+    with stage_workspace(_FUNCTION, {**options, "name": name}, *inputs) as workspace:
+        tokens = _the_same("tokens", [tokens, *(export.details.tokens for export in exports)])
+        users = [result.details for result in (tokens, evaluation, features) if result]
+        own = None if tokenizer is None else as_tokenizer(_FUNCTION, tokenizer, workspace)
+        tokenizer = _the_same("tokenizer", [own, *(user.tokenizer for user in users)])
+        if tokenizer is None:
+            raise InputError(f"{_FUNCTION}: a release needs a tokenizer. Pass tokenizer=.")
+        scores = evaluation.details.card_scores() if evaluation else []
+        results = StageResults(
+            corpus=_the_same("corpus", [corpus, tokens.details.corpus if tokens else None]),
+            tokenizer=add_model_card(workspace, tokenizer, scores),
+            evaluation=name_report(workspace, evaluation, name) if evaluation else None,
+            tokens=tokens,
+            exports=exports,
+            features=features,
+        )
+        return _publish(workspace, recipe or _recipe_of(workspace, name, results), name, results)
+
+
+def _the_same(part: str, results: Iterable[R | None]) -> R | None:
+    """Return the first result, if all the others have its version."""
+    given = [result for result in results if result]
+    if len(versions := dict.fromkeys(result.version for result in given)) > 1:
+        raise InputError(
+            f"{_FUNCTION}: these results come from different versions of the {part} "
+            f"({' and '.join(versions)}), so they do not belong in one release. Run the later "
+            f"stages again with the same {part}."
+        )
+    return given[0] if given else None
+
+
+def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResults) -> RunResult:
+    store, corpus = workspace.store, results["corpus"]
+    log = RunLog.merged(*workspace.upstream, workspace.runner.log)
+    draft = _draft(name, recipe, results, log)
+    release, is_new = latest_release(store, name), False
+    if not (release and release.same_content(draft) and store.artifact(release.origins)):
+        origins = corpus.details.record_origins(store) if corpus else record_origins(store, [], [])
+        release, is_new = publish(store, replace(draft, origins=origins.version))
+    previous = read_release(store, name, release.number - 1) if is_new else None
     store.backend.release()
     changed = previous is not None and previous.meaning != release.meaning
-    notice = (
-        f"The tokenizer changed: ids in {release} do not mean what they meant in {previous}. "
-        "Do not mix their shards, or go on training a model from one on the other."
-    )
+    if changed:
+        notice = (
+            f"The tokenizer changed: ids in {release} do not mean what they meant in {previous}. "
+            "Do not mix their shards, or go on training a model from one on the other."
+        )
+        workspace.warn(notice)
+        log.warnings = {notice: None, **log.warnings}
     return RunResult(
-        **runner.work([notice] * changed + context.warnings),
+        **log.summary(),
+        **results,
         release=str(release),
         new_release=is_new,
         tokenizer_changed=changed,
         store=str(store),
-        seconds=round(time.monotonic() - context.started, 3),
-        corpus=products.corpus.result() if products.corpus else None,
-        tokenizer=products.described,
-        evaluation=products.evaluation,
-        tokens=products.tokens.result(store) if products.tokens else None,
-        exports=products.exports,
-        features=products.features.result if products.features else None,
+        seconds=round(time.time() - log.started, 3),
     )
 
 
-def _release(context: Workspace, products: Products, runner: Runner) -> tuple[Release, bool]:
-    store, corpus, tokens, features = (
-        context.store,
-        products.corpus,
-        products.tokens,
-        products.features,
-    )
-    made = {
-        "corpus": corpus,
-        "tokenizer": products.tokenizer,
-        "evaluation": products.evaluation,
-        "tokens": tokens,
-        "features": features.result if features else None,
-        **{f"export {n}": export for n, export in enumerate(products.exports)},
+def _draft(name: str, recipe: Recipe, results: StageResults, log: RunLog) -> Release:
+    """Return the release's record, without its number and its origins."""
+    corpus, tokenizer, tokens = results["corpus"], results["tokenizer"], results["tokens"]
+    evaluation, features = results["evaluation"], results["features"]
+    versions = {
+        "corpus": corpus and corpus.version,
+        "tokenizer": tokenizer.version,
+        "evaluation": evaluation and evaluation.report_version,
+        "tokens": tokens and tokens.version,
+        "features": features and features.version,
+        **{f"export {n}": export.version for n, export in enumerate(results["exports"])},
+        "card": tokenizer.card_version,
     }
-    parts = {name: part.version for name, part in made.items() if part}
-    parts["card"] = products.described.card_version
-    shards = [version for m in (corpus.members if corpus else ()) for version in m.shard.versions]
-    shards += [shard.version for shard in tokens.shards] if tokens else []
-    shards += features.versions if features else []
-    sources = corpus.sources if corpus else ()
-    draft = Release(
-        name=context.recipe.name,
+    parts = {part: version for part, version in versions.items() if isinstance(version, str)}
+    members, sources = (corpus.details.members, corpus.details.sources) if corpus else ((), ())
+    shards = [version for member in members for version in member.shard.versions]
+    shards += [shard.version for shard in tokens.details.tokens.shards] if tokens else []
+    shards += features.details.versions if features else []
+    return Release(
+        name=name,
         parts=parts,
-        sources=[read.source.model_dump(include={"name", "language"}) for read in sources],
-        labels=[read.label for read in sources],
-        documents=[sum(shard.documents for shard in read.shards) for read in sources],
-        facts=_facts(products),
-        loads=_releases_loaded(context),
-        meaning=products.tokenizer.definition.sha256,
+        sources=[source.source.model_dump(include={"name", "language"}) for source in sources],
+        labels=[source.label for source in sources],
+        documents=[sum(shard.documents for shard in source.shards) for source in sources],
+        facts=_headline_figures(results),
+        loads=list(tokenizer.details.loads),
+        meaning=tokenizer.details.stored.definition.sha256,
         origins="",
         artifacts=list(dict.fromkeys([*parts.values(), *shards])),
-        steps=runner.versions,
-        commits={read.label: read.commit for read in sources if read.commit},
-        recipe={k: scrubbed(v) for k, v in context.recipe.model_dump(mode="json").items()},
+        steps=log.versions,
+        commits={source.label: source.commit for source in sources if source.commit},
+        recipe={key: scrubbed(value) for key, value in recipe.model_dump(mode="json").items()},
     )
-    last = latest_release(store, draft.name)
-    if last and last.same_content(draft) and store.artifact(last.origins):
-        return last, False
-    origins = corpus.record_origins(store) if corpus else record_origins(store, [], [])
-    return publish(store, replace(draft, origins=origins.version))
 
 
-def _facts(products: Products) -> Record:
-    tokenizer, tokens = products.tokenizer, products.tokens
+def _headline_figures(results: StageResults) -> Record:
+    tokenizer, tokens, evaluation = results["tokenizer"], results["tokens"], results["evaluation"]
+    shown = {"set", "fertility", "continued_words", "word_metrics_apply"}
     scores: dict[str, Record] = {}
-    for score in products.evaluation.results if products.evaluation else ():
-        shown = score.model_dump(
-            include={"set", "fertility", "continued_words", "word_metrics_apply"}
-        )
-        scores.setdefault(score.set, shown)  # On each set, the recipe's own tokenizer comes first.
-    count = tokens and sum(file.tokens for shard in tokens.shards for file in shard.splits.values())
-    sizes = {"vocab_size": tokenizer.vocab_size, "tokens": count}
+    for score in evaluation.results if evaluation else ():
+        # On each set, the release's own tokenizer comes first.
+        scores.setdefault(score.set, score.model_dump(include=shown))
+    sizes = {"vocab_size": tokenizer.vocab_size, "tokens": tokens.count if tokens else None}
     return {"kind": tokenizer.kind, **sizes, "scores": list(scores.values())}
 
 
-def _releases_loaded(context: Workspace) -> list[str]:
-    wanted, found = context.recipe.tokenizer, []
-    for reference in filter(REFERENCE.fullmatch, filter(None, (wanted.load, wanted.like))):
-        with suppress(InputError):  # It was the name of a folder.
-            found.append(str(find_release(context.store, reference)))
-    return found
+def _recipe_of(workspace: Workspace, name: str, results: StageResults) -> Recipe:
+    """Return a recipe with the settings that the stages were called with."""
+    corpus, evaluation = results["corpus"], results["evaluation"]
+    tokens, features = results["tokens"], results["features"]
+    return Recipe.model_construct(
+        name=name,
+        sources=corpus.details.given if corpus else (),
+        corpus=corpus.details.settings if corpus else CorpusSettings(),
+        tokenizer=results["tokenizer"].details.settings,
+        evaluate=evaluation.details.settings if evaluation else False,
+        encode=tokens.details.settings if tokens else False,
+        export=tuple(export.details.settings for export in results["exports"]),
+        features=features.details.settings if features else None,
+        folder=corpus.provenance.folder if corpus else workspace.folder,
+    )

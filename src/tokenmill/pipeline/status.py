@@ -1,43 +1,32 @@
 """What a run would build, and why."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
 from tokenmill.core.parallel import parallel_map
 from tokenmill.core.results import Lines, Result
+from tokenmill.core.stages import STAGES
 from tokenmill.core.text import counted, some
 from tokenmill.core.urls import scrubbed
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import short
 from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.steps import Step
-from tokenmill.execution.workspace import Workspace
 from tokenmill.io.remote.download import DownloadStep
-from tokenmill.pipeline.checks import Plan
 from tokenmill.pipeline.maintenance.changes import (
     FileChanges,
     changed_settings,
     fingerprints,
     released_files,
 )
-from tokenmill.pipeline.run import walk
+from tokenmill.pipeline.run import run_stages, start_run
+from tokenmill.recipe import Recipe
 from tokenmill.recipe.sources import labels_of
+from tokenmill.store import Store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import latest_release
-
-T = TypeVar("T")
-
-_SECTIONS = {
-    "ingest": ("sources", "corpus"),
-    "tokenizer": ("tokenizer",),
-    "evaluate": ("evaluate",),
-    "encode": ("encode",),
-    "export": ("export",),
-    "features": ("features",),
-}
-"""The main stages in order, and the parts of a recipe that each one heeds."""
+from tokenmill.tokenizer.stage import add_model_card
 
 
 class StageStatus(BaseModel):
@@ -57,7 +46,7 @@ class Status(Result):
 
     def lines(self) -> Lines:
         state = "nothing to build" if self.up_to_date else "a run has work to do"
-        yield "Status", f"{state}; the last release is {self.release or 'yet to be made'}"
+        yield "Status", f"{state}; the last release is {self.release or 'not made yet'}"
         for name, stage in self.stages.items():
             if stage.to_build is None:
                 yield name, "depends on the steps above"
@@ -67,64 +56,66 @@ class Status(Result):
             yield from (("", f"  {reason}") for reason in stage.reasons)
 
 
-def status(context: Workspace) -> Status:
-    plan, survey = Plan(context), _Survey(context)
-    try:
-        walk(plan, survey.build)
-    except NotBuiltError:
-        survey.add_later_stages()
+def status(recipe: Recipe, store: str | None) -> Status:
+    """Follow the recipe's stages as far as the store has their steps, and explain the rest."""
+    with start_run(recipe, store=store) as workspace:
+        runner, stopped = workspace.runner, None
+        with runner.cached_only():
+            try:
+                results = run_stages(workspace, recipe)
+                evaluation = results["evaluation"]
+                scores = evaluation.details.card_scores() if evaluation else []
+                add_model_card(workspace, results["tokenizer"], scores)
+            except NotBuiltError as error:
+                stopped = error
+    stages = {name: StageStatus(cached=n.cached) for name, n in runner.log.counts.items()}
+    changes = _Changes(workspace.store, recipe)
+    if stopped:
+        stage = stages.setdefault(stopped.missing[0].stage, StageStatus())
+        stage.to_build = len(stopped.missing)
+        stage.cached = (stage.cached or 0) + len(stopped.steps) - len(stopped.missing)
+        stage.reasons = list(dict.fromkeys(changes.reasons(stopped.steps, stopped.missing)))
+        stages |= {name: later for name, later in changes.later_stages() if name not in stages}
     return Status(
-        up_to_date=not any(stage.to_build for stage in survey.stages.values()),
-        release=str(survey.last) if survey.last else None,
-        stages=survey.stages,
-        warnings=context.warnings,
+        up_to_date=stopped is None,
+        release=str(changes.last) if changes.last else None,
+        stages=stages,
+        warnings=list(runner.log.warnings),
     )
 
 
-class _Survey:
-    """Walks as far as the store allows, and compares the missing steps with the last release's."""
+class _Changes:
+    """Compares a recipe and its missing steps with the last release."""
 
-    def __init__(self, context: Workspace) -> None:
-        self._context, self._store = context, context.store
-        self.last = latest_release(context.store, context.recipe.name)
-        self.stages: dict[str, StageStatus] = {}
+    def __init__(self, store: Store, recipe: Recipe) -> None:
+        self._store, self._recipe = store, recipe
+        self.last = latest_release(store, recipe.name)
 
-    def build(self, steps: Sequence[Step[T]]) -> list[T]:
-        found = parallel_map(lambda step: step.find(self._store), steps)
-        missing = [step for step, artifact in zip(steps, found, strict=True) if artifact is None]
-        absent = {id(step) for step in missing}
-        for step in steps:
-            stage = self.stages.setdefault(step.stage, StageStatus())
-            stage.to_build = (stage.to_build or 0) + (id(step) in absent)
-            stage.cached = (stage.cached or 0) + (id(step) not in absent)
-        if missing:
-            reasons = self._reasons(steps, missing) if self.last else ["nothing is released yet"]
-            self.stages[missing[0].stage].reasons = list(dict.fromkeys(reasons))
-            raise NotBuiltError(missing[0].stage)
-        pairs = zip(steps, filter(None, found), strict=True)
-        return [step.open(self._store, artifact) for step, artifact in pairs]
-
-    def add_later_stages(self) -> None:
-        recipe = self._context.recipe
-        now = {key: scrubbed(value) for key, value in recipe.model_dump(mode="json").items()}
-        for stage, sections in _SECTIONS.items():
-            if stage not in self.stages and now[sections[0]]:
-                then = self.last.recipe if self.last else now
-                pair = ({name: one.get(name) for name in sections} for one in (then, now))
+    def later_stages(self) -> Iterator[tuple[str, StageStatus]]:
+        """Yield each main stage of the recipe, with the settings of it that changed."""
+        now = {key: scrubbed(value) for key, value in self._recipe.model_dump(mode="json").items()}
+        before = self.last.recipe if self.last else now
+        for name, stage in STAGES.items():
+            if stage.sections and now[stage.sections[0]]:
+                pair = (
+                    {key: recipe.get(key) for key in stage.sections} for recipe in (before, now)
+                )
                 reasons = list(map(str, changed_settings(*pair)))
-                self.stages[stage] = StageStatus(to_build=None, cached=None, reasons=reasons)
+                yield name, StageStatus(to_build=None, cached=None, reasons=reasons)
 
-    def _reasons(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> list[str]:
-        keys = self.last.steps if self.last else {}
+    def reasons(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> list[str]:
+        if self.last is None:
+            return ["nothing is released yet"]
+        keys = self.last.steps
         records = parallel_map(self._store.read_record, (f"keys/{key}.json" for key in keys))
         earlier = list(filter(None, records))
         files = self._changed_files([step for step in steps if isinstance(step, IngestStep)])
         reasons, unexplained = list(files), []
-        owns = parallel_map(
+        per_step = parallel_map(
             lambda step: self._own_reasons(step, [e for e in earlier if e["kind"] == step.kind]),
             missing,
         )
-        for step, own in zip(missing, owns, strict=True):
+        for step, own in zip(missing, per_step, strict=True):
             reasons += own
             if not (own or files):
                 unexplained.append(step.label or step.kind)
@@ -140,15 +131,18 @@ class _Survey:
             return []
         if (version := earlier[0]["code_version"]) != step.code_version:
             return [f"the {step.kind} code changed, from version {version} to {step.code_version}"]
-        same_input = [one for one in earlier if not changed_settings(one["inputs"], step.inputs())]
+        same_input = [
+            record for record in earlier if not changed_settings(record["inputs"], step.inputs())
+        ]
         options = (
-            changed_settings(one["settings"], step.settings()) for one in same_input or earlier
+            changed_settings(record["settings"], step.settings())
+            for record in same_input or earlier
         )
         fewest = min(options, key=len)
         reasons = [str(change) for change in fewest]
         inputs = step.inputs()
         if isinstance(inputs, dict) and not same_input and "tokenizer" in inputs:
-            known = {str(one["inputs"].get("tokenizer")) for one in earlier}
+            known = {str(record["inputs"].get("tokenizer")) for record in earlier}
             reasons += ["the tokenizer changed"] * (str(inputs["tokenizer"]) not in known)
         return reasons
 
@@ -158,7 +152,7 @@ class _Survey:
         if self._store.artifact(self.last.origins) is None:
             return []
         before = dict(zip(self.last.labels, released_files(self._store, self.last), strict=True))
-        labels, reasons = labels_of(self._context.recipe.sources), []
+        labels, reasons = labels_of(self._recipe.sources), []
         for source in sorted({step.source for step in steps}):
             parts = (part for step in steps if step.source == source for part in step.parts)
             now = fingerprints((part.name, short(part.sha256)) for part in parts)

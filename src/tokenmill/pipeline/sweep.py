@@ -1,215 +1,162 @@
-"""Train and score several kinds and sizes of tokenizer on one corpus."""
+"""A sweep trains and scores several kinds and sizes of tokenizer on one corpus."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Protocol, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from pydantic import BaseModel
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.corpus.stage import BuiltCorpus, CorpusStage
+from tokenmill.core.results import JobResult, Lines
+from tokenmill.corpus.result import BuiltCorpus, CorpusResult
+from tokenmill.corpus.stage import build_corpus
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored
-from tokenmill.evaluation.stage import EvaluationStage
-from tokenmill.execution.runner import Runner
-from tokenmill.execution.steps import Step
-from tokenmill.execution.worker_options import choose_workers
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.pipeline.sweep_result import Candidate, SweepResult
-from tokenmill.recipe import EvaluateSettings, Recipe, TokenizerSettings
+from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.stage import Evaluator
+from tokenmill.execution.workspace import Workspace
+from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.kinds import FAMILIES, OPTIONS
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
-from tokenmill.store import find_store
-from tokenmill.tokenizer.count_step import Counted
-from tokenmill.tokenizer.stage import TokenizerStage
+from tokenmill.store import Address
+from tokenmill.tokenizer.stage import load_like, train_each
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokenizer.train_step import TrainStep
 
-T = TypeVar("T")
-
-MOST_CANDIDATES = 200
-_IN_TURN = 5
-"""A worker that has just trained cuts this many sizes before another could import transformers."""
+MAX_CANDIDATES = 200
 
 
-class TryEach(Protocol):
-    def __call__(self, steps: Sequence[Step[T]], /) -> list[T | Exception]: ...
+class Candidate(BaseModel):
+    """One kind at one size."""
+
+    label: str
+    """Its `tokenizer` in the scores."""
+    kind: str
+    vocab_size: int
+    """As asked for. Its scores have the size that it reached."""
+    overrides: dict[str, object]
+    """What makes a run of the recipe use it: each is a `--set KEY=VALUE`. None removes a key."""
+    version: str | None = None
+    path: Address | None = None
+    error: str | None = None
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """Making one finds every input, and raises for whatever is plainly wrong."""
+class SweepResult(JobResult):
+    CAPTION: ClassVar[str] = "Tokens a word (bytes a token). Fewer tokens are better."
 
-    context: Workspace
-    kinds: list[str]
-    sizes: list[int]
-    corpus: CorpusStage
-    tokenizer: TokenizerStage
-    evaluation: EvaluationStage
+    corpus: CorpusResult
+    candidates: list[Candidate]
+    evaluation: EvaluationResult | None
+    """None if no tokenizer was scored."""
 
-    @classmethod
-    def of(
-        cls,
-        recipe: Recipe,
-        store: str | Path | None,
-        kinds: Sequence[str],
-        sizes: Sequence[int],
-        workers: int | None = None,
-        cluster: str | None = None,
-    ) -> "Sweep":
-        _check(recipe, kinds, sizes)
-        # What is not swept, such as a tokenizer to load or the encoding, cannot stop a sweep.
-        unused = {"load": None, "add_tokens": (), "add_special_tokens": ()}
-        wanted = recipe.tokenizer.model_copy(update=unused | ({"like": None} if kinds else {}))
-        scoring = recipe.evaluate or EvaluateSettings()
-        lean = recipe.model_copy(update={"tokenizer": wanted, "evaluate": scoring, "encode": False})
-        found = find_store(store, recipe.folder)
-        found.prepare()
-        context = Workspace(lean, found, workers=choose_workers(found, workers, cluster))
-        stages = CorpusStage(context), TokenizerStage(context), EvaluationStage(context)
-        context.recipe = recipe.model_copy(update={"evaluate": scoring})
-        return cls(context, list(dict.fromkeys(kinds)), sorted(set(sizes)), *stages)
+    def lines(self) -> Lines:
+        yield from super().lines()
+        for candidate in self.candidates:
+            if candidate.error:
+                yield "Failed", f"{candidate.label}: {candidate.error}"
+        if last := next((c for c in reversed(self.candidates) if not c.error), None):
+            flags = [f"--set {k}={'null' if v is None else v}" for k, v in last.overrides.items()]
+            yield "To use one", f"tokenmill run RECIPE {' '.join(flags)}"
 
-    def prepare(self, build: Build) -> BuiltCorpus:
-        self.tokenizer.load(build)
-        self.evaluation.prepare(build)
-        corpus = self.corpus.build(build)
-        if corpus is None:
-            raise ValueError("A sweep's recipe has sources.")
-        if not (corpus.documents("validation") or self._sets):
-            raise InputError(
-                "corpus.holdout: no document is held out and there are no evaluate.sets, so a "
-                "sweep has nothing to score on. Raise it, or add a set."
-            )
-        return corpus
+    def table(self) -> list[list[str]]:
+        """Return the headings, then a row for each tokenizer, with a column for each set."""
+        scores = self.evaluation.results if self.evaluation else []
+        sets = list(dict.fromkeys(score.set for score in scores))
+        rows = [["Tokenizer", "Vocabulary", *sets]]
+        for label in dict.fromkeys(
+            [*(c.label for c in self.candidates), *(s.tokenizer for s in scores)]
+        ):
+            own = {score.set: score for score in scores if score.tokenizer == label}
+            size = next((f"{score.vocab_size:,}" for score in own.values()), "failed")
+            rows.append([label, size, *(_cell(own.get(name)) for name in sets)])
+        return rows
 
-    def train(
-        self, build: Build, try_each: TryEach, corpus: BuiltCorpus
-    ) -> list[tuple[Candidate, StoredTokenizer | None]]:
-        """Every candidate, with its tokenizer or its error."""
-        candidates = {candidate.label: candidate for candidate in self._candidates()}
-        wanted: dict[str, TokenizerSettings] = {}
-        for label, candidate in candidates.items():
-            try:
-                wanted[label] = self._settings(candidate)
-            except InputError as error:
-                candidate.error = str(error).removeprefix("override: ")
-        ends: dict[str, StoredTokenizer | Exception] = {}
-        counts: dict[str, list[Counted | Exception]] = {}
-        steps = []
-        for label, one in wanted.items():
-            if (kind := candidates[label].kind) not in counts:
-                counts[kind] = try_each(self.tokenizer.count_steps(corpus, one))
-            if faults := [end for end in counts[kind] if isinstance(end, Exception)]:
-                ends[label] = faults[0]
-            else:
-                counted = [end for end in counts[kind] if isinstance(end, Counted)]
-                steps.append(self.tokenizer.train_step(corpus, one, label, counted))
-        ends |= _largest_first(steps, try_each)
-        trained = {}
-        for label in wanted:
-            end = ends[label]
-            if isinstance(end, Exception):
-                candidates[label].error = str(end)
-                continue
-            trained[label] = end
-            candidates[label].version = end.version
-            candidates[label].path = self.context.store.address(end.version)
-            self.context.warn(*end.warnings)
-        return [(candidate, trained.get(label)) for label, candidate in candidates.items()]
 
-    def score(
-        self,
-        build: Build,
-        corpus: BuiltCorpus,
-        trained: Sequence[tuple[Candidate, StoredTokenizer | None]],
-    ) -> EvaluationResult | None:
-        whole = [(candidate, tokenizer) for candidate, tokenizer in trained if tokenizer]
-        try:
-            scored = self._score(build, corpus, [tokenizer for _, tokenizer in whole])
-        except TokenmillError:  # Finds whose fault it is. What was scored is cached.
-            for candidate, tokenizer in whole:
-                try:
-                    self._score(build, corpus, [tokenizer])
-                except TokenmillError as error:
-                    candidate.error = str(error)
-            scored = self._score(build, corpus, [t for c, t in whole if not c.error])
-        kinds = {c.label: tokenizer.kind for c, tokenizer in whole if not c.error}
-        return self.evaluation.report(build, scored, corpus, sweep=kinds) if scored else None
+def _cell(score: Score | None) -> str:
+    if score is None or not score.tokens:
+        return ""
+    fertility = f"{score.fertility:.3f}" if score.word_metrics_apply else "n/a"
+    cell = f"{fertility} ({score.bytes_per_token:.2f})"
+    # A word vocabulary would otherwise look best just where it loses the most.
+    return f"{score.unknown_rate:.1%} unknown, {cell}" if score.unknown_rate >= 0.0005 else cell
 
-    def result(
-        self,
-        runner: Runner,
-        corpus: BuiltCorpus,
-        trained: Sequence[tuple[Candidate, StoredTokenizer | None]],
-        evaluation: EvaluationResult | None,
-    ) -> SweepResult:
-        return SweepResult(
-            **runner.work(self.context.warnings),
-            corpus=corpus.result(),
-            candidates=[candidate for candidate, _ in trained],
-            evaluation=evaluation,
+
+def run_sweep(
+    workspace: Workspace, recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]
+) -> SweepResult:
+    """Train and score every kind at every size. A candidate that fails does not stop the others."""
+    evaluator = Evaluator.of(workspace, recipe)
+    if not kinds:
+        load_like(workspace, recipe.tokenizer)
+    evaluator.prepare()
+    corpus = build_corpus(recipe.sources, **dict(recipe.corpus), **workspace.options)
+    if not (corpus.documents["validation"] or (recipe.evaluate and recipe.evaluate.sets)):
+        raise InputError(
+            "corpus.holdout: no document is held out and there are no evaluate.sets, so a "
+            "sweep has nothing to score on. Raise it, or add a set."
         )
-
-    def walk(self, runner: Runner, try_each: TryEach | None = None) -> SweepResult:
-        """Without Prefect. The flow `sweep` is the same chain with it."""
-        corpus = self.prepare(runner.build)
-        trained = self.train(runner.build, try_each or runner.try_each, corpus)
-        return self.result(runner, corpus, trained, self.score(runner.build, corpus, trained))
-
-    @property
-    def _sets(self) -> bool:
-        evaluate = self.context.recipe.evaluate
-        return bool(evaluate and evaluate.sets)
-
-    def _score(
-        self, build: Build, corpus: BuiltCorpus, tokenizers: Sequence[StoredTokenizer]
-    ) -> list[Scored]:
-        return self.evaluation.score(build, corpus, tokenizers, trained=True) if tokenizers else []
-
-    def _candidates(self) -> list[Candidate]:
-        wanted = self.context.recipe.tokenizer
-        candidates = []
-        for kind in self.kinds or ["like" if wanted.like else wanted.trained_kind]:
-            changes: dict[str, object] = {}
-            if self.kinds:
-                others = [name for name in OPTIONS if name not in FAMILIES[kind].options]
-                changes = {k: None for k in wanted.given() if k in ("load", "like", *others)}
-                changes["kind"] = kind
-            for size in self.sizes or [wanted.vocab_size]:
-                overrides = {
-                    f"tokenizer.{k}": v for k, v in (changes | {"vocab_size": size}).items()
-                }
-                candidates.append(
-                    Candidate(
-                        label=f"{kind}-{size}", kind=kind, vocab_size=size, overrides=overrides
-                    )
-                )
-        return candidates
-
-    def _settings(self, candidate: Candidate) -> TokenizerSettings:
-        """Made as a later run makes them, so that it finds the tokenizer."""
-        return self.context.recipe.with_overrides(candidate.overrides).tokenizer
+    candidates = {c.label: c for c in _candidates(recipe.tokenizer, kinds, sorted(set(sizes)))}
+    trained = _train(workspace, recipe, corpus.details, candidates)
+    try:
+        scored = evaluator.score(corpus.details, trained, trained=True) if trained else []
+    except TokenmillError:  # Find out which of them fail. What was scored is cached.
+        for tokenizer in trained:
+            try:
+                evaluator.score(corpus.details, [tokenizer], trained=True)
+            except TokenmillError as error:
+                candidates[tokenizer.label].error = str(error)
+        trained = [tokenizer for tokenizer in trained if not candidates[tokenizer.label].error]
+        scored = evaluator.score(corpus.details, trained, trained=True) if trained else []
+    swept = {tokenizer.label: tokenizer.kind for tokenizer in trained}
+    reports = [evaluator.report_step(scored, corpus.details, swept)] if scored else []
+    evaluation = next(iter(workspace.build(reports)), None)
+    return SweepResult(
+        **workspace.runner.log.summary(),
+        corpus=corpus,
+        candidates=list(candidates.values()),
+        evaluation=evaluation,
+    )
 
 
-def _largest_first(
-    steps: Sequence[TrainStep], try_each: TryEach
-) -> dict[str, StoredTokenizer | Exception]:
-    """By label. Where a kind allows it, its largest is trained and the others are cut from that."""
-    ascending = sorted(steps, key=lambda step: step.wanted.vocab_size)
-    largest = {step.wanted.kind: step.title for step in ascending}
-    first = [step for step in steps if not step.nests or step.title in largest.values()]
-    ends = {step.title: end for step, end in zip(first, try_each(first), strict=True)}
-    rest = []
-    for step in steps:
-        if step.title not in ends:
-            larger = ends[largest[step.wanted.kind]]
-            rest.append(step if isinstance(larger, Exception) else replace(step, larger=larger))
-    for batch in [rest] if len(rest) > _IN_TURN else [[step] for step in rest]:
-        ends |= {step.title: end for step, end in zip(batch, try_each(batch), strict=True)}
-    return ends
+def _candidates(
+    settings: TokenizerSettings, kinds: Sequence[str], sizes: Sequence[int]
+) -> Iterator[Candidate]:
+    for kind in kinds or ["like" if settings.like else settings.trained_kind]:
+        changes: dict[str, object] = {}
+        if kinds:
+            unused = [
+                "load",
+                "like",
+                *(key for key in OPTIONS if key not in FAMILIES[kind].options),
+            ]
+            changes = {key: None for key in settings.given() if key in unused}
+            changes["kind"] = kind
+        for size in sizes or [settings.vocab_size]:
+            overrides = {f"tokenizer.{k}": v for k, v in (changes | {"vocab_size": size}).items()}
+            yield Candidate(label=f"{kind}-{size}", kind=kind, vocab_size=size, overrides=overrides)
 
 
-def _check(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:
+def _train(
+    workspace: Workspace, recipe: Recipe, corpus: BuiltCorpus, candidates: dict[str, Candidate]
+) -> list[StoredTokenizer]:
+    """Return the tokenizers that trained. Each candidate gets its version or its error."""
+    settings = {}
+    for label, candidate in candidates.items():
+        try:  # A later run applies the overrides in the same way, and so finds the tokenizer.
+            settings[label] = recipe.with_overrides(candidate.overrides).tokenizer
+        except InputError as error:
+            candidate.error = str(error).removeprefix("override: ")
+    results, trained = train_each(workspace, corpus, settings), []
+    for label in settings:
+        candidate, result = candidates[label], results[label]
+        if isinstance(result, Exception):
+            candidate.error = str(result)
+            continue
+        candidate.version, candidate.path = result.version, workspace.store.address(result.version)
+        workspace.warn(*result.warnings)
+        trained.append(result)
+    return trained
+
+
+def check_grid(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:
+    """Raise InputError if these kinds and sizes cannot be swept."""
     if not recipe.sources:
         raise InputError(f"{recipe.name}: has no sources to train on. Add them.")
     if not (kinds or sizes):
@@ -224,7 +171,7 @@ def _check(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:
             raise InputError(
                 f"--vocab-size: {size} is not from 1 to {MAX_VOCAB_SIZE:,}. Change it."
             )
-    if (many := (len(set(kinds)) or 1) * len(set(sizes))) > MOST_CANDIDATES:
+    if (count := (len(set(kinds)) or 1) * len(set(sizes))) > MAX_CANDIDATES:
         raise InputError(
-            f"A sweep of {many:,} is past the limit of {MOST_CANDIDATES}. Give fewer sizes."
+            f"A sweep of {count:,} is past the limit of {MAX_CANDIDATES}. Give fewer sizes."
         )

@@ -4,8 +4,9 @@ from tokenmill.recipe.encode import EncodeSettings, EngineChoice
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
-from tokenmill.recipe.recipe import Recipe, Stage
+from tokenmill.recipe.recipe import Recipe
 from tokenmill.recipe.sources import CorpusSettings, Source, Unit
+from tokenmill.recipe.tasks import Stage
 from tokenmill.recipe.tokenizer import TokenizerKind, TokenizerSettings
 
 __all__ = [

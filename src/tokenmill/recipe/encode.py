@@ -18,7 +18,7 @@ class EncodeSettings(Section):
     eod_token: Text | None = None
     """Unset: the tokenizer's EOS, else its SEP."""
     allowed_special: Texts = ()
-    """Special tokens that become their id where the text spells them."""
+    """Special tokens that become their id where the text contains them."""
     max_unknown: float | None = Field(default=None, ge=0, le=1)
     """Fail if more than this share of a source's tokens is the unknown token."""
 
@@ -27,13 +27,13 @@ class EncodeSettings(Section):
 
 
 def marker_tokens(
-    wanted: EncodeSettings, label: str, roles: Mapping[str, str], specials: Collection[str]
+    settings: EncodeSettings, label: str, roles: Mapping[str, str], specials: Collection[str]
 ) -> tuple[str | None, str | None]:
-    """The BOS and the EOD token to write. Raises if the tokenizer lacks one that is asked for."""
+    """Return the BOS and the EOD token to write. Raises if the tokenizer lacks one of them."""
     has = ", ".join(list(specials)[:10]) or "none"
     named = [
-        ("eod_token", wanted.eod_token),
-        *(("allowed_special", t) for t in wanted.allowed_special),
+        ("eod_token", settings.eod_token),
+        *(("allowed_special", t) for t in settings.allowed_special),
     ]
     for key, token in named:
         if token and token not in specials:
@@ -41,14 +41,14 @@ def marker_tokens(
                 f'encode.{key}: "{token}" is not a special token of {label} (it has {has}). '
                 "Name one that it has."
             )
-    eod = wanted.eod_token or roles.get("eos_token") or roles.get("sep_token")
-    if wanted.append_eod and not eod:
+    eod = settings.eod_token or roles.get("eos_token") or roles.get("sep_token")
+    if settings.append_eod and not eod:
         raise InputError(
             f"tokenizer {label}: has no EOS or SEP token to end documents with (its special "
             f"tokens: {has}). Set encode.eod_token (--eod-token), or encode.append_eod: false "
             "(--no-append-eod)."
         )
     bos = roles.get("bos_token") or roles.get("cls_token")
-    if wanted.prepend_bos and not bos:
+    if settings.prepend_bos and not bos:
         raise InputError(f"tokenizer {label}: has no BOS or CLS token. Turn prepend_bos off.")
-    return bos if wanted.prepend_bos else None, eod if wanted.append_eod else None
+    return bos if settings.prepend_bos else None, eod if settings.append_eod else None

@@ -20,19 +20,19 @@ class ExportSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_format_alone(cls, value: object) -> object:
+    def _accept_a_bare_format(cls, value: object) -> object:
         return {"format": value} if isinstance(value, str) else value
 
     @field_validator("shuffle", mode="before")
     @classmethod
-    def _a_seed_and_not_a_switch(cls, value: object) -> object:
+    def _refuse_a_boolean_seed(cls, value: object) -> object:
         """pydantic would take false for the seed 0, and shuffle."""
         if isinstance(value, bool):
             raise ValueError("takes a seed. Give a number such as 0, or leave shuffle out")
         return value
 
     @model_validator(mode="after")
-    def _one_split_to_a_file(self) -> Self:
+    def _one_split_per_file(self) -> Self:
         if self.split == "all" and self.format != "shards":
             raise ValueError(
                 f"{self.format} cannot keep splits apart. Export train and validation one by one"

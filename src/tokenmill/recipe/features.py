@@ -39,7 +39,7 @@ class FeatureSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _says_what_is_missing(cls, value: object) -> object:
+    def _name_missing_keys(cls, value: object) -> object:
         # With an unknown key, the misspelling is the cause, and is reported instead.
         if isinstance(value, Mapping) and value.keys() <= cls.model_fields.keys():
             for key, example in _REQUIRED.items():
@@ -49,7 +49,7 @@ class FeatureSettings(Section):
 
     @field_validator("sources")
     @classmethod
-    def _only_keys_that_count(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    def _refuse_corpus_keys(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
         names = [source.name for source in sources if source.name]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f'two are called "{twice}". Give each its own name')

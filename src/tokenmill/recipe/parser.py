@@ -3,15 +3,17 @@
 import difflib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.urls import scrubbed
-from tokenmill.recipe.plain_yaml import Document, Place
+from tokenmill.recipe.plain_yaml import Document, KeyPath
 from tokenmill.recipe.recipe import Recipe
+
+M = TypeVar("M", bound=BaseModel)
 
 _MAX_BYTES = 1_000_000
 _EXAMPLES = {
@@ -68,10 +70,27 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
     return checked(fields, lambda _: "override")
 
 
-def checked(fields: Mapping[str, object], where: Callable[[Place], str]) -> Recipe:
-    """The recipe, or an InputError about its first fault. `where` says where a key was typed."""
+def checked(fields: Mapping[str, object], where: Callable[[KeyPath], str]) -> Recipe:
+    """Return the recipe, or raise InputError. `where` says where a key was typed."""
+    return validate(Recipe, fields, where)
+
+
+def recipe_from_flags(sections: Mapping[str, object]) -> Recipe:
+    """Return the recipe of a command such as `encode`. It has only the sections given."""
+    fields = {"name": "tokenizer", "evaluate": False, "encode": False, **sections}
+    return checked(fields, lambda _: "command line")
+
+
+def recipe_from_arguments(function: str, **sections: object) -> Recipe:
+    """Check a function's arguments as part of a recipe, so that both give the same errors."""
+    fields = {"name": "unnamed", "sources": "unread", "tokenizer": {}, **sections}
+    return checked(fields, lambda _: function)
+
+
+def validate(model: type[M], fields: Mapping[str, object], where: Callable[[KeyPath], str]) -> M:
+    """Return the model, or raise an InputError that explains its first error."""
     try:
-        return Recipe.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as invalid:
         # A misspelt key is also a missing one, and the misspelling is the cause.
         error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -79,7 +98,7 @@ def checked(fields: Mapping[str, object], where: Callable[[Place], str]) -> Reci
 
 
 def _assign(fields: dict[str, Any], key: str, value: object) -> None:
-    """Follow a dotted key. An item of a list goes by its position or by its name."""
+    """Follow a dotted key. An item of a list is found by its position or its name."""
     holder: Any = fields
     *path, last = key.replace("[", ".").replace("]", "").split(".")
     for part in path:
@@ -104,12 +123,12 @@ def _slot(holder: object, part: str, key: str) -> str | int:
 
 
 def _explain(error: ErrorDetails) -> str:
-    place, kind = error["loc"], error["type"]
-    key = ".".join(str(part) for part in place if part != "[key]")
+    key_path, kind = error["loc"], error["type"]
+    key = ".".join(str(part) for part in key_path if part != "[key]")
     if kind == "extra_forbidden":
-        return f'unknown key "{key}". {_nearest_key(place)}'
+        return f'unknown key "{key}". {_nearest_key(key_path)}'
     if kind == "missing":
-        return f'"{key}" is missing. Add it, as in `{_EXAMPLES.get(str(place[-1]), key)}`'
+        return f'"{key}" is missing. Add it, as in `{_EXAMPLES.get(str(key_path[-1]), key)}`'
     if kind == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
     elif kind in ("model_type", "dict_type"):
@@ -119,23 +138,23 @@ def _explain(error: ErrorDetails) -> str:
     elif kind in ("too_short", "string_too_short"):
         cause = "it is empty. Give it a value"
     else:
-        wanted = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
-        cause = f"{scrubbed(error['input'])!r} will not do. {wanted.replace('tuple', 'list')}"
+        expected = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
+        cause = f"{scrubbed(error['input'])!r} is not valid. {expected.replace('tuple', 'list')}"
     return f"{key}: {cause}" if key else cause
 
 
-def _nearest_key(place: Place) -> str:
+def _nearest_key(key_path: KeyPath) -> str:
     section: type[BaseModel] = Recipe
-    for part in place[:-1]:
+    for part in key_path[:-1]:
         if part in section.model_fields:
             section = _section_in(section.model_fields[str(part)].annotation) or section
-    typed, known = str(place[-1]).lower(), list(section.model_fields)
-    homes = [
+    typed, known = str(key_path[-1]).lower(), list(section.model_fields)
+    elsewhere = [
         f"{name}.{typed}"
         for name, field in Recipe.model_fields.items()
         if (other := _section_in(field.annotation)) and typed in other.model_fields
     ]
-    if near := difflib.get_close_matches(typed, known, 1, 0.75) or homes:
+    if near := difflib.get_close_matches(typed, known, 1, 0.75) or elsewhere:
         return f'Did you mean "{near[0]}"? The keys here are {", ".join(known)}'
     nearest = difflib.get_close_matches(typed, known, 1, 0)[0]
     return f'The nearest is "{nearest}"; the keys here are {", ".join(known)}'

@@ -10,7 +10,7 @@ import yaml
 
 from tokenmill.core.errors import InputError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _MAX_NODES = 100_000
 
@@ -19,7 +19,7 @@ _MAX_NODES = 100_000
 class Document:
     origin: str
     value: object = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
     _nodes: int = 0
 
     @classmethod
@@ -32,7 +32,7 @@ class Document:
             mark = error.problem_mark or error.context_mark
             raise InputError(
                 f"{origin}, line {mark.line + 1 if mark else 1}: not valid YAML ({error.problem}). "
-                "Indent with spaces, and put single quotes round a value that has *, : or \\ in it."
+                "Indent with spaces, and use single quotes for a value that has *, : or \\ in it."
             ) from None
         except yaml.YAMLError:
             raise InputError(f"{origin}: not UTF-8 text. Save it as UTF-8.") from None
@@ -43,37 +43,37 @@ class Document:
         document.value = values[0] if values else None
         return document
 
-    def where(self, place: Place) -> str:
-        """The origin, and the line of `place` or of the nearest thing that holds it."""
-        known = (place[:n] for n in range(len(place), 0, -1) if place[:n] in self.lines)
+    def where(self, key_path: KeyPath) -> str:
+        """The origin, and the line of `key_path` or of the nearest thing that holds it."""
+        known = (key_path[:n] for n in range(len(key_path), 0, -1) if key_path[:n] in self.lines)
         nearest = next(known, None)
         return f"{self.origin}, line {self.lines[nearest]}" if nearest else self.origin
 
-    def _plain(self, node: yaml.Node, place: Place) -> object:
+    def _plain(self, node: yaml.Node, key_path: KeyPath) -> object:
         self._nodes += 1
         if self._nodes > _MAX_NODES:
             raise InputError(f"{self.origin}: has over {_MAX_NODES:,} values. List files by glob.")
         if isinstance(node, yaml.SequenceNode):
             for index, item in enumerate(node.value):
-                self.lines[(*place, index)] = item.start_mark.line + 1
-            return [self._plain(item, (*place, index)) for index, item in enumerate(node.value)]
+                self.lines[(*key_path, index)] = item.start_mark.line + 1
+            return [self._plain(item, (*key_path, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place)
+            return self._mapping(node, key_path)
         return None if node.tag.endswith(":null") else node.value
 
-    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, object]:
+    def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, object]:
         merged: dict[str, object] = {}
         own: dict[str, object] = {}
         for key_node, value_node in node.value:
             key, line = str(key_node.value), key_node.start_mark.line + 1
             if key_node.tag.endswith(":merge"):
-                others = self._plain(value_node, place)
+                others = self._plain(value_node, key_path)
                 for other in others if isinstance(others, list) else [others]:
                     merged = {**other, **merged} if isinstance(other, dict) else merged
                 continue
             if key in own:
                 raise InputError(f'{self.origin}, line {line}: "{key}" is given twice. Keep one.')
-            self.lines[(*place, key)] = line
-            own[key] = self._plain(value_node, (*place, key))
-        # A key with nothing after it is as good as absent.
+            self.lines[(*key_path, key)] = line
+            own[key] = self._plain(value_node, (*key_path, key))
+        # A key with nothing after it counts as absent.
         return {key: value for key, value in {**merged, **own}.items() if value is not None}

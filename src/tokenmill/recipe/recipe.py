@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from tokenmill.core.errors import InputError
 from tokenmill.recipe.encode import EncodeSettings
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
@@ -24,22 +25,6 @@ from tokenmill.recipe.section import Section, listed
 from tokenmill.recipe.sources import CorpusSettings, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import TokenizerSettings
-
-Stage = Literal[
-    "download",
-    "ingest",
-    "dedup",
-    "concat",
-    "count",
-    "tokenizer",
-    "overlap",
-    "evaluate",
-    "report",
-    "card",
-    "encode",
-    "export",
-    "features",
-]
 
 
 class Recipe(Section):
@@ -58,6 +43,7 @@ class Recipe(Section):
     """Retries and time-outs: the `default`, and those of any stage."""
     folder: Path = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
+    _parent: str | None = None
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -70,7 +56,33 @@ class Recipe(Section):
         """A copy with dotted keys changed. Unless they set `name`, it is called NAME-trial."""
         from tokenmill.recipe.parser import override
 
-        return override(self, overrides)
+        changed = override(self, overrides)
+        changed._parent = self._parent
+        return changed
+
+    @property
+    def parent_name(self) -> str | None:
+        """The name of the recipe that this one is a part of, if `features_only` made it."""
+        return self._parent
+
+    def features_only(self) -> "Recipe":
+        """Return the part of the recipe that its features need.
+
+        If that leaves anything out it is called NAME-features, so NAME@latest keeps its tokens.
+        """
+        if self.features is None:
+            raise InputError(
+                f'{self.name}: "features" is missing. Add it, as in '
+                "`features: {format: t5style, sources: [{path: train.json}]}`."
+            )
+        has_more = self.sources and (self.tokenizer.load or self.encode or self.evaluate)
+        if not has_more and not (self.evaluate and self.evaluate.sets):
+            return self
+        sources = () if self.tokenizer.load else self.sources
+        skipped = {"sources": sources, "evaluate": False, "encode": False, "export": ()}
+        part = self.model_copy(update={**skipped, "name": f"{self.name}-features"})
+        part._parent = self.name
+        return part
 
     @field_validator("name")
     @classmethod
@@ -92,7 +104,7 @@ class Recipe(Section):
     @field_validator("evaluate", "encode", mode="before")
     @classmethod
     def _settings_or_switch(cls, value: object, info: ValidationInfo) -> object:
-        """Picks the side of the union here, so that an error speaks of one side only."""
+        """Choose the member of the union here, so that an error is about that member only."""
         section = EvaluateSettings if info.field_name == "evaluate" else EncodeSettings
         try:
             return TypeAdapter(bool).validate_python(value) and section()

@@ -13,7 +13,7 @@ def recipe_schema() -> dict[str, Any]:
             notes = {
                 key: field.pop(key) for key in ("title", "description", "default") if key in field
             }
-            forms = [one for form in field.get("anyOf", [field]) for one in _ways_to_write(form)]
+            forms = [one for form in field.get("anyOf", [field]) for one in _short_forms(form)]
             optional = [] if name in model.get("required", ()) else [{"type": "null"}]
             model["properties"][name] = {**notes, "anyOf": forms + optional}
     for name, model in schema["$defs"].items():
@@ -22,14 +22,14 @@ def recipe_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
-def _ways_to_write(form: dict[str, Any]) -> list[dict[str, Any]]:
+def _short_forms(form: dict[str, Any]) -> list[dict[str, Any]]:
     if form.get("type") == "array":
         return [form, form["items"]]
     if form.get("type") == "object" and isinstance(form.get("additionalProperties"), dict):
         return [
             {
                 **form,
-                "additionalProperties": {"anyOf": _ways_to_write(form["additionalProperties"])},
+                "additionalProperties": {"anyOf": _short_forms(form["additionalProperties"])},
             }
         ]
     if form.get("type") == "string" and "enum" not in form:

@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _spelt_out(value: object) -> object:
+def _paths_as_text(value: object) -> object:
     if isinstance(value, list | tuple):
-        return [_spelt_out(item) for item in value]
+        return [_paths_as_text(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -17,7 +17,7 @@ def listed(value: object) -> object:
     return [value] if isinstance(value, str | Mapping | os.PathLike) else value
 
 
-Text = Annotated[str, BeforeValidator(_spelt_out), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(_paths_as_text), Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 
 

@@ -5,14 +5,19 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
+from tokenmill.core.registry import READERS
 from tokenmill.core.urls import without_secrets
 from tokenmill.recipe.section import Section, Text, Texts
 
 Unit = Literal["file", "line", "paragraph"]
+if TYPE_CHECKING:
+    InputFormat = str
+else:
+    InputFormat = READERS.choices
 
 
 class Source(Section):
@@ -36,7 +41,7 @@ class Source(Section):
     """A label that groups sources, in the scores and in the training sample."""
     weight: float = Field(default=1, ge=0)
     """Multiplies its share of the tokenizer's training sample."""
-    format: Literal["text", "jsonl", "json", "csv", "parquet", "arrow", "conllu"] | None = None
+    format: InputFormat | None = None
     """Unset: by each file's name. csv covers TSV."""
     text_field: Text = "text"
     """The field of a record that holds the text. Dots lead into nested fields."""
@@ -47,25 +52,25 @@ class Source(Section):
     on_error: Literal["stop", "skip"] = "stop"
     """What to do about a row that cannot be read."""
     max_documents: int | None = Field(default=None, ge=1)
-    """Take only this many documents, from the head."""
+    """Take only this many documents, from the start."""
     max_mb: float | None = Field(default=None, gt=0)
-    """Take at most this much text, from the head, in millions of bytes."""
+    """Take at most this much text, from the start, in millions of bytes."""
 
     @model_validator(mode="before")
     @classmethod
-    def _a_path_alone(cls, value: object) -> object:
+    def _accept_a_bare_path(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str | os.PathLike) else value
 
     @field_validator("data_files", mode="before")
     @classmethod
-    def _by_split_or_not(cls, value: object) -> object:
+    def _parse_data_files(cls, value: object) -> object:
         return TypeAdapter(dict[str, Texts] if isinstance(value, dict) else Texts).validate_python(
             value
         )
 
     @field_validator("sha256", mode="before")
     @classmethod
-    def _in_lower_case(cls, value: object) -> object:
+    def _lower_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
 
     @field_validator("encoding")
@@ -129,7 +134,7 @@ class SampleSettings(Section):
 
 
 def labels_of(sources: Sequence[Source]) -> list[str]:
-    """A label for each source. Where two unnamed ones would share one, they go by their paths."""
+    """Return a label for each source. Unnamed sources with the same label use their paths."""
     labels = [source.label for source in sources]
     return [
         label if source.name or labels.count(label) == 1 else source.place

@@ -1,41 +1,25 @@
 """The recipe's `tasks`: how often each stage's steps are tried, and for how long."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from tokenmill.core.stages import STAGES
 from tokenmill.recipe.section import Section
 
-TaskGroup = Literal[
-    "default",
-    "download",
-    "ingest",
-    "concat",
-    "tokenizer",
-    "evaluate",
-    "encode",
-    "export",
-    "features",
-]
+if TYPE_CHECKING:
+    Stage = TaskGroup = str
+else:
+    Stage = Literal[tuple(STAGES)]
+    TaskGroup = Literal[("default", *(stage.retries for stage in STAGES.values()))]
 
-_GROUPS = {
-    "sets": "ingest",
-    "dedup": "concat",
-    "like": "tokenizer",
-    "count": "tokenizer",
-    "compare": "tokenizer",
-    "card": "tokenizer",
-    "overlap": "evaluate",
-    "report": "evaluate",
-    "index": "encode",
-}
 _LONGEST_PAUSE = 600
 
 
 class TaskSettings(Section):
     retries: int = Field(default=3, ge=0, le=50)
-    """Further attempts after a fault that may pass. Bad input is never retried."""
+    """Further attempts after a transient error. Bad input is never retried."""
     backoff: float = Field(default=1, ge=0)
     """Seconds before the first retry. Each pause is four times the last, up to ten minutes."""
     timeout: float | None = Field(default=None, gt=0, le=10**8)
@@ -48,6 +32,6 @@ class TaskSettings(Section):
 
 
 def settings_for(stage: str, tasks: Mapping[TaskGroup, TaskSettings]) -> TaskSettings:
-    """The stage's own settings, over the recipe's default ones."""
-    given = {str(group): one.model_dump(exclude_unset=True) for group, one in tasks.items()}
-    return TaskSettings(**given.get("default", {}) | given.get(_GROUPS.get(stage, stage), {}))
+    """Return the stage's own settings, filled in from the recipe's `default`."""
+    given = {group: settings.model_dump(exclude_unset=True) for group, settings in tasks.items()}
+    return TaskSettings(**given.get("default", {}) | given.get(STAGES[stage].retries, {}))

@@ -1,20 +1,17 @@
 """`tokenizer.freeze`: keep the last release's tokenizer while the corpus grows."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from tokenmill.core.errors import StoreError
-from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.execution.steps import BuildContext, Outcome, Step
-from tokenmill.execution.workspace import Build, Workspace
+from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, latest_release
 from tokenmill.tokenizer.added_tokens import additions
-from tokenmill.tokenizer.result import TokenizerResult
-from tokenmill.tokenizer.stage import TokenizerStage
-from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train_step import training_settings
 
 
@@ -27,15 +24,15 @@ class KeepStep(Step[Artifact]):
 
     version: str
     release: str
-    heading: str
+    stage_name: str
 
     @property
     def stage(self) -> str:
-        return self.heading
+        return self.stage_name
 
     @property
     def label(self) -> str:
-        return f"of {self.release}" if self.heading == "tokenizer" else f"card of {self.release}"
+        return f"of {self.release}" if self.stage_name == "tokenizer" else f"card of {self.release}"
 
     def settings(self) -> Record:
         return {}
@@ -56,65 +53,35 @@ class KeepStep(Step[Artifact]):
         return artifact
 
 
-class FreezingStage(TokenizerStage):
-    def __init__(self, context: Workspace) -> None:
-        super().__init__(context)
-        self._frozen = _frozen_release(context)
-
-    def train(self, build: Build, corpus: BuiltCorpus | None) -> StoredTokenizer:
-        frozen = self._frozen
-        if frozen is None:
-            return super().train(build, corpus)
-        keep = KeepStep(frozen.parts["tokenizer"], str(frozen), "tokenizer")
-        trained_here = (
-            keep.key not in frozen.steps and corpus and corpus.version == frozen.parts["corpus"]
-        )
-        if trained_here and keep.find(self._context.store) is None:
-            self._frozen = None  # It is damaged, and the same training mends it.
-            return super().train(build, corpus)
-        [kept] = build([keep])
-        return StoredTokenizer.of(self._context.recipe.name, kept)
-
-    def describe(
-        self,
-        build: Build,
-        tokenizer: StoredTokenizer,
-        corpus: BuiltCorpus | None,
-        evaluation: EvaluationResult | None,
-    ) -> TokenizerResult:
-        """A frozen tokenizer keeps its card, which tells of the text that it was trained on."""
-        frozen, store = self._frozen, self._context.store
-        if frozen is None:
-            return super().describe(build, tokenizer, corpus, evaluation)
-        if store.artifact(card := frozen.parts["card"]):
-            build([KeepStep(card, str(frozen), "card")])
-        else:
-            card = super().describe(build, tokenizer, None, evaluation).card_version
-        return TokenizerResult(
-            version=tokenizer.version,
-            card_version=card,
-            path=store.address(card),
-            kind=tokenizer.kind,
-            vocab_size=tokenizer.vocab_size,
-            special_tokens=tokenizer.roles,
-            settings=training_settings(self._wanted) | {"kept from": str(frozen)},
-            sample=None,
-        )
-
-
-def _frozen_release(context: Workspace) -> Release | None:
-    """The release whose tokenizer is kept. NAME-trial looks at NAME's first."""
-    wanted, name = context.recipe.tokenizer, context.recipe.name
-    if not wanted.freeze or "tokenizer" in context.force:
+def frozen_release(
+    workspace: Workspace, settings: TokenizerSettings, corpus: BuiltCorpus
+) -> Release | None:
+    """Return the release whose tokenizer is kept, or None if one must be trained."""
+    if not settings.freeze or "tokenizer" in workspace.force:
         return None
-    for candidate in dict.fromkeys([name.removesuffix("-trial"), name]):
-        last = latest_release(context.store, candidate, strict=True)
-        if last and _own(TokenizerSettings(**last.recipe["tokenizer"])) == _own(wanted):
-            context.store.backend.hold(str(last))
-            return last
+    name, store = workspace.require_name("tokenizer.freeze"), workspace.store
+    # A trial or a part of a recipe must have the ids of the recipe itself, if that has a release.
+    names = [*filter(None, [workspace.parent_name]), name]
+    for candidate in dict.fromkeys(n for own in names for n in (own.removesuffix("-trial"), own)):
+        last = latest_release(store, candidate, strict=True)
+        if last and _identity(TokenizerSettings(**last.recipe["tokenizer"])) == _identity(settings):
+            store.backend.hold(str(last))
+            return None if _can_be_repaired(store, last, corpus) else last
     return None
 
 
-def _own(wanted: TokenizerSettings) -> object:
-    others = wanted.model_dump(include={"load", "like", "sample_mb", "temperature"})
-    return training_settings(wanted), additions(wanted), others
+def keep_step(release: Release, part: Literal["tokenizer", "card"]) -> KeepStep:
+    return KeepStep(release.parts[part], str(release), part)
+
+
+def _can_be_repaired(store: Store, release: Release, corpus: BuiltCorpus) -> bool:
+    """Whether the tokenizer is damaged, and training on this corpus gives the same one again."""
+    keep = keep_step(release, "tokenizer")
+    same_text = keep.key not in release.steps and corpus.version == release.parts.get("corpus")
+    return same_text and keep.find(store) is None
+
+
+def _identity(settings: TokenizerSettings) -> object:
+    """Return all the settings that shape the tokenizer."""
+    others = settings.model_dump(include={"load", "like", "sample_mb", "temperature"})
+    return training_settings(settings), additions(settings), others

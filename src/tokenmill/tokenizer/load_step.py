@@ -1,13 +1,17 @@
 """The step that copies an existing tokenizer into the store."""
 
+import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.workspace import Workspace
-from tokenmill.store import Artifact, Store
+from tokenmill.recipe import TokenizerSettings
+from tokenmill.store import Artifact, Store, nearest_store
 from tokenmill.store.records import Record
+from tokenmill.store.releases import REFERENCE
 from tokenmill.tokenizer.origin import Hints, Origin, locate
 from tokenmill.tokenizer.stored import SKETCH, VOCAB_TXT, StoredTokenizer
 
@@ -19,12 +23,12 @@ class LoadStep(Step[StoredTokenizer]):
 
     origin: Origin
     title: str
-    heading: str = "tokenizer"
+    stage_name: str = "tokenizer"
     hints: Hints = field(default_factory=Hints)
 
     @property
     def stage(self) -> str:
-        return self.heading
+        return self.stage_name
 
     @property
     def label(self) -> str:
@@ -60,15 +64,40 @@ class LoadStep(Step[StoredTokenizer]):
         return replace(StoredTokenizer.of(self.title, artifact), hub=hub)
 
 
-def load_step(context: Workspace, reference: str, stage: str) -> LoadStep:
-    """Raises if the TOKENIZER cannot be found."""
-    folder, refresh = context.recipe.folder, "tokenizer" in context.force
-    origin = locate(reference, folder, context.store, context.releases, refresh=refresh)
-    recipe, own = context.recipe, stage == "tokenizer"
-    wanted, rivals = recipe.tokenizer, recipe.evaluate.compare if recipe.evaluate else ()
-    # `tokenmill evaluate` lists all its tokenizers as rivals, and --kind speaks of each bare one.
-    flagged = wanted.load in rivals and VOCAB_TXT in origin.digests
-    if reference != wanted.load and not flagged:
-        return LoadStep(origin, reference, stage)
-    hints = Hints(wanted.kind, wanted.lowercase, wanted.pattern, binding=own)
-    return LoadStep(origin, reference, stage, hints)
+def load_step(
+    workspace: Workspace, reference: str, stage: str, hints: Hints | None = None
+) -> LoadStep:
+    """Return the step that loads a TOKENIZER. Raises InputError if it cannot be found."""
+    store, folder = workspace.store, workspace.folder
+    path = folder / Path(reference).expanduser()
+
+    def find() -> Origin:
+        # A command's temporary store has no releases, so it uses those of the nearest store.
+        is_release = REFERENCE.fullmatch(reference) and not os.path.lexists(path)
+        temporary = getattr(store.backend, "temporary", False)
+        releases = nearest_store(None, reference) if is_release and temporary else None
+        workspace.workers.require(filter(os.path.exists, [str(path)]))
+        return locate(reference, folder, store, releases, refresh="tokenizer" in workspace.force)
+
+    origin = workspace.once(("tokenizer", folder, reference), find)
+    return LoadStep(origin, reference, stage, hints or Hints())
+
+
+def load_steps_to_compare(
+    workspace: Workspace, references: Sequence[str], own: TokenizerSettings | None
+) -> list[LoadStep]:
+    """Return the steps that load tokenizers to compare with the one that `own` describes.
+
+    If that one is among them, what `own` says of a bare vocab.txt holds for each. That is how
+    `tokenmill evaluate --kind` applies to all of its tokenizers.
+    """
+    steps = [load_step(workspace, reference, "compare") for reference in references]
+    if own is None or own.load not in references:
+        return steps
+    hints = Hints(own.kind, own.lowercase, own.pattern)
+    return [
+        replace(step, hints=hints)
+        if step.label == own.load or VOCAB_TXT in step.origin.digests
+        else step
+        for step in steps
+    ]

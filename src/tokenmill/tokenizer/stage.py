@@ -1,164 +1,249 @@
-"""The stage that gives a run its tokenizer, trained or loaded."""
+"""The stage that trains or loads a tokenizer: `train_tokenizer`."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, TypeAlias, Unpack
 
 from tokenmill.core.errors import InputError
+from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sampling import draw_sample
-from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.recipe import Recipe, TokenizerSettings
-from tokenmill.recipe.encode import marker_tokens
+from tokenmill.execution.workspace import (
+    RunOptions,
+    Workspace,
+    check_arguments,
+    expect_result,
+    stage_workspace,
+)
+from tokenmill.recipe import TokenizerKind, TokenizerSettings
 from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
 from tokenmill.recipe.sources import SampleSettings
-from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store.records import Record
+from tokenmill.store.releases import REFERENCE, find_release
 from tokenmill.tokenizer.added_tokens import ExtendStep, additions
 from tokenmill.tokenizer.card import CardStep
 from tokenmill.tokenizer.count_step import Counted, CountStep
+from tokenmill.tokenizer.freeze import frozen_release, keep_step
 from tokenmill.tokenizer.load_step import LoadStep, load_step
-from tokenmill.tokenizer.result import TokenizerResult
+from tokenmill.tokenizer.origin import Hints
+from tokenmill.tokenizer.result import BuiltTokenizer, TokenizerResult
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokenizer.train_step import TrainStep, specials_for, training_settings
+from tokenmill.tokenizer.train_step import TrainStep, training_settings
 
-_ON_THE_CARD = {
-    "set",
-    "fertility",
-    "word_metrics_apply",
-    "bytes_per_token",
-    "unknown_rate",
-    "round_trip",
-    "trained_on_set",
-}
+TokenizerLike: TypeAlias = TokenizerResult | str | os.PathLike[str]
+"""What `train_tokenizer` returns, or a Hub id, a release, a folder or a file."""
+SpecialTokens: TypeAlias = Sequence[str | Mapping[str, str]]
+
+_CUT_IN_ONE_WORKER = 5
+"""A worker that has just trained cuts this many sizes before another could import transformers."""
 
 
-class TokenizerStage:
-    def __init__(self, context: Workspace) -> None:
-        self._context = context
-        self._wanted = wanted = context.recipe.tokenizer
-        self._loads = [load_step(context, wanted.load, "tokenizer")] if wanted.load else []
-        self._designs = [load_step(context, wanted.like, "like")] if wanted.like else []
-        self._like: StoredTokenizer | None = None
-        if not (wanted.load or wanted.like):
-            self._check_markers()
+def train_tokenizer(
+    corpus: CorpusResult | None = None,
+    *,
+    kind: TokenizerKind | None = None,
+    vocab_size: int = 32_000,
+    load: str | os.PathLike[str] | None = None,
+    like: str | os.PathLike[str] | None = None,
+    special_tokens: SpecialTokens = (),
+    min_frequency: int | None = None,
+    lowercase: bool | None = None,
+    normalize: Literal["none", "nfc", "nfkc", "nfd", "nfkd"] | None = None,
+    strip_accents: bool | None = None,
+    pattern: str | None = None,
+    split_digits: bool | None = None,
+    max_token_length: int | None = None,
+    batch_size: int = 1000,
+    sample_mb: float = 1000,
+    temperature: float = 1,
+    freeze: bool = False,
+    add_tokens: Sequence[str] = (),
+    add_special_tokens: SpecialTokens = (),
+    **options: Unpack[RunOptions],
+) -> TokenizerResult:
+    """Train a tokenizer on a corpus's train split, or load an existing one.
 
-    @property
-    def first_steps(self) -> list[LoadStep]:
-        return [*self._designs, *self._loads]
+    The keyword arguments are the keys of a recipe's `tokenizer`.
 
-    def load(self, build: Build) -> StoredTokenizer | None:
-        """The recipe's tokenizer, if it needs no corpus. Also loads the one that it is `like`."""
-        for like in build(self._designs):
-            self._like = like
-            self._context.warn(*like.warnings)
-            self._check_options(like)
-            self._check_markers()
-        for loaded in build(self._loads):
-            return self._extended(build, loaded)
-        return None
-
-    def train(self, build: Build, corpus: BuiltCorpus | None) -> StoredTokenizer:
-        if corpus is None:
-            raise ValueError("A recipe with no sources loads its tokenizer.")
-        counted = build(self.count_steps(corpus, self._wanted))
-        step = self.train_step(corpus, self._wanted, self._context.recipe.name, counted)
-        return self._extended(build, build([step])[0])
-
-    def count_steps(self, corpus: BuiltCorpus, wanted: TokenizerSettings) -> list[CountStep]:
-        like = self._like if wanted.like else None
-        shards = draw_sample(corpus, self._wanted).shards
-        return [CountStep(shard, wanted, str(n), like) for n, shard in enumerate(shards)]
-
-    def train_step(
-        self, corpus: BuiltCorpus, wanted: TokenizerSettings, label: str, counted: Sequence[Counted]
-    ) -> TrainStep:
-        like = self._like if wanted.like else None
-        shards = draw_sample(corpus, self._wanted).shards
-        return TrainStep(shards, tuple(counted), wanted, label, like)
-
-    def describe(
-        self,
-        build: Build,
-        tokenizer: StoredTokenizer,
-        corpus: BuiltCorpus | None,
-        evaluation: EvaluationResult | None,
-    ) -> TokenizerResult:
-        wanted, given = self._wanted, set(self._wanted.given())
-        trained_on = None if wanted.load else corpus
-        if wanted.load:
-            settings = wanted.model_dump(mode="json", include=given.intersection(LOAD_OPTIONS))
-        else:
-            sampling = given.intersection(SampleSettings.model_fields)
-            settings = training_settings(wanted) | wanted.model_dump(mode="json", include=sampling)
-        settings |= additions(wanted)
-        scores = _scores(self._context.recipe, tokenizer, evaluation) if evaluation else []
-        data = _data(trained_on) if trained_on else []
-        [card] = build([CardStep(tokenizer, settings, self._origin(tokenizer), data, scores)])
-        return TokenizerResult(
-            version=tokenizer.version,
-            card_version=card,
-            path=self._context.store.address(card),
-            kind=tokenizer.kind,
-            vocab_size=tokenizer.vocab_size,
-            special_tokens=tokenizer.roles,
-            settings=wanted.model_dump(include=given & {"load", "like"}) | settings,
-            sample=draw_sample(trained_on, wanted).result if trained_on else None,
+    Args:
+        corpus: What `build_corpus` returned. With `load` it may be left out.
+    """
+    settings = check_arguments(
+        "train_tokenizer", "tokenizer", TokenizerSettings, locals()
+    ).tokenizer
+    if corpus is not None or not settings.load:
+        corpus = expect_result(
+            "train_tokenizer", "corpus", corpus, CorpusResult, "the result of build_corpus"
         )
+    with stage_workspace("train_tokenizer", options, corpus) as workspace:
+        if settings.load or corpus is None:
+            [loaded] = workspace.build(load_steps(workspace, settings))
+            built = BuiltTokenizer(_add_tokens(workspace, loaded, settings), settings)
+        else:
+            built = _train(workspace, corpus.details, settings)
+        built = replace(built, loads=_releases_loaded(workspace, settings))
+        return workspace.finish(_result(workspace, built), built)
 
-    def _extended(self, build: Build, tokenizer: StoredTokenizer) -> StoredTokenizer:
-        if additions(self._wanted):
-            [tokenizer] = build([ExtendStep(tokenizer, self._wanted)])
-        self._context.warn(*tokenizer.warnings)
-        return tokenizer
 
-    def _origin(self, tokenizer: StoredTokenizer) -> str | None:
-        if not (self._like or self._wanted.load):
-            return None
-        hub = (self._like or tokenizer).hub
-        source = f"`{hub}` on the Hub" if hub else "an existing tokenizer"
-        return f"Retrained in the design of {source}." if self._like else f"Loaded from {source}."
+def as_tokenizer(function: str, tokenizer: object, workspace: Workspace) -> TokenizerResult:
+    """Return a stage's `tokenizer` argument as a result. A name or a path is loaded first."""
+    if not isinstance(tokenizer, str | os.PathLike):
+        maker = "a Hub id, a release, a path, or the result of train_tokenizer"
+        return expect_result(function, "tokenizer", tokenizer, TokenizerResult, maker)
+    loaded = train_tokenizer(load=tokenizer, **workspace.options)
+    workspace.include(loaded)
+    return loaded
 
-    def _check_options(self, like: StoredTokenizer) -> None:
-        for key in self._wanted.given():
-            if key in LIKE_OPTIONS and key not in FAMILIES[like.kind].options:
-                raise InputError(
-                    f"tokenizer.{key}: does not apply to {like.label}, whose kind is {like.kind}. "
-                    "Remove it."
-                )
 
-    def _check_markers(self) -> None:
-        """Stops the run before training if the tokenizer will lack a token that encoding needs."""
-        recipe, like = self._context.recipe, self._like
-        trained = specials_for(self._wanted, like)
-        added = SpecialTokenSet.of(self._wanted.add_special_tokens, trained.roles)
-        tokens = [*(like.added if like else ()), *trained.tokens, *added.tokens]
-        if recipe.encode:
-            marker_tokens(
-                recipe.encode, recipe.name, added.roles, [*tokens, *self._wanted.add_tokens]
+def load_steps(workspace: Workspace, settings: TokenizerSettings) -> list[LoadStep]:
+    """Return the step for `load` or for `like`, if either is set."""
+    if settings.load:
+        hints = Hints(settings.kind, settings.lowercase, settings.pattern, True)
+        return [load_step(workspace, settings.load, "tokenizer", hints)]
+    return [load_step(workspace, settings.like, "like")] if settings.like else []
+
+
+def load_like(workspace: Workspace, settings: TokenizerSettings) -> StoredTokenizer | None:
+    """Load the tokenizer that `like` names, and check that the settings apply to its kind."""
+    if not settings.like:
+        return None
+    [like] = workspace.build(load_steps(workspace, settings))
+    workspace.warn(*like.warnings)
+    for key in settings.given():
+        if key in LIKE_OPTIONS and key not in FAMILIES[like.kind].options:
+            raise InputError(
+                f"tokenizer.{key}: does not apply to {like.label}, whose kind is {like.kind}. "
+                "Remove it."
             )
+    return like
 
 
-def _scores(recipe: Recipe, tokenizer: StoredTokenizer, of: EvaluationResult) -> list[Record]:
-    """A set with no name goes by its number, since a path is no part of a key."""
-    own = [score for score in of.results if score.tokenizer == tokenizer.label]
-    rows = [score.model_dump(mode="json", include=_ON_THE_CARD) for score in own]
-    sets = recipe.evaluate.sets if recipe.evaluate else ()
-    # The validation split comes before the recipe's sets.
-    for number, row, given in zip(range(len(sets), 0, -1), rows[::-1], sets[::-1], strict=False):
-        language = f" ({given.language})" if given.language else ""
-        row["set"] = given.name or f"set {number}{language}"
-    return rows
+def train_each(
+    workspace: Workspace, corpus: BuiltCorpus, candidates: Mapping[str, TokenizerSettings]
+) -> dict[str, StoredTokenizer | Exception]:
+    """Count pieces and train, for each of the settings. Return its tokenizer or error, by label."""
+    results: dict[str, StoredTokenizer | Exception] = {}
+    counts: dict[tuple[str, ...], list[Counted | Exception]] = {}
+    steps: dict[str, TrainStep] = {}
+    for label, settings in candidates.items():
+        like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
+        count_steps = [CountStep(shard, settings, str(n), like) for n, shard in enumerate(sample)]
+        if (keys := tuple(step.key for step in count_steps)) not in counts:
+            counts[keys] = workspace.try_each(count_steps)
+        if errors := [result for result in counts[keys] if isinstance(result, Exception)]:
+            results[label] = errors[0]
+        else:
+            counted = tuple(result for result in counts[keys] if isinstance(result, Counted))
+            steps[label] = TrainStep(sample, counted, settings, label, like)
+
+    def train(batch: Sequence[str]) -> None:
+        results.update(zip(batch, workspace.try_each([steps[name] for name in batch]), strict=True))
+
+    # Where a kind allows it, only its largest size is trained, and the others are cut from that.
+    by_size = sorted(steps, key=lambda label: candidates[label].vocab_size)
+    largest = {candidates[label].kind: label for label in by_size}
+    train([label for label, step in steps.items() if not step.nests or label in largest.values()])
+    smaller = [label for label in steps if label not in results]
+    for label in smaller:
+        if isinstance(larger := results[largest[candidates[label].kind]], StoredTokenizer):
+            steps[label] = replace(steps[label], larger=larger)
+    for batch in [smaller] if len(smaller) > _CUT_IN_ONE_WORKER else [[name] for name in smaller]:
+        train(batch)
+    return results
 
 
-def _data(corpus: BuiltCorpus) -> list[Record]:
-    """A source with no name goes by its number, since a path is no part of a key."""
+def add_model_card(
+    workspace: Workspace, tokenizer: TokenizerResult, scores: Sequence[Record] = ()
+) -> TokenizerResult:
+    """Return the result with a `path` that also has the model card and the other formats."""
+    built, store = tokenizer.details, workspace.store
+    # A frozen tokenizer keeps its card, which describes the text that it was trained on.
+    if built.frozen and store.artifact(card := built.frozen.parts["card"]):
+        workspace.build([keep_step(built.frozen, "card")])
+    else:
+        data = _training_data(built.corpus) if built.corpus and not built.frozen else []
+        step = CardStep(built.stored, _card_settings(built.settings), _origin(built), data, scores)
+        [card] = workspace.build([step])
+    return tokenizer.model_copy(update={"card_version": card, "path": store.address(card)})
+
+
+def _train(
+    workspace: Workspace, corpus: BuiltCorpus, settings: TokenizerSettings
+) -> BuiltTokenizer:
+    like, label = load_like(workspace, settings), workspace.name or "tokenizer"
+    if frozen := frozen_release(workspace, settings, corpus):
+        [kept] = workspace.build([keep_step(frozen, "tokenizer")])
+        return BuiltTokenizer(StoredTokenizer.of(label, kept), settings, corpus, like, frozen)
+    trained = train_each(workspace, corpus, {label: settings})[label]
+    if isinstance(trained, Exception):
+        raise trained
+    return BuiltTokenizer(_add_tokens(workspace, trained, settings), settings, corpus, like)
+
+
+def _add_tokens(
+    workspace: Workspace, tokenizer: StoredTokenizer, settings: TokenizerSettings
+) -> StoredTokenizer:
+    if additions(settings):
+        [tokenizer] = workspace.build([ExtendStep(tokenizer, settings)])
+    workspace.warn(*tokenizer.warnings)
+    return tokenizer
+
+
+def _releases_loaded(workspace: Workspace, settings: TokenizerSettings) -> tuple[str, ...]:
+    """Return the releases that `gc` must keep for as long as this tokenizer's release."""
+    found = []
+    for reference in filter(REFERENCE.fullmatch, filter(None, (settings.load, settings.like))):
+        with suppress(InputError):  # It was the name of a folder.
+            found.append(str(find_release(workspace.store, reference)))
+    return tuple(found)
+
+
+def _result(workspace: Workspace, built: BuiltTokenizer) -> TokenizerResult:
+    settings, stored, sample = built.settings, built.stored, None
+    if built.frozen:
+        shown = training_settings(settings) | {"kept from": str(built.frozen)}
+    else:
+        origin = settings.model_dump(include={"load", "like"}.intersection(settings.given()))
+        shown = origin | _card_settings(settings)
+        sample = draw_sample(built.corpus, settings).result if built.corpus else None
+    return TokenizerResult(
+        version=stored.version,
+        card_version=stored.version,
+        path=workspace.store.address(stored.version),
+        kind=stored.kind,
+        vocab_size=stored.vocab_size,
+        special_tokens=stored.roles,
+        settings=shown,
+        sample=sample,
+    )
+
+
+def _card_settings(settings: TokenizerSettings) -> Record:
+    """Return the settings that shape the tokenizer. None of them is a path."""
+    others = LOAD_OPTIONS if settings.load else SampleSettings.model_fields
+    given = settings.model_dump(mode="json", include=set(settings.given()).intersection(others))
+    return ({} if settings.load else training_settings(settings)) | given | additions(settings)
+
+
+def _origin(built: BuiltTokenizer) -> str | None:
+    """Return the card's sentence on the tokenizer that this one was loaded from, or is like."""
+    if not (built.like or built.settings.load):
+        return None
+    hub = (built.like or built.stored).hub
+    source = f"`{hub}` on the Hub" if hub else "an existing tokenizer"
+    return f"Retrained in the design of {source}." if built.like else f"Loaded from {source}."
+
+
+def _training_data(corpus: BuiltCorpus) -> list[Record]:
+    """Return the card's rows. An unnamed source gets a number, since no key may hold a path."""
     rows = []
-    for index, read in enumerate(corpus.sources):
+    for index, ingested in enumerate(corpus.sources):
         members = [member for member in corpus.members if member.source == index]
         rows.append(
             {
-                "name": read.source.name or f"source {index + 1}",
-                "language": read.source.language,
+                "name": ingested.source.name or f"source {index + 1}",
+                "language": ingested.source.language,
                 "documents": sum(member.documents["train"] for member in members),
                 "bytes": sum(member.shard.bytes for member in members),
             }

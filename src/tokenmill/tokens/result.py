@@ -1,16 +1,18 @@
-"""What a run says about its token shards."""
+"""What `encode_corpus` returns."""
 
-from tokenmill.core.results import Lines, Result
+from typing import Any
+
+from tokenmill.core.results import Lines
 from tokenmill.core.text import counted
+from tokenmill.execution.workspace import StageResult
 from tokenmill.store import Address
 
 
-class TokensResult(Result):
-    version: str
+class TokensResult(StageResult):
     path: Address
     engine: str
     engine_reason: str | None
-    """Why the reference ran, if it did."""
+    """Why the reference engine was used, if it was."""
     count: int
     dtype: str
     eod_id: int | None
@@ -20,12 +22,20 @@ class TokensResult(Result):
     documents_without_tokens: int
     shards: dict[str, list[Address]]
 
+    @property
+    def details(self) -> Any:
+        """A `stage.EncodedCorpus`, whose module imports this one."""
+        return self._details
+
     def lines(self) -> Lines:
         files = counted(sum(map(len, self.shards.values())), "npz file")
         why = f" ({self.engine_reason})" if self.engine_reason else ""
         yield "Tokens", f"{self.count:,} as {self.dtype} in {files}, on {self.engine}{why}"
         yield "", str(self.path)
         if count := self.documents_spelling_special:
-            yield "", f"{counted(count, 'document')} spelt a special token, which stayed text"
+            yield (
+                "",
+                f"{counted(count, 'document')} held the text of a special token, which stayed text",
+            )
         if count := self.documents_without_tokens:
             yield "", f"left out {counted(count, 'document')} that gave no token"

@@ -1,40 +1,71 @@
-"""The stage from a corpus and a tokenizer to token shards."""
+"""The stage from a corpus and a tokenizer to token shards: `encode_corpus`."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple, Unpack
 
-from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.corpus.result import CorpusResult
+from tokenmill.execution.workspace import (
+    RunOptions,
+    check_arguments,
+    expect_result,
+    stage_workspace,
+)
+from tokenmill.recipe import EncodeSettings
+from tokenmill.tokenizer.result import TokenizerResult
+from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokens.encode import EncodeStep
 from tokenmill.tokens.framing import Framing
 from tokenmill.tokens.index import IndexStep, Tokens
+from tokenmill.tokens.result import TokensResult
 from tokenmill.tokens.unknown import check_unknown
 
 
-class TokenStage:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._wanted = workspace.recipe.encode if workspace.recipe.sources else False
+class EncodedCorpus(NamedTuple):
+    """The token shards, with the settings and inputs that they were made from."""
 
-    def check(self, tokenizer: StoredTokenizer | None) -> None:
-        """Stops the run before the work if a loaded tokenizer lacks a token that it needs."""
-        if tokenizer and self._wanted:
-            Framing.of(tokenizer, self._wanted)
+    tokens: Tokens
+    settings: EncodeSettings
+    corpus: CorpusResult
+    tokenizer: TokenizerResult
 
-    def encode(
-        self, build: Build, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer
-    ) -> Tokens | None:
-        if not (self._wanted and corpus):
-            return None
-        framing = Framing.of(tokenizer, self._wanted)
-        labels = [source.label for source in corpus.sources]
-        fixed = tokenizer.definition, framing, corpus.holdout, self._workspace.engine
+
+def encode_corpus(
+    corpus: CorpusResult,
+    tokenizer: TokenizerLike,
+    *,
+    append_eod: bool = True,
+    prepend_bos: bool = False,
+    eod_token: str | None = None,
+    allowed_special: Sequence[str] = (),
+    max_unknown: float | None = None,
+    **options: Unpack[RunOptions],
+) -> TokensResult:
+    """Encode each shard of a corpus into npz files of token ids.
+
+    The keyword arguments are the keys of a recipe's `encode`.
+
+    Args:
+        corpus: What `build_corpus` returned.
+        tokenizer: What `train_tokenizer` returned, or a Hub id, a release, a folder or a file.
+    """
+    settings = check_arguments("encode_corpus", "encode", EncodeSettings, locals()).encode
+    assert settings
+    expect_result("encode_corpus", "corpus", corpus, CorpusResult, "the result of build_corpus")
+    with stage_workspace("encode_corpus", options, corpus, tokenizer) as workspace:
+        tokenizer = as_tokenizer("encode_corpus", tokenizer, workspace)
+        stored, text = tokenizer.details.stored, corpus.details
+        framing = Framing.of(stored, settings)
+        labels = [source.label for source in text.sources]
+        shared = stored.definition, framing, text.holdout, workspace.engine
         numbers: Counter[int] = Counter()
         steps = []
-        for member in corpus.members:
-            title = f"{labels[member.source]} {numbers[member.source]}"
+        for member in text.members:
+            label = f"{labels[member.source]} {numbers[member.source]}"
             numbers[member.source] += 1
-            steps.append(EncodeStep(member.shard, *fixed, member.source, title))
-        shards = build(steps)
-        self._workspace.warn(*check_unknown(shards, labels, self._wanted.max_unknown))
-        return build([IndexStep(tuple(shards), tokenizer.definition, framing)])[0]
+            steps.append(EncodeStep(member.shard, *shared, member.source, label))
+        shards = workspace.build(steps)
+        workspace.warn(*check_unknown(shards, labels, settings.max_unknown))
+        [tokens] = workspace.build([IndexStep(tuple(shards), stored.definition, framing)])
+        details = EncodedCorpus(tokens, settings, corpus, tokenizer)
+        return workspace.finish(tokens.result(workspace.store), details)

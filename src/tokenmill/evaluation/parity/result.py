@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tokenmill.core.errors import TokenmillError
-from tokenmill.core.results import Work
+from tokenmill.core.results import JobResult
 from tokenmill.core.text import counted
 
 Kind = Literal["ids", "ids_with_special_tokens", "decoding"]
@@ -61,7 +61,7 @@ class Findings(Differing):
     differences: list[Difference] = []
 
 
-class ParityResult(Findings, Work):
+class ParityResult(Findings, JobResult):
     tokenizer: str
     against: str | None
 

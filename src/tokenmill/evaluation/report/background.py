@@ -1,10 +1,17 @@
-"""What the report says beside the scores: the settings and the corpus behind them."""
+"""What the report shows beside the scores: the settings, the corpus, and short names.
 
-from collections.abc import Mapping
+No path may be in the report's key, since a release must not change when a file moves.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path, PurePath
 
-from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.recipe import Recipe
+from tokenmill.corpus.result import BuiltCorpus
+from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.recipe import TokenizerSettings
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.train_step import training_settings
 
@@ -30,17 +37,20 @@ class Background:
 
 
 def background_of(
-    recipe: Recipe, corpus: BuiltCorpus | None, sweep: Mapping[str, str]
+    title: str,
+    corpus: BuiltCorpus | None,
+    tokenizer: TokenizerSettings | None,
+    sweep: Mapping[str, str],
 ) -> Background:
     settings = {}
     if corpus:
-        settings["corpus"] = recipe.corpus.model_dump(mode="json", exclude={"shard_mb"})
-    if not recipe.tokenizer.load:
+        settings["corpus"] = corpus.settings.model_dump(mode="json", exclude={"shard_mb"})
+    if tokenizer and not tokenizer.load:
         swept = ("kind", "vocab_size") if sweep else ()
-        trained = training_settings(recipe.tokenizer)
-        settings["tokenizer"] = {k: v for k, v in trained.items() if k not in swept}
+        trained = training_settings(tokenizer)
+        settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
-    return Background(recipe.name, settings, tuple(mix), dict(sweep))
+    return Background(title, settings, tuple(mix), dict(sweep))
 
 
 def _share(corpus: BuiltCorpus, index: int) -> Share:
@@ -53,3 +63,50 @@ def _share(corpus: BuiltCorpus, index: int) -> Share:
         sum(member.documents["validation"] for member in members),
         sum(member.bytes for member in members),
     )
+
+
+@dataclass(frozen=True)
+class Names:
+    tokenizers: Mapping[str, str]
+    sets: Mapping[str, str]
+    from_paths: frozenset[str]
+    """The labels that come from paths."""
+
+    def shown(self, score: Score) -> Score:
+        names = {
+            "tokenizer": self.tokenizers[score.tokenizer],
+            "set": self.sets[score.set],
+            "pivot": self.sets.get(score.pivot or "", score.pivot),
+        }
+        return score.model_copy(update=names)
+
+    def for_key(self) -> "Names":
+        """Return these with a number in place of each name that comes from a path."""
+        tokenizers, sets = (
+            {k: f"#{n}" if k in self.from_paths else v for n, (k, v) in enumerate(names.items())}
+            for names in (self.tokenizers, self.sets)
+        )
+        return Names(tokenizers, sets, frozenset())
+
+
+def names_in(
+    scores: Sequence[Score], references: Sequence[str], folder: Path, sets: Sequence[EvaluationSet]
+) -> Names:
+    """`references` are the TOKENIZER strings that were loaded, and paths start at `folder`."""
+    paths = {name for name in references if os.path.lexists(folder / Path(name).expanduser())}
+    paths |= {text.name for text in sets if text.named_by_path}
+    tokenizers = _shortened([score.tokenizer for score in scores], paths)
+    return Names(tokenizers, _shortened([score.set for score in scores], paths), frozenset(paths))
+
+
+def _shortened(labels: Sequence[str], paths: set[str]) -> dict[str, str]:
+    """Shorten each path to the fewest last parts that keep all the labels different."""
+    whole = {label: label for label in labels}
+    parts = {label: PurePath(label).parts for label in labels if label in paths}
+    for label, path in parts.items():
+        parts[label] = path[:-1] if path[1:] and path[-1] == "tokenizer.json" else path
+    for depth in range(1, max(map(len, parts.values()), default=0) + 1):
+        short = whole | {label: str(PurePath(*path[-depth:])) for label, path in parts.items()}
+        if len(set(short.values())) == len(short):
+            return short
+    return whole

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.gates import Verdict
-from tokenmill.evaluation.report.background import Background
-from tokenmill.evaluation.report.names import Names
+from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.scoring import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -31,7 +31,7 @@ class ReportStep(Step[EvaluationResult]):
 
     @property
     def needs(self) -> Sequence[str]:
-        return [one.version for one in self.scored]
+        return [item.version for item in self.scored]
 
     def settings(self) -> Record:
         return self.background.settings
@@ -40,19 +40,36 @@ class ReportStep(Step[EvaluationResult]):
         names = self.names.for_key()
         return {
             "scores": [
-                [one.version, one.definition.sha256, names.shown(one.score).model_dump(mode="json")]
-                for one in self.scored
+                [
+                    item.version,
+                    item.definition.sha256,
+                    names.shown(item.score).model_dump(mode="json"),
+                ]
+                for item in self.scored
             ],
             "background": asdict(self.background),
             "gates": [asdict(verdict) for verdict in self.verdicts],
         }
 
+    def renamed(self, name: str, tokenizer: str | None) -> "ReportStep":
+        """Return the step with the title `name`, which the tokenizer with that label also takes."""
+        step = replace(self, background=replace(self.background, title=name))
+        if tokenizer not in self.names.tokenizers or name in self.names.tokenizers:
+            return step
+        scored = tuple(
+            scored.with_fields(tokenizer=name) if scored.score.tokenizer == tokenizer else scored
+            for scored in self.scored
+        )
+        pairs = self.names.tokenizers.items()
+        shown = dict((name, name) if pair[0] == tokenizer else pair for pair in pairs)
+        return replace(step, scored=scored, names=replace(self.names, tokenizers=shown))
+
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
         from tokenmill.evaluation.report.spreadsheet import as_csv
 
-        scored = [replace(one, score=self.names.shown(one.score)) for one in self.scored]
-        scores = [one.score for one in scored]
+        scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
+        scores = [item.score for item in scored]
         page = Page(context.store, scored, self.background, self.verdicts)
         results = {
             "format": FORMAT,
@@ -67,8 +84,10 @@ class ReportStep(Step[EvaluationResult]):
         return Outcome({"results": len(scores)})
 
     def open(self, store: Store, artifact: Artifact) -> EvaluationResult:
+        scores = [[scored.version, scored.definition.sha256] for scored in self.scored]
         return EvaluationResult(
-            version=artifact.version,
+            version=digest_of_value([scores, [verdict.rule for verdict in self.verdicts]]),
+            report_version=artifact.version,
             report=store.address(artifact.files[PAGE]),
-            results=[one.score for one in self.scored],
+            results=[item.score for item in self.scored],
         )

@@ -1,4 +1,4 @@
-"""Export a release, an exported folder or one npz."""
+"""`tokenmill export`: exports a release, an exported folder or one npz, without a store step."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,7 +15,7 @@ from tokenmill.tokens.inspection import verify_shards
 from tokenmill.tokens.reader import list_tokens
 
 
-def export(
+def export_saved_tokens(
     tokens: str,
     format_name: str,
     out: str,

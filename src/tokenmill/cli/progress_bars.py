@@ -15,7 +15,7 @@ from tokenmill.core.progress import Progress
 _LOG_EVERY = 10
 
 
-class Bars(Progress):
+class ProgressBars(Progress):
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._bars = bars.Progress(
@@ -75,6 +75,9 @@ class Bars(Progress):
 
     def say(self, message: str) -> None:
         self._console.print(printable(message), style="dim", soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        """A command prints its warnings after its summary."""
 
     def _steps(self, stage: str) -> str:
         return f"{self._finished[stage]}/{self._expected[stage]} steps"

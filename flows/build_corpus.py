@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from tokenmill.execution.runner import Runner
-from tokenmill.orchestration.artifacts import show_summary
+from tokenmill import tasks
+from tokenmill.core.errors import InputError
+from tokenmill.corpus.result import CorpusRun, record_corpus
+from tokenmill.orchestration.artifacts import show_result
 from tokenmill.orchestration.flow import served_flow
-from tokenmill.orchestration.starting import Parameters
-from tokenmill.orchestration.task_runs import TaskSubmitter
-from tokenmill.pipeline import corpus
+from tokenmill.pipeline.run import load_recipe, start_run
 from tokenmill.recipe import Recipe, Stage
 
 
@@ -18,7 +18,7 @@ def build_corpus(
     force: list[Stage] | None = None,
     workers: int | None = None,
     cluster: str | None = None,
-) -> corpus.CorpusRun:
+) -> CorpusRun:
     """Download, read, clean and concatenate a recipe's sources.
 
     Args:
@@ -28,8 +28,11 @@ def build_corpus(
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
     """
-    context = Parameters(recipe, store, force, workers, cluster).context()
-    with Runner.of(context) as runner:
-        result = corpus.build_corpus(context, runner, TaskSubmitter(runner))
-    show_summary(result)
+    recipe = load_recipe(recipe)
+    if not recipe.sources:
+        raise InputError(f"{recipe.name}: has no sources, so it has no corpus. Add them to it.")
+    with start_run(recipe, store=store, force=force, workers=workers, cluster=cluster) as workspace:
+        corpus = tasks.build_corpus(recipe.sources, **dict(recipe.corpus), **workspace.options)
+        result = record_corpus(workspace, recipe.name, corpus)
+    show_result(result)
     return result

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.running import carry_out
+from tokenmill.cli.command import run_command
 from tokenmill.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,13 +44,18 @@ def serve(
 
     def start() -> "Deployed":
         nonlocal service
-        from tokenmill.deployments.request import Staffing, Timing, read_targets
+        from tokenmill.deployments.request import ScheduleOptions, WorkerOptions, read_targets
 
-        timing, targets = Timing(cron, every, timezone), read_targets(recipes, store)
-        staffing = Staffing(workers, cluster)
+        schedule_options, targets = (
+            ScheduleOptions(cron, every, timezone),
+            read_targets(recipes, store),
+        )
+        worker_options = WorkerOptions(workers, cluster)
         from tokenmill.deployments.serve import serving
 
-        service = stack.enter_context(serving(targets, timing, host, port, staffing))
+        service = stack.enter_context(
+            serving(targets, schedule_options, host, port, worker_options)
+        )
         return service.deployed
 
     def keep_serving() -> "Deployed":
@@ -58,8 +63,8 @@ def serve(
             return service.run_until_stopped().model_copy(update={"warnings": []})
 
     with ExitStack() as stack:
-        carry_out(start, as_json=as_json, debug=debug)
-        carry_out(keep_serving, as_json=False, debug=debug, show=lambda _: None)
+        run_command(start, as_json=as_json, debug=debug)
+        run_command(keep_serving, as_json=False, debug=debug, show=lambda _: None)
 
 
 def deploy(
@@ -80,18 +85,28 @@ def deploy(
     """Register a recipe's deployments on the server at PREFECT_API_URL."""
 
     def work() -> "Deployed":
-        from tokenmill.deployments.request import Staffing, Timing, check_name, read_targets
+        from tokenmill.deployments.request import (
+            ScheduleOptions,
+            WorkerOptions,
+            check_name,
+            read_targets,
+        )
 
         if no_schedule and (cron, every) != (None, None):
             raise InputError("--no-schedule contradicts --cron and --every. Give one of the three.")
         check_name(pool, "--pool")
-        timing, [target] = Timing(cron, every, timezone), read_targets([recipe], store)
-        staffing = Staffing(workers, cluster)
+        schedule_options, [target] = (
+            ScheduleOptions(cron, every, timezone),
+            read_targets([recipe], store),
+        )
+        worker_options = WorkerOptions(workers, cluster)
         from tokenmill.deployments import deploy as deploying
 
-        return deploying.deploy(target, pool, timing, staffing, scheduled=not no_schedule)
+        return deploying.deploy(
+            target, pool, schedule_options, worker_options, scheduled=not no_schedule
+        )
 
-    carry_out(work, as_json=as_json, debug=debug)
+    run_command(work, as_json=as_json, debug=debug)
 
 
 COMMANDS = (serve, deploy)

@@ -1,4 +1,4 @@
-"""What every command does round its work: progress, the result, errors and the exit status."""
+"""What every command does around its work: progress, the result, errors and the exit status."""
 
 import json
 import os
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound="Result")
 
 
-def carry_out(
+def run_command(
     work: Callable[[], R], *, as_json: bool, debug: bool, show: Callable[[R], None] | None = None
 ) -> R:
-    """`show` prints the result for people, in place of the usual summary."""
-    from tokenmill.cli.bars import Bars
+    """Do the work and print its result. `show` replaces the usual summary."""
+    from tokenmill.cli.progress_bars import ProgressBars
     from tokenmill.core.progress import reporting_to
 
     if not debug:  # Prefect would print every task's traceback. Its server still gets them.
@@ -33,7 +33,7 @@ def carry_out(
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with redirect_stdout(sys.stderr), Bars() as bars, reporting_to(bars):
+        with redirect_stdout(sys.stderr), ProgressBars() as bars, reporting_to(bars):
             result = work()
     except BaseException as error:  # Prefect turns a signal into an exception of its own.
         if debug:
@@ -50,15 +50,15 @@ def carry_out(
 
 
 def with_workers(work: Callable[["WorkerPool"], R], count: int | None) -> Callable[[], R]:
-    """For a single job, whose store is as a rule empty."""
+    """Start workers before the work's imports. For a job whose store is usually empty."""
 
-    def staffed() -> R:
+    def with_pool() -> R:
         from tokenmill.execution.worker_options import head_start
 
         with head_start(count) as pool:
             return work(pool)
 
-    return staffed
+    return with_pool
 
 
 def _fail(error: BaseException, as_json: bool) -> NoReturn:
@@ -72,7 +72,7 @@ def _fail(error: BaseException, as_json: bool) -> NoReturn:
     elif isinstance(error, Exception):
         message = f"{type(error).__name__}: {error}. --debug shows where."
     else:
-        message = "Stopped. What was finished is kept, and the next run goes on from there."
+        message = "Stopped. What was finished is kept, and the next run continues from there."
     typer.echo(f"Error: {printable(message)}", err=True)
     if as_json:
         typer.echo(json.dumps({"error": message}))

@@ -1,0 +1,52 @@
+"""Checks that implementations of a tokenizer give the same ids."""
+
+from pathlib import Path
+from typing import Literal
+
+from tokenmill.evaluation.parity.result import ParityError, ParityResult
+from tokenmill.orchestration.artifacts import show_result
+from tokenmill.orchestration.flow import served_flow
+from tokenmill.pipeline.commands import CommandOptions, start_command
+from tokenmill.pipeline.parity import check_parity, parity_recipe
+from tokenmill.recipe import Unit
+
+
+@served_flow
+def parity(
+    tokenizer: str | Path,
+    inputs: list[str | Path] | None = None,
+    against: str | Path | None = None,
+    show: int = 5,
+    kind: Literal["wordpiece", "word"] | None = None,
+    lowercase: bool | None = None,
+    unit: Unit | None = None,
+    text_field: str = "text",
+    store: str | Path | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> ParityResult:
+    """Run a tokenizer through several implementations, and fail where ids differ.
+
+    Args:
+        tokenizer: A Hub id, a folder, a tokenizer.json, or a release such as hi-en@3.
+        inputs: Files, folders or globs. Unset: a built-in set of hard strings.
+        against: Another tokenizer, to compare with instead.
+        show: How many differences to list.
+        kind: What a bare vocab.txt is.
+        lowercase: Whether text is lower-cased for a bare vocab.txt.
+        unit: What one document of plain text is.
+        text_field: The field of a record that holds the text.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else a temporary one.
+        workers: Worker processes. Unset: one for each usable core.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
+    """
+    source = {"path": inputs, "unit": unit, "text_field": text_field}
+    bare = {"kind": kind, "lowercase": lowercase}
+    recipe = parity_recipe(str(tokenizer), str(against) if against else None, source, bare)
+    options = CommandOptions(str(store) if store else None, workers, cluster=cluster)
+    with start_command(recipe, options) as workspace:
+        result = check_parity(workspace, recipe, show)
+    show_result(result)
+    if result.ids_differ:
+        raise ParityError(result)
+    return result

@@ -1,0 +1,56 @@
+"""From raw text to a tokenizer, its scores and token shards."""
+
+from pathlib import Path
+
+from tokenmill import tasks
+from tokenmill.orchestration.flow import served_flow, start_flow_run
+from tokenmill.pipeline.checks import check_recipe
+from tokenmill.pipeline.release import RunResult
+from tokenmill.recipe import EngineChoice, Recipe, Stage, TokenizerKind
+
+
+@served_flow
+def pipeline(
+    recipe: str | Path | Recipe,
+    store: str | Path | None = None,
+    vocab_size: int | None = None,
+    kind: TokenizerKind | None = None,
+    force: list[Stage] | None = None,
+    workers: int | None = None,
+    engine: EngineChoice = "auto",
+    cluster: str | None = None,
+) -> RunResult:
+    """Build what a recipe asks for, redoing only what changed, and release it.
+
+    Args:
+        recipe: A recipe, or the path of its YAML file.
+        store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
+        vocab_size: Replaces the recipe's. The run is then released as NAME-trial.
+        kind: Replaces the recipe's kind of tokenizer. The run is then released as NAME-trial.
+        force: Stages to build again even if they are cached.
+        workers: Worker processes. Unset: one for each usable core.
+        engine: What encodes. `reference` is Hugging Face tokenizers; all give the same ids.
+        cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
+    """
+    overrides = {"tokenizer.vocab_size": vocab_size, "tokenizer.kind": kind}
+    with start_flow_run(
+        recipe, overrides, store=store, force=force, workers=workers, engine=engine, cluster=cluster
+    ) as (recipe, workspace):
+        run = workspace.options
+        check_recipe(recipe, **run)
+        corpus = scores = tokens = features = None
+        if recipe.sources:
+            sources = tasks.download_sources(recipe.sources, **run)
+            corpus = tasks.build_corpus(sources, **dict(recipe.corpus), **run)
+        tokenizer = tasks.train_tokenizer(corpus, **dict(recipe.tokenizer), **run)
+        if recipe.evaluate:
+            scores = tasks.evaluate_tokenizer(tokenizer, corpus, **dict(recipe.evaluate), **run)
+        if recipe.encode and corpus:
+            tokens = tasks.encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
+        exports = [tasks.export_tokens(tokens, **dict(item), **run) for item in recipe.export]
+        if recipe.features:
+            features = tasks.build_features(tokenizer, **dict(recipe.features), **run)
+        return tasks.publish_release(
+            corpus=corpus, tokenizer=tokenizer, evaluation=scores, tokens=tokens,
+            exports=exports, features=features, recipe=recipe, **run,
+        )  # fmt: skip

@@ -1,0 +1,177 @@
+"""Sources that are Python objects: an iterable of strings, or a `datasets.Dataset`.
+
+Each is written once into the store as JSON Lines, and is read from there like any other file. So
+it is cached by its content, and workers on other machines can read it.
+"""
+
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import chain, islice
+from typing import Any, TypeAlias, TypeVar
+
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.io.files import File
+from tokenmill.recipe import Source
+from tokenmill.store import Store
+
+S = TypeVar("S", bound=Source)
+SourceLike: TypeAlias = str | os.PathLike[str] | Source | Mapping[str, Any] | Iterable[Any]
+"""A path, the keys of a recipe's source, or texts. With `texts`, the keys need no path."""
+Sources: TypeAlias = SourceLike | Sequence[SourceLike]
+
+STORED_TEXTS = re.compile(r"texts:([0-9a-f]{32})")
+"""The `path` of a source whose texts are in the store."""
+_FILE = "texts.jsonl"
+_FILE_KEYS = ("path", "dataset", "format", "encoding", "unit", "sha256")
+
+
+def separate_texts(function: str, sources: object) -> tuple[object, dict[int, Iterable[Any]]]:
+    """Return the sources as a recipe would have them, and the texts of each by its position."""
+    items = _as_list(function, sources)
+    if items is None:
+        return sources, {}  # The recipe's own check explains what is wrong with it.
+    texts = {}
+    for index, item in enumerate(items):
+        keys = {"texts": item} if _is_texts(item) else item
+        if not (isinstance(keys, Mapping) and "texts" in keys):
+            continue
+        name = keys.get("name") or (f"texts {index + 1}" if len(items) > 1 else "texts")
+        if clash := next((key for key in _FILE_KEYS if keys.get(key)), None):
+            raise InputError(f"{function}: {name}: {clash} is for files, not texts. Remove it.")
+        texts[index] = _checked_texts(f"{function}: {name}", keys["texts"], keys.get("split"))
+        others = {key: value for key, value in keys.items() if key != "texts"}
+        items[index] = {**others, "name": name, "path": "texts"}
+    return items, texts
+
+
+def store_texts(
+    store: Store,
+    sources: Sequence[S],
+    texts: Mapping[int, Iterable[Any]],
+    *,
+    records: bool = False,
+    clean: Callable[[str], str] = str,
+) -> tuple[S, ...]:
+    """Write the texts into the store, and return the sources with a `path` that names them.
+
+    With `records`, every field of a row is kept. Otherwise only its text is, and reading stops at
+    the source's `max_documents` or `max_mb`. `clean` gives what a text will count for in those.
+    """
+    stored = list(sources)
+    for index, rows in texts.items():
+        source = sources[index]
+        with store.backend.scratch() as folder:
+            with (folder / _FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
+                for record in rows if records else _text_records(source, rows, clean):
+                    file.write(json.dumps(record, ensure_ascii=False, default=_plain) + "\n")
+            version = store.add(folder, {}).version
+        stored[index] = source.model_copy(update={"path": (f"texts:{version}",)})
+    return tuple(stored)
+
+
+def stored_file(store: Store, path: str, label: str) -> File:
+    """Return the file that a `path` of `store_texts` names."""
+    artifact = store.artifact(path.removeprefix("texts:"))
+    if artifact is None:
+        raise StoreError(f"{label}: its texts are no longer in {store}. Pass them again.")
+    file = artifact.files[_FILE]
+    return File(str(store.address(file)), _FILE, False, f"the texts of {label}", file)
+
+
+def _is_dataset(value: object, *classes: str) -> bool:
+    datasets = sys.modules.get("datasets")  # If it is not imported, nothing is one of its types.
+    return bool(datasets) and isinstance(value, tuple(getattr(datasets, c) for c in classes))
+
+
+def _is_texts(value: object) -> bool:
+    if _is_dataset(value, "DatasetDict", "IterableDatasetDict"):
+        return True
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Source)
+
+
+def _as_list(function: str, sources: Any) -> list[Any] | None:
+    """A list or tuple holds sources, so its strings are paths. Any other iterable is texts."""
+    if isinstance(sources, list | tuple):
+        return list(sources)
+    if not _is_texts(sources):
+        return [sources] if isinstance(sources, Mapping | Source) else None
+    if not isinstance(sources, Iterator):
+        return [sources]
+    head = list(islice(sources, 1))
+    if head and isinstance(head[0], os.PathLike):
+        return sorted(chain(head, sources))
+    if head and isinstance(head[0], str) and os.path.isfile(head[0]):  # noqa: PTH113 (any text)
+        raise InputError(
+            f"{function}: the first text, {head[0]}, is the path of a file. To read the files, "
+            'pass a list of them. To use the strings as text, pass {"texts": ...}.'
+        )
+    return [chain(head, sources)]
+
+
+def _checked_texts(place: str, texts: Any, split: str | None) -> Iterable[Any]:
+    if _is_dataset(texts, "DatasetDict", "IterableDatasetDict"):
+        if split not in texts and (split or len(texts) != 1):
+            raise InputError(
+                f"{place}: has the splits {', '.join(map(str, texts))}. Choose one, as in "
+                'dataset["train"].'
+            )
+        texts = texts[split or next(iter(texts))]
+    if hasattr(texts, "columns"):  # Iterating over a DataFrame gives the names of its columns.
+        raise InputError(f'{place}: texts is a table. Pass one column, as in table["text"].')
+    if not _is_texts(texts):
+        raise InputError(
+            f"{place}: texts is a {type(texts).__name__}. Pass a list or another iterable of "
+            "strings, or a datasets.Dataset."
+        )
+    if _is_dataset(texts, "Dataset", "IterableDataset"):
+        texts = texts.with_format(None) if not _has_transform(texts) else texts
+    # The order of a set changes from one process to the next, and so would the version.
+    rows: Iterable[Any] = sorted(texts, key=str) if isinstance(texts, Set) else texts
+    return rows
+
+
+def _has_transform(dataset: Any) -> bool:
+    return bool(getattr(dataset, "format", {}).get("type") == "custom")
+
+
+def _text_records(
+    source: Source, rows: Any, clean: Callable[[str], str]
+) -> Iterator[Mapping[str, object]]:
+    """Yield a record for each row, and stop once the source's limit is passed."""
+    field = source.text_field
+    keys = {field, field.partition(".")[0]}
+    is_table = _is_dataset(rows, "Dataset") and not _has_transform(rows)
+    if is_table and (column := max(keys & set(rows.column_names), key=len, default=None)):
+        batches = rows.select_columns(column).iter(1000)  # Other columns may be images or audio.
+        rows = ({column: value} for batch in batches for value in batch[column])
+    documents = size = 0
+    for number, row in enumerate(rows, 1):
+        record = row if isinstance(row, Mapping) else {field: row}
+        text = record.get(field)
+        if not isinstance(row, str | Mapping) and source.on_error == "stop":
+            raise InputError(
+                f"{source.label}: item {number} of its texts is a {type(row).__name__}, not a "
+                "string. Convert it, or set on_error: skip."
+            )
+        yield {key: record[key] for key in keys if key in record} or record
+        if (source.max_documents or source.max_mb) and (length := _size(text, clean)):
+            documents, size = documents + 1, size + length
+            if documents == source.max_documents or size > 1e6 * (source.max_mb or math.inf):
+                return
+
+
+def _size(text: object, clean: Callable[[str], str]) -> int:
+    """Return the bytes that a text adds to the corpus: 0 if it will be skipped."""
+    try:
+        return len(clean(text).encode()) if isinstance(text, str) and text.strip() else 0
+    except UnicodeEncodeError:
+        return 0
+
+
+def _plain(value: Any) -> object:
+    """JSON for a value that has none. As a list or a mapping, it is never taken for text."""
+    return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}
