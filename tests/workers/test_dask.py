@@ -1,4 +1,4 @@
-"""Steps on a real Dask cluster. The first test's local run is what all others must equal."""
+"""Steps on a real Dask cluster. Their results must equal those of a local run."""
 
 import gzip
 import json
@@ -41,7 +41,7 @@ SECTIONS = {
     "evaluate": False,
     "tasks": {"default": {"backoff": 0.2, "retries": 5}},
 }
-SOON = {"distributed.comm.timeouts.connect": "1s"}
+SHORT_TIMEOUT = {"distributed.comm.timeouts.connect": "1s"}
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def cluster(tmp_path_factory, request):
     """Where there is an S3 server, each worker has its keys, and a cache of its own."""
     s3 = find_weed() and request.getfixturevalue("seaweed")
     started = DaskCluster(
-        tmp_path_factory.mktemp("dask"), lambda at: s3.environment(at / "cache") if s3 else {}
+        tmp_path_factory.mktemp("dask"), lambda path: s3.environment(path / "cache") if s3 else {}
     )
     try:
         started.workers = started.add_workers(2)
@@ -82,8 +82,8 @@ def local(text, tmp_path_factory):
 
 @pytest.fixture
 def store(tmp_path):
-    (made := store_at(tmp_path / "store")).prepare()
-    return made
+    (store := store_at(tmp_path / "store")).prepare()
+    return store
 
 
 def arguments(folder, source, store, address):
@@ -98,7 +98,7 @@ def assert_same(result, local, read=lambda path: Path(path).read_bytes()):
         assert list(map(read, result["tokens"]["shards"][split])) == [p.read_bytes() for p in paths]
 
 
-def on(cluster, store, **settings):
+def runner_on(cluster, store, **settings):
     tasks = {"default": TaskSettings(**{"retries": 0, "backoff": 0} | settings)}
     return Runner(store, workers=choose_workers(store, None, cluster.address), tasks=tasks)
 
@@ -111,10 +111,10 @@ def test_a_shared_folder_gives_the_local_bytes_though_a_worker_is_killed_in_mid_
     cluster, text, local, tmp_path
 ):
     store, victim = tmp_path / "store", cluster.workers.pop()
-    line = [*TOKENMILL, *map(str, arguments(tmp_path, text, store, cluster.address))]
-    run = psutil.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    argv = [*TOKENMILL, *map(str, arguments(tmp_path, text, store, cluster.address))]
+    run = psutil.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
-    def caught():
+    def suspended_step():
         for child in steps_running(victim):
             child.suspend()
             if any("/locks/" in file.path for file in child.open_files()):
@@ -123,7 +123,7 @@ def test_a_shared_folder_gives_the_local_bytes_though_a_worker_is_killed_in_mid_
         assert run.poll() is None, run.communicate()
         return None
 
-    child = wait_for(caught)
+    child = wait_for(suspended_step)
     assert run.children() == [], "no step runs on the driver's machine"
     child.kill()
     cluster.kill(victim)
@@ -139,9 +139,9 @@ def test_a_shared_folder_gives_the_local_bytes_though_a_worker_is_killed_in_mid_
 def test_s3_gives_the_local_bytes_though_it_restarts_and_the_driver_fetches_no_text(
     cluster, text, local, seaweed, s3, tmp_path
 ):
-    line = arguments(tmp_path, seaweed.upload(text, f"{s3}/text"), f"{s3}/store", cluster.address)
+    argv = arguments(tmp_path, seaweed.upload(text, f"{s3}/text"), f"{s3}/store", cluster.address)
     with ThreadPoolExecutor() as thread:
-        running = thread.submit(command, *line)
+        running = thread.submit(command, *argv)
         wait_for(lambda: running.done() or len(seaweed.names(f"{s3}/store/keys")) > 3)
         assert not running.done(), running.result().err
         seaweed.restart()
@@ -149,7 +149,7 @@ def test_s3_gives_the_local_bytes_though_it_restarts_and_the_driver_fetches_no_t
     if ran.status:
         assert f"{s3}/" in ran.err
         assert "Traceback" not in ran.err
-        ran = command(*line)
+        ran = command(*argv)
 
     assert_same(ran.json, local, seaweed.get)
     fetched = [path.read_bytes() for path in (tmp_path / "cache").rglob("*") if path.is_file()]
@@ -166,15 +166,15 @@ def test_s3_gives_the_local_bytes_though_it_restarts_and_the_driver_fetches_no_t
 def test_a_time_out_and_a_crash_cost_one_attempt_and_the_output_reaches_the_driver(
     cluster, store, tmp_path
 ):
-    said = []
-    with on(cluster, store, timeout=6) as runner:
-        runner.progress.log = lambda stage, line: said.append(line)
+    logged = []
+    with runner_on(cluster, store, timeout=6) as runner:
+        runner.progress.log = lambda stage, line: logged.append(line)
         steps = [FaultyStep(name, tmp_path / "gate") for name in ("hangs", "dies", "a")]
         hung, died, built = runner.try_each(steps)
     assert "encode hangs: took longer than its time-out of 6 s" in str(hung)
     assert "encode dies: its worker was ended by SIGKILL" in str(died)
     assert built == "a"
-    printed = sorted(line for line in said if line.startswith("building"))
+    printed = sorted(line for line in logged if line.startswith("building"))
     assert printed == ["building a", "building dies", "building hangs"]
 
 
@@ -199,9 +199,9 @@ Runner(store, workers=choose_workers(store, 1, {cluster.address!r})).build(
 
 def test_an_export_with_out_is_copied_by_the_driver_to_its_own_disk(cluster, text, local, tmp_path):
     shutil.copytree(local.store, tmp_path / "store")
-    line = arguments(tmp_path, text, tmp_path / "store", cluster.address)
-    line += ["--set", "export=[{format: llmc, out: out/ids}]"]
-    run = psutil.Popen([*TOKENMILL, *map(str, line)], stdout=subprocess.DEVNULL)
+    argv = arguments(tmp_path, text, tmp_path / "store", cluster.address)
+    argv += ["--set", "export=[{format: llmc, out: out/ids}]"]
+    run = psutil.Popen([*TOKENMILL, *map(str, argv)], stdout=subprocess.DEVNULL)
     wait_for(lambda: run.poll() is not None or steps_running(run))
     assert run.poll() is None, "the driver started no process for the copy"
     assert run.wait() == 0
@@ -217,18 +217,29 @@ def test_a_worker_that_cannot_see_the_store_or_a_source_is_named_before_any_work
     monkeypatch.chdir(tmp_path)
     steps = [FaultyStep("a", tmp_path)]
     with (
-        on(cluster, Store(LocalBackend(private / "store"))) as runner,
+        runner_on(cluster, Store(LocalBackend(private / "store"))) as runner,
         pytest.raises(InputError, match=r"worker tcp://\S+ \(and 1 more\): cannot see the store"),
     ):
         runner.build(steps)
 
     (tmp_path / "a.txt").write_text("Text.")
-    with on(cluster, store) as runner:
+    with runner_on(cluster, store) as runner:
         runner.pool.require([str(private / "a.txt")])
         with pytest.raises(InputError, match=r"cannot see /proc/self/cwd/a\.txt\. Mount it"):
             runner.build(steps)
     assert not list(tmp_path.glob("store/keys/*"))
     assert not list(tmp_path.glob("store/memos/*"))
+
+
+def test_a_worker_without_the_drivers_plug_in_is_refused(cluster, store, tmp_path):
+    (plugin := tmp_path / "site" / "extras-1.2.dist-info").mkdir(parents=True)
+    (plugin / "METADATA").write_text("Metadata-Version: 2.1\nName: extras\nVersion: 1.2\n")
+    (plugin / "entry_points.txt").write_text("[tokenmill.readers]\nxml = extras:READER\n")
+    argv = arguments(tmp_path, write_jsonl(tmp_path / "a.jsonl", ["Text."]), store, cluster.address)
+    ran = command(*argv, env={"PYTHONPATH": with_the_tests(plugin.parent)})
+    assert ran.status == 2
+    message = 'has no plug-in "xml" (tokenmill.readers), and this machine has extras==1.2'
+    assert message in " ".join(ran.err.split())
 
 
 def test_a_worker_with_another_tokenizers_is_refused_even_if_it_joins_late(
@@ -237,11 +248,11 @@ def test_a_worker_with_another_tokenizers_is_refused_even_if_it_joins_late(
     (other := tmp_path / "site" / "tokenizers-0.19.1.dist-info").mkdir(parents=True)
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: tokenizers\nVersion: 0.19.1\n")
     refusal = r"Dask worker tcp://\S+: has tokenizers 0\.19\.1, and this machine has 0\.2"
-    with on(cluster, store) as early:
+    with runner_on(cluster, store) as early:
         assert early.pool.size == 2
-        [odd] = cluster.add_workers(PYTHONPATH=other.parent)
+        [different] = cluster.add_workers(PYTHONPATH=other.parent)
         try:
-            with on(cluster, store) as runner, pytest.raises(InputError, match=refusal):
+            with runner_on(cluster, store) as runner, pytest.raises(InputError, match=refusal):
                 runner.build([FaultyStep("a", tmp_path)])
             assert not list(tmp_path.glob("store/keys/*"))
 
@@ -249,7 +260,7 @@ def test_a_worker_with_another_tokenizers_is_refused_even_if_it_joins_late(
             with pytest.raises(InputError, match=refusal):
                 early.build([FaultyStep(name, tmp_path) for name in "abc"])
         finally:
-            cluster.kill(odd)
+            cluster.kill(different)
 
 
 def test_a_cluster_that_loses_every_worker_ends_the_run_with_one_message(cluster, store, tmp_path):
@@ -262,10 +273,13 @@ def test_a_cluster_that_loses_every_worker_ends_the_run_with_one_message(cluster
                 child.kill()
             cluster.kill(worker)
 
-    with on(cluster, store, retries=50) as runner:
+    with runner_on(cluster, store, retries=50) as runner:
         assert runner.pool.size == 2
         threading.Thread(target=kill_all).start()
-        with dask.config.set(SOON), pytest.raises(TokenmillError, match="has had no worker for 1"):
+        with (
+            dask.config.set(SHORT_TIMEOUT),
+            pytest.raises(TokenmillError, match="has had no worker for 1"),
+        ):
             runner.build([FaultyStep("hangs", tmp_path / "gate")])
 
 
@@ -273,14 +287,17 @@ def test_a_scheduler_that_does_not_answer_is_named_unless_there_is_nothing_to_do
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        with dask.config.set(SOON), Runner(store, workers=choose_workers(store, 1, address)) as run:
+        with (
+            dask.config.set(SHORT_TIMEOUT),
+            Runner(store, workers=choose_workers(store, 1, address)) as run,
+        ):
             assert run.build([]) == []
             with pytest.raises(TokenmillError, match=f"--cluster {address}: cannot use Dask's"):
                 run.build([FaultyStep("a", tmp_path)])
 
 
 @pytest.mark.parametrize("address", ["host:8786", "tcp://host", "tcp://h:99999", "ray://h:1", "2"])
-def test_what_is_no_address_is_refused_at_once(store, address):
+def test_a_malformed_address_is_refused_at_once(store, address):
     with pytest.raises(InputError, match="Give tcp://HOST:PORT, tls://HOST:PORT or local"):
         choose_workers(store, None, address)
 
@@ -294,13 +311,18 @@ def test_tls_comes_from_dasks_own_settings(store, tmp_path, monkeypatch):
     (key := tmp_path / "key.pem").write_text(keys.tls_client_key)
     tls = {"ca-file": certificate, "client.cert": certificate, "client.key": key}
     options = {"processes": False, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, protocol="tls://", security=keys, **options) as guarded:
+    with LocalCluster(n_workers=1, protocol="tls://", security=keys, **options) as secure:
 
         def build():
-            with Runner(store, workers=choose_workers(store, 1, guarded.scheduler_address)) as run:
+            with Runner(store, workers=choose_workers(store, 1, secure.scheduler_address)) as run:
                 return run.build([FaultyStep("a", tmp_path)])
 
-        with dask.config.set(SOON), pytest.raises(TokenmillError, match="Dask's TLS settings"):
+        with (
+            dask.config.set(SHORT_TIMEOUT),
+            pytest.raises(TokenmillError, match="Dask's TLS settings"),
+        ):
             build()
-        with dask.config.set({f"distributed.comm.tls.{name}": str(at) for name, at in tls.items()}):
+        with dask.config.set(
+            {f"distributed.comm.tls.{name}": str(path) for name, path in tls.items()}
+        ):
             assert build() == ["a"]

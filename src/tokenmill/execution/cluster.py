@@ -1,156 +1,212 @@
-"""Steps on a Dask cluster. Only a step and a reference to its artifact pass through the driver."""
+"""Runs steps on a Dask cluster. Only a step and a reference to its artifact pass the driver.
+
+Many of Dask's blocking calls never return if a worker is lost or a process is frozen. So each runs
+in a daemon thread, and the caller waits only while a monitor finds that the cluster responds.
+"""
 
 import logging
+import math
 import pickle
+import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 from tokenmill.core.errors import TokenmillError, TransientError
 from tokenmill.core.progress import current_progress
-from tokenmill.execution import dask_worker as on_dask
-from tokenmill.execution.compatibility import check_cluster_is_fit, check_paths, installation
+from tokenmill.execution import compatibility, dask_worker
+from tokenmill.execution.dask_worker import Report
 from tokenmill.execution.pool import WorkerPool, usable_cores
 from tokenmill.execution.steps import Done
+from tokenmill.execution.work_queue import set_outcome
 from tokenmill.execution.worker_options import LOCAL
 from tokenmill.execution.workers import Request, Watch
 from tokenmill.store import Store
 
 T = TypeVar("T")
 
-_LOOK_EVERY = 1.0
+_POLL_SECONDS = 1.0
+_SHORTEST_CALL_TIMEOUT = 10.0
+_SLOW_CALL = 4
+"""How many time-outs a call may take if it starts workers, or has them import and read files."""
 
 
 class Cluster:
-    """Dask's time-out for connections also bounds the wait for a cluster that has no workers."""
+    """The workers of a Dask cluster. Every time limit follows Dask's time-out for connections."""
 
     def __init__(self, address: str, store: Store, limit: int | None) -> None:
         self._address, self._store, self._limit = address, store, limit
-        self._run = uuid.uuid4().hex
+        self._run_id = uuid.uuid4().hex
         self._progress = current_progress()
         self._lock = threading.RLock()
         self._closed = threading.Event()
-        self._opened = ExitStack()
-        self._here = WorkerPool()
+        self._resources = ExitStack()
+        self._driver_pool = WorkerPool()
         self._client: Any = None
-        self._fault: TokenmillError | None = None
-        """What ended the use of the cluster. Each later step fails with it at once."""
+        self._error: TokenmillError | None = None
+        """Why the cluster cannot be used. Every waiting and later step fails with it."""
         self._paths: list[str] = []
-        self._threads = 0
-        self._inboxes: dict[str, SimpleQueue[on_dask.Report | None]] = {}
+        self._threads: dict[str, int] = {}
+        """The number of threads of each worker that responds, by address."""
+        self._silent: dict[str, list[str]] = {}
+        """The keys of the tasks on each worker that does not respond, by address."""
+        self._stuck: set[str] = set()
+        self._inboxes: dict[str, SimpleQueue[Report | None]] = {}
 
     @property
     def size(self) -> int:
         if self._client is None:
-            self._connected()
-        return max(1, min(self._threads, self._limit or self._threads))
+            self._connected_client()
+        return max(1, min(sum(self._threads.values()), self._limit or sys.maxsize))
 
     def run(self, request: Request, watch: Watch) -> Done:
         if request.step.stays_here:
-            return self._here.run(request, watch)
-        step = f"{request.step.stage} {request.step.label}".strip()
-        return cast(Done, self._ask(step, request.step.kind, request, watch))
+            return self._driver_pool.run(request, watch)
+        return cast(Done, self._execute(request.title, request.step.kind, request, watch))
 
     def call(self, function: Callable[[], T]) -> T:
         unwatched = Watch(lambda _: None, lambda _: None, None)
-        return cast(T, self._ask("Reading a source", "look", function, unwatched))
+        return cast(T, self._execute("Reading a source", "scan", function, unwatched))
 
     def require(self, paths: Iterable[str]) -> None:
         with self._lock:
             new = [path for path in paths if path not in self._paths]
             self._paths += new
             if new and self._client is not None:
-                check_paths(self._connected(), new)
+                compatibility.check_paths(partial(self._on_workers, self._client), new)
 
     def close(self) -> None:
         self._closed.set()
-        self._here.close()
+        self._driver_pool.close()
         for inbox in list(self._inboxes.values()):
             inbox.put(None)
         with self._lock:
-            if self._client is not None and self._client.status == "running":
-                with suppress(Exception):  # A worker also ends them itself, a little later.
-                    self._client.run(on_dask.end_run, self._run, callback_timeout=5)
-            self._opened.close()
+            if self._client is not None and self._threads and not self._error:
+                # If this fails, each worker ends its idle processes itself, a little later.
+                end_run = partial(self._client.run, dask_worker.end_run, self._run_id)
+                wait([_in_thread(partial(end_run, workers=list(self._threads)))], timeout=5)
+            self._resources.close()
 
-    def _ask(self, what: str, kind: str, work: object, watch: Watch) -> object:
-        client, ticket = self._connected(), f"{kind}-{uuid.uuid4().hex}"
-        # As bytes, which neither Dask's client nor its scheduler looks into.
-        parcel = on_dask.Parcel(self._run, installation(), pickle.dumps(work), watch.timeout)
-        inbox = self._inboxes[ticket] = SimpleQueue()
-        seen, future = on_dask.Report(), None
+    def _execute(self, title: str, kind: str, work: object, watch: Watch) -> object:
+        """Run a request or a function as one Dask task, and return its result."""
+        client, key = self._connected_client(), f"{kind}-{uuid.uuid4().hex}"
+        # Sent as bytes, so that neither Dask's client nor its scheduler looks inside.
+        payload = dask_worker.Payload(
+            self._run_id, compatibility.installation(), pickle.dumps(work), watch.timeout
+        )
+        preferred = {"workers": list(self._threads), "allow_other_workers": True}
+        placement = preferred if self._silent and self._threads else {}
+        inbox = self._inboxes[key] = SimpleQueue()
+        last_report, task = Report(), None
         try:
-            future = client.submit(on_dask.carry_out, parcel.packed(), ticket, key=ticket)
-            future.add_done_callback(lambda _: inbox.put(None))
-            while not future.done():
+            task = client.submit(dask_worker.run_task, payload.pack(), key, key=key, **placement)
+            # Even after task.done(), task.result() can block: if the worker is lost before the
+            # result is fetched, Dask schedules the task again.
+            outcome = _in_thread(task.result)
+            outcome.add_done_callback(lambda _: inbox.put(None))
+            while not outcome.done():
                 self._check_usable()
+                if key in self._stuck:
+                    raise TransientError(
+                        f"{title}: its Dask worker does not respond. Restart that worker."
+                    )
                 with suppress(Empty):
-                    seen = _pass_on(inbox.get(timeout=_LOOK_EVERY), seen, watch)
-            report, answer = pickle.loads(future.result())
+                    last_report = _forward(inbox.get(timeout=_POLL_SECONDS), last_report, watch)
+            report, result = pickle.loads(outcome.result())
         except TokenmillError:
             raise
-        except Exception as error:  # Dask raises many kinds when a worker or the scheduler is lost.
+        except Exception as error:  # Dask raises many types when a worker or the scheduler is lost.
             self._check_usable()
             raise TransientError(
-                f"{what}: the cluster lost it ({type(error).__name__}). See the logs of Dask's "
+                f"{title}: the cluster lost it ({type(error).__name__}). See the logs of Dask's "
                 "scheduler and workers; if memory ran out, lower corpus.shard_mb."
             ) from error
         finally:
-            del self._inboxes[ticket]
-            if future is not None:
-                future.release()
-        _pass_on(report, seen, watch)
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
+            del self._inboxes[key]
+            if task is not None:
+                with suppress(RuntimeError):  # The client's event loop is closed.
+                    task.release()
+        _forward(report, last_report, watch)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _call(self, function: Callable[[], T], timeouts: int = 1) -> T:
+        """Return what a blocking call returns, or raise TimeoutError if it takes too long."""
+        outcome, seconds = _in_thread(function), _call_timeout() * timeouts
+        # Polls are counted, not seconds, so the time for which the driver is suspended is left out.
+        for _ in range(math.ceil(seconds / _POLL_SECONDS)):
+            self._check_usable()
+            if wait([outcome], _POLL_SECONDS).done:
+                return outcome.result()
+        raise TimeoutError(f"no response for {seconds:g} s")
+
+    def _on_workers(self, client: Any, *call: object) -> dict[str, object]:
+        """Call a function on each worker that responds. Return the results or errors by address."""
+        run = partial(client.run, *call, workers=list(self._threads), on_error="return")
+        try:
+            results: dict[str, object] = self._call(run, _SLOW_CALL)
+        except (OSError, RuntimeError) as error:
+            raise TokenmillError(
+                f"--cluster {self._address}: cannot check the workers ({error}). Restart any "
+                "worker or scheduler that does not respond, and run again."
+            ) from error
+        return results
 
     def _check_usable(self) -> None:
         if self._closed.is_set():
             raise TokenmillError("The run was stopped.")
-        if self._fault:
-            raise type(self._fault)(str(self._fault))
+        if self._error:
+            raise type(self._error)(str(self._error))
 
-    def _connected(self) -> Any:
+    def _connected_client(self) -> Any:
         with self._lock:
             self._check_usable()
-            if self._client is None or self._client.status == "closed":
+            if self._client is None:
                 try:
-                    self._connect()
+                    self._client = self._connect()
                 except TokenmillError as error:
-                    self._fault = error
+                    self._error = error
                     raise
+                threading.Thread(target=self._monitor, daemon=True).start()
             return self._client
 
-    def _connect(self) -> None:
+    def _connect(self) -> Any:
         from distributed import Client
 
-        # What Dask would log of a lost connection is said once, in the fault.
+        # Our own error message reports a lost connection, once.
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
-            target = self._local_cluster() if self._address == LOCAL else self._address
-            client = Client(target, set_as_default=False, name="tokenmill")
-            self._opened.callback(_close, client)
-            self._wait_for_a_worker(client)
-            check_cluster_is_fit(client, self._store, self._paths)
-            client.subscribe_topic(on_dask.TOPIC, self._hear)
-        except (OSError, TypeError, RuntimeError) as error:  # The last two for TLS's settings.
-            cause = str(error).partition("\n")[0]
-            raise TokenmillError(
-                f"--cluster {self._address}: cannot use Dask's scheduler ({cause}). Check that it "
-                "runs there, and Dask's TLS settings if it asks for them. Finished steps are kept."
-            ) from error
-        self._client = client
-        threading.Thread(target=self._keep_count, args=(client,), daemon=True).start()
+            target = self._address
+            if target == LOCAL:
+                target = self._call(self._local_cluster, _SLOW_CALL)
+                self._resources.callback(_close, target)
+            client = self._call(partial(Client, target, set_as_default=False, name="tokenmill"))
+            self._resources.callback(_close, client)
+            compatibility.check_scheduler(
+                lambda *call: self._call(partial(client.run_on_scheduler, *call), _SLOW_CALL)
+            )
+            self._refresh(client)
+            if not self._threads:
+                self._progress.say(f"Waiting for a worker to join {self._address}")
+                self._wait_for_worker(client)
+            client.subscribe_topic(dask_worker.TOPIC, self._receive)  # It does not block.
+        except (OSError, TypeError, RuntimeError) as error:  # TLS settings raise the last two.
+            raise self._scheduler_error(error) from error
+        compatibility.check_workers(partial(self._on_workers, client), self._store, self._paths)
+        return client
 
     def _local_cluster(self) -> Any:
-        """In this process, since steps get processes of their own. TLS keeps other users out."""
+        """Start a cluster in this process: steps get their own. TLS keeps other users out."""
         from distributed import LocalCluster
 
-        cluster = LocalCluster(
+        return LocalCluster(
             n_workers=self._limit or usable_cores(),
             threads_per_worker=1,
             processes=False,
@@ -162,62 +218,91 @@ class Cluster:
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         )
-        self._opened.callback(_close, cluster)
-        return cluster
 
-    def _wait_for_a_worker(self, client: Any) -> None:
-        started = time.monotonic()
-        if not self._count(client):
-            self._progress.say(f"Waiting for a worker to join {self._address}")
-        while not self._threads:
-            self._closed.wait(0.2)
+    def _monitor(self) -> None:
+        """Poll the scheduler until the cluster is closed, or cannot be used any more."""
+        try:
+            while not self._closed.wait(_POLL_SECONDS):
+                self._wait_for_worker(self._client)
+        except TokenmillError as error:
+            if not self._closed.is_set():
+                self._error = error
+
+    def _wait_for_worker(self, client: Any) -> None:
+        """Return when the scheduler responds and has a worker that does, or raise at the limit."""
+        deadline = time.monotonic() + _timeout()
+        while True:
+            try:
+                self._refresh(client)
+            except Exception as cause:  # Dask raises many types, and may be reconnecting.
+                error = self._scheduler_error(cause)
+            else:
+                if self._threads:
+                    return
+                error = TokenmillError(
+                    f"--cluster {self._address}: has had no worker for {_timeout():g} s"
+                    f"{', except some that do not respond' * bool(self._silent)}. Start one with "
+                    f"`dask worker {self._address}`, and run again. Finished steps are kept."
+                )
             self._check_usable()
-            if not self._count(client) and time.monotonic() - started > _patience():
-                raise self._no_workers()
+            if time.monotonic() > deadline:
+                raise error
+            self._closed.wait(0.2)
 
-    def _keep_count(self, client: Any) -> None:
-        manned = time.monotonic()
-        while not self._closed.wait(_LOOK_EVERY) and client.status != "closed":
-            with suppress(Exception):  # Those who wait on a step learn of a lost scheduler.
-                if self._count(client):
-                    manned = time.monotonic()
-                elif time.monotonic() - manned > _patience():
-                    self._fault = self._no_workers()
+    def _refresh(self, client: Any) -> None:
+        poll = partial(client.run_on_scheduler, dask_worker.list_workers, _timeout())
+        threads, silent = self._call(poll)
+        # After a suspend every worker looks silent once, so it takes two polls in a row.
+        confirmed = silent.keys() & self._silent.keys() if threads else set()
+        self._stuck = {key for address in confirmed for key in silent[address]}
+        self._threads, self._silent = threads, silent
 
-    def _count(self, client: Any) -> int:
-        self._threads = sum(client.nthreads().values())
-        return self._threads
-
-    def _no_workers(self) -> TokenmillError:
+    def _scheduler_error(self, error: Exception) -> TokenmillError:
+        cause = str(error).partition("\n")[0] or type(error).__name__
         return TokenmillError(
-            f"--cluster {self._address}: has had no worker for {_patience():g} s. Start one with "
-            f"`dask worker {self._address}`, and run again. Finished steps are kept."
+            f"--cluster {self._address}: cannot use Dask's scheduler ({cause}). Check that it "
+            "runs there, and Dask's TLS settings if it asks for them. Finished steps are kept."
         )
 
-    def _hear(self, event: tuple[float, dict[str, Any]]) -> None:
-        if inbox := self._inboxes.get(event[1]["ticket"]):
-            inbox.put(on_dask.Report(*event[1]["report"]))
+    def _receive(self, event: tuple[float, dict[str, Any]]) -> None:
+        _, message = event
+        if inbox := self._inboxes.get(message["key"]):
+            inbox.put(Report(*message["report"]))
 
 
-def _pass_on(report: on_dask.Report | None, seen: on_dask.Report, watch: Watch) -> on_dask.Report:
-    """Each report holds all so far. If Dask moves the step to another worker, they start again."""
+def _forward(report: Report | None, last: Report, watch: Watch) -> Report:
+    """Pass what is new in a report to `watch`, and return the latest report.
+
+    A report holds totals. They start from zero again if Dask moves the step to another worker.
+    """
     if report is None:
-        return seen
-    if report.done != seen.done:
-        watch.advance(report.done - seen.done)
-    new = report.printed - (seen.printed if report.worker == seen.worker else 0)
+        return last
+    if report.done != last.done:
+        watch.advance(report.done - last.done)
+    new = report.printed - (last.printed if report.worker == last.worker else 0)
     for line in report.lines[-new:] if new > 0 else ():
         watch.log(line)
     return report
 
 
-def _patience() -> float:
+def _in_thread(function: Callable[[], T]) -> Future[T]:
+    """Call a function in a daemon thread. An executor's thread would block the process's exit."""
+    future: Future[T] = Future()
+    threading.Thread(target=set_outcome, args=(future, function), daemon=True).start()
+    return future
+
+
+def _timeout() -> float:
     from dask.config import get
     from dask.utils import parse_timedelta
 
     return float(parse_timedelta(get("distributed.comm.timeouts.connect")))
 
 
-def _close(thing: Any) -> None:
-    with suppress(Exception):  # It may be gone already, and the run's own fault matters more.
-        thing.close(timeout=10)
+def _call_timeout() -> float:
+    return max(_timeout(), _SHORTEST_CALL_TIMEOUT)
+
+
+def _close(resource: Any) -> None:
+    """Errors are ignored: it may be gone already, and the run's own error matters more."""
+    wait([_in_thread(partial(resource.close, timeout=10))], timeout=10)

@@ -1,4 +1,4 @@
-"""Whether a cluster's workers would do just what this machine does, checked before any work."""
+"""Checks, before any work, that a cluster's workers would write the same bytes as this machine."""
 
 import asyncio
 import hashlib
@@ -10,93 +10,125 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
 
+from tokenmill.core import registry
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.store import Store
 from tokenmill.store.store import memo_name
 
+OnWorkers = Callable[..., Mapping[str, object]]
+"""Takes a function and its arguments, and returns each worker's result or error by address."""
+
 _PACKAGES = ("tokenmill", "tokenizers", "transformers", "fastokens", "sentencepiece", "pyarrow")
-_SOURCE = "tokenmill's source"
-_SAME = "Install the same versions on every machine."
+_FIX = "Install the same versions on every machine."
 
 
 @cache
 def installation() -> dict[str, str]:
-    """What decides the bytes that a step writes. Two commits may share a version number."""
+    """Return the version of everything that decides which bytes a step writes, by name."""
+    # Two commits may share a version number, so the source is hashed too.
     package, source = Path(__file__).parent.parent, hashlib.sha256()
-    # Prefect's side runs no step, and lies elsewhere in an editable install.
     for path in sorted(package.rglob("*.py")):
+        # These run no step, and are in another folder in an editable install.
         if path.relative_to(package).parts[0] not in ("flows", "tasks", "deployments"):
             source.update(path.read_bytes().replace(b"\r\n", b"\n"))
-    versions = {name: version(name) for name in _PACKAGES}
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return {**versions, "Python": python, _SOURCE: source.hexdigest()[:12]}
+    groups = [group for group in vars(registry).values() if isinstance(group, registry.Registry)]
+    return {
+        **{name: version(name) for name in _PACKAGES},
+        "Python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "tokenmill's source": source.hexdigest()[:12],
+        **{
+            f'plug-in "{name}" ({group.group})': plugin
+            for group in groups
+            for name in group
+            if (plugin := group.plugin_version(name))
+        },
+    }
 
 
-def difference(theirs: Mapping[str, object], ours: Mapping[str, str]) -> str | None:
-    for name, wanted in ours.items():
-        if (found := theirs.get(name)) != wanted:
+def mismatch(worker: Mapping[str, object], driver: Mapping[str, str]) -> str | None:
+    """Describe the first of the driver's versions that the worker lacks. None if it has all."""
+    for name, expected in driver.items():
+        if (found := worker.get(name)) != expected:
             has = f"{name} {found}" if isinstance(found, str) else f"no {name}"
-            return f"has {has}, and this machine has {wanted}. {_SAME}"
+            return f"has {has}, and this machine has {expected}. {_FIX}"
     return None
 
 
-def check_cluster_is_fit(client: Any, store: Store, paths: Sequence[str]) -> None:
-    ours = installation()
-    # Through the standard library first, since our own functions may not be there to call.
-    own = {"tokenmill": ours["tokenmill"]}
+def check_scheduler(on_scheduler: Callable[..., object]) -> None:
+    """Raise InputError unless the scheduler can import the functions that it will be sent."""
     try:
-        client.run_on_scheduler(version, "tokenmill")
-    except ImportError:
-        raise InputError(f"Dask's scheduler: {difference({}, own)}") from None
-    found = client.run(version, "tokenmill", on_error="return")
-    _refuse({worker: difference({"tokenmill": one}, own) for worker, one in found.items()})
-    _on_each(client, partial(_differs_from, ours))
+        on_scheduler(resolve_name, "tokenmill.execution.dask_worker:list_workers")
+    except (ImportError, AttributeError):
+        raise InputError(
+            f"Dask's scheduler: has no tokenmill, or another version of it. {_FIX}"
+        ) from None
+
+
+def check_workers(on_workers: OnWorkers, store: Store, paths: Sequence[str]) -> None:
+    """Raise InputError if a worker has other versions, or cannot see the store or a path."""
+    driver = installation()
+    # The standard library's function comes first, since a worker may not have ours.
+    expected = {"tokenmill": driver["tokenmill"]}
+    _raise_first(
+        {
+            address: found
+            if isinstance(found, OSError)
+            else mismatch({"tokenmill": found}, expected)
+            for address, found in on_workers(version, "tokenmill").items()
+        }
+    )
+    _check_each(on_workers, partial(_installation_problem, driver))
 
     topic = ["cluster", uuid.uuid4().hex]
     store.write_record(memo_name(topic), {"seen": False})
     try:
-        _on_each(client, partial(_lacks_store, store, topic))
+        _check_each(on_workers, partial(_store_problem, store, topic))
     finally:
         with suppress(OSError, TokenmillError):
             store.backend.remove(memo_name(topic))
-    check_paths(client, paths)
+    check_paths(on_workers, paths)
 
 
-def check_paths(client: Any, paths: Sequence[str]) -> None:
+def check_paths(on_workers: OnWorkers, paths: Sequence[str]) -> None:
+    """Raise InputError if a worker does not see these files and folders of the driver."""
     if sizes := {path: _size(path) for path in paths}:
-        _on_each(client, partial(_lacks_files, sizes))
+        _check_each(on_workers, partial(_files_problem, sizes))
 
 
-def _on_each(client: Any, check: Callable[[], str | None]) -> None:
-    _refuse(client.run(_off_the_loop, pickle.dumps(check), on_error="return"))
+def _check_each(on_workers: OnWorkers, check: Callable[[], str | None]) -> None:
+    _raise_first(on_workers(_run_in_thread, pickle.dumps(check)))
 
 
-async def _off_the_loop(check: bytes) -> str | None:
-    """A worker whose event loop waits on a disk or on S3 is taken for dead."""
-    objection: str | None = await asyncio.to_thread(lambda: pickle.loads(check)())
-    return objection
+async def _run_in_thread(check: bytes) -> str | None:
+    """A worker whose event loop waits for a disk or for S3 would seem to be dead."""
+    problem: str | None = await asyncio.to_thread(lambda: pickle.loads(check)())
+    return problem
 
 
-def _refuse(objections: Mapping[str, object]) -> None:
-    # A worker that left in the meantime objects to nothing.
-    unfit = {
-        w: why for w, why in sorted(objections.items()) if why and not isinstance(why, OSError)
-    }
-    for worker, why in unfit.items():
-        others = f" (and {len(unfit) - 1:,} more)" if len(unfit) > 1 else ""
-        said = why if isinstance(why, str) else f"cannot run tokenmill ({why!r}). {_SAME}"
-        raise InputError(f"Dask worker {worker}{others}: {said}")
+def _raise_first(results: Mapping[str, object]) -> None:
+    # An OSError only means that the worker has left the cluster.
+    problems = [
+        (address, problem)
+        for address, problem in sorted(results.items())
+        if problem and not isinstance(problem, OSError)
+    ]
+    if problems:
+        address, problem = problems[0]
+        others = f" (and {len(problems) - 1:,} more)" if len(problems) > 1 else ""
+        if not isinstance(problem, str):
+            problem = f"cannot run tokenmill ({problem!r}). {_FIX}"
+        raise InputError(f"Dask worker {address}{others}: {problem}")
 
 
-def _differs_from(ours: Mapping[str, str]) -> str | None:
-    return difference(installation(), ours)
+def _installation_problem(driver: Mapping[str, str]) -> str | None:
+    return mismatch(installation(), driver)
 
 
-def _lacks_store(store: Store, topic: object) -> str | None:
+def _store_problem(store: Store, topic: object) -> str | None:
     """The driver has just written this record, so a folder of the same name does not pass."""
-    fix = "Mount it there at the same path, or use an s3:// store that its AWS settings reach."
+    fix = "Mount it there at the same path, or use an s3:// store that it can reach."
     try:
         if store.backend.read(memo_name(topic)) is None:
             return f"cannot see the store {store}. {fix}"
@@ -106,7 +138,7 @@ def _lacks_store(store: Store, topic: object) -> str | None:
     return None
 
 
-def _lacks_files(sizes: Mapping[str, int | None]) -> str | None:
+def _files_problem(sizes: Mapping[str, int | None]) -> str | None:
     for path, size in sizes.items():
         if (found := _size(path)) is None or (size is not None and found < size):
             return (
@@ -117,7 +149,7 @@ def _lacks_files(sizes: Mapping[str, int | None]) -> str | None:
 
 
 def _size(path: str) -> int | None:
-    """0 for a folder, and None for what cannot be read."""
+    """Return a file's size, 0 for a folder, and None if the path cannot be read."""
     try:
         if Path(path).is_dir():
             return 0

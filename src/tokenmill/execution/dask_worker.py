@@ -1,7 +1,6 @@
-"""What runs in a Dask worker: it hands each step to a supervised process of its own.
+"""The code that runs on a Dask cluster. A Dask worker runs each step in a separate process.
 
-So a time-out can stop native code, a crash costs one attempt, and a worker's threads are not held
-to one core.
+That lets a time-out stop native code, limits a crash to one attempt, and uses every core.
 """
 
 import pickle
@@ -11,80 +10,106 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.execution.compatibility import difference, installation
+from tokenmill.execution.compatibility import installation, mismatch
 from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.workers import Request, Watch
 
 TOPIC = "tokenmill"
-_REPORT_EVERY = 1.0
+_REPORT_SECONDS = 1.0
 _LINES_KEPT = 200
-_IDLE_LIMIT = 60.0
-"""A process whose driver has died is ended after this many seconds."""
+_IDLE_SECONDS = 60.0
+"""An idle process is ended after this time, since its driver may have died."""
 
 
-class Parcel(NamedTuple):
-    run: str
+class Payload(NamedTuple):
+    """What the driver sends for one task."""
+
+    run_id: str
     installation: dict[str, str]
     work: bytes
-    """A pickled Order, or function. It is opened only by the same version of the code."""
+    """A pickled Request or function. Only the same version of the code unpickles it."""
     timeout: float | None
 
-    def packed(self) -> bytes:
+    def pack(self) -> bytes:
         return pickle.dumps(tuple(self))
 
 
 class Report(NamedTuple):
+    """The progress of one task so far: bytes done and lines printed."""
+
     worker: str = ""
     done: int = 0
     printed: int = 0
     lines: Sequence[str] = ()
-    """The last of those printed."""
+    """The most recent lines."""
 
 
-def carry_out(packed: bytes, ticket: str) -> bytes:
-    """The last report, with the answer or the fault."""
+def run_task(packed: bytes, key: str) -> bytes:
+    """Run one payload. Return the final report and the result or error, pickled."""
     from distributed import get_worker
 
-    parcel, worker = Parcel(*pickle.loads(packed)), get_worker()
-    relay = _Relay(worker, ticket)
+    payload, worker = Payload(*pickle.loads(packed)), get_worker()
+    reporter = _Reporter(worker, key)
     try:
         # A worker may have joined since the cluster was checked.
-        if found := difference(installation(), parcel.installation):
-            raise InputError(f"Dask worker {worker.address}: {found}")
-        work = pickle.loads(parcel.work)
-        answer = _build(work, parcel, relay) if isinstance(work, Request) else work()
+        if problem := mismatch(installation(), payload.installation):
+            raise InputError(f"Dask worker {worker.address}: {problem}")
+        work = pickle.loads(payload.work)
+        result = _build(work, payload, reporter) if isinstance(work, Request) else work()
     except TokenmillError as error:
-        answer = error
-    return pickle.dumps((relay.report(), answer))
+        result = error
+    return pickle.dumps((reporter.report(), result))
 
 
-def end_run(run: str) -> None:
-    _pools.end(run)
+def list_workers(
+    timeout: float, dask_scheduler: Any
+) -> tuple[dict[str, int], dict[str, list[str]]]:
+    """Return the threads of each live worker and the task keys of each silent one, by address.
+
+    It runs on the scheduler, which passes itself as `dask_scheduler`.
+    """
+    from distributed.metrics import time
+    from distributed.scheduler import heartbeat_interval
+
+    workers = dask_scheduler.workers
+    oldest = time() - max(timeout, 10 * heartbeat_interval(len(workers)))
+    threads, silent = {}, {}
+    for address, worker in workers.items():
+        if worker.last_seen >= oldest:
+            threads[address] = worker.nthreads
+        else:
+            silent[address] = [task.key for task in (*worker.processing, *worker.has_what)]
+    return threads, silent
 
 
-def _build(request: Request, parcel: Parcel, relay: "_Relay") -> object:
-    pool, ended = _pools.take(parcel.run, relay.worker.state.nthreads), threading.Event()
+def end_run(run_id: str) -> None:
+    """End the processes that this worker keeps for a run."""
+    _pools.end(run_id)
 
-    def keep_in_touch() -> None:
-        while not ended.wait(_REPORT_EVERY):
-            if relay.is_wanted():
-                relay.send()
+
+def _build(request: Request, payload: Payload, reporter: "_Reporter") -> object:
+    pool, ended = _pools.acquire(payload.run_id, reporter.worker.state.nthreads), threading.Event()
+
+    def send_reports() -> None:
+        while not ended.wait(_REPORT_SECONDS):
+            if reporter.is_needed():
+                reporter.send()
             else:
                 _pools.drop(pool)
 
-    threading.Thread(target=keep_in_touch, daemon=True).start()
+    threading.Thread(target=send_reports, daemon=True).start()
     if not request.quiet:
-        relay.log(f"On Dask worker {relay.worker.address}")
+        reporter.log(f"On Dask worker {reporter.worker.address}")
     try:
-        return pool.run(request, Watch(relay.advance, relay.log, parcel.timeout))
+        return pool.run(request, Watch(reporter.advance, reporter.log, payload.timeout))
     finally:
         ended.set()
-        _pools.put_back(pool)
+        _pools.release(pool)
 
 
-class _Relay:
-    def __init__(self, worker: Any, ticket: str) -> None:
-        self.worker, self._ticket = worker, ticket
+class _Reporter:
+    def __init__(self, worker: Any, key: str) -> None:
+        self.worker, self._key = worker, key
         self._lock = threading.Lock()
         self._done = self._printed = 0
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
@@ -104,36 +129,36 @@ class _Relay:
 
     def send(self) -> None:
         if (report := self.report()) != self._sent:
-            self.worker.log_event(TOPIC, {"ticket": self._ticket, "report": list(report)})
+            self.worker.log_event(TOPIC, {"key": self._key, "report": list(report)})
             self._sent = report
 
-    def is_wanted(self) -> bool:
-        """Dask cannot stop a running task. It only marks one whose client has left."""
-        task = self.worker.state.tasks.get(self._ticket)
+    def is_needed(self) -> bool:
+        """Dask cannot stop a running task. It only marks it when the client gives it up."""
+        task = self.worker.state.tasks.get(self._key)
         return task is not None and task.state != "cancelled"
 
 
 class _Pools:
-    """A pool of one process for each step in flight, kept warm for the next step of its run."""
+    """One single-process pool for each running step. It is kept for the run's next step."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._runs: dict[WorkerPool, str] = {}
+        self._run_ids: dict[WorkerPool, str] = {}
         self._idle: dict[WorkerPool, threading.Timer] = {}
 
-    def take(self, run: str, threads: int) -> WorkerPool:
+    def acquire(self, run_id: str, threads: int) -> WorkerPool:
         with self._lock:
             for pool in self._idle:
-                if self._runs[pool] == run:
+                if self._run_ids[pool] == run_id:
                     self._idle.pop(pool).cancel()
                     return pool
-            self._runs[pool := WorkerPool(threads)] = run
+            self._run_ids[pool := WorkerPool(threads)] = run_id
             return pool
 
-    def put_back(self, pool: WorkerPool) -> None:
+    def release(self, pool: WorkerPool) -> None:
         with self._lock:
-            if pool in self._runs:
-                timer = self._idle[pool] = threading.Timer(_IDLE_LIMIT, self._expire, (pool,))
+            if pool in self._run_ids:
+                timer = self._idle[pool] = threading.Timer(_IDLE_SECONDS, self._expire, (pool,))
                 timer.daemon = True
                 timer.start()
 
@@ -142,9 +167,9 @@ class _Pools:
             self._forget(pool)
         pool.close()
 
-    def end(self, run: str) -> None:
+    def end(self, run_id: str) -> None:
         with self._lock:
-            pools = [pool for pool, owner in self._runs.items() if owner == run]
+            pools = [pool for pool, owner in self._run_ids.items() if owner == run_id]
         for pool in pools:
             self.drop(pool)
 
@@ -156,7 +181,7 @@ class _Pools:
         pool.close()
 
     def _forget(self, pool: WorkerPool) -> None:
-        self._runs.pop(pool, None)
+        self._run_ids.pop(pool, None)
         if timer := self._idle.pop(pool, None):
             timer.cancel()
 

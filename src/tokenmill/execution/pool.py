@@ -1,4 +1,4 @@
-"""Starts worker processes as they are needed, and replaces those that die."""
+"""A pool of local worker processes, which are started on demand and replaced if they die."""
 
 import os
 import pickle
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -35,42 +36,42 @@ class WorkerPool:
         self._closed = False
 
     def warm(self, count: int) -> None:
-        """Start some now, for a caller that is sure to have work once it has made its plan."""
+        """Start up to `count` workers now, so that they are ready when the first step comes."""
         with self._lock:
             while len(self._all) < min(count, self.size):
-                self._add()
+                self._start_worker()
 
     def run(self, request: Request, watch: Watch) -> Done:
-        worker = self._take()
+        worker = self._acquire()
         try:
-            answer = worker.ask(request, watch)
+            response = worker.run(request, watch)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            raise self._loss(worker, request, watch) from None
+            raise self._crash_error(worker, request, watch) from None
         with self._lock:
             self._idle.append(worker)
-        if isinstance(answer, Failed):
-            answer.error.add_note(f"In the worker:\n{answer.traceback}")
-            raise answer.error
-        return answer
+        if isinstance(response, Failed):
+            response.error.add_note(f"In the worker:\n{response.traceback}")
+            raise response.error
+        return response
 
     def call(self, function: Callable[[], T]) -> T:
-        return function()  # Reading and hashing leave Python's lock, so a thread will do.
+        return function()  # Reading and hashing release the GIL, so a thread is enough.
 
     def require(self, paths: Iterable[str]) -> None:
-        """They see all that this process sees."""
+        """Do nothing: local workers see every path that this process sees."""
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             workers, idle, self._all, self._idle = self._all, self._idle, set(), []
-        for worker in workers:  # Freeing a worker's memory takes a while, so all start at once.
-            worker.start_dying()
+        for worker in workers:  # Freeing memory takes time, so all are signalled first.
+            worker.send_kill()
         for worker in workers:
             worker.kill()
         for worker in idle:  # A busy one is released by the thread that is waiting on it.
             worker.release()
 
-    def _take(self) -> "_Worker":
+    def _acquire(self) -> "_Worker":
         with self._lock:
             if self._closed:
                 raise TokenmillError("The run was stopped.")
@@ -79,30 +80,31 @@ class WorkerPool:
                 self._all.discard(dead)
                 dead.release()
             if not self._idle:
-                self._add()
+                self._start_worker()
             return self._idle.pop()
 
-    def _add(self) -> None:
+    def _start_worker(self) -> None:
         self._idle.append(worker := _Worker(threads=self.size))
         self._all.add(worker)
 
-    def _loss(self, worker: "_Worker", request: Request, watch: Watch) -> TokenmillError:
+    def _crash_error(self, worker: "_Worker", request: Request, watch: Watch) -> TokenmillError:
         status = worker.kill()
-        last_words = worker.release()
+        last_output = worker.release()
         with self._lock:
             self._all.discard(worker)
         if self._closed:
             return TokenmillError("The run was stopped.")
-        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
-        step = f"{request.step.stage} {request.step.label}".strip()
+        cause = (
+            f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
+        )
         if worker.timed_out:
             return TransientError(
-                f"{step}: took longer than its time-out of {watch.timeout:g} s. "
+                f"{request.title}: took longer than its time-out of {watch.timeout:g} s. "
                 "Raise timeout under the recipe's `tasks`, or lower corpus.shard_mb."
             )
         return TransientError(
-            f"{step}: its worker {how}. If memory ran out, lower --workers or corpus.shard_mb."
-            + (f" Its last output: {last_words}" if last_words else "")
+            f"{request.title}: its worker {cause}. If memory ran out, lower --workers or corpus.shard_mb."
+            + (f" Its last output: {last_output}" if last_output else "")
         )
 
 
@@ -116,9 +118,9 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
-            start_new_session=True,  # Ctrl-C is for the run, which then stops its workers.
+            start_new_session=True,  # Ctrl-C reaches only the run, which stops its workers.
             env={
-                # On a cluster, no command of ours has set these.
+                # The command line sets these too, but it does not run on a cluster.
                 "HF_HUB_DISABLE_TELEMETRY": "1",
                 "HF_HUB_DISABLE_PROGRESS_BARS": "1",
                 **os.environ,
@@ -132,52 +134,52 @@ class _Worker:
         )
         self.timed_out = False
         self._logged = 0
-        self._orders = cast(IO[bytes], self._process.stdin)
-        self._answers = cast(IO[bytes], self._process.stdout)
+        self._requests = cast(IO[bytes], self._process.stdin)
+        self._responses = cast(IO[bytes], self._process.stdout)
 
     @property
     def alive(self) -> bool:
         return not self.timed_out and self._process.poll() is None
 
-    def ask(self, request: Request, watch: Watch) -> Done | Failed:
+    def run(self, request: Request, watch: Watch) -> Done | Failed:
         # Killing is the only way to stop native code.
         timer = threading.Timer(watch.timeout or 0, self._time_out)
         if watch.timeout:
             timer.start()
         try:
-            # Pickled twice, so that the child's listening thread imports nothing.
-            pickle.dump(pickle.dumps(request), self._orders)
-            self._orders.flush()
-            while isinstance(message := pickle.load(self._answers), Advanced):
+            # Pickled twice, so that the child's reader thread imports nothing.
+            pickle.dump(pickle.dumps(request), self._requests)
+            self._requests.flush()
+            while isinstance(message := pickle.load(self._responses), Advanced):
                 watch.advance(message.size)
-                self._pass_on_output(watch)
+                self._forward_output(watch)
             return cast(Done | Failed, message)
         finally:
             timer.cancel()
-            self._pass_on_output(watch)
+            self._forward_output(watch)
 
     def _time_out(self) -> None:
         self.timed_out = True
         self._process.kill()
 
-    def _pass_on_output(self, watch: Watch) -> None:
+    def _forward_output(self, watch: Watch) -> None:
         lines, newline, _ = os.pread(self._output.fileno(), 1 << 20, self._logged).rpartition(b"\n")
         self._logged += len(lines + newline)
         for line in filter(None, lines.decode(errors="replace").split("\n")):
             watch.log(line)
 
-    def start_dying(self) -> None:
+    def send_kill(self) -> None:
         self._process.kill()
 
     def kill(self) -> int:
-        self.start_dying()
+        self.send_kill()
         return self._process.wait()
 
     def release(self) -> str:
-        """Close the pipes, and give the last line that the process printed."""
+        """Close the pipes, and return the last line that the process printed."""
         with suppress(BrokenPipeError):
-            self._orders.close()
-        self._answers.close()
+            self._requests.close()
+        self._responses.close()
         with self._output:
             self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
             return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]

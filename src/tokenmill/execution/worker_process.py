@@ -1,4 +1,4 @@
-"""The worker process: takes orders on standard input and answers on standard output."""
+"""The worker process: reads requests from standard input, and responds on standard output."""
 
 import ctypes
 import errno
@@ -16,63 +16,67 @@ from tokenmill.core.errors import StoreError, TokenmillError, TransientError
 from tokenmill.execution.steps import perform
 from tokenmill.execution.workers import Advanced, Failed, Request
 
-_IDLE = 0.5
+_IDLE_SECONDS = 0.5
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library's print must not join an answer.
+    """Build one step after another, until standard input is closed."""
+    responses = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Keep printed text out of the responses.
     sys.stdout = sys.stderr  # Not buffered, so a line reaches the log of the task that printed it.
-    speaking = threading.Lock()
+    send_lock = threading.Lock()
 
-    def say(message: object) -> None:
-        with speaking:
-            pickle.dump(message, answers)
-            answers.flush()
+    def send(message: object) -> None:
+        with send_lock:
+            pickle.dump(message, responses)
+            responses.flush()
 
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(orders,), daemon=True).start()
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_requests, args=(requests,), daemon=True).start()
     kind = None
     while True:
-        request = _next(orders)
+        request = _next_request(requests)
         if kind != request.step.kind and not request.step.light:
             if kind:
-                give_back_memory()
+                release_memory()
             kind = request.step.kind
         os.environ["TOKENIZERS_PARALLELISM"] = str(request.alone).lower()
         if not request.quiet:
             print(f"Worker {os.getpid()} has started the step")
         try:
             done = perform(
-                request.step, request.store, force=request.force, advance=lambda n: say(Advanced(n))
+                request.step,
+                request.store,
+                force=request.force,
+                advance=lambda n: send(Advanced(n)),
             )
-        except BaseException as error:  # A panic in Rust is no Exception.
-            say(Failed(_explained(error, request), traceback.format_exc()))
+        except BaseException as error:  # A panic in Rust is not an Exception.
+            send(Failed(_as_tokenmill_error(error, request), traceback.format_exc()))
         else:
-            say(done)
+            send(done)
 
 
-def _next(orders: queue.SimpleQueue[bytes]) -> Request:
+def _next_request(requests: queue.SimpleQueue[bytes]) -> Request:
     try:
-        data = orders.get(timeout=_IDLE)
+        data = requests.get(timeout=_IDLE_SECONDS)
     except queue.Empty:
-        give_back_memory()
-        data = orders.get()
+        release_memory()
+        data = requests.get()
     request: Request = pickle.loads(data)
     return request
 
 
-def _listen(orders: queue.SimpleQueue[bytes]) -> None:
+def _read_requests(requests: queue.SimpleQueue[bytes]) -> None:
     """The pipe closes when the run ends, however it ends. The worker then ends too, in mid-step."""
     try:
         while True:
-            orders.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(sys.stdin.buffer))
     finally:
         os._exit(0)
 
 
-def _explained(error: BaseException, request: Request) -> TokenmillError:
-    step = f"{request.step.stage} {request.step.label}".strip()
+def _as_tokenmill_error(error: BaseException, request: Request) -> TokenmillError:
+    step = request.title
     if isinstance(error, TokenmillError):
         return error
     if isinstance(error, MemoryError):
@@ -82,7 +86,8 @@ def _explained(error: BaseException, request: Request) -> TokenmillError:
     return TokenmillError(f"{step}: {type(error).__name__}: {error}. --debug shows where.")
 
 
-def keep_out_heavy_imports() -> None:
+def block_heavy_imports() -> None:
+    """Keep libraries from importing torch and pandas just because they are installed."""
     # No step needs torch, and transformers imports it wherever it is installed, which makes loading
     # a tokenizer four times slower. None here is how Python marks a module as not to be found.
     sys.modules["torch"] = None  # type: ignore[assignment]
@@ -90,19 +95,19 @@ def keep_out_heavy_imports() -> None:
     # pyarrow looks for pandas once, and importing it takes as long as ingesting a shard.
     import pyarrow
 
-    sys.meta_path.insert(0, hider := _PandasHider())
+    sys.meta_path.insert(0, blocker := _PandasBlocker())
     pyarrow.array([0])
-    sys.meta_path.remove(hider)
+    sys.meta_path.remove(blocker)
 
 
-class _PandasHider:
+class _PandasBlocker:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name, name=name)
 
 
-def give_back_memory() -> None:
-    """Allocators keep what was freed, so a stage would start at the peak of the last one."""
+def release_memory() -> None:
+    """Return freed memory to the system, so that a stage does not start at the last one's peak."""
     import pyarrow
 
     gc.collect()
@@ -113,6 +118,6 @@ def give_back_memory() -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(100_000)  # As in the command.
-    keep_out_heavy_imports()
+    block_heavy_imports()
     import_module("tokenmill.recipe")  # Nearly every step needs it: import it while idle.
     main()

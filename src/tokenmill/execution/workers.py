@@ -1,4 +1,4 @@
-"""All that a run asks of the place where its steps run."""
+"""The interface between a run and its workers, which are local processes or a cluster."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Request:
+    """One attempt at one step, as a worker receives it."""
+
     step: Step[object]
     store: Store
     force: bool
@@ -21,28 +23,37 @@ class Request:
     quiet: bool = False
     """It is one of a large group, whose log need not say where each step ran."""
 
+    @property
+    def title(self) -> str:
+        """The step's name in error messages."""
+        return f"{self.step.stage} {self.step.label}".strip()
+
 
 class Watch(NamedTuple):
+    """The progress callbacks and the time limit of one attempt."""
+
     advance: Callable[[int], None]
+    """Takes the number of bytes done since the last call."""
     log: Callable[[str], None]
     """Takes each line that the worker prints."""
     timeout: float | None
 
 
 class Workers(Protocol):
-    """Thread-safe. Nothing is started, and no cluster is called, until there is work."""
+    """Runs steps. It is thread-safe, and starts or connects to nothing until there is work."""
 
     @property
     def size(self) -> int:
-        """How many orders the caller may keep in flight. It may change."""
+        """How many requests may run at once. It can change during a run."""
 
-    def run(self, request: Request, watch: Watch) -> Done: ...
+    def run(self, request: Request, watch: Watch) -> Done:
+        """Build one step, and return a reference to its artifact."""
 
     def call(self, function: Callable[[], T]) -> T:
-        """Have a picklable function read a file, near its bytes. It gives a small answer."""
+        """Run a picklable function that reads a file, and return its result, which is small."""
 
     def require(self, paths: Iterable[str]) -> None:
-        """Steps will read these files of this machine, so every worker has to see them."""
+        """Check that every worker sees these local paths, which steps will read."""
 
     def close(self) -> None:
         """Stop whatever is still running."""
@@ -50,10 +61,14 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class Advanced:
+    """A worker process's message that `size` more bytes are done."""
+
     size: int
 
 
 @dataclass(frozen=True)
 class Failed:
+    """A worker process's message that its step raised an error."""
+
     error: TokenmillError
     traceback: str
