@@ -34,7 +34,7 @@ class Server:
                 [sys.executable, *start], env=environment, stdout=out, stderr=out
             )
             deadline = time.monotonic() + 240
-            while not _answers(f"{url}/health"):
+            while not _responds(f"{url}/health"):
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     self.stop()
                     pytest.fail(f"Prefect's server did not start:\n{log.read_text()}")
@@ -48,7 +48,7 @@ class Server:
         self.url = self._process = None
 
 
-def _answers(url):
+def _responds(url):
     try:
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).close()
     except OSError:

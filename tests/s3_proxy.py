@@ -1,4 +1,4 @@
-"""Stands between tokenmill and the tests' S3 server, to count requests and to make faults."""
+"""A proxy in front of the tests' S3 server, which counts requests and injects failures."""
 
 import http.client
 import threading
@@ -6,14 +6,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 
-class Seen(NamedTuple):
+class LoggedRequest(NamedTuple):
     method: str
     path: str
     sent: int
 
 
 class Proxy(ThreadingHTTPServer):
-    """`meddle(method, path, status)` gives the status to send, or None to lose the answer."""
+    """`change_status(method, path, status)` returns the status to send, or None to drop it."""
 
     request_queue_size = 128
 
@@ -21,7 +21,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.port = f"http://127.0.0.1:{self.server_port}", port
         self.seen = []
-        self.meddle = lambda method, path, status: status
+        self.change_status = lambda method, path, status: status
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):
@@ -29,7 +29,11 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
     def fetched(self, *endings):
-        return [one for one in self.seen if one.method == "GET" and one.path.endswith(endings)]
+        return [
+            request
+            for request in self.seen
+            if request.method == "GET" and request.path.endswith(endings)
+        ]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -40,18 +44,18 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server = http.client.HTTPConnection("127.0.0.1", self.server.port)
         server.request(self.command, self.path, body, dict(self.headers))
-        answer = server.getresponse()
-        data = answer.read()
+        response = server.getresponse()
+        data = response.read()
         server.close()
-        self.server.seen.append(Seen(self.command, self.path, len(data)))
-        status = self.server.meddle(self.command, self.path, answer.status)
+        self.server.seen.append(LoggedRequest(self.command, self.path, len(data)))
+        status = self.server.change_status(self.command, self.path, response.status)
         if status is None:
             self.close_connection = True
             return
         self.send_response_only(status)
-        headers = {name.title(): value for name, value in answer.getheaders()}
+        headers = {name.title(): value for name, value in response.getheaders()}
         headers.pop("Transfer-Encoding", None)
-        data = data if status == answer.status else b""
+        data = data if status == response.status else b""
         if self.command != "HEAD":
             headers["Content-Length"] = len(data)
         for name, value in headers.items():

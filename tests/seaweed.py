@@ -43,7 +43,7 @@ class Seaweed:
         self.port = self._ports[-1]
 
     def environment(self, cache=None):
-        """For a process that is to use this server, and never look for AWS itself."""
+        """Return the variables that point a process at this server, and never at AWS."""
         return {
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
@@ -102,13 +102,13 @@ class Seaweed:
         if self._process:
             self._process.kill()
             self._process.wait()
-            for port in self._ports:  # Its own sockets, whose place cannot be chosen.
+            for port in self._ports:  # Its own sockets, whose folder cannot be chosen.
                 for path in Path("/tmp").glob(f"seaweedfs-*-{port + 10_000}.sock"):
                     path.unlink(missing_ok=True)
         self._process = None
 
     def restart(self):
-        """As after a crash: on the same port, with the same data."""
+        """Kill the server, and start it on the same port with the same data."""
         self.kill()
         self.start()
 
@@ -129,7 +129,7 @@ class Seaweed:
         self.client.delete_object(**_object(url))
 
     def names(self, url):
-        """Of all objects under a prefix, from there."""
+        """Return the relative names of all objects under a prefix."""
         bucket, prefix = _object(f"{url}/").values()
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
         keys = (entry["Key"] for page in pages for entry in page.get("Contents", ()))

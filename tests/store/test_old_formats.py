@@ -41,10 +41,10 @@ def test_everything_in_it_opens(old):
     assert tokenizer.decode(example["labels"], skip_special_tokens=True) == answer
 
 
-def test_its_history_can_be_read_and_tidied(old):
+def test_its_history_can_be_read_and_collected(old):
     store = store_at(old / "store")
     listed = versions(store, "old").releases
-    assert [(one.release, one.pinned, one.vocab_size) for one in listed] == [
+    assert [(row.release, row.pinned, row.vocab_size) for row in listed] == [
         ("old@1", True, 300),
         ("old@2", False, 300),
     ]

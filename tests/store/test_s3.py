@@ -1,4 +1,4 @@
-"""One file, so that one process starts one server."""
+"""Stores and sources on S3. They share one file, so that only one process starts a server."""
 
 import gc
 import gzip
@@ -41,7 +41,7 @@ from tokenmill.core.errors import TransientError
 from tokenmill.io.files import find_files
 from tokenmill.io.remote.filesystems import list_files
 from tokenmill.pipeline.maintenance.gc import collect
-from tokenmill.store import bucket, holds
+from tokenmill.store import bucket, s3_leases
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release, publish
 from tokenmill.tokens import released
@@ -50,7 +50,7 @@ from tokenmill.tokens import released
 @pytest.fixture(autouse=True)
 def _short_pauses(s3, monkeypatch):
     monkeypatch.setattr(bucket, "PAUSES", (0.01, 0.01, 0.01))
-    monkeypatch.setattr(holds, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(s3_leases, "_POLL_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def released_and_superseded(url):
     return old
 
 
-def ask(store, *arguments):
+def invoke(store, *arguments):
     done = CliRunner().invoke(app, [*map(str, arguments), "--store", str(store), "--json"])
     return Ran(done.exit_code, done.stdout, done.stderr)
 
@@ -119,10 +119,15 @@ def both(seaweed, small_bpe, tmp_path_factory):
 
     with pointed_at(seaweed):
         data, url = seaweed.upload(folder / "data", seaweed.new_prefix()), seaweed.new_prefix()
-        near, far = recipe("near.yaml", "data"), recipe("far.yaml", data)
-        results = run_here(near, folder / "store"), run_here(far, url)
+        local, remote = recipe("near.yaml", "data"), recipe("far.yaml", data)
+        results = run_here(local, folder / "store"), run_here(remote, url)
     return SimpleNamespace(
-        folder=folder / "store", url=url, near=near, far=far, local=results[0], remote=results[1]
+        folder=folder / "store",
+        url=url,
+        local_recipe=local,
+        remote_recipe=remote,
+        local=results[0],
+        remote=results[1],
     )
 
 
@@ -141,28 +146,30 @@ def test_one_recipe_gives_the_same_versions_and_bytes_in_a_folder_and_on_s3(
     for part in ("corpus", "tokenizer", "tokens", "features"):
         assert getattr(both.remote, part).version == getattr(both.local, part).version
     assert len(both.local.tokens.shards["train"]) > 2
-    there = artifacts_in(seaweed.download(both.url, tmp_path))
-    assert artifacts_in(both.folder).items() <= there.items()
+    on_s3 = artifacts_in(seaweed.download(both.url, tmp_path))
+    assert artifacts_in(both.folder).items() <= on_s3.items()
 
 
 def test_results_give_the_addresses_of_objects(both, seaweed, s3):
-    far, near = (json.loads(one.model_dump_json()) for one in (both.remote, both.local))
+    remote, local = (json.loads(run.model_dump_json()) for run in (both.remote, both.local))
     for part in ("tokenizer", "tokens", "features", "exports"):
-        assert json.dumps(far[part]) == json.dumps(near[part]).replace(str(both.folder), both.url)
+        assert json.dumps(remote[part]) == json.dumps(local[part]).replace(
+            str(both.folder), both.url
+        )
     shard = both.remote.tokens.shards["train"][0]
     assert seaweed.get(shard) == shard.read_bytes() != b""
-    assert type(both.remote).model_validate(far) == both.remote
+    assert type(both.remote).model_validate(remote) == both.remote
 
 
-def test_a_run_with_nothing_to_do_fetches_no_shard_and_asks_little(both, proxy):
-    again = run_here(both.far, both.url)
+def test_a_run_with_nothing_to_do_fetches_no_shard_and_makes_few_requests(both, proxy):
+    again = run_here(both.remote_recipe, both.url)
     assert (again.steps.built, again.new_release) == (0, False)
     assert proxy.fetched(".npz", ".parquet", ".bin", "/download", ".jsonl", ".gz") == []
     assert len(proxy.seen) <= 8 * again.steps.cached
 
 
 def test_a_store_copied_to_s3_is_all_cached_without_being_fetched(both, copied, proxy):
-    again = run_here(both.near, copied)
+    again = run_here(both.local_recipe, copied)
     assert (again.steps.built, again.release) == (0, "test@1")
     assert proxy.fetched(".npz", ".parquet") == []
 
@@ -170,24 +177,24 @@ def test_a_store_copied_to_s3_is_all_cached_without_being_fetched(both, copied, 
 def test_a_store_copied_from_s3_is_all_cached(both, seaweed, s3, tmp_path):
     in_use = tokenmill.open_tokens("test@1", store=both.url)
     folder = seaweed.download(both.url, tmp_path / "copy")
-    for recipe in (both.near, both.far):
+    for recipe in (both.local_recipe, both.remote_recipe):
         again = run_here(recipe, folder)
         assert (again.steps.built, again.release) == (0, in_use.release)
-    assert ask(folder, "gc", "--keep", 1).json["removed"] == []
+    assert invoke(folder, "gc", "--keep", 1).json["removed"] == []
 
 
 def test_an_object_that_is_overwritten_is_noticed_and_rebuilt(both, copied, seaweed):
-    shard = run_here(both.near, copied).tokens.shards["train"][0]
+    shard = run_here(both.local_recipe, copied).tokens.shards["train"][0]
     good = seaweed.get(shard)
     seaweed.put(shard, good[::-1])
     with pytest.raises(StoreError, match=re.escape(shard.parent)):
         tokenmill.open_tokens("test@1", store=copied)
-    assert run_here(both.near, copied).steps.built == 1
+    assert run_here(both.local_recipe, copied).steps.built == 1
     assert seaweed.get(shard) == good
 
 
 @pytest.mark.parametrize("finder", ["reader", "verify"])
-def test_damage_in_a_copy_is_never_read_and_the_next_run_mends_it(both, copied, seaweed, finder):
+def test_damage_in_a_copy_is_never_read_and_the_next_run_repairs_it(both, copied, seaweed, finder):
     local = both.local.tokens.shards["train"][0]
     shard = str(local).replace(str(both.folder), copied)
     seaweed.put(shard, local.read_bytes()[:200] + b"\xff\xff" + local.read_bytes()[202:])
@@ -195,41 +202,43 @@ def test_damage_in_a_copy_is_never_read_and_the_next_run_mends_it(both, copied, 
         with pytest.raises(StoreError, match=re.escape(shard)):
             tokenmill.open_tokens("test@1", store=copied)[0]
     else:
-        found = ask(copied, "verify")
+        found = invoke(copied, "verify")
         assert found.status == 1
-        assert [one["path"] for one in json.loads(found.out)["damaged"]] == [shard]
-    assert run_here(both.near, copied).steps.built == 1
+        assert [damage["path"] for damage in json.loads(found.out)["damaged"]] == [shard]
+    assert run_here(both.local_recipe, copied).steps.built == 1
     assert seaweed.get(shard) == local.read_bytes()
 
 
-def test_the_commands_that_look_after_a_store_work_on_s3(both, copied, seaweed, tmp_path):
-    assert ask(copied, "status", both.near).json["up_to_date"]
-    changed = tokenmill.Recipe.from_file(both.near).model_dump(mode="json", exclude_unset=True)
+def test_the_maintenance_commands_work_on_s3(both, copied, seaweed, tmp_path):
+    assert invoke(copied, "status", both.local_recipe).json["up_to_date"]
+    changed = tokenmill.Recipe.from_file(both.local_recipe).model_dump(
+        mode="json", exclude_unset=True
+    )
     second = run_here({**changed, "encode": {"append_eod": False}}, copied)
-    assert [one["release"] for one in ask(copied, "versions").json["releases"]] == [
+    assert [row["release"] for row in invoke(copied, "versions").json["releases"]] == [
         "test@1",
         "test@2",
     ]
-    assert "append_eod" in str(ask(copied, "diff", "test@1", "test@2").json["settings"])
+    assert "append_eod" in str(invoke(copied, "diff", "test@1", "test@2").json["settings"])
     shard = second.tokens.shards["train"][0]
     [traced] = json.loads(CliRunner().invoke(app, ["lineage", shard, "--json"]).stdout)["shards"]
     assert (traced["tokens"]["train"], traced["files"]) == (shard, ["a.jsonl"])
-    for store, out in ((copied, "far"), (both.folder, "near")):
+    for store, out in ((copied, "remote"), (both.folder, "local")):
         flags = "--format", "nanogpt", "--shuffle", 1, "--out", tmp_path / out
-        ask(store, "export", "test@1", *flags)
-    assert (tmp_path / "far.bin").read_bytes() == (tmp_path / "near.bin").read_bytes()
-    views = [ask(one, "inspect", "test@1", "--doc", 3).json for one in (copied, both.folder)]
+        invoke(store, "export", "test@1", *flags)
+    assert (tmp_path / "remote.bin").read_bytes() == (tmp_path / "local.bin").read_bytes()
+    views = [invoke(store, "inspect", "test@1", "--doc", 3).json for store in (copied, both.folder)]
     assert views[0] == views[1]
 
-    assert ask(copied, "pin", "test@1").json["pinned"]
-    assert "pinned" in ask(copied, "gc", "--keep", 1, "--dry-run").json["kept"]["test@1"]
-    ask(copied, "pin", "test@1", "--remove")
+    assert invoke(copied, "pin", "test@1").json["pinned"]
+    assert "pinned" in invoke(copied, "gc", "--keep", 1, "--dry-run").json["kept"]["test@1"]
+    invoke(copied, "pin", "test@1", "--remove")
     gc.collect()  # The commands ran in this process, and hold until their objects are gone.
     wait_for(lambda: seaweed.names(f"{copied}/holds") == ["probe"], 20)
-    assert ask(copied, "gc", "--keep", 1).json["removed"] == ["test@1"]
+    assert invoke(copied, "gc", "--keep", 1).json["removed"] == ["test@1"]
     assert seaweed.names(f"{copied}/artifacts/{both.local.tokens.version}") == []
-    assert ask(copied, "gc", "--keep", 1).json["artifacts"] == 0
-    assert ask(copied, "verify").json["ok"]
+    assert invoke(copied, "gc", "--keep", 1).json["artifacts"] == 0
+    assert invoke(copied, "verify").json["ok"]
 
 
 # Readers
@@ -245,8 +254,13 @@ def test_tokens_tokenizer_features_and_corpus_open_from_s3(both, s3, small_bpe):
         Tokenizer.from_file(f"{tokens.tokenizer}/tokenizer.json").get_vocab() == plain.get_vocab()
     )
     assert tokenmill.load_tokenizer("test@1", both.url).get_vocab() == plain.get_vocab()
-    far, near = (tokenmill.open_features("test@1", store=one) for one in (both.url, both.folder))
-    assert pickle.loads(pickle.dumps(far))[0]["input_ids"].tolist() == near[0]["input_ids"].tolist()
+    remote, local = (
+        tokenmill.open_features("test@1", store=store) for store in (both.url, both.folder)
+    )
+    assert (
+        pickle.loads(pickle.dumps(remote))[0]["input_ids"].tolist()
+        == local[0]["input_ids"].tolist()
+    )
 
 
 def test_a_shard_is_fetched_when_it_is_first_read_and_only_then(both, proxy):
@@ -260,13 +274,13 @@ def test_a_large_release_is_checked_by_one_listing(both, copied, seaweed, proxy,
     monkeypatch.setattr(released, "_MANY_PARTS", 0)
     shard = both.local.tokens.shards["train"][-1]
     tokenmill.open_tokens("test@1", store=copied)
-    assert not any(shard.parent.name in one.path for one in proxy.seen)
+    assert not any(shard.parent.name in request.path for request in proxy.seen)
     seaweed.delete(str(shard).replace(str(both.folder), copied))
     with pytest.raises(StoreError, match=shard.parent.name):
         tokenmill.open_tokens("test@1", store=copied)
 
 
-def test_the_cache_keeps_to_its_bound_and_what_is_in_use_stays(s3, tmp_path, monkeypatch):
+def test_the_cache_keeps_its_size_limit_and_what_is_in_use_stays(s3, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_CACHE_GB", "0.00005")
     store, contents = store_at(s3), [random.Random(n).randbytes(10_000) for n in range(12)]
     files = [add(store, a=data).files["a"] for data in contents]
@@ -277,7 +291,7 @@ def test_the_cache_keeps_to_its_bound_and_what_is_in_use_stays(s3, tmp_path, mon
     assert kept.read_bytes() == contents[0]
 
 
-def test_a_reader_lets_go_of_evicted_shards_and_warns_of_a_shuffle(both, s3, tmp_path, monkeypatch):
+def test_a_reader_unmaps_evicted_shards_and_warns_of_a_shuffle(both, s3, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKENMILL_CACHE_GB", "0.000001")
     tokens = tokenmill.open_tokens("test@1", store=both.url)
     assert [ids.tolist() for ids in tokens] == read_npz(*both.local.tokens.shards["train"])
@@ -315,9 +329,9 @@ def test_a_forked_loader_reads_with_a_connection_of_its_own(both, s3):
 def test_credentials_that_only_read_can_open_and_find_but_not_build(both, s3, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", READER_KEY)
     assert len(tokenmill.open_tokens("test@1", store=both.url)[0])
-    assert run_here(both.far, both.url).steps.built == 0
+    assert run_here(both.remote_recipe, both.url).steps.built == 0
     with pytest.raises(StoreError, match="read-only"):
-        run_here(both.far, both.url, force=["encode"])
+        run_here(both.remote_recipe, both.url, force=["encode"])
 
 
 # Races
@@ -341,7 +355,7 @@ def test_racing_runs_never_take_the_same_release_number(s3):
     assert all(find_release(store_at(s3), str(release)) == release for release in made)
 
 
-def test_a_conditional_write_whose_answer_is_lost_still_knows_who_won(s3, proxy):
+def test_a_conditional_write_whose_response_is_lost_still_knows_who_won(s3, proxy):
     lost = []
 
     def lose_one(method, path, status):
@@ -349,16 +363,16 @@ def test_a_conditional_write_whose_answer_is_lost_still_knows_who_won(s3, proxy)
             return lost.append(status)
         return status
 
-    proxy.meddle, backend = lose_one, store_at(s3).backend
+    proxy.change_status, backend = lose_one, store_at(s3).backend
     assert (backend.create("name", b"same"), lost.pop()) == (True, 200)
     assert (backend.create("name", b"same"), lost.pop()) == (False, 412)
 
 
 def test_a_server_that_ignores_conditional_writes_is_refused_before_the_work(both, s3, proxy):
-    proxy.meddle = lambda method, path, status: 200 if status == 412 else status
+    proxy.change_status = lambda method, path, status: 200 if status == 412 else status
     with pytest.raises(StoreError, match="ignores conditional writes"):
-        run_here(both.near, s3)
-    assert not any("artifacts" in one.path for one in proxy.seen)
+        run_here(both.local_recipe, s3)
+    assert not any("artifacts" in request.path for request in proxy.seen)
 
 
 def test_gc_spares_what_a_worker_holds_for_a_run_until_that_ends(s3):
@@ -371,7 +385,7 @@ def test_gc_spares_what_a_worker_holds_for_a_run_until_that_ends(s3):
         assert old.version not in held
 
 
-def test_a_look_up_waits_for_a_gc_that_has_read_the_leases(s3):
+def test_a_lookup_waits_for_a_gc_that_has_read_the_leases(s3):
     old, collector = released_and_superseded(s3), store_at(s3).backend
     with ThreadPoolExecutor(1) as thread:
         with collector.all_held() as held:
@@ -389,7 +403,7 @@ def test_what_dead_holders_and_a_dead_gc_left_expires(s3, seaweed, monkeypatch):
     assert collect(store_at(s3), 1, dry_run=False).removed == []
     seaweed.put(f"{s3}/holds/gc-dead.alive", b"")
     for name in ("LEASE_SECONDS", "GC_SECONDS"):
-        monkeypatch.setattr(holds, name, 2)
+        monkeypatch.setattr(s3_leases, name, 2)
     live = store_at(s3)
     live.backend.hold("r@2")  # It waits for that gc to expire, and is itself renewed meanwhile.
     collected = collect(store_at(s3), 1, dry_run=False)
@@ -403,10 +417,10 @@ def test_a_run_or_a_gc_that_was_suspended_does_not_go_on_as_if_it_had_not(s3, mo
     made = add(run, a=b"a")
     with collector.all_held():
         later = SimpleNamespace(time=lambda: time.time() + 3600, sleep=time.sleep)
-        monkeypatch.setattr(holds, "time", later)
-        with pytest.raises(StoreError, match="out of touch"):
+        monkeypatch.setattr(s3_leases, "time", later)
+        with pytest.raises(StoreError, match="lost its connection"):
             collector.remove(f"artifacts/{made.version}/a")
-    with pytest.raises(StoreError, match="out of touch"):
+    with pytest.raises(StoreError, match="lost its connection"):
         publish(run, draft("a", made))
     assert publish(run, draft("a", made))[0].number == 1
 
@@ -429,12 +443,12 @@ def test_a_large_file_goes_up_in_parts_and_a_failed_upload_leaves_nothing(
 ):
     monkeypatch.setattr(bucket, "PART_BYTES", 5 << 20)
     store, data = store_at(s3), random.Random(0).randbytes(6 << 20)
-    proxy.meddle = lambda method, path, status: 503 if "partNumber=2" in path else status
+    proxy.change_status = lambda method, path, status: 503 if "partNumber=2" in path else status
     with pytest.raises(TransientError, match="503"):
         add(store, a=data)
     assert seaweed.names(f"{s3}/artifacts") == []
     assert not seaweed.client.list_multipart_uploads(Bucket="tests").get("Uploads")
-    proxy.meddle = lambda method, path, status: status
+    proxy.change_status = lambda method, path, status: status
     file = add(store, a=data).files["a"]
     assert seaweed.get(store.address(file)) == data
     assert store.artifact(file.version)
@@ -444,7 +458,7 @@ def test_a_large_file_goes_up_in_parts_and_a_failed_upload_leaves_nothing(
     with store.open(file) as opened:
         opened.seek(-100, os.SEEK_END)
         assert opened.read(10) == data[-100:-90]
-    assert [one.sent for one in proxy.fetched("/a")] == [10]
+    assert [request.sent for request in proxy.fetched("/a")] == [10]
 
 
 @pytest.mark.parametrize(
@@ -465,7 +479,7 @@ def test_a_wrong_setting_gets_one_message_with_no_secret(
 ):
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    ran = ask(location, "run", both.near, "--no-prefect")
+    ran = invoke(location, "run", both.local_recipe, "--no-prefect")
     assert ran.status == 2
     assert message in " ".join(ran.err.split())
     assert not any(word in ran.err + ran.out for word in ("hunter2", SECRET, "Traceback"))
@@ -509,7 +523,7 @@ def test_a_url_names_the_files_that_the_same_path_does_on_a_disk(s3, seaweed, tm
         list_files(f"{s3}/su", None)
 
 
-def test_an_object_that_changes_is_a_new_input_and_is_never_read_half_and_half(s3, seaweed):
+def test_an_object_that_changes_is_a_new_input_and_is_never_read_in_two_versions(s3, seaweed):
     seaweed.put(f"{s3}/a.txt", b"a" * 600_000)
     [before] = list_files(f"{s3}/a.txt", None)
     assert list_files(s3, None)[0].identity == before.identity
@@ -531,16 +545,25 @@ def test_killing_the_server_in_mid_run_loses_nothing(both, seaweed, s3, proxy, t
             return None
         return status
 
-    proxy.meddle, proxy.handle_error = kill_at_the_first_shard, lambda *_: None
-    arguments = [*TOKENMILL, "run", both.far, "--store", s3, "--no-prefect", "--workers", "1"]
+    proxy.change_status, proxy.handle_error = kill_at_the_first_shard, lambda *_: None
+    arguments = [
+        *TOKENMILL,
+        "run",
+        both.remote_recipe,
+        "--store",
+        s3,
+        "--no-prefect",
+        "--workers",
+        "1",
+    ]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, stdout=subprocess.PIPE) as run:
         try:
             assert stopped.wait(120)
         finally:
             seaweed.restart()
-        said = run.communicate(timeout=300)[1].decode()
-    assert run.returncode == 0 or (s3 in said and "Traceback" not in said), said
-    resumed = run_here(both.far, s3)
+        stderr = run.communicate(timeout=300)[1].decode()
+    assert run.returncode == 0 or (s3 in stderr and "Traceback" not in stderr), stderr
+    resumed = run_here(both.remote_recipe, s3)
     assert (resumed.release, resumed.tokens.version) == ("test@1", both.local.tokens.version)
-    there = artifacts_in(seaweed.download(s3, tmp_path / "copy"))
-    assert artifacts_in(both.folder).items() <= there.items()
+    on_s3 = artifacts_in(seaweed.download(s3, tmp_path / "copy"))
+    assert artifacts_in(both.folder).items() <= on_s3.items()

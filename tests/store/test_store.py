@@ -1,3 +1,4 @@
+import fcntl
 import hashlib
 import json
 import subprocess
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tokenmill import InputError, StoreError
+from tokenmill.core.locks import locked
 from tokenmill.store import find_store, nearest_store
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release, publish
@@ -85,3 +87,30 @@ def test_the_flag_wins_over_the_variable_and_that_over_the_folder(tmp_path, monk
     monkeypatch.setenv("TOKENMILL_STORE", str(tmp_path / "variable"))
     assert str(find_store(None, tmp_path)) == str(tmp_path / "variable")
     assert str(find_store("flag", tmp_path)) == str(tmp_path / "deep" / "flag")
+
+
+def test_a_lock_excludes_others_and_leaves_no_file(tmp_path):
+    counter = tmp_path / "counter"
+    counter.write_text("0")
+
+    def increment(_):
+        with locked(tmp_path / "a.lock"):
+            counter.write_text(str(int(counter.read_text()) + 1))
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(increment, range(400)))
+    assert counter.read_text() == "400"
+    assert list(tmp_path.iterdir()) == [counter]
+
+
+def test_a_lock_and_a_plain_flock_as_in_older_versions_exclude_each_other(tmp_path):
+    path = tmp_path / "a.lock"
+    with locked(path), path.open("ab") as file, pytest.raises(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(b"a server's address")
+        file.flush()
+        with pytest.raises(TimeoutError), locked(path, wait=False):
+            pass
+    assert path.read_bytes() == b"a server's address"

@@ -30,7 +30,7 @@ def test_without_freeze_new_data_changes_the_ids(project):
     assert project.grow().tokenizer_changed
 
 
-def test_it_thaws_when_forced_or_when_its_own_settings_change(project):
+def test_a_frozen_tokenizer_is_retrained_when_forced_or_when_its_own_settings_change(project):
     project.run(tokenizer={"vocab_size": 400})
     project.edit(tokenizer=FROZEN)
     assert not project.grow().tokenizer_changed
@@ -41,7 +41,7 @@ def test_it_thaws_when_forced_or_when_its_own_settings_change(project):
     assert project.run(tokenizer={**FROZEN, "vocab_size": 300}).tokenizer.vocab_size == 300
 
 
-def test_a_damaged_frozen_tokenizer_is_mended_if_it_can_be_and_never_replaced(project):
+def test_a_damaged_frozen_tokenizer_is_repaired_if_it_can_be_and_never_replaced(project):
     folder = project.store / "artifacts" / project.run(tokenizer=FROZEN).tokenizer.version
     shutil.rmtree(folder)
     assert project.run().release == "test@1"

@@ -16,13 +16,13 @@ def test_versions_and_diff_tell_what_each_release_was(project):
     listed = project.ask("versions", "--json").json["releases"]
     diff = project.ask("diff", "test@1", "test@latest", "--json").json
 
-    facts = [(r["release"], r["vocab_size"], r["batch_size"], r["documents"]) for r in listed]
-    assert facts == [("test@1", 400, 7, 48), ("test@2", 500, 1000, 49)]
+    rows = [(r["release"], r["vocab_size"], r["batch_size"], r["documents"]) for r in listed]
+    assert rows == [("test@1", 400, 7, 48), ("test@2", 500, 1000, 49)]
     for row, run in zip(listed, (first, second), strict=True):
-        [score], [own] = row["scores"], run.evaluation.results
+        [score], [result] = row["scores"], run.evaluation.results
         assert (score["fertility"], score["continued_words"]) == (
-            own.fertility,
-            own.continued_words,
+            result.fertility,
+            result.continued_words,
         )
     assert f"{second.evaluation.results[0].fertility:.3f}" in project.ask("versions", "test").out
 
@@ -59,7 +59,7 @@ def test_lineage_leads_from_a_shard_to_its_file_and_line(project):
 @pytest.mark.parametrize(
     "damage", [os.unlink, lambda path: path.write_bytes(path.read_bytes()[::-1])]
 )
-def test_verify_names_a_damaged_file_and_the_next_run_mends_it(project, name, damage):
+def test_verify_names_a_damaged_file_and_the_next_run_repairs_it(project, name, damage):
     path = project.run().tokens.shards["train"][0].with_name(name)
     assert project.ask("verify", "--json").json["ok"]
     damage(path)
@@ -75,7 +75,7 @@ def test_verify_names_a_damaged_file_and_the_next_run_mends_it(project, name, da
     assert project.ask("verify").status == 0
 
 
-def test_verify_finds_rot_that_leaves_a_files_stat_alone(project, monkeypatch):
+def test_verify_finds_damage_that_leaves_a_files_stat_unchanged(project, monkeypatch):
     monkeypatch.setattr("tokenmill.store.local.stamp_of", lambda stat: str(stat.st_size))
     path = project.run().tokens.shards["train"][0]
     path.write_bytes(path.read_bytes()[::-1])
@@ -84,7 +84,7 @@ def test_verify_finds_rot_that_leaves_a_files_stat_alone(project, monkeypatch):
     assert project.run().steps.built == 1
 
 
-def test_a_folder_that_is_no_store_is_refused_and_not_made_one(project):
+def test_a_folder_that_is_not_a_store_is_refused_and_not_made_one(project):
     for arguments in (["versions"], ["verify"], ["gc", "--keep", "1"]):
         assert project.ask(*arguments).status == 2
     assert not project.store.exists()

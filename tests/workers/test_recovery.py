@@ -42,8 +42,8 @@ def encoded_so_far(store):
     return sum(json.loads(key.read_text())["kind"] == "encode" for key in store.glob("keys/*"))
 
 
-def caught_in_mid_shard(run, store):
-    """The run's workers, stopped while a shard is being encoded and after another was finished."""
+def suspend_in_mid_shard(run, store):
+    """Suspend and return the run's workers, while they encode a shard that is not the first."""
     wait_for(lambda: encoded_so_far(store))
 
     def freeze():
@@ -62,7 +62,7 @@ def caught_in_mid_shard(run, store):
 def test_a_worker_killed_in_mid_shard_is_retried_and_the_run_succeeds(job, tmp_path):
     recipe, undisturbed = job
     run = start(*arguments(recipe, tmp_path, workers=1))
-    [worker] = caught_in_mid_shard(run, tmp_path)
+    [worker] = suspend_in_mid_shard(run, tmp_path)
     worker.kill()
     out, err = run.communicate()
     assert run.returncode == 0, err
@@ -73,7 +73,7 @@ def test_a_worker_killed_in_mid_shard_is_retried_and_the_run_succeeds(job, tmp_p
 def test_after_kill_9_no_worker_lives_on_and_the_next_run_keeps_what_was_finished(job, tmp_path):
     recipe, undisturbed = job
     run = start(*arguments(recipe, tmp_path, workers=1))
-    workers = caught_in_mid_shard(run, tmp_path)
+    workers = suspend_in_mid_shard(run, tmp_path)
     run.kill()
     run.communicate()
     for worker in workers:

@@ -9,29 +9,32 @@ _BLOCK = 1 << 20
 
 
 def canonical_json(value: object) -> bytes:
-    """The one spelling of a JSON value that is hashed."""
+    """Return the JSON that is hashed for a value: sorted keys, and no spaces."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
 def digest_of_value(value: object) -> str:
-    """128 bits, in hex: the form of keys and versions."""
+    """Return 128 bits of a JSON value's SHA-256, in hex. Keys and versions are such digests."""
     return digest_of_bytes(canonical_json(value))[:32]
 
 
 def digest_of_bytes(data: bytes) -> str:
+    """Return the SHA-256 in hex."""
     return hashlib.sha256(data).hexdigest()
 
 
 def digest_of_range(file: BinaryIO, start: int, end: int) -> str:
+    """Return the SHA-256 of a file's bytes from `start` up to `end`, in hex."""
     digest = hashlib.sha256()
     file.seek(start)
-    left = end - start
-    while left and (block := file.read(min(left, _BLOCK))):
+    remaining = end - start
+    while remaining and (block := file.read(min(remaining, _BLOCK))):
         digest.update(block)
-        left -= len(block)
+        remaining -= len(block)
     return digest.hexdigest()
 
 
 def digest_of_file(path: Path) -> str:
+    """Return the SHA-256 of a file, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

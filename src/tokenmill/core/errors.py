@@ -1,8 +1,8 @@
-"""The faults that tokenmill explains. A message names the place, the cause and the way out."""
+"""The errors that tokenmill raises. A message names the place, the cause and the fix."""
 
 
 class TokenmillError(Exception):
-    """Any explained fault. Commands exit with status 1."""
+    """The base class of tokenmill's errors. Commands exit with status 1."""
 
 
 class InputError(TokenmillError):
@@ -10,7 +10,7 @@ class InputError(TokenmillError):
 
 
 class TransientError(TokenmillError):
-    """A fault that may pass, such as a killed worker or a dropped connection. It is retried."""
+    """A temporary failure, such as a killed worker or a dropped connection. It is retried."""
 
 
 class StoreError(TokenmillError):

@@ -1,7 +1,5 @@
-"""Locks that the operating system releases when their holder dies, even by `kill -9`."""
+"""File locks that the operating system releases when their holder dies, even by `kill -9`."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,21 +7,13 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold the lock at `path`, whose file lasts only as long as it is held.
+    """Hold the lock at `path`. Raise TimeoutError if it is taken and `wait` is false."""
+    from filelock import FileLock
 
-    Raises BlockingIOError if it is taken and `wait` is false.
-    """
-    while True:
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            try:
-                current = os.path.samestat(os.fstat(file.fileno()), path.stat())
-            except FileNotFoundError:
-                current = False
-            if not current:  # The last holder removed the file that we were waiting on.
-                continue
-            try:
-                yield
-            finally:
-                path.unlink(missing_ok=True)
-            return
+    with FileLock(path, blocking=wait, fallback_to_soft=False):
+        try:
+            yield
+        finally:
+            # filelock leaves its file, which would be one for every key. A waiter notices that
+            # the file is gone, and makes a new one.
+            path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Files written outside the store. An old one is replaced only when the new one is whole."""
+"""Files written outside the store. An old one is replaced only when the new one is complete."""
 
 import json
 import os
@@ -11,36 +11,35 @@ from tokenmill.core.errors import InputError
 
 
 def check_writable(path: Path, *, folder: bool, flag: str = "--out") -> None:
-    """Called before the work, so that none is wasted."""
+    """Raise InputError if an output cannot be written. Call it before the work starts."""
     if path.exists() and path.is_dir() != folder:
-        found, wanted = ("file", "folder") if folder else ("folder", "file")
-        raise InputError(f"{path}: is a {found}. Give {flag} the name of a {wanted}.")
+        found, expected = ("file", "folder") if folder else ("folder", "file")
+        raise InputError(f"{path}: is a {found}. Give {flag} the name of a {expected}.")
     start = path.absolute() if folder else path.absolute().parent
-    existing = next(one for one in (start, *start.parents) if one.exists())
+    existing = next(parent for parent in (start, *start.parents) if parent.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"{path}: {existing} is not a folder you can write to. Change {flag}.")
 
 
 @contextmanager
 def drafts_for(folder: Path) -> Iterator[Path]:
-    """A hidden folder to write in. If all goes well, its files then move into `folder`."""
+    """Yield a temporary folder. If the block succeeds, its files move into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=folder) as name:
         yield Path(name)
-        drafts = sorted(Path(name).iterdir())
-        for draft in drafts:
-            flush_to_disk(draft)
-        for draft in drafts:
-            draft.replace(folder / draft.name)
+        files = sorted(Path(name).iterdir())
+        for file in files:
+            flush_to_disk(file)
+        for file in files:
+            file.replace(folder / file.name)
 
 
 def write_json(path: Path, fields: Mapping[str, object]) -> None:
+    """Write indented JSON that ends in a newline."""
     path.write_text(json.dumps(fields, indent=2) + "\n")
 
 
-""""""
-
-
 def flush_to_disk(path: Path) -> None:
+    """Return once the file's bytes would survive a power cut."""
     with path.open("rb") as file:
         os.fsync(file.fileno())

@@ -1,35 +1,35 @@
-"""Many small questions to a store."""
+"""A `map` for many small requests to a store."""
 
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-Q = TypeVar("Q")
-A = TypeVar("A")
+T = TypeVar("T")
+R = TypeVar("R")
 
 _THREADS = 32
-_SLOW = 0.004
-_PATIENCE = 0.05
+_SLOW_CALL_SECONDS = 0.004
+_GRACE_SECONDS = 0.05
 
 
-def parallel_map(ask: Callable[[Q], A], about: Iterable[Q]) -> list[A]:
-    """In turn while answers come at once, as from a local disk, where threads only slow it down.
+def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Return the function's result for each item, in order.
 
-    Once they take some milliseconds each, as from S3 or where files must be hashed again, the rest
-    are asked side by side.
+    Calls run one by one while they are fast, as on a local disk, where threads only slow them down.
+    Once they take some milliseconds each, as on S3, the rest run in threads.
     """
-    questions = list(about)
-    answers: list[A] = []
+    pending = list(items)
+    results: list[R] = []
     started = time.monotonic()
-    for question in questions:
-        if time.monotonic() - started > _PATIENCE + _SLOW * len(answers):
+    for item in pending:
+        if time.monotonic() - started > _GRACE_SECONDS + _SLOW_CALL_SECONDS * len(results):
             break
-        answers.append(ask(question))
+        results.append(function(item))
     else:
-        return answers
+        return results
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        return answers + list(threads.map(ask, questions[len(answers) :]))
+        return results + list(threads.map(function, pending[len(results) :]))
     finally:
         threads.shutdown(cancel_futures=True)

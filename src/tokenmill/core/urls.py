@@ -7,16 +7,17 @@ _QUERY = re.compile(r"(https?://[^?#]*)[?#].*?(?=::|$)", re.IGNORECASE)
 
 
 def is_url(path: str) -> bool:
+    """Return whether a path has a scheme, such as https:// or s3://."""
     return "://" in path
 
 
 def without_secrets(path: str) -> str:
-    """The form in which a URL is shown and recorded: with no user, password or query."""
+    """Return a URL without its user, password and query, so that it can be shown or recorded."""
     return _QUERY.sub(r"\1", _USER.sub("", path))
 
 
 def scrubbed(value: object) -> object:
-    """A JSON value with every URL in it made safe to record."""
+    """Return a JSON value with the secrets removed from every URL in it."""
     if isinstance(value, dict):
         return {key: scrubbed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

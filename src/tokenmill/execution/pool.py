@@ -103,7 +103,8 @@ class WorkerPool:
                 "Raise timeout under the recipe's `tasks`, or lower corpus.shard_mb."
             )
         return TransientError(
-            f"{request.title}: its worker {cause}. If memory ran out, lower --workers or corpus.shard_mb."
+            f"{request.title}: its worker {cause}. "
+            "If memory ran out, lower --workers or corpus.shard_mb."
             + (f" Its last output: {last_output}" if last_output else "")
         )
 

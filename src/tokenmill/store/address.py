@@ -1,4 +1,4 @@
-"""How results and messages name a file or folder in a store, without fetching it."""
+"""The address of a file or folder in a store, as results and messages show it."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -7,7 +7,7 @@ SCHEME = "s3://"
 
 
 class S3Address(str):
-    """An s3:// URL, with the few abilities of a Path that a result's reader needs."""
+    """An s3:// URL, with the few methods of a Path that users of a result need."""
 
     __slots__ = ()
 

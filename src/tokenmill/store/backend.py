@@ -1,4 +1,4 @@
-"""All that a store asks of the place where it lives. Names are relative, with forward slashes."""
+"""The interface between a store and its storage. Names are relative, with forward slashes."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,6 +12,8 @@ class ReadOnlyError(StoreError):
 
 
 class Stat(NamedTuple):
+    """A stored file's size, change marker and modification time."""
+
     size: int
     stamp: str
     """Changes whenever the bytes may have changed."""
@@ -19,15 +21,17 @@ class Stat(NamedTuple):
 
 
 class Backend(Protocol):
+    """Storage for a store: a folder, or a prefix on S3."""
+
     @property
     def location(self) -> str:
-        """What a user passes as `--store` to come back here."""
+        """The value of `--store` that names this storage."""
 
     def open(self, name: str) -> BinaryIO:
-        """A seekable file. Raises FileNotFoundError."""
+        """Return a seekable file, or raise FileNotFoundError."""
 
     def read(self, name: str) -> bytes | None:
-        """The bytes, or None if there is no such file."""
+        """Return the bytes, or None if there is no such file."""
 
     def write(self, name: str, data: bytes) -> None:
         """Replace the file. A reader sees the old bytes or the new, never a mix."""
@@ -36,41 +40,43 @@ class Backend(Protocol):
         """Write the file durably unless it exists. Of several racing writers, one gets True."""
 
     def adopt(self, name: str, file: Path) -> None:
-        """Like `write`, but durable, and from a file in a scratch folder, which may be used up."""
+        """Like `write`, but durable, and from a file in a scratch folder, which may be moved."""
 
-    def stat(self, name: str) -> Stat | None: ...
+    def stat(self, name: str) -> Stat | None:
+        """Return the file's Stat, or None if there is no such file."""
 
     def stats(self, folder: str) -> dict[str, Stat]:
-        """The files at any depth in a folder, by their names from there."""
+        """Return the files at any depth in a folder, by their relative names."""
 
     def children(self, folder: str) -> list[str]:
-        """The names directly inside a folder."""
+        """Return the names directly inside a folder."""
 
     def remove(self, *names: str) -> None:
-        """Files, and folders whose files are named before them. They need not be there."""
+        """Remove files, and folders whose files are named first. Missing ones are ignored."""
 
     def hold(self, *names: str) -> None:
-        """Keep `gc` from versions or releases, until `release`, or until this object is gone."""
+        """Protect versions or releases from `gc`, until `release` or until this object is gone."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Stop protecting what `hold` was given."""
 
     def all_held(self) -> AbstractContextManager[set[str]]:
-        """What all live processes hold. Nothing more can be held until the block ends."""
+        """Yield what all live processes hold. Nothing more can be held until the block ends."""
 
     def local_path(self, name: str) -> Path:
-        """In a store in a folder, the file itself. Else a place on this machine alone."""
+        """Return the file's path, or for a remote store a path in this machine's cache."""
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        """Keep other holders of `name` waiting. It only saves work: nothing relies on it."""
+        """Hold a lock against other users of `name`, so that work is not done twice."""
 
     def scratch(self) -> AbstractContextManager[Path]:
-        """An empty local folder, removed afterwards."""
+        """Yield an empty local folder, and remove it afterwards."""
 
     def partial(self, name: str) -> Path:
-        """A local file that outlasts its process, for work that the next attempt takes up."""
+        """Return a local path that outlives the process, for work that a retry resumes."""
 
     def free_space(self) -> int | None:
-        """In bytes. None if there is no limit to speak of."""
+        """Return the free bytes, or None if there is no practical limit."""
 
     def sweep(self) -> None:
         """Remove the scratch folders, locks and leases of processes that died."""

@@ -1,6 +1,6 @@
-"""Checked copies of remote stores' files, within a bound that all of a machine's processes share.
+"""The local cache: checked copies of files from S3, under one size limit for all processes.
 
-A file is here under its version, so one copy serves every store. Its mtime marks it as checked,
+A file is kept under its version, so one copy serves every store. Its mtime marks it as checked,
 and its atime says when it was last used. One that is in use is locked, and is not evicted.
 """
 
@@ -17,8 +17,8 @@ from typing import BinaryIO
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.outputs import flush_to_disk
-from tokenmill.store.artifacts import StoredFile
 from tokenmill.store.local import LocalBackend
+from tokenmill.store.records import StoredFile
 
 DEFAULT_GB = 20
 _CHECKED_NS = 1_000_000_000 * 10**9
@@ -31,18 +31,20 @@ _kept: dict[Path, "_InUse"] = {}
 
 @dataclass(frozen=True)
 class Cache:
+    """A cache folder and its size limit in bytes."""
+
     root: Path
     limit: int
 
     def fetch(self, file: StoredFile, download: Callable[[Path], None], *, keep: bool) -> Path:
-        """It stays until this thread fetches another or, if `keep`, until the process ends."""
+        """Return a copy, kept until this thread's next fetch, or with `keep` until the exit."""
         path = self._path(file)
         if not (opened := self.open(file)):
             with self._writing(), self.workspace.lock(file.sha256):
                 if not (opened := self.open(file)):
                     with self.workspace.scratch() as scratch:
-                        download(scratch / "draft")
-                        opened = self._admit(file, scratch / "draft")
+                        download(scratch / "download")
+                        opened = self._insert(file, scratch / "download")
         if keep:
             _kept[path] = _InUse(opened)
         else:
@@ -52,10 +54,10 @@ class Cache:
     def take(self, file: StoredFile, path: Path) -> None:
         """Move in a file that was just built in the workspace."""
         with self._writing():
-            self._admit(file, path).close()
+            self._insert(file, path).close()
 
     def open(self, file: StoredFile) -> BinaryIO | None:
-        """None unless a good copy is here."""
+        """Open the cached copy, or return None if there is no checked one."""
         try:
             opened = self._path(file).open("rb")
         except (FileNotFoundError, NotADirectoryError):
@@ -75,6 +77,7 @@ class Cache:
         return LocalBackend(self.root)
 
     def folder(self, version: str) -> Path:
+        """Return the folder for one version's files."""
         return self.root / "files" / version
 
     def _path(self, file: StoredFile) -> Path:
@@ -83,30 +86,30 @@ class Cache:
             raise StoreError(f"{file.version}/{file.name}: not the name of a stored file.")
         return path
 
-    def _admit(self, file: StoredFile, draft: Path) -> BinaryIO:
-        path, tally = self._path(file), self.root / "files.size"
-        flush_to_disk(draft)
-        os.utime(draft, ns=(time.time_ns(), _CHECKED_NS))
+    def _insert(self, file: StoredFile, source: Path) -> BinaryIO:
+        path, size_file = self._path(file), self.root / "files.size"
+        flush_to_disk(source)
+        os.utime(source, ns=(time.time_ns(), _CHECKED_NS))
         with self.workspace.lock("files"):
             try:
-                used = int(tally.read_text())
+                used = int(size_file.read_text())
             except (FileNotFoundError, ValueError):
                 used = self.limit
             size = max(file.size, _SMALLEST)
             if used + size > self.limit:
                 used = self._evict(self.limit * _AFTER_EVICTION - size)
-            tally.write_text(str(used + size))
+            size_file.write_text(str(used + size))
             path.parent.mkdir(parents=True, exist_ok=True)
-            opened = draft.replace(path).open("rb")
+            opened = source.replace(path).open("rb")
             fcntl.flock(opened, fcntl.LOCK_SH)
             return opened
 
-    def _evict(self, room: float) -> int:
-        """Those unused for longest go first. Gives the size of the rest."""
+    def _evict(self, target: float) -> int:
+        """Remove the least recently used files down to `target` bytes. Return the size left."""
         files = [(path.stat(), path) for path in self.root.glob("files/*/*")]
         used = sum(max(stat.st_size, _SMALLEST) for stat, _ in files)
-        for stat, path in sorted(files, key=lambda one: one[0].st_atime_ns):
-            if used <= room:
+        for stat, path in sorted(files, key=lambda entry: entry[0].st_atime_ns):
+            if used <= target:
                 break
             with suppress(OSError), path.open("rb+") as opened:
                 fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -138,12 +141,12 @@ class _InUse:
 
 
 def local_cache() -> Cache:
-    """By this process's own settings, which on a worker are not the driver's."""
+    """Return the cache that this process's settings name. A worker has its own settings."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     root = Path(os.environ.get("TOKENMILL_CACHE") or caches / "tokenmill").expanduser().absolute()
-    typed, size = os.environ.get("TOKENMILL_CACHE_GB") or DEFAULT_GB, 0.0
+    setting, size = os.environ.get("TOKENMILL_CACHE_GB") or DEFAULT_GB, 0.0
     with suppress(ValueError):
-        size = float(typed)
+        size = float(setting)
     if not 0 < size < math.inf:
-        raise InputError(f'TOKENMILL_CACHE_GB: "{typed}" is not a size. Give a number above 0.')
+        raise InputError(f'TOKENMILL_CACHE_GB: "{setting}" is not a size. Give a number above 0.')
     return Cache(root, round(size * 1e9))

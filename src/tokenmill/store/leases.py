@@ -1,8 +1,8 @@
-"""How a run or a reader keeps `gc` from what it is using, in a store in a folder.
+"""Leases, which protect what a run or a reader is using from `gc`, in a store in a folder.
 
 A lease is a file of names, locked for as long as its holder lives. A holder adds a name before it
-looks for the thing, and `gc` reads the leases and deletes, each behind one gate. So a thing is
-either seen to be held, or already gone when it is looked for.
+looks up the artifact, under a shared lock on the file `gate`. `gc` reads the leases and deletes
+under an exclusive lock on it. So either `gc` sees the name, or the lookup finds nothing.
 """
 
 import fcntl
@@ -19,14 +19,14 @@ _GATE = "gate"
 
 
 class Lease:
-    """It ends when it is released or dropped. A pickled copy, in a worker, adds to the original."""
+    """Names held until it is released or dropped. A worker's pickled copy adds to the original."""
 
     def __init__(self, folder: Path, name: str | None = None) -> None:
         self._folder, self._name = folder, name
         self._held: set[str] = set()
         self._lock = threading.Lock()
-        self._own: _Open | None = None
-        self._end: weakref.finalize[..., Lease] | None = None
+        self._descriptors: _Descriptors | None = None
+        self._finalizer: weakref.finalize[..., Lease] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         self.hold("")
@@ -41,19 +41,25 @@ class Lease:
 
     def release(self) -> None:
         with self._lock:
-            if self._end:
-                self._end()
-            self._name, self._own, self._end = None, None, None
+            if self._finalizer:
+                self._finalizer()
+            self._name, self._descriptors, self._finalizer = None, None, None
             self._held.clear()
 
     def _add(self, lines: bytes) -> None:
-        own = self._own
-        if own and own.process == os.getpid() and os.fstat(own.lease).st_nlink:
-            fcntl.flock(own.gate, fcntl.LOCK_SH)  # A run holds thousands, so its files stay open.
+        descriptors = self._descriptors
+        if (
+            descriptors
+            and descriptors.process == os.getpid()
+            and os.fstat(descriptors.lease).st_nlink
+        ):
+            fcntl.flock(
+                descriptors.gate, fcntl.LOCK_SH
+            )  # A run holds thousands, so its files stay open.
             try:
-                os.write(own.lease, lines)
+                os.write(descriptors.lease, lines)
             finally:
-                fcntl.flock(own.gate, fcntl.LOCK_UN)
+                fcntl.flock(descriptors.gate, fcntl.LOCK_UN)
             return
         with _gate(self._folder, fcntl.LOCK_SH):
             if not (self._name and (self._folder / self._name).exists()):
@@ -65,28 +71,28 @@ class Lease:
         self._name = uuid.uuid4().hex
         path, flags = self._folder / self._name, os.O_RDWR | os.O_CREAT | os.O_APPEND
         lease = os.open(path, flags, 0o666)
-        self._own = _Open(lease, os.open(self._folder / _GATE, flags), os.getpid())
-        self._end = weakref.finalize(self, _end, path, self._own)
+        self._descriptors = _Descriptors(lease, os.open(self._folder / _GATE, flags), os.getpid())
+        self._finalizer = weakref.finalize(self, _close_lease, path, self._descriptors)
         fcntl.flock(lease, fcntl.LOCK_EX)
 
 
-class _Open(NamedTuple):
+class _Descriptors(NamedTuple):
     lease: int
     gate: int
     process: int
 
 
-def _end(path: Path, own: _Open) -> None:
-    if os.getpid() == own.process:  # A forked child must leave its parent's lease alone.
+def _close_lease(path: Path, descriptors: _Descriptors) -> None:
+    if os.getpid() == descriptors.process:  # A forked child must leave its parent's lease alone.
         with suppress(OSError):
             path.unlink()
-    os.close(own.lease)
-    os.close(own.gate)
+    os.close(descriptors.lease)
+    os.close(descriptors.gate)
 
 
 @contextmanager
 def all_held(folder: Path) -> Iterator[set[str]]:
-    """What live holders hold. Nothing is added meanwhile. Dead holders' leases are removed."""
+    """Yield the names in live leases, and block additions. Dead holders' leases are removed."""
     with _gate(folder, fcntl.LOCK_EX):
         held: set[str] = set()
         for path in (path for path in folder.iterdir() if path.name != _GATE):

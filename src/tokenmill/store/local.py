@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""The backend of a store in a folder."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ from tokenmill.store.leases import Lease, all_held
 
 _SCRATCH = "scratch"
 _GUARD = ".building"
-_FULL = "the disk is full. Free some space, with `tokenmill gc` for one, and run again."
+_FULL = "the disk is full. Free some space, for example with `tokenmill gc`, and run again."
 _READ_ONLY = "the store is read-only. Make it writable, or name another with --store."
 _CANNOT_WRITE = {
     errno.ENOSPC: _FULL,
@@ -29,7 +29,7 @@ _CANNOT_WRITE = {
 
 
 def stamp_of(stat: os.stat_result) -> str:
-    """ctime is in it because a program can set mtime back, but not ctime."""
+    """Return a file's change marker. A program can set mtime back, but not ctime."""
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 
 
@@ -37,7 +37,7 @@ def stamp_of(stat: os.stat_result) -> str:
 class LocalBackend:
     root: Path
     temporary: bool = False
-    """It ends with its job, so nothing in it has to outlast a power cut."""
+    """The store is deleted after its job, so nothing has to be flushed to disk."""
     _lease: Lease = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -58,15 +58,15 @@ class LocalBackend:
             return None
 
     def write(self, name: str, data: bytes) -> None:
-        with self._draft(data) as draft:
-            draft.replace(self._with_parent(name))
+        with self._temporary_file(data) as file:
+            file.replace(self._with_parent(name))
 
     def create(self, name: str, data: bytes) -> bool:
         target = self._with_parent(name)
-        with self._draft(data) as draft, self.lock(name.replace("/", "-")[-200:]):
+        with self._temporary_file(data) as file, self.lock(name.replace("/", "-")[-200:]):
             if target.exists():
                 return False
-            self.adopt(name, draft)
+            self.adopt(name, file)
             return True
 
     def adopt(self, name: str, file: Path) -> None:
@@ -84,7 +84,7 @@ class LocalBackend:
     def stats(self, folder: str) -> dict[str, Stat]:
         start = len(f"{self.root}/{folder}/")
         walked = os.walk(f"{self.root}/{folder}")
-        names = (f"{inside}/{name}"[start:] for inside, _, files in walked for name in files)
+        names = (f"{parent}/{name}"[start:] for parent, _, files in walked for name in files)
         return {name: stat for name in sorted(names) if (stat := self.stat(f"{folder}/{name}"))}
 
     def children(self, folder: str) -> list[str]:
@@ -119,7 +119,7 @@ class LocalBackend:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        # The guard is locked before the folder exists, so `sweep` never takes a live one.
+        # The guard is locked before the folder exists, so `sweep` never removes one in use.
         folder = self._with_parent(f"{_SCRATCH}/{uuid.uuid4().hex}")
         with self._writing(), locked(folder.with_suffix(_GUARD)):
             folder.mkdir()
@@ -149,19 +149,22 @@ class LocalBackend:
         try:
             yield
         except OSError as error:
-            place = str(error.filename or self.root)
-            if error.errno not in _CANNOT_WRITE or not place.startswith(str(self.root)):
+            path = str(error.filename or self.root)
+            if error.errno not in _CANNOT_WRITE or not path.startswith(str(self.root)):
                 raise
             raise StoreError(f"{self.root}: {_CANNOT_WRITE[error.errno]}") from error
 
     @contextmanager
-    def _draft(self, data: bytes) -> Iterator[Path]:
-        """A guard that holds the data itself, which saves making a folder."""
-        draft = self._with_parent(f"{_SCRATCH}/{uuid.uuid4().hex}{_GUARD}")
-        with self._writing(), locked(draft):
-            with draft.open("r+b") as file:
-                file.write(data)
-            yield draft
+    def _temporary_file(self, data: bytes) -> Iterator[Path]:
+        """Yield a file to rename into place. `gc` removes one that a killed process left."""
+        path = self.partial(f"{uuid.uuid4().hex}.tmp")
+        with self._writing():
+            try:
+                path.write_bytes(data)
+                yield path
+            finally:
+                with suppress(OSError):
+                    path.unlink()
 
     def _with_parent(self, name: str) -> Path:
         path = self.root / name

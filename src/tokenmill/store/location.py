@@ -1,4 +1,4 @@
-"""Which store a command uses."""
+"""Functions that find the store that a command uses."""
 
 import os
 import re
@@ -17,13 +17,14 @@ Location = str | os.PathLike[str]
 
 
 def store_at(location: Location) -> Store:
+    """Return the store in a folder or at an s3:// URL. Nothing is created."""
     store = Store(_backend_at(os.fspath(location)))
     store.check_format()
     return store
 
 
 def _backend_at(location: str) -> Backend:
-    # A Path makes s3:/bucket of s3://bucket.
+    # A Path turns s3://bucket into s3:/bucket.
     if scheme := re.match("s3:/+", location, re.IGNORECASE):
         from tokenmill.store.bucket import Bucket, split
         from tokenmill.store.s3 import S3Backend
@@ -43,17 +44,18 @@ def _backend_at(location: str) -> Backend:
 
 
 def named_store(location: Location | None) -> Store | None:
+    """Return the store that `location` or TOKENMILL_STORE names, or None."""
     location = location or os.environ.get("TOKENMILL_STORE")
     return store_at(location) if location else None
 
 
 def find_store(location: Location | None, recipe_folder: Path) -> Store:
-    """The store that is named, else the one beside the recipe."""
+    """Return the store that is named, else the one beside the recipe."""
     return named_store(location) or store_at(recipe_folder / DEFAULT_NAME)
 
 
 def nearest_store(location: Location | None, release: str) -> Store:
-    """Where to look for a release: the store named, else the nearest in or above this folder."""
+    """Return the store that is named, else the nearest in or above the working folder."""
     if store := named_store(location):
         return store
     here = Path.cwd()
@@ -67,7 +69,7 @@ def nearest_store(location: Location | None, release: str) -> Store:
 
 
 def existing_store(location: Location | None) -> Store:
-    """For commands that look after a store, and never make one."""
+    """Return the nearest store, or raise InputError. Maintenance commands never create one."""
     store = nearest_store(location, "No store is named")
     if store.backend.stat(MARKER) is None:
         raise InputError(f"{store}: there is no store here. Check --store and TOKENMILL_STORE.")
@@ -75,6 +77,7 @@ def existing_store(location: Location | None) -> Store:
 
 
 def store_holding(target: str) -> str | None:
+    """Return the location of the store that contains a path, or None."""
     if target.startswith(SCHEME):
         return target.rpartition("/artifacts/")[0] or None
     path = Path(target)

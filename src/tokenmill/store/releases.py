@@ -7,8 +7,7 @@ from functools import partial
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.parallel import parallel_map
-from tokenmill.store.artifacts import Artifact
-from tokenmill.store.records import Record, seal
+from tokenmill.store.records import Artifact, Record, seal
 from tokenmill.store.store import Store
 
 REFERENCE = re.compile(r"(?P<name>[^/@\s]+)@(?P<number>[0-9]{1,9}|latest)")
@@ -16,6 +15,8 @@ REFERENCE = re.compile(r"(?P<name>[^/@\s]+)@(?P<number>[0-9]{1,9}|latest)")
 
 @dataclass(frozen=True)
 class Release:
+    """The stored record of a release. Its field names are part of the store's format."""
+
     name: str
     parts: dict[str, str]
     """The versions of its corpus, tokenizer, evaluation, tokens, exports and features."""
@@ -24,7 +25,7 @@ class Release:
     labels: list[str]
     """What each source is called, whether the recipe named it or not."""
     meaning: str
-    """Two releases that agree on this give the same text the same ids."""
+    """A hash that two releases share only if they give the same text the same ids."""
     origins: str
     """The version of the artifact that says which file each document came from."""
     artifacts: list[str]
@@ -32,7 +33,7 @@ class Release:
     steps: dict[str, str]
     """The version that each step of its run gave, by key."""
     documents: list[int] = field(default_factory=list)
-    """How many each source has."""
+    """The number of documents in each source."""
     facts: Record = field(default_factory=dict)
     """Its tokenizer's kind and size, its count of tokens and its headline scores."""
     loads: list[str] = field(default_factory=list)
@@ -52,11 +53,12 @@ class Release:
         return [*self.artifacts, self.origins, *self.steps.values()]
 
     def same_content(self, other: "Release") -> bool:
+        """Return whether two releases have the same parts and the same source labels."""
         return (self.parts, self.sources) == (other.parts, other.sources)
 
 
 def publish(store: Store, draft: Release) -> tuple[Release, bool]:
-    """Give the draft the next number, unless nothing changed. Also says whether it is new."""
+    """Store a release under the next number, unless nothing changed. Return (release, is_new)."""
     while True:
         last = max(numbers(store, draft.name), default=0)
         latest = read_release(store, draft.name, last)
@@ -64,7 +66,7 @@ def publish(store: Store, draft: Release) -> tuple[Release, bool]:
             return latest, False
         now = datetime.now(UTC).isoformat(timespec="seconds")
         release = replace(draft, number=last + 1, created=now)
-        # Others might take this number and the next, and gc free it again, while we are slow.
+        # Without the hold, other runs could take this number and the next, and gc free it again.
         store.backend.hold(str(release))
         if max(numbers(store, draft.name), default=0) != last:
             continue
@@ -73,20 +75,21 @@ def publish(store: Store, draft: Release) -> tuple[Release, bool]:
 
 
 def numbers(store: Store, name: str) -> list[int]:
+    """Return the release numbers of a name, in order."""
     files = store.backend.children(f"releases/{name}")
     return sorted(int(file[:-5]) for file in files if re.fullmatch(r"[0-9]+\.json", file))
 
 
 def latest_release(store: Store, name: str, *, strict: bool = False) -> Release | None:
-    """None if there is none. If its record is damaged: an error when `strict`, else None."""
-    known = numbers(store, name)
-    if known and strict:
-        return find_release(store, f"{name}@{known[-1]}")
-    return read_release(store, name, known[-1]) if known else None
+    """Return a name's newest release, or None. A damaged record raises only if `strict`."""
+    existing = numbers(store, name)
+    if existing and strict:
+        return find_release(store, f"{name}@{existing[-1]}")
+    return read_release(store, name, existing[-1]) if existing else None
 
 
 def all_releases(store: Store) -> tuple[list[Release], list[str]]:
-    """By name and number; then the paths of records that are damaged."""
+    """Return the releases by name and number, and the paths of damaged records."""
     releases, damaged = [], []
     for name in store.backend.children("releases"):
         for number in numbers(store, name):
@@ -98,29 +101,32 @@ def all_releases(store: Store) -> tuple[list[Release], list[str]]:
 
 
 def pin_name(release: Release) -> str:
+    """Return the name of the file that pins a release."""
     return f"pins/{release}"
 
 
 def is_pinned(store: Store, release: Release) -> bool:
+    """Return whether `tokenmill pin` protects a release from `gc`."""
     return store.backend.stat(pin_name(release)) is not None
 
 
 def read_release(store: Store, name: str, number: int) -> Release | None:
+    """Return a release's record, or None if it is missing or damaged."""
     record = store.read_record(record_name(name, number))
     return Release(**record) if record else None
 
 
 def find_release(store: Store, reference: str) -> Release:
-    """The record behind `NAME@N` or `NAME@latest`. Its parts are not checked."""
+    """Return the record of `NAME@N` or `NAME@latest`. Its parts are not checked."""
     match = REFERENCE.fullmatch(reference)
     if match is None:
         raise InputError(f"{reference}: not a release. Write NAME@N or NAME@latest.")
-    name, known = match["name"], numbers(store, match["name"])
-    number = max(known, default=0) if match["number"] == "latest" else int(match["number"])
-    if number not in known:
-        there = [f"{name}@{n}" for n in known[-8:]] or store.backend.children("releases")
+    name, existing = match["name"], numbers(store, match["name"])
+    number = max(existing, default=0) if match["number"] == "latest" else int(match["number"])
+    if number not in existing:
+        available = [f"{name}@{n}" for n in existing[-8:]] or store.backend.children("releases")
         raise InputError(
-            f"{reference}: no such release in {store} (it has {', '.join(there) or 'none'}). "
+            f"{reference}: no such release in {store} (it has {', '.join(available) or 'none'}). "
             "Name one that it has, or another store with --store."
         )
     store.backend.hold(f"{name}@{number}")
@@ -134,18 +140,20 @@ def find_release(store: Store, reference: str) -> Release:
 
 
 def open_release(store: Store, reference: str) -> Release:
-    """A release, all of whose parts are whole."""
+    """Return a release, after checking that all its parts are intact."""
     release = find_release(store, reference)
     check_parts(store, release)
     return release
 
 
 def check_parts(store: Store, release: Release) -> None:
+    """Raise StoreError unless all parts of a release are intact."""
     store.backend.hold(*release.artifacts)
     parallel_map(partial(whole_part, store, release), release.artifacts)
 
 
 def whole_part(store: Store, release: Release, version: str) -> Artifact:
+    """Return one part of a release, or raise StoreError if it is damaged or missing."""
     artifact = store.artifact(version)
     if artifact is None:
         raise StoreError(
@@ -156,4 +164,5 @@ def whole_part(store: Store, release: Release, version: str) -> Artifact:
 
 
 def record_name(name: str, number: int) -> str:
+    """Return the name of a release's record in the store."""
     return f"releases/{name}/{number}.json"

@@ -1,7 +1,8 @@
-"""A store under an S3 prefix.
+"""The backend of a store under an S3 prefix.
 
-It needs no rename and no lock. An object appears whole or not at all, and an artifact's name is a
-hash of its files, so all who write one name write the same bytes. A release is a conditional write.
+It needs no rename and no lock. An object appears complete or not at all. An artifact's name is a
+hash of its files, so all writers of one name write the same bytes. A release is conditional: it is
+written only if its number is free.
 """
 
 import time
@@ -16,7 +17,7 @@ from tokenmill.core.errors import StoreError
 from tokenmill.store.backend import Stat
 from tokenmill.store.bucket import Bucket
 from tokenmill.store.cache import local_cache
-from tokenmill.store.holds import Heartbeat, Lease, all_held
+from tokenmill.store.s3_leases import Heartbeat, Lease, all_held
 
 _PROBE = "holds/probe"
 _REMOVED_AT_ONCE = 1000
@@ -57,12 +58,12 @@ class S3Backend:
         self.bucket.put(name, data)
 
     def create(self, name: str, data: bytes) -> bool:
-        self._insist_on_conditional_writes()
-        if self._lease.lapsed:
+        self._check_conditional_writes()
+        if self._lease.expired:
             self.release()
             raise StoreError(
-                f"{self.location}: this run was out of touch for so long that gc may have removed "
-                "some of its work. Run again: what is still there is not rebuilt."
+                f"{self.location}: this run lost its connection for so long that gc may have "
+                "removed some of its work. Run again: what is still there is not rebuilt."
             )
         return self.bucket.put_new(name, data)
 
@@ -81,10 +82,10 @@ class S3Backend:
 
     def remove(self, *names: str) -> None:
         for first in range(0, len(names), _REMOVED_AT_ONCE):
-            if self._state.gc and self._state.gc.lapsed:
+            if self._state.gc and self._state.gc.expired:
                 raise StoreError(
-                    f"{self.location}: gc was out of touch for so long that runs may have gone on "
-                    "without it, so it stopped. Run it again."
+                    f"{self.location}: gc lost its connection for so long that runs may have "
+                    "gone on without it, so it stopped. Run it again."
                 )
             self.bucket.delete(names[first : first + _REMOVED_AT_ONCE])
 
@@ -106,7 +107,7 @@ class S3Backend:
         return local_cache().root / "stores" / digest_of_value(self.location) / name
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        """Among this machine's processes only."""
+        """Lock against this machine's processes only."""
         return local_cache().workspace.lock(name)
 
     def scratch(self) -> AbstractContextManager[Path]:
@@ -126,7 +127,7 @@ class S3Backend:
                 with suppress(StoreError):
                     workspace.remove(f"partial/{name}")
 
-    def _insist_on_conditional_writes(self) -> None:
+    def _check_conditional_writes(self) -> None:
         if not self._state.probed and all(self.bucket.put_new(_PROBE, b"\n") for _ in range(2)):
             raise StoreError(
                 f"{self.location}: the server ignores conditional writes (If-None-Match), so two "

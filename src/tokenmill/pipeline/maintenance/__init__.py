@@ -1,1 +1,1 @@
-"""Looking after a store: what is in it, what a run would do, and what can go."""
+"""Store maintenance: versions, diff, lineage, verify, pin and gc."""

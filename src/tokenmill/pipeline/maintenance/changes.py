@@ -16,16 +16,22 @@ Fingerprints = dict[str, list[str]]
 
 
 class Change(BaseModel):
+    """One setting that has another value."""
+
     key: str
     before: object
     after: object
 
     def __str__(self) -> str:
-        before, after = (json.dumps(one, ensure_ascii=False) for one in (self.before, self.after))
+        before, after = (
+            json.dumps(value, ensure_ascii=False) for value in (self.before, self.after)
+        )
         return f"{self.key} changed from {before} to {after}"
 
 
 class FileChanges(BaseModel):
+    """The names of the files that were added, changed and removed."""
+
     added: list[str]
     changed: list[str]
     removed: list[str]
@@ -39,11 +45,13 @@ class FileChanges(BaseModel):
         )
 
     def sentences(self) -> list[str]:
-        return [f"{what}: {some(names, 5)}" for what, names in self if names]
+        """Return a short line for each kind of change."""
+        return [f"{change}: {some(names, 5)}" for change, names in self if names]
 
 
 def changed_settings(before: object, after: object) -> list[Change]:
-    old, new = (dict(_flat(json.loads(json.dumps(one)), "")) for one in (before, after))
+    """Return the settings that differ between two JSON values, by dotted key."""
+    old, new = (dict(_flatten(json.loads(json.dumps(value)), "")) for value in (before, after))
     return [
         Change(key=key, before=old.get(key), after=new.get(key))
         for key in {**old, **new}
@@ -51,24 +59,25 @@ def changed_settings(before: object, after: object) -> list[Change]:
     ]
 
 
-def _flat(value: object, key: str) -> Iterator[tuple[str, object]]:
+def _flatten(value: object, key: str) -> Iterator[tuple[str, object]]:
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _flat(item, f"{key}.{name}" if key else str(name))
+            yield from _flatten(item, f"{key}.{name}" if key else str(name))
     else:
         yield key, value if value != [] else None
 
 
 def fingerprints(files: Iterable[tuple[str, str]]) -> Fingerprints:
-    found: Fingerprints = defaultdict(list)
+    """Group pairs of a file name and a hash by name."""
+    by_name: Fingerprints = defaultdict(list)
     for name, digest in dict.fromkeys(files):
-        found[name].append(digest)
-    return dict(found)
+        by_name[name].append(digest)
+    return dict(by_name)
 
 
 def released_files(store: Store, release: Release) -> list[Fingerprints]:
-    """The files of each of its sources."""
+    """Return the files of each source of a release."""
     origins = whole_part(store, release, release.origins)
     return [fingerprints(files) for files in files_in(store, origins)]

@@ -40,7 +40,7 @@ class ScoreDiff(BaseModel):
 
 
 class Diff(Result):
-    """Each pair is the first release's value, then the second's."""
+    """The result of `diff`. Each pair is the first release's value, then the second's."""
 
     releases: tuple[str, str]
     tokenizer_changed: bool
@@ -50,60 +50,70 @@ class Diff(Result):
     scores: list[ScoreDiff]
 
     def lines(self) -> Lines:
-        meaning = "differ in meaning" if self.tokenizer_changed else "mean the same"
-        yield "Ids", f"those of {' and '.join(self.releases)} {meaning}"
-        yield from _under("Settings", [str(change) for change in self.settings])
+        ids = "different" if self.tokenizer_changed else "the same"
+        yield "Ids", f"{' and '.join(self.releases)} give a text {ids} ids"
+        yield from _section("Settings", [str(change) for change in self.settings])
         data = [
             "; ".join(
-                [f"{one.name}: {_move(*one.documents, ',')} documents", *one.files.sentences()]
+                [
+                    f"{source.name}: {_from_to(*source.documents, ',')} documents",
+                    *source.files.sentences(),
+                ]
             )
-            for one in self.data
+            for source in self.data
         ]
-        yield from _under("Data", data)
-        words = self.vocabulary
+        yield from _section("Data", data)
+        vocabulary = self.vocabulary
         shared = (
-            f"{words.shared:,} shared ({words.overlap:.1%}), {words.same_id:,} with the same id"
+            f"{vocabulary.shared:,} shared ({vocabulary.overlap:.1%}), "
+            f"{vocabulary.same_id:,} with the same id"
         )
-        yield "Vocabulary", f"{_move(*words.sizes, ',')} pieces, {shared}"
-        yield from _under("Scores", [_score_line(one) for one in self.scores])
+        yield "Vocabulary", f"{_from_to(*vocabulary.sizes, ',')} pieces, {shared}"
+        yield from _section("Scores", [_score_line(score) for score in self.scores])
 
 
-def _under(heading: str, texts: list[str]) -> Lines:
-    return (("" if n else heading, text) for n, text in enumerate(texts or ["no difference"]))
+def _section(label: str, texts: list[str]) -> Lines:
+    return (("" if n else label, text) for n, text in enumerate(texts or ["no difference"]))
 
 
-def _move(before: float | None, after: float | None, form: str) -> str:
-    shown = ["none" if one is None else format(one, form) for one in (before, after)]
+def _from_to(before: float | None, after: float | None, spec: str) -> str:
+    shown = ["none" if value is None else format(value, spec) for value in (before, after)]
     return " to ".join(dict.fromkeys(shown))
 
 
 def _score_line(diff: ScoreDiff) -> str:
-    a, b = (one if one and one.word_metrics_apply else None for one in (diff.before, diff.after))
-    fertility = _move(a.fertility if a else None, b.fertility if b else None, ".3f")
-    continued = _move(a.continued_words if a else None, b.continued_words if b else None, ".1%")
+    a, b = (
+        score if score and score.word_metrics_apply else None for score in (diff.before, diff.after)
+    )
+    fertility = _from_to(a.fertility if a else None, b.fertility if b else None, ".3f")
+    continued = _from_to(a.continued_words if a else None, b.continued_words if b else None, ".1%")
     return f"{diff.set}: fertility {fertility}, continued words {continued}"
 
 
 def diff(store: Store, first: str, second: str) -> Diff:
+    """Compare two releases, each given as `NAME@N`."""
     a, b = find_release(store, first), find_release(store, second)
     settings = [
-        {k: v for k, v in one.recipe.items() if k not in ("name", "folder")} for one in (a, b)
+        {k: v for k, v in release.recipe.items() if k not in ("name", "folder")}
+        for release in (a, b)
     ]
-    old, new = ({s["set"]: SetScore(**s) for s in one.facts["scores"]} for one in (a, b))
+    old, new = ({s["set"]: SetScore(**s) for s in release.facts["scores"]} for release in (a, b))
     return Diff(
         releases=(str(a), str(b)),
         tokenizer_changed=a.meaning != b.meaning,
         settings=changed_settings(*settings),
-        data=_data(store, a, b),
-        vocabulary=_vocabulary(_pieces(store, a), _pieces(store, b)),
+        data=_source_diffs(store, a, b),
+        vocabulary=_vocabulary_diff(_pieces(store, a), _pieces(store, b)),
         scores=[ScoreDiff(set=s, before=old.get(s), after=new.get(s)) for s in {**old, **new}],
     )
 
 
-def _data(store: Store, a: Release, b: Release) -> list[SourceDiff]:
-    counts = [dict(zip(one.labels, one.documents, strict=True)) for one in (a, b)]
-    files = [dict(zip(one.labels, released_files(store, one), strict=True)) for one in (a, b)]
-    found = [
+def _source_diffs(store: Store, a: Release, b: Release) -> list[SourceDiff]:
+    counts = [dict(zip(release.labels, release.documents, strict=True)) for release in (a, b)]
+    files = [
+        dict(zip(release.labels, released_files(store, release), strict=True)) for release in (a, b)
+    ]
+    diffs = [
         SourceDiff(
             name=label,
             documents=(counts[0].get(label, 0), counts[1].get(label, 0)),
@@ -111,18 +121,18 @@ def _data(store: Store, a: Release, b: Release) -> list[SourceDiff]:
         )
         for label in {**counts[0], **counts[1]}
     ]
-    return [one for one in found if len(set(one.documents)) > 1 or one.files.sentences()]
+    return [diff for diff in diffs if len(set(diff.documents)) > 1 or diff.files.sentences()]
 
 
 def _pieces(store: Store, release: Release) -> dict[str, int]:
     definition = whole_part(store, release, release.parts["tokenizer"]).files[DEFINITION]
     spec = json.loads(store.read(definition))
     vocab = spec["model"]["vocab"]
-    pieces = vocab if isinstance(vocab, dict) else {one[0]: n for n, one in enumerate(vocab)}
+    pieces = vocab if isinstance(vocab, dict) else {entry[0]: n for n, entry in enumerate(vocab)}
     return {**pieces, **{token["content"]: token["id"] for token in spec["added_tokens"]}}
 
 
-def _vocabulary(a: dict[str, int], b: dict[str, int]) -> VocabularyDiff:
+def _vocabulary_diff(a: dict[str, int], b: dict[str, int]) -> VocabularyDiff:
     shared = len(a.keys() & b.keys())
     return VocabularyDiff(
         sizes=(len(a), len(b)),

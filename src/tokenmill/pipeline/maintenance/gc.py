@@ -1,4 +1,4 @@
-"""Removes old releases, and the artifacts that nothing needs."""
+"""Garbage collection: removes old releases, and the artifacts that nothing needs."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -21,17 +21,19 @@ GRACE_DAYS = 14
 
 
 class Collected(Result):
+    """The result of `gc`."""
+
     dry_run: bool
     removed: list[str]
-    """Releases."""
+    """The releases that are removed."""
     kept: dict[str, str]
     """Each release that stays, and why."""
     artifacts: int
     bytes: int
 
     def lines(self) -> Lines:
-        for number, (release, why) in enumerate(self.kept.items()):
-            yield "" if number else "Kept", f"{release}: {why}"
+        for number, (release, reason) in enumerate(self.kept.items()):
+            yield "" if number else "Kept", f"{release}: {reason}"
         would = "would be " if self.dry_run else ""
         yield "Releases", f"{', '.join(self.removed) or 'none'} {would}removed"
         size = filesize.decimal(self.bytes)
@@ -39,13 +41,14 @@ class Collected(Result):
 
 
 def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
+    """Remove all but the last `keep` releases of each name, and the artifacts not needed."""
     backend = store.backend
     with backend.all_held() as held:
         releases, damaged = all_releases(store)
         if damaged:
             raise StoreError(
-                f"{damaged[0]}: is damaged, so there is no telling what that release needs. "
-                "Restore the file, or delete it to give the release up."
+                f"{damaged[0]}: is damaged, so gc cannot tell what that release needs. "
+                "Restore the file, or delete it to drop the release."
             )
         kept = _kept_releases(store, releases, keep, held)
         dropped = [release for release in releases if str(release) not in kept]
@@ -53,20 +56,20 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         keys = dict(zip(names, parallel_map(store.read_record, names), strict=True))
         present = _artifacts(store)
         released = {version for release in releases for version in release.versions}
-        young = {
+        recent = {
             version
             for version, files in present.items()
-            if version not in released and _is_young(files.get(MANIFEST))
+            if version not in released and _is_recent(files.get(MANIFEST))
         }
-        needed = held | _with_inputs(young, keys.values())
+        needed = held | _with_inputs(recent, keys.values())
         needed.update(v for release in releases if str(release) in kept for v in release.versions)
         needed.update(_recent_corpora(store, keys.values()))
         unneeded = {version: files for version, files in present.items() if version not in needed}
-        partial = {n: stat for n, stat in backend.stats("partial").items() if not _is_young(stat)}
+        partial = {n: stat for n, stat in backend.stats("partial").items() if not _is_recent(stat)}
         size = sum(stat.size for files in (*unneeded.values(), partial) for stat in files.values())
 
-        # Releases go first, so that one that is listed is whole even if this is cut short.
-        rounds = [
+        # Releases go first, so that every listed release is intact even if gc is interrupted.
+        batches = [
             [record_name(release.name, release.number) for release in dropped],
             [name for name, key in keys.items() if not key or key["version"] not in needed],
             [f"artifacts/{version}/{MANIFEST}" for version in unneeded],
@@ -74,7 +77,7 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
             [name for v in unneeded for name in (f"artifacts/{v}", memo_name(v))],
             [f"partial/{name}" for name in partial],
         ]
-        for names in [] if dry_run else rounds:
+        for names in [] if dry_run else batches:
             backend.remove(*names)
     if not dry_run:
         backend.sweep()
@@ -96,31 +99,33 @@ def _kept_releases(
                 "in use": str(release) in held,
             }
             if any(reasons.values()):
-                kept[str(release)] = ", ".join(why for why, true in reasons.items() if true)
+                kept[str(release)] = ", ".join(
+                    reason for reason, applies in reasons.items() if applies
+                )
     loads = {str(release): release.loads for release in releases}
-    waiting = list(kept)
-    for user in waiting:
+    queue = list(kept)
+    for user in queue:
         for loaded in loads[user]:
             if loaded in loads and loaded not in kept:
                 kept[loaded] = f"{user} loads its tokenizer"
-                waiting.append(loaded)
+                queue.append(loaded)
     return {str(release): kept[str(release)] for release in releases if str(release) in kept}
 
 
 def _with_inputs(versions: set[str], keys: Iterable[Record | None]) -> set[str]:
-    """Work that is kept can be taken up again only if what it was made from is kept too."""
+    """Return the versions and all that they were built from, which a rerun needs too."""
     inputs: dict[str, set[str]] = {}
     for key in filter(None, keys):
         inputs.setdefault(key["version"], set()).update(key["needs"])
-    found, waiting = set(versions), list(versions)
-    for version in waiting:
-        waiting += inputs.get(version, set()) - found
+    found, queue = set(versions), list(versions)
+    for version in queue:
+        queue += inputs.get(version, set()) - found
         found |= inputs.get(version, set())
     return found
 
 
 def _artifacts(store: Store) -> dict[str, dict[str, Stat]]:
-    """Each version's files. Some S3 servers go on listing a folder that was emptied."""
+    """Return each version's files. Some S3 servers still list a folder that was emptied."""
     folders = [] if store.is_remote else store.backend.children("artifacts")
     found: dict[str, dict[str, Stat]] = {version: {} for version in folders}
     for path, stat in store.backend.stats("artifacts").items():
@@ -130,10 +135,12 @@ def _artifacts(store: Store) -> dict[str, dict[str, Stat]]:
 
 
 def _recent_corpora(store: Store, keys: Iterable[Record | None]) -> set[str]:
-    names = [name for name, stat in store.backend.stats("corpora").items() if _is_young(stat)]
+    names = [name for name, stat in store.backend.stats("corpora").items() if _is_recent(stat)]
     records = filter(None, (store.read_record(f"corpora/{name}") for name in names))
-    return _with_inputs({one[part] for one in records for part in ("corpus", "origins")}, keys)
+    return _with_inputs(
+        {record[part] for record in records for part in ("corpus", "origins")}, keys
+    )
 
 
-def _is_young(stat: Stat | None) -> bool:
+def _is_recent(stat: Stat | None) -> bool:
     return stat is not None and time.time() - stat.modified < GRACE_DAYS * 86_400

@@ -1,4 +1,4 @@
-"""From a shard back to the files that it came from."""
+"""Lineage: traces a shard back to the files that it came from."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,8 @@ from tokenmill.tokens.index import INDEX
 
 
 class ShardLineage(BaseModel):
+    """Where one shard came from."""
+
     tokens: dict[str, Address]
     """Its npz files, by split."""
     corpus_shard: Address
@@ -31,6 +33,8 @@ class ShardLineage(BaseModel):
 
 
 class Lineage(Result):
+    """The result of `lineage`."""
+
     release: str
     also_in: list[str]
     """Other releases that hold the shard."""
@@ -43,8 +47,8 @@ class Lineage(Result):
         others = f" (also in {some(self.also_in)})" if self.also_in else ""
         yield "Release", f"{self.release}{others}, from {self.folder}"
         origin = self.tokenizer["loaded_from"]
-        how = f"loaded from {origin}" if origin else "trained from this recipe"
-        yield "Tokenizer", f"version {self.tokenizer['version']}, {how}"
+        description = f"loaded from {origin}" if origin else "trained from this recipe"
+        yield "Tokenizer", f"version {self.tokenizer['version']}, {description}"
         for shard in self.shards:
             yield from (("Tokens", str(path)) for path in shard.tokens.values())
             yield "  from", f"{shard.corpus_shard} ({counted(shard.documents, 'document')})"
@@ -55,35 +59,37 @@ class Lineage(Result):
 
 
 def lineage(store: Store, target: str) -> Lineage:
-    """`target` is a release, the path of a shard in the store, or a version or the start of one."""
+    """Trace `target`: a release, a shard's path in the store, or a version or its prefix."""
     if REFERENCE.fullmatch(target) and not Path(target).exists():
         release = find_release(store, target)
-        return _described(release, [], _shards(store, release))
+        return _lineage_of(release, [], _shards(store, release))
     path = Path(target)
     version, name = (path.parent.name, path.name) if path.suffix else (path.name, None)
     holders = [
         release
         for release in all_releases(store)[0]
-        if len(version) >= 6 and any(one.startswith(version) for one in release.artifacts)
+        if len(version) >= 6 and any(part.startswith(version) for part in release.artifacts)
     ]
     if not holders:
         raise InputError(
             f"{target}: no release in {store} holds it. Give a release, a shard's path in the "
             "store, or its version."
         )
-    *others, release = sorted(holders, key=lambda one: (one.created, one.number))
+    *others, release = sorted(holders, key=lambda holder: (holder.created, holder.number))
     shards = _shards(store, release)
-    own = [
+    matching = [
         shard
         for shard in shards
         for file in (shard.corpus_shard, *shard.tokens.values())
         if file.parent.name.startswith(version) and name in (None, file.name)
     ]
     # What is not a shard, such as the tokenizer or an export, comes from all of them.
-    return _described(release, others, list({id(one): one for one in own}.values()) or shards)
+    return _lineage_of(
+        release, others, list({id(shard): shard for shard in matching}.values()) or shards
+    )
 
 
-def _described(release: Release, others: list[Release], shards: list[ShardLineage]) -> Lineage:
+def _lineage_of(release: Release, others: list[Release], shards: list[ShardLineage]) -> Lineage:
     return Lineage(
         release=str(release),
         also_in=list(map(str, others)),

@@ -16,13 +16,17 @@ from tokenmill.store.store import MANIFEST
 
 
 class Damage(BaseModel):
+    """One file that is damaged or missing."""
+
     path: str
     problem: str
     releases: list[str]
-    """Those that will not open until it is mended."""
+    """The releases that will not open until it is repaired."""
 
 
 class Verified(Result):
+    """The result of `verify`."""
+
     ok: bool
     files: int
     bytes: int
@@ -30,15 +34,15 @@ class Verified(Result):
 
     def lines(self) -> Lines:
         yield "Checked", f"{counted(self.files, 'file')}, {filesize.decimal(self.bytes)}"
-        for one in self.damaged:
-            needed = f" (in {', '.join(one.releases)})" if one.releases else ""
-            yield "Damaged", f"{one.path}: {one.problem}{needed}"
+        for damage in self.damaged:
+            needed = f" (in {', '.join(damage.releases)})" if damage.releases else ""
+            yield "Damaged", f"{damage.path}: {damage.problem}{needed}"
         advice = "Run the recipe again to rebuild what it still makes, or restore these files."
-        yield "", "All is whole." if self.ok else advice
+        yield "", "No file is damaged." if self.ok else advice
 
 
 def verify(store: Store, reference: str | None) -> Verified:
-    """Of one release, or of the whole store. What is found damaged, the next run rebuilds."""
+    """Hash the files of one release, or of the store. The next run rebuilds damaged ones."""
     releases, records = ([find_release(store, reference)], []) if reference else all_releases(store)
     users: dict[str, list[str]] = {}
     for release in releases:
@@ -53,17 +57,21 @@ def verify(store: Store, reference: str | None) -> Verified:
 
     store.backend.hold(*versions)
     artifacts = dict(zip(versions, parallel_map(store.manifest, versions), strict=True))
-    files = [file for one in artifacts.values() if one for file in one.files.values()]
+    files = [file for found in artifacts.values() if found for file in found.files.values()]
     progress = current_progress()
     for artifact in filter(None, artifacts.values()):
         progress.expect("verify", _size(artifact))
 
     def check(version: str) -> list[Damage]:
         artifact, needed = artifacts[version], users.get(version, [])
-        faults = list(_faults(store, artifact) if artifact else _absence(store, version, needed))
+        problems = list(
+            _file_problems(store, artifact)
+            if artifact
+            else _manifest_problems(store, version, needed)
+        )
         if artifact:
             progress.finish("verify", _size(artifact), built=False)
-        return [Damage(path=path, problem=problem, releases=needed) for path, problem in faults]
+        return [Damage(path=path, problem=problem, releases=needed) for path, problem in problems]
 
     damaged += chain.from_iterable(parallel_map(check, versions))
     size = sum(file.size for file in files)
@@ -74,7 +82,9 @@ def _size(artifact: Artifact) -> int:
     return sum(file.size for file in artifact.files.values())
 
 
-def _absence(store: Store, version: str, needed_by: list[str]) -> Iterator[tuple[str, str]]:
+def _manifest_problems(
+    store: Store, version: str, needed_by: list[str]
+) -> Iterator[tuple[str, str]]:
     manifest = f"artifacts/{version}/{MANIFEST}"
     if store.backend.stat(manifest):
         if store.manifest(version) is None:  # Else a run has finished it meanwhile.
@@ -84,7 +94,7 @@ def _absence(store: Store, version: str, needed_by: list[str]) -> Iterator[tuple
         yield f"{store}/{manifest}", "it is missing"
 
 
-def _faults(store: Store, artifact: Artifact) -> Iterator[tuple[str, str]]:
+def _file_problems(store: Store, artifact: Artifact) -> Iterator[tuple[str, str]]:
     for file in artifact.files.values():
         try:
             problem = None if store.digest(file) == file.sha256 else "its SHA-256 is wrong"

@@ -1,4 +1,4 @@
-"""Each release, with its settings and scores."""
+"""Lists the releases with their settings and scores, and pins them."""
 
 from pydantic import BaseModel
 
@@ -10,6 +10,8 @@ from tokenmill.store.releases import Release, all_releases, find_release, is_pin
 
 
 class SetScore(BaseModel):
+    """A tokenizer's main scores on one evaluation set."""
+
     set: str
     fertility: float
     continued_words: float
@@ -17,13 +19,15 @@ class SetScore(BaseModel):
 
 
 class Version(BaseModel):
+    """One row of `versions`."""
+
     release: str
     created: str
     pinned: bool
     tokenizer: str
     """Its version."""
     tokenizer_changed: bool
-    """Its ids differ in meaning from those of the release listed before it."""
+    """Whether it gives a text other ids than the release listed before it."""
     kind: str
     vocab_size: int
     batch_size: int | None
@@ -34,11 +38,14 @@ class Version(BaseModel):
 
 
 class Versions(Result):
+    """The result of `versions`."""
+
     releases: list[Version]
     warnings: list[str]
 
 
 def versions(store: Store, name: str | None) -> Versions:
+    """List the releases of one name, or all of them."""
     releases, damaged = all_releases(store)
     chosen = [release for release in releases if name in (None, release.name)]
     if name and not chosen:
@@ -54,20 +61,22 @@ def versions(store: Store, name: str | None) -> Versions:
 
 
 def _version(store: Store, release: Release, tokenizer_changed: bool) -> Version:
-    wanted: Record = release.recipe["tokenizer"]
+    settings: Record = release.recipe["tokenizer"]
     return Version(
         release=str(release),
         created=release.created,
         pinned=is_pinned(store, release),
         tokenizer=release.parts["tokenizer"],
         tokenizer_changed=tokenizer_changed,
-        batch_size=None if wanted["load"] else wanted["batch_size"],
+        batch_size=None if settings["load"] else settings["batch_size"],
         documents=sum(release.documents),
         **release.facts,
     )
 
 
 class Pin(Result):
+    """The result of `pin`."""
+
     release: str
     pinned: bool
 
@@ -76,6 +85,7 @@ class Pin(Result):
 
 
 def set_pin(store: Store, reference: str, *, pinned: bool) -> Pin:
+    """Protect a release from `gc`, or remove that protection."""
     release = find_release(store, reference)
     if pinned:
         store.backend.create(pin_name(release), b"")

@@ -1,4 +1,4 @@
-"""How a run or a reader keeps `gc` from what it is using, in a store on S3, which has no locks.
+"""Leases, which protect what a run or a reader is using from `gc`, on S3, which has no locks.
 
 A holder writes names and then looks for a `gc`; a `gc` announces itself and then reads the names.
 S3 shows a write to every later read, so at least one sees the other, and a holder that sees a `gc`
@@ -21,64 +21,66 @@ from tokenmill.store.bucket import CONNECTIONS, Bucket
 
 LEASE_SECONDS = 900.0
 GC_SECONDS = 120.0
-"""How long after its last sign of life each is taken for dead."""
+"""How long after its last heartbeat a holder, or a `gc`, counts as dead."""
 
 _HOLDS = "holds/"
 _GC = "gc-"
-_BEATS = 8
+_BEATS_PER_LIFETIME = 8
 _POLL_SECONDS = 0.5
-_SECONDS_TO_CLEAR = 3
+_CLEANUP_SECONDS = 3
 
 
 class Heartbeat:
     """Renews one object until it is stopped, and then removes all that its owner wrote."""
 
     def __init__(self, bucket: Bucket, owner: str, lifetime: float, held: set[str]) -> None:
-        self._bucket, self._lifetime, self._held = bucket.as_now(), lifetime, held
-        self._start, self._pid = f"{_HOLDS}{owner}.", os.getpid()
-        self._last, self._lapsed = time.time(), False
+        self._bucket, self._lifetime, self._held = bucket.with_current_settings(), lifetime, held
+        self._prefix, self._pid = f"{_HOLDS}{owner}.", os.getpid()
+        self._last, self._expired = time.time(), False
         self._stopped = threading.Event()
         self._beat()
         self._thread = threading.Thread(target=self._run, name="tokenmill-lease", daemon=True)
         self._thread.start()
-        _beating.add(self)
+        _heartbeats.add(self)
         atexit.unregister(_end_all)  # The last to be registered runs first, before s3fs closes.
         atexit.register(_end_all)
 
     @property
-    def lapsed(self) -> bool:
-        """It was once silent for so long that others may have taken it for dead."""
-        self._lapsed |= time.time() - self._last > self._lifetime * 0.75
-        return self._lapsed
+    def expired(self) -> bool:
+        """Whether it was ever silent for so long that others may have counted it as dead."""
+        self._expired |= time.time() - self._last > self._lifetime * 0.75
+        return self._expired
 
     def stop(self) -> None:
         if os.getpid() == self._pid:  # A forked child must leave its parent's lease alone.
             self._stopped.set()
 
-    def end(self, seconds: float = _SECONDS_TO_CLEAR) -> None:
+    def end(self, seconds: float = _CLEANUP_SECONDS) -> None:
         self.stop()
         self._thread.join(seconds)
 
     def _beat(self) -> None:
         sent = time.time()
-        names = "\n".join(self._held.copy()) if self.lapsed else ""
-        self._bucket.put(f"{self._start}alive", names.encode())
-        self._lapsed, self._last = self.lapsed, sent
+        names = "\n".join(self._held.copy()) if self.expired else ""
+        self._bucket.put(f"{self._prefix}alive", names.encode())
+        self._expired, self._last = self.expired, sent
 
     def _run(self) -> None:
-        while not self._stopped.wait(self._lifetime / _BEATS):
+        while not self._stopped.wait(self._lifetime / _BEATS_PER_LIFETIME):
             with suppress(TokenmillError):
                 self._beat()
         with suppress(TokenmillError):  # What is left expires.
-            self._bucket.delete([self._start + end for end in self._bucket.list(self._start).files])
-        _beating.discard(self)
+            self._bucket.delete(
+                [self._prefix + name for name in self._bucket.list(self._prefix).files]
+            )
+        _heartbeats.discard(self)
 
 
-_beating: set[Heartbeat] = set()
+_heartbeats: set[Heartbeat] = set()
 
 
 def _end_all() -> None:
-    heartbeats, deadline = _beating.copy(), time.monotonic() + _SECONDS_TO_CLEAR
+    heartbeats, deadline = _heartbeats.copy(), time.monotonic() + _CLEANUP_SECONDS
     for heartbeat in heartbeats:
         heartbeat.stop()
     for heartbeat in heartbeats:
@@ -86,12 +88,12 @@ def _end_all() -> None:
 
 
 class Lease:
-    """It ends when it is released or dropped. A pickled copy, in a worker, adds to the original."""
+    """Names held until it is released or dropped. A worker's pickled copy adds to the original."""
 
     def __init__(self, bucket: Bucket, owner: str | None = None) -> None:
         self._bucket, self._owner = bucket, owner
         self._held: set[str] = set()
-        self._wanted: set[str] = set()
+        self._pending: set[str] = set()
         self._locks: dict[int, threading.Lock] = {}
         self._heartbeat: Heartbeat | None = None
         self._read_only = False
@@ -102,18 +104,19 @@ class Lease:
         return Lease, (self._bucket, self._owner)
 
     @property
-    def lapsed(self) -> bool:
-        return self._heartbeat is not None and self._heartbeat.lapsed
+    def expired(self) -> bool:
+        """Whether it was ever silent for so long that others may have counted it as dead."""
+        return self._heartbeat is not None and self._heartbeat.expired
 
     def hold(self, *names: str) -> None:
-        """Threads that wait for their turn have their names written by the first of them."""
+        """Add names. Those of threads that are waiting meanwhile are written in one object."""
         if self._read_only or self._held.issuperset(names):
             return
-        self._wanted.update(names)
+        self._pending.update(names)
         with self._lock():
             if self._held.issuperset(names):
                 return
-            batch = self._wanted.union(names)
+            batch = self._pending.union(names)
             try:
                 name = f"{_HOLDS}{self._owner or self._begin()}.{uuid.uuid4().hex}"
                 self._bucket.put(name, "\n".join(batch).encode())
@@ -123,7 +126,7 @@ class Lease:
             while _gc_is_running(self._bucket):
                 time.sleep(_POLL_SECONDS)
             self._held |= batch
-            self._wanted -= batch
+            self._pending -= batch
 
     def release(self) -> None:
         with self._lock():
@@ -139,7 +142,7 @@ class Lease:
         return owner
 
     def _lock(self) -> threading.Lock:
-        """One for each process: a fork may come while a thread has it."""
+        """Return this process's own lock, since a fork may happen while a thread holds it."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
 
@@ -150,7 +153,7 @@ def _gc_is_running(bucket: Bucket) -> bool:
 
 @contextmanager
 def all_held(bucket: Bucket) -> Iterator[tuple[set[str], Heartbeat]]:
-    """What live holders hold. Nothing is added while the heartbeat has not lapsed."""
+    """Yield the names in live leases. None is added unless the heartbeat expires."""
     heartbeat = Heartbeat(bucket, _GC + uuid.uuid4().hex, GC_SECONDS, set())
     try:
         files, _, now = bucket.list(_HOLDS)
