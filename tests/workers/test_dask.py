@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -284,6 +285,7 @@ def test_a_cluster_that_loses_every_worker_ends_the_run_with_one_message(cluster
 
 
 def test_a_scheduler_that_does_not_answer_is_named_unless_there_is_nothing_to_do(store, tmp_path):
+    import_module("distributed")  # If it came inside dask.config.set, its defaults would be undone.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -302,6 +304,7 @@ def test_a_malformed_address_is_refused_at_once(store, address):
         choose_workers(store, None, address)
 
 
+@pytest.mark.server
 def test_tls_comes_from_dasks_own_settings(store, tmp_path, monkeypatch):
     from distributed import LocalCluster, Security
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import dask
@@ -33,6 +33,8 @@ def cluster(scheduler):
     if not scheduler.client.nthreads():
         [scheduler.worker] = scheduler.add_workers()
     yield scheduler
+    if scheduler.scheduler.poll() is not None:
+        return
     scheduler.scheduler.resume()
     if scheduler.worker.poll() is None:
         scheduler.worker.resume()
@@ -131,3 +133,17 @@ def test_losing_the_last_worker_after_its_task_is_done_ends_the_wait(cluster, wo
     with pytest.raises(TokenmillError, match="has had no worker for 1 s"):
         workers.call(os.getpid)
     assert cluster.worker.wait() == 1
+
+
+def test_a_scheduler_that_dies_in_a_task_ends_the_retries(cluster, workers):
+    """This test is the last, since it leaves no cluster."""
+
+    def retry_for_ever():
+        while True:
+            with suppress(TransientError):
+                workers.call(partial(time.sleep, 60))
+            time.sleep(0.2)
+
+    threading.Timer(1, cluster.scheduler.kill).start()
+    with pytest.raises(TokenmillError, match="cannot use Dask's scheduler"):
+        retry_for_ever()

@@ -53,9 +53,8 @@ class Lease:
             and descriptors.process == os.getpid()
             and os.fstat(descriptors.lease).st_nlink
         ):
-            fcntl.flock(
-                descriptors.gate, fcntl.LOCK_SH
-            )  # A run holds thousands, so its files stay open.
+            # A run holds thousands of names, so these files stay open.
+            fcntl.flock(descriptors.gate, fcntl.LOCK_SH)
             try:
                 os.write(descriptors.lease, lines)
             finally:
