@@ -11,16 +11,23 @@ CREATE = $(PYTHON) -m venv "$(VENV)"
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: demo test pytest lint format install bench
+.PHONY: demo test quick pytest lint format install bench
 
 demo: install
 	"$(BIN)/tokenmill" run examples/hi-en.yaml
 
 test: lint pytest
 
+# A test that hangs in native code ends its process, and then the run ends too.
+PYTEST = PYTHONPATH="$(abspath tests/every_process)" \
+	"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder --max-worker-restart 0
+
 pytest: $(VENV)/.dev
-	PYTHONPATH="$(abspath tests/every_process)" \
-		"$(BIN)/pytest" -n 2 --dist loadgroup --no-loadscope-reorder $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
+
+# tests/conftest.py sets these markers.
+quick: $(VENV)/.dev
+	$(PYTEST) -m "not (server or browser or download or slow)" $(PYTEST_FLAGS)
 
 # mypy and the import check need the four source folders laid out as the one package they install as.
 lint: $(VENV)/.dev

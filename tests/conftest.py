@@ -1,3 +1,4 @@
+import faulthandler
 import os
 from pathlib import Path
 
@@ -14,11 +15,28 @@ SLOWEST = [
     "server",
     "deployments-test_serving",
     "workers-test_dask",
+    "workers-test_dask_time_limits",
     "store-test_s3",
     "evaluation-test_parity",
     "cli-test_commands",
     "tests-test_unattended",
 ]
+MARKERS_BY_FIXTURE = {
+    "prefect_server": "server",
+    "served": "server",
+    "seaweed": "server",
+    "cluster": "server",
+    "opened": "browser",
+    "hub": "download",
+    "data": "download",
+    "wheel": "download",
+}
+SLOW = tuple(
+    line
+    for line in (ROOT / "tests" / "slow.txt").read_text().splitlines()
+    if line and not line.startswith("#")
+)
+STDERR = pytest.StashKey[int]()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,7 +72,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def hub():
-    """`hub(repo, file)` gives the local path of a file from the Hub."""
+    """`hub(repo, file)` returns the local path of a file from the Hub."""
     from huggingface_hub import HfApi, hf_hub_download
 
     try:
@@ -101,22 +119,28 @@ def _needs_server(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests run in one process, in order. Those that need the server run in a row.
+    """Add the markers that `make quick` selects by, and group the tests for xdist.
 
-    An idle server still takes a good part of a core. The slowest groups start first.
+    A file's tests run in one process, in order. Those that need Prefect's server run in a row,
+    since even an idle server takes a good part of a core. The slowest groups start first.
     """
 
     def group(item):
         shares = _needs_server(item) or item.path.name == "test_wheel.py"
         return "server" if shares else f"{item.path.parent.name}-{item.path.stem}"
 
-    def place(item):
+    def order(item):
         rank = SLOWEST.index(group(item)) if group(item) in SLOWEST else len(SLOWEST)
         return rank, not _needs_server(item), item.path.name == "test_wheel.py"
 
-    items.sort(key=place)
+    items.sort(key=order)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        for fixture in MARKERS_BY_FIXTURE.keys() & set(item.fixturenames) - set(parameters):
+            item.add_marker(MARKERS_BY_FIXTURE[fixture])
+        if item.nodeid.startswith(SLOW):
+            item.add_marker("slow")
 
 
 def pytest_runtest_teardown(nextitem):
@@ -126,3 +150,19 @@ def pytest_runtest_teardown(nextitem):
 
 def pytest_sessionfinish():
     SERVER.stop()
+
+
+def pytest_configure(config):
+    config.stash[STDERR] = os.dup(2)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_exception_interact(node):
+    """pytest cancels its time limits when a test fails, and the teardown may still hang."""
+    if not node.config.getoption("usepdb"):
+        faulthandler.dump_traceback_later(300, exit=True, file=node.config.stash[STDERR])
+
+
+def pytest_unconfigure(config):
+    """End the process even if a test left a thread that never finishes."""
+    faulthandler.dump_traceback_later(120, exit=True, file=config.stash[STDERR])
