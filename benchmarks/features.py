@@ -24,7 +24,7 @@ import numpy as np
 from tokenmill import open_features
 from tokenmill.execution.runner import Runner
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.compression import decompressed
+from tokenmill.io.streams import decompressed
 from tokenmill.pipeline.checks import Plan
 from tokenmill.pipeline.place import recipe_from_flags
 from tokenmill.pipeline.run import walk

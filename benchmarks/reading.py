@@ -1,4 +1,4 @@
-"""How quickly tokens open, and how quickly windows come, beside one bare np.memmap.
+"""Measures opening token shards and reading random windows, against a plain np.memmap.
 
     python benchmarks/reading.py CORPUS --mb 1400 --store DIR
 
@@ -56,34 +56,37 @@ def encode(corpus: Path, megabytes: float, tokenizer: str, store: Path, scratch:
     return command("run", scratch / "recipe.yaml", "--store", store, "--no-prefect")
 
 
-def opening(release: str, store: Path) -> tuple[float, float]:
-    """The median seconds and the most bytes of a new process, imports included."""
+def time_open(release: str, store: Path) -> tuple[float, float]:
+    """Returns the median seconds and the peak memory of a new process, imports included."""
     line = [sys.executable, "-c", OPEN, release, str(store)]
     runs = [list(map(float, subprocess.check_output(line).split())) for _ in range(ROUNDS)]
     return statistics.median(run[0] for run in runs), max(run[1] for run in runs)
 
 
 def rates(tokens: TokenReader, bare: np.memmap, length: int, draws: int) -> tuple[float, float]:
-    """Median windows a second, ours and the memmap's, in alternating rounds."""
-    windows, chance = tokens.windows(length), random.Random(0)
+    """Returns the median windows per second of the reader and of the memmap, timed in turn."""
+    windows, rng = tokens.windows(length), random.Random(0)
 
-    def ours(numbers: list[int]) -> None:
+    def read_windows(numbers: list[int]) -> None:
         for number in numbers:
             windows[number]
 
-    def theirs(numbers: list[int]) -> None:
+    def read_memmap(numbers: list[int]) -> None:
         for number in numbers:
             bare[number * length : (number + 1) * length].astype(np.int64)
 
     def rate(read: Callable[[list[int]], None]) -> float:
-        numbers = chance.choices(range(len(windows)), k=draws)
+        numbers = rng.choices(range(len(windows)), k=draws)
         start = time.perf_counter()
         read(numbers)
         return draws / (time.perf_counter() - start)
 
-    for read in (ours, theirs):  # Neither side is timed while it first touches its pages.
+    for read in (
+        read_windows,
+        read_memmap,
+    ):  # Neither side is timed while it first touches its pages.
         read(list(range(len(windows))))
-    rounds = [(rate(ours), rate(theirs)) for _ in range(ROUNDS)]
+    rounds = [(rate(read_windows), rate(read_memmap)) for _ in range(ROUNDS)]
     return statistics.median(r[0] for r in rounds), statistics.median(r[1] for r in rounds)
 
 
@@ -103,7 +106,7 @@ def main() -> None:
         command("export", release, "--store", store, "--format", "megatron", "--out", scratch / "a")
         tokens = tokenmill.open_tokens(release, store=store)
         bare = np.memmap(scratch / "a.bin", tokens.dtype, "r")
-        seconds, peak = opening(release, store)
+        seconds, peak = time_open(release, store)
         shards, text = len(run["tokens"]["shards"]["train"]), run["corpus"]["bytes"] / 1e6
         print("| Text | Tokens | Shards | Import, open and first window | Peak memory |")
         print("|---|---|---|---|---|")
@@ -112,8 +115,11 @@ def main() -> None:
         )
         print("\n| Length | Random windows a second | Bare np.memmap | Ratio |\n|---|---|---|---|")
         for length in (512, 2048, 8192):
-            ours, theirs = rates(tokens, bare, length, args.draws)
-            print(f"| {length:,} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f} |")
+            reader_rate, memmap_rate = rates(tokens, bare, length, args.draws)
+            print(
+                f"| {length:,} | {reader_rate:,.0f} | {memmap_rate:,.0f} "
+                f"| {reader_rate / memmap_rate:.2f} |"
+            )
 
 
 if __name__ == "__main__":

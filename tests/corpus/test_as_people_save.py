@@ -48,7 +48,7 @@ def test_a_crlf_across_two_blocks_is_one_line_end(texts_in):
     assert texts_in("a.txt", f"{long}\r\nnext\r\n", unit="line") == [long, "next"]
 
 
-def test_marks_in_the_middle_of_joined_json_lines_are_dropped(texts_in):
+def test_byte_order_marks_in_the_middle_of_joined_json_lines_are_dropped(texts_in):
     assert texts_in("a.jsonl", CLEAN["a.jsonl"].encode("utf-8-sig") * 2) == TEXTS * 2
 
 
@@ -87,9 +87,9 @@ def test_a_table_that_cannot_be_trusted_is_refused_with_its_line(texts_in, conte
 
 def test_the_text_stays_what_was_typed(texts_in):
     typed = ["007", "1.50", "1e3", "NA", "null", "true", "2024-01-01", "12345678901234567890123"]
-    assert texts_in("a.csv", "id,text\n" + "".join(f"1,{one}\n" for one in typed)) == typed
+    assert texts_in("a.csv", "id,text\n" + "".join(f"1,{value}\n" for value in typed)) == typed
     bare = ["1.50", "1e3", "true", "12345678901234567890123"]
-    assert texts_in("a.jsonl", "".join(f'{{"text": {one}}}\n' for one in bare)) == bare
+    assert texts_in("a.jsonl", "".join(f'{{"text": {value}}}\n' for value in bare)) == bare
 
 
 def test_other_columns_never_matter(tmp_path, corpus_of):

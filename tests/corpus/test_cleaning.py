@@ -28,20 +28,22 @@ def test_normalising_comes_before_the_length_limit_and_dedup(tmp_path, corpus_of
 
 
 def test_the_first_copy_wins_across_shards_and_sources(tmp_path, corpus_of, monkeypatch):
-    monkeypatch.setattr(dedup, "DOCUMENTS_A_BUCKET", 100)
+    monkeypatch.setattr(dedup, "DOCUMENTS_PER_BUCKET", 100)
     rng = random.Random(0)
     groups = [[f"document {rng.randrange(500)}" for _ in range(400)] for _ in range(2)]
     groups.insert(1, groups[0])
     sources = [write_jsonl(tmp_path / f"{n}.jsonl", texts) for n, texts in enumerate(groups)]
-    firsts = {}
+    originals = {}
     for n, texts in enumerate(groups):
         for row, text in enumerate(texts, 1):
-            firsts.setdefault(text, (text, f"{n}.jsonl", row))
+            originals.setdefault(text, (text, f"{n}.jsonl", row))
 
     built = corpus_of(*sources, dedup=True, shard_mb=0.002)
 
-    assert [(r["text"], r["file"], r["row"]) for r in built.run.dataset()] == list(firsts.values())
-    assert built.result.skipped["duplicate"] == 1200 - len(firsts)
+    assert [(r["text"], r["file"], r["row"]) for r in built.run.dataset()] == list(
+        originals.values()
+    )
+    assert built.result.skipped["duplicate"] == 1200 - len(originals)
 
 
 def test_an_unchanged_mask_encodes_nothing_again(tmp_path, small_bpe):

@@ -23,12 +23,13 @@ LINES = "".join(json.dumps({"text": text}) + "\n" for text in TEXTS).encode()
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The pauses that were asked for, none of which is taken."""
-    asked = []
-    clock = type("Clock", (), {"sleep": staticmethod(asked.append)})
+    """Records the requested pauses instead of sleeping."""
+    requested = []
+    clock = type("Clock", (), {"sleep": staticmethod(requested.append)})
     monkeypatch.setattr(http, "time", clock)
-    monkeypatch.setattr(runner.Runner, "pause", staticmethod(asked.append))
-    return asked
+    monkeypatch.setattr(http.request_with_retries.retry, "sleep", requested.append)
+    monkeypatch.setattr(runner.Runner, "pause", staticmethod(requested.append))
+    return requested
 
 
 @pytest.fixture
@@ -50,10 +51,10 @@ def test_a_file_is_fetched_once_and_again_when_its_etag_changes(server, corpus_o
     assert corpus_of(server.a).texts[0].startswith("X ")
 
 
-def test_a_dropped_download_goes_on_where_it_broke_even_in_a_later_attempt(server, corpus_of):
+def test_an_interrupted_download_resumes_even_in_a_later_attempt(server, corpus_of):
     server.faults["a.jsonl"] += ["drop", 503, "drop"]
     assert corpus_of(server.a).texts == TEXTS
-    assert sum(one.sent for one in server.gets("a.jsonl")) == len(LINES)
+    assert sum(request.sent for request in server.gets("a.jsonl")) == len(LINES)
 
 
 def test_a_server_that_ignores_ranges_and_head_still_gives_the_right_bytes(server, corpus_of):
@@ -62,15 +63,28 @@ def test_a_server_that_ignores_ranges_and_head_still_gives_the_right_bytes(serve
     assert corpus_of(server.a).texts == TEXTS
 
 
-def test_retry_after_is_honoured_and_other_faults_back_off(server, corpus_of, pauses):
+def test_retry_after_is_honoured_and_other_errors_back_off(server, corpus_of, pauses):
     later = formatdate(time.time() + 100, usegmt=True)
     server.faults["a.jsonl"] += [(429, {"Retry-After": "7"}), 500, (503, {"Retry-After": later})]
     assert corpus_of(server.a).result.sources[0].documents == len(TEXTS)
     assert [pause for pause in pauses if pause] == [7, 1, 4, pytest.approx(90, abs=10), 16]
 
 
+def test_a_metadata_request_is_retried_with_backoff(server, corpus_of, pauses):
+    server.up = False
+    with pytest.raises(TokenmillError, match="cannot be reached"):
+        corpus_of(server.a)
+    assert pauses == [0.5, 1, 2]
+
+
+def test_a_wait_of_over_ten_minutes_ends_the_run(server, corpus_of):
+    server.faults["a.jsonl"] += [(429, {"Retry-After": "601"})]
+    with pytest.raises(TokenmillError, match="over ten minutes"):
+        corpus_of(server.a)
+
+
 @pytest.mark.parametrize("status", [401, 403, 404])
-def test_a_refusal_is_not_retried(server, corpus_of, status):
+def test_a_client_error_is_not_retried(server, corpus_of, status):
     server.faults["a.jsonl"] += [status]
     with pytest.raises(InputError, match=rf"a\.jsonl: .*\({status}\)"):
         corpus_of(server.a)
@@ -133,7 +147,7 @@ def test_the_head_of_a_file_is_taken_without_fetching_the_rest(server, corpus_of
     assert corpus_of(source).texts == TEXTS[:30]
 
     assert not server.gets("later.txt")
-    assert sum(one.sent for one in server.gets(name)) < len(server.files[name]) / 2
+    assert sum(request.sent for request in server.gets(name)) < len(server.files[name]) / 2
 
 
 def test_a_secret_in_a_url_is_sent_but_never_stored_or_shown(server, tmp_path, small_bpe):

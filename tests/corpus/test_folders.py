@@ -15,7 +15,9 @@ def fill(folder, files):
 def test_documents_come_in_the_order_of_source_sorted_path_and_row(tmp_path, corpus_of):
     fill(tmp_path, {"z/b.txt": "3\n4", "z/a/9.txt": "2", "z/B.txt": "1", "a.txt": "\n5"})
     sources = [{"path": "z", "language": "hi"}, {"path": "a.txt", "name": "last"}]
-    dataset = corpus_of(*({**one, "unit": "line"} for one in sources), holdout=0).run.dataset()
+    dataset = corpus_of(
+        *({**source, "unit": "line"} for source in sources), holdout=0
+    ).run.dataset()
     assert dataset.to_dict() == {
         "text": ["1", "2", "3", "4", "5"],
         "source": ["z"] * 4 + ["last"],

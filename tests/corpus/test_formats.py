@@ -41,12 +41,14 @@ def every_format(texts):
     records = [{"id": n, "text": text} for n, text in enumerate(texts)]
     table = pa.Table.from_pylist(records)
     return {
-        "a.jsonl": "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in records).encode(),
+        "a.jsonl": "".join(
+            json.dumps(record, ensure_ascii=False) + "\n" for record in records
+        ).encode(),
         "lines.json": "\n".join(map(json.dumps, records)).encode(),
         "a.json": json.dumps(records, indent=2).encode(),
         "array.jsonl": json.dumps(records).encode(),
         "strings.json": json.dumps(texts).encode(),
-        "spread.json": "\n".join(json.dumps(one, indent=1) for one in records).encode(),
+        "spread.json": "\n".join(json.dumps(record, indent=1) for record in records).encode(),
         "a.csv": table_text(texts, ","),
         "a.tsv": table_text(texts, "\t"),
         "a.parquet": columnar(lambda t, out: pq.write_table(t, out, row_group_size=4), table),
@@ -100,9 +102,9 @@ def test_joined_compressed_files_are_read_to_the_end(texts_in, suffix):
 @pytest.mark.parametrize("suffix", [".gz", ".zst", ".bz2", ".xz"])
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
 def test_a_cut_off_compressed_file_is_an_error_that_names_it(texts_in, suffix, kept):
-    whole = COMPRESSIONS[suffix](every_format(example_texts() * 40)["a.jsonl"])
+    complete = COMPRESSIONS[suffix](every_format(example_texts() * 40)["a.jsonl"])
     with pytest.raises(InputError, match=rf"a\.jsonl\{suffix}: .*cut off"):
-        texts_in(f"a.jsonl{suffix}", whole[: int(len(whole) * kept)], on_error="skip")
+        texts_in(f"a.jsonl{suffix}", complete[: int(len(complete) * kept)], on_error="skip")
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.parquet", "a.feather", "a.arrow"])
@@ -176,7 +178,7 @@ def test_a_dataset_may_be_a_packaged_builder_with_local_files(tmp_path, corpus_o
     assert corpus_of({"dataset": "text", "data_files": "*.txt"}).texts == ["one", "two"]
 
 
-def test_a_name_that_says_nothing_or_the_wrong_thing(texts_in):
+def test_the_content_decides_when_a_file_name_is_unknown_or_wrong(texts_in):
     files = every_format(["hello"])
     assert texts_in("part-0000", files["a.parquet"]) == ["hello"]
     assert texts_in("wiki_00", files["a.jsonl"]) == ["hello"]

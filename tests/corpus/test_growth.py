@@ -9,8 +9,7 @@ import pytest
 from support import in_process, write_jsonl
 from tokenmill import InputError, TokenmillError
 from tokenmill.corpus.stage import CorpusStage
-from tokenmill.io.packing import pack
-from tokenmill.io.parts import Part
+from tokenmill.io.parts import Part, pack
 
 TEXTS = [f"document {n} " + "शब्द " * (n % 40) for n in range(600)]
 

@@ -56,7 +56,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", resolve)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf" / "hub"))
         monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
-        monkeypatch.setattr(http, "PAUSES", ())
+        monkeypatch.setattr(http.request_with_retries.retry, "sleep", lambda _: None)
         monkeypatch.setenv("HF_TOKEN", "hf_loopback")
         HfFileSystem.clear_instance_cache()
         yield server
@@ -64,7 +64,7 @@ def server(tmp_path, monkeypatch):
 
 
 def fetched(server):
-    return sorted(one.path.split("/", 6)[-1] for one in server.gets((".jsonl", ".gz")))
+    return sorted(request.path.split("/", 6)[-1] for request in server.gets((".jsonl", ".gz")))
 
 
 def test_two_subsets_retry_only_the_failing_file_and_fetch_only_what_is_new(
@@ -113,7 +113,7 @@ def test_text_files_are_read_by_line_as_load_dataset_reads_them(server, corpus_o
     assert corpus_of({"dataset": "org/plain", "unit": "file"}).texts == ["एक\n\nदो\n"]
 
 
-def test_the_head_of_a_dataset_leaves_its_later_files_alone(server, corpus_of):
+def test_the_head_of_a_dataset_does_not_fetch_its_later_files(server, corpus_of):
     assert corpus_of({**HINDI, "max_documents": 2}).texts == ["एक", "दो"]
     assert set(fetched(server)) == {"hi/train-0.jsonl"}
 

@@ -36,27 +36,32 @@ def _bert():
 
 
 @pytest.fixture(scope="session")
-def designs(tmp_path_factory, small_bpe):
-    """Folders of small tokenizers, each built as a well-known one is, made without tokenmill."""
+def tokenizer_folders(tmp_path_factory, small_bpe):
+    """Folders of small tokenizers with the pipelines of well-known ones, made without tokenmill."""
     usual, marked = ["<pad>", "</s>", "<unk>"], pre_tokenizers.Metaspace()
     words = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marked])
-    tidy = [normalizers.NFKC(), normalizers.Replace(Regex(" {2,}"), " ")]
+    normalizer_steps = [normalizers.NFKC(), normalizers.Replace(Regex(" {2,}"), " ")]
     first = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    greedy = _unigram(usual, marked, "$A </s>")
-    swallowing = [AddedToken(t, lstrip=True, rstrip=True) for t in ("[SEP]", "<extra_id_0>")]
-    greedy.add_special_tokens(swallowing)
+    stripping = _unigram(usual, marked, "$A </s>")
+    stripping_tokens = [AddedToken(t, lstrip=True, rstrip=True) for t in ("[SEP]", "<extra_id_0>")]
+    stripping.add_special_tokens(stripping_tokens)
     eos = {"eos_token": "</s>"}
-    made = {
+    built = {
         "t5": (_unigram([*usual, "<extra_id_0>"], words, "$A </s>"), eos),
         "mt5": (_unigram([*usual, "▁<extra_id_0>"], marked, "$A </s>"), eos),
-        "xlmr": (_unigram([*usual, "<s>"], marked, "<s> $A </s>", normalizers.Sequence(tidy)), eos),
+        "xlmr": (
+            _unigram(
+                [*usual, "<s>"], marked, "<s> $A </s>", normalizers.Sequence(normalizer_steps)
+            ),
+            eos,
+        ),
         "llama": (_unigram([*usual, "<s>"], first, "<s> $A"), eos),
-        "greedy": (greedy, eos),
+        "stripping": (stripping, eos),
         "bert": (_bert(), {"sep_token": "[SEP]", "cls_token": "[CLS]"}),
-        "endless": (_unigram(["<pad>", "<mask>", "<unk>"], words), {}),
+        "no_eos": (_unigram(["<pad>", "<mask>", "<unk>"], words), {}),
     }
     folders = {"bpe": small_bpe}
-    for name, (tokenizer, roles) in made.items():
+    for name, (tokenizer, roles) in built.items():
         folders[name] = tmp_path_factory.mktemp(name)
         PreTrainedTokenizerFast(tokenizer_object=tokenizer, **roles).save_pretrained(folders[name])
     return folders
@@ -90,7 +95,7 @@ def common_store(tmp_path_factory):
 
 
 @pytest.fixture
-def build(tmp_path, designs, common_store):
+def build(tmp_path, tokenizer_folders, common_store):
     """Builds the features of some records, or of `sources`."""
     numbers = count()
 
@@ -100,7 +105,7 @@ def build(tmp_path, designs, common_store):
             path.write_text("".join(json.dumps(record) + "\n" for record in records))
             settings["sources"] = [path]
         recipe = {
-            "tokenizer": {"load": designs.get(tokenizer, tokenizer)},
+            "tokenizer": {"load": tokenizer_folders.get(tokenizer, tokenizer)},
             "features": {"format": "t5style", "holdout": 0, **settings},
         }
         return Built(run_here(recipe, store, engine=engine), store)
@@ -108,8 +113,8 @@ def build(tmp_path, designs, common_store):
     return build
 
 
-class Formulas:
-    """The formats as their description words them, an example at a time, on transformers."""
+class ReferenceFormats:
+    """A reference implementation of the documented formats, on transformers."""
 
     def __init__(self, tokenizer, name, seq=512, knowledge=128, target=128):
         self.tokenizer = AutoTokenizer.from_pretrained(tokenizer)
@@ -132,31 +137,35 @@ class Formulas:
         ids = self.tokenizer.encode(text, verbose=False)
         return [*(ids[:-1] if ids[-1:] == [self.eos] else ids)[: self.target - 1], self.eos]
 
-    def t5style(self, one):
-        text = "question:" + one["question"] + "knowledge:" + one["context"][: self.knowledge]
-        if one.get("history") and self.seq - len(text) - 1 > 0:
-            text += "context:" + "[SEP]".join(one["history"])
+    def t5style(self, record):
+        text = "question:" + record["question"] + "knowledge:" + record["context"][: self.knowledge]
+        if record.get("history") and self.seq - len(text) - 1 > 0:
+            text += "context:" + "[SEP]".join(record["history"])
         ending = self.bare("answer:")
         ids = self.bare(text)[: self.seq - 2 - len(ending)] + ending
         ids += [self.id("<extra_id_0>"), self.eos]
-        return {"input_ids": ids, "labels": self.label("<extra_id_0>" + one["answer"][0])}
+        return {"input_ids": ids, "labels": self.label("<extra_id_0>" + record["answer"][0])}
 
-    def squad(self, one):
-        text = f"question: {one['question']} context: {one['context']}"
+    def squad(self, record):
+        text = f"question: {record['question']} context: {record['context']}"
         ids = self.tokenizer.encode(text, truncation=True, max_length=self.seq)
-        return {"input_ids": ids, "labels": self.label(one["answer"][0])}
+        return {"input_ids": ids, "labels": self.label(record["answer"][0])}
 
-    def dialog(self, one):
-        knowledge = self.bare(one["knowledge"])[: self.knowledge - 2]
+    def dialog(self, record):
+        knowledge = self.bare(record["knowledge"])[: self.knowledge - 2]
         knowledge = [self.id("[KNSTART]"), *knowledge, self.id("[KNEND]")]
-        turns = [self.tokenizer.encode(turn, verbose=False) for turn in one["context"]]
-        said = [(token, n % 2) for n, turn in enumerate(turns) for token in turn]
-        said = said[-(self.seq - len(knowledge) - 2) :]
-        said = [(self.id("[CTSTART]"), said[0][1] if said else 0), *said, (self.id("[CTEND]"), 0)]
+        turns = [self.tokenizer.encode(turn, verbose=False) for turn in record["context"]]
+        history = [(token, n % 2) for n, turn in enumerate(turns) for token in turn]
+        history = history[-(self.seq - len(knowledge) - 2) :]
+        history = [
+            (self.id("[CTSTART]"), history[0][1] if history else 0),
+            *history,
+            (self.id("[CTEND]"), 0),
+        ]
         return {
-            "input_ids": [token for token, _ in said] + knowledge,
-            "token_type_ids": [kind for _, kind in said] + [2] * len(knowledge),
-            "labels": [*self.bare(one["target"])[: self.target - 1], self.eos],
+            "input_ids": [token for token, _ in history] + knowledge,
+            "token_type_ids": [kind for _, kind in history] + [2] * len(knowledge),
+            "labels": [*self.bare(record["target"])[: self.target - 1], self.eos],
         }
 
     def check(self, examples, records):
@@ -166,5 +175,5 @@ class Formulas:
 
 
 @pytest.fixture(scope="session")
-def formulas():
-    return Formulas
+def reference_formats():
+    return ReferenceFormats

@@ -53,7 +53,7 @@ def test_fields_that_are_excluded_or_absent_are_left_out():
 @pytest.mark.parametrize(
     ("settings", "examples", "message"),
     [
-        ({"pad_token_id": None}, EXAMPLES, "its EOS will do"),
+        ({"pad_token_id": None}, EXAMPLES, "use its EOS"),
         ({"decoder_start_token_id": -1}, EXAMPLES, "decoder_start_token_id"),
         ({"return_tensors": "tf"}, EXAMPLES, '"np" or "pt"'),
         ({"pad_to_multiple_of": 0}, EXAMPLES, "pad_to_multiple_of"),
@@ -69,10 +69,10 @@ def test_a_mistake_is_explained(settings, examples, message):
 
 
 @pytest.mark.parametrize(("pad", "multiple"), [("<pad>", None), ("</s>", None), ("</s>", 8)])
-def test_it_agrees_with_the_collator_of_transformers(torch, designs, pad, multiple):
+def test_it_agrees_with_the_collator_of_transformers(torch, tokenizer_folders, pad, multiple):
     import transformers as hf
 
-    tokenizer = hf.AutoTokenizer.from_pretrained(designs["t5"], pad_token=pad)
+    tokenizer = hf.AutoTokenizer.from_pretrained(tokenizer_folders["t5"], pad_token=pad)
     ids = {"pad_token_id": tokenizer.pad_token_id, "decoder_start_token_id": 3}
     tiny = hf.T5Config(vocab_size=9, d_model=4, d_kv=2, d_ff=4, num_layers=1, num_heads=1, **ids)
     model = hf.T5ForConditionalGeneration(tiny)

@@ -10,10 +10,20 @@ from tokenmill import open_features
 QUESTIONS = EXAMPLES / "qa" / "questions.jsonl"
 
 
-def test_the_command_writes_every_example_to_train_in_input_order(designs, build, tmp_path):
+def test_the_command_writes_every_example_to_train_in_input_order(
+    tokenizer_folders, build, tmp_path
+):
     store = build(sources=[QUESTIONS], tokenizer="t5").store  # Loading a tokenizer takes seconds.
     (first := tmp_path / "z.jsonl").write_text('{"id":"z","question":"q","context":"c","answer":1}')
-    flags = ["--tokenizer", designs["t5"], "--format", "t5style", "--max-seq-length", 20, "--json"]
+    flags = [
+        "--tokenizer",
+        tokenizer_folders["t5"],
+        "--format",
+        "t5style",
+        "--max-seq-length",
+        20,
+        "--json",
+    ]
     printed = command(
         "features", first, QUESTIONS, "--out", "out", "--store", store, *flags, cwd=tmp_path
     ).json
@@ -23,8 +33,8 @@ def test_the_command_writes_every_example_to_train_in_input_order(designs, build
     )
     examples = open_features(tmp_path / "out")
     ids = [json.loads(line)["id"] for line in QUESTIONS.read_text().splitlines()]
-    assert [examples.source_id(one["idx"]) for one in examples] == ["z", *ids]
-    assert max(len(one["input_ids"]) for one in examples) == 20
+    assert [examples.source_id(example["idx"]) for example in examples] == ["z", *ids]
+    assert max(len(example["input_ids"]) for example in examples) == 20
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "z.jsonl"]
 
 
@@ -35,9 +45,13 @@ def test_limits_that_cannot_work_end_the_command_with_2_and_write_nothing(tmp_pa
     assert "max_seq_length (64) leaves no room" in ran.err
 
 
-def test_the_flow_builds_what_the_walk_builds_as_named_tasks(designs, prefect_server, tmp_path):
+def test_the_flow_builds_what_the_walk_builds_as_named_tasks(
+    tokenizer_folders, prefect_server, tmp_path
+):
     section = {"format": "squad", "sources": [QUESTIONS], "holdout": 0.3}
-    recipe = write_recipe(tmp_path / "qa.yaml", tokenizer={"load": designs["t5"]}, features=section)
+    recipe = write_recipe(
+        tmp_path / "qa.yaml", tokenizer={"load": tokenizer_folders["t5"]}, features=section
+    )
     walked = run_here(recipe, tmp_path / ".tokenmill")
     script = (
         "import sys; from tokenmill.flows import build_features\n"

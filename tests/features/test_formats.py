@@ -31,13 +31,17 @@ def random_records(name, number=80):
 
 
 @pytest.mark.parametrize("name", ["t5style", "squad", "dialog"])
-@pytest.mark.parametrize("design", ["t5", "bert", "bpe", "xlmr", "llama", "greedy"])
-def test_ids_are_those_of_the_formulas(build, designs, formulas, design, name):
+@pytest.mark.parametrize("pipeline", ["t5", "bert", "bpe", "xlmr", "llama", "stripping"])
+def test_ids_match_the_reference_implementation(
+    build, tokenizer_folders, reference_formats, pipeline, name
+):
     records = list(random_records(name))
     for seq, knowledge, target in [(70, 14, 128), (30, 25, 4)]:
         limits = {"max_seq_length": seq, "max_knowledge_length": knowledge}
-        built = build(records, design, format=name, max_target_length=target, **limits)
-        formulas(designs[design], name, seq, knowledge, target).check(built.open(), records)
+        built = build(records, pipeline, format=name, max_target_length=target, **limits)
+        reference_formats(tokenizer_folders[pipeline], name, seq, knowledge, target).check(
+            built.open(), records
+        )
 
 
 def test_history_needs_one_character_of_room_to_spare(build):
@@ -48,23 +52,25 @@ def test_history_needs_one_character_of_room_to_spare(build):
     assert with_it == without.replace("answer:", "context:hanswer:") != without
 
 
-@pytest.mark.parametrize("design", ["t5", "mt5", "bert", "bpe", "llama"])
+@pytest.mark.parametrize("pipeline", ["t5", "mt5", "bert", "bpe", "llama"])
 @pytest.mark.parametrize("name", ["t5style", "squad", "dialog"])
-def test_text_that_spells_a_marker_stays_text(build, design, name):
-    spelt = "a </s> <extra_id_0> [SEP][CLS] [CTSTART][CTEND] [KNSTART] [KNEND] <|endoftext|> <s>"
+def test_text_that_contains_a_marker_stays_text(build, pipeline, name):
+    with_markers = (
+        "a </s> <extra_id_0> [SEP][CLS] [CTSTART][CTEND] [KNSTART] [KNEND] <|endoftext|> <s>"
+    )
 
     def record(text):
         if name == "dialog":
             return {"context": [text, text], "knowledge": text, "target": text}
         return {"question": text, "context": text, "answer": text, "history": [text, text]}
 
-    built = build([record("a"), record(spelt)], design, format=name)
+    built = build([record("a"), record(with_markers)], pipeline, format=name)
     saved = Tokenizer.from_file(str(built.result.path / "tokenizer.json"))
     special = saved.get_added_tokens_decoder()
     for column in ("input_ids", "labels"):
-        plain, spelling = built.column(column)
-        assert [n for n in spelling if n in special] == [n for n in plain if n in special]
-        assert len(spelling) > len(plain) + 30
+        plain, marked = built.column(column)
+        assert [n for n in marked if n in special] == [n for n in plain if n in special]
+        assert len(marked) > len(plain) + 30
 
 
 def test_missing_markers_are_added_saved_and_announced(build):
@@ -77,7 +83,7 @@ def test_missing_markers_are_added_saved_and_announced(build):
     assert "embeddings must grow to at least 604 rows" in dict(built.result.lines())["Markers"]
 
 
-def test_a_tokenizer_that_lacks_nothing_is_not_said_to_grow(build):
+def test_a_tokenizer_with_every_marker_gets_no_advice_to_resize(build):
     assert "Markers" not in dict(build([QUESTION], "t5", format="squad").result.lines())
 
 
@@ -88,7 +94,7 @@ def test_mt5s_own_sentinel_is_used_instead_of_a_new_one(build):
 
 
 def test_a_tokenizer_with_no_end_token_gets_one(build):
-    built = build([QUESTION], "endless", format="squad")
+    built = build([QUESTION], "no_eos", format="squad")
     saved = AutoTokenizer.from_pretrained(built.result.path)
     assert built.result.added_tokens == [saved.eos_token] == ["</s>"]
     assert built.column("labels")[0][-1] == saved.eos_token_id == len(saved) - 1
@@ -97,10 +103,10 @@ def test_a_tokenizer_with_no_end_token_gets_one(build):
 def test_a_marker_never_takes_an_id_that_a_piece_has(build, tmp_path):
     from tokenizers import models, pre_tokenizers
 
-    holed = Tokenizer(models.WordLevel({"<unk>": 0, "</s>": 1, "a": 2, "b": 4}, "<unk>"))
-    holed.pre_tokenizer = pre_tokenizers.Whitespace()
-    holed.add_special_tokens(["<unk>", "</s>"])
-    holed.save(str(tmp_path / "tokenizer.json"))
+    with_holes = Tokenizer(models.WordLevel({"<unk>": 0, "</s>": 1, "a": 2, "b": 4}, "<unk>"))
+    with_holes.pre_tokenizer = pre_tokenizers.Whitespace()
+    with_holes.add_special_tokens(["<unk>", "</s>"])
+    with_holes.save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(InputError, match="would share the id 4 with 'b'"):
         build([QUESTION], str(tmp_path / "tokenizer.json"))
 
@@ -134,14 +140,14 @@ def test_the_answer_window_holds_the_answer_and_stays_full(build, settings):
     head = build(passages(), **settings)
     moved = build(passages(), knowledge_window="answer", **settings)
     texts = moved.texts("input_ids")
-    assert all(one["answer"] in text for one, text in zip(passages(), texts, strict=True))
+    assert all(item["answer"] in text for item, text in zip(passages(), texts, strict=True))
     assert moved.result.answers_dropped == 0
     assert texts[3] == head.texts("input_ids")[0]
     sizes = moved.column("input_ids") if "format" in settings else texts
-    assert len({len(one) for one in sizes}) == 1
+    assert len({len(item) for item in sizes}) == 1
 
 
-def test_the_window_goes_to_the_place_that_the_source_gives(build):
+def test_the_window_goes_to_the_answer_start_that_the_source_gives(build):
     context = "." * 50 + "(a)" + "." * 50 + "[a]" + "." * 50
     records = [
         {"question": "?", "context": context, "answers": {"text": ["a"], "answer_start": [start]}}
@@ -160,7 +166,7 @@ def test_an_answer_that_is_not_in_the_passage_was_not_dropped_by_the_cut(build):
 
 
 @pytest.mark.parametrize(
-    ("design", "name", "key", "least"),
+    ("pipeline", "name", "key", "least"),
     [
         ("t5", "t5style", "max_seq_length", 11),  # Seven for the words, two markers, two of text.
         ("t5", "t5style", "max_target_length", 3),
@@ -170,12 +176,16 @@ def test_an_answer_that_is_not_in_the_passage_was_not_dropped_by_the_cut(build):
     ],
 )
 def test_a_limit_too_small_for_the_prompt_is_refused_before_any_reading(
-    build, design, name, key, least
+    build, pipeline, name, key, minimum
 ):
-    with pytest.raises(InputError, match=rf"features\.{key}: {least - 1} .* Raise it to {least} "):
-        build([{"not": "read"}], design, format=name, **{key: least - 1})
+    with pytest.raises(
+        InputError, match=rf"features\.{key}: {minimum - 1} .* Raise it to {minimum} "
+    ):
+        build([{"not": "read"}], pipeline, format=name, **{key: minimum - 1})
     column = "input_ids" if key == "max_seq_length" else "labels"
-    assert len(build([QUESTION], design, format=name, **{key: least}).column(column)[0]) == least
+    assert (
+        len(build([QUESTION], pipeline, format=name, **{key: minimum}).column(column)[0]) == minimum
+    )
 
 
 def test_many_unknown_tokens_are_a_warning(build):
@@ -184,8 +194,8 @@ def test_many_unknown_tokens_are_a_warning(build):
     assert not any("unknown" in warning for warning in build([QUESTION], "t5").run.warnings)
 
 
-def test_a_tokenizer_saved_with_truncation_cuts_nothing(build, designs, tmp_path):
-    spec = json.loads((designs["t5"] / "tokenizer.json").read_text())
+def test_a_tokenizer_saved_with_truncation_cuts_nothing(build, tokenizer_folders, tmp_path):
+    spec = json.loads((tokenizer_folders["t5"] / "tokenizer.json").read_text())
     spec["truncation"] = {"max_length": 4, "stride": 0, "strategy": "LongestFirst"}
     (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
     built = build([QUESTION], str(tmp_path / "tokenizer.json"))

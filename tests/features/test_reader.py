@@ -6,14 +6,17 @@ import pytest
 
 from support import EXAMPLES, run_here
 from tokenmill import InputError, open_features
-from tokenmill.features.copying import check_target, copy_features
+from tokenmill.features.folder import check_target, copy_features
 from tokenmill.store.location import store_at
 
 RECORDS = [{"question": f"q{n}", "context": "c" * 99, "answer": str(n)} for n in range(30)]
 
 
 def plain(examples):
-    return [{name: np.asarray(value).tolist() for name, value in one.items()} for one in examples]
+    return [
+        {name: np.asarray(value).tolist() for name, value in example.items()}
+        for example in examples
+    ]
 
 
 def copy(built, folder):
@@ -36,7 +39,7 @@ def test_examples_have_the_stated_fields_and_types(build):
 def test_examples_are_found_by_position_across_shards(build):
     examples = build(RECORDS, shard_mb=0.001).open()
     assert [examples[n]["idx"] for n in (0, 17, np.int64(29), -1, -30)] == [0, 17, 29, 29, 0]
-    assert [one["idx"] for one in examples[5:20:7]] == [5, 12, 19]
+    assert [example["idx"] for example in examples[5:20:7]] == [5, 12, 19]
     assert plain(examples) == plain(build(RECORDS).open())
     with pytest.raises(IndexError):
         examples[30]
@@ -76,9 +79,9 @@ def test_a_new_copy_replaces_the_old_shards_and_nothing_else(build, tmp_path):
         pickle.loads(sent)
 
 
-def test_someone_elses_tokenizer_is_not_overwritten(designs):
+def test_someone_elses_tokenizer_is_not_overwritten(tokenizer_folders):
     with pytest.raises(InputError, match=r"holds tokenizer\.json"):
-        check_target(designs["t5"])
+        check_target(tokenizer_folders["t5"])
 
 
 @pytest.mark.parametrize("name", ["train-00000.npz", "tokenizer.json", "tokenmill-features.json"])
@@ -91,7 +94,7 @@ def test_a_changed_file_is_noticed(build, tmp_path, name):
         open_features(out)
 
 
-def test_what_is_not_features_is_refused(build, designs, tmp_path):
+def test_what_is_not_features_is_refused(build, tokenizer_folders, tmp_path):
     with pytest.raises(InputError, match="holds no features"):
         open_features(tmp_path)
     copy(build(RECORDS), out := tmp_path / "out")
@@ -100,7 +103,7 @@ def test_what_is_not_features_is_refused(build, designs, tmp_path):
     (out / "tokenmill-features.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="Upgrade tokenmill"):
         open_features(out)
-    recipe = {"sources": [EXAMPLES / "eval"], "tokenizer": {"load": designs["bpe"]}}
+    recipe = {"sources": [EXAMPLES / "eval"], "tokenizer": {"load": tokenizer_folders["bpe"]}}
     run_here({**recipe, "evaluate": False, "encode": False}, tmp_path / "store")
     with pytest.raises(InputError, match="test@1: has no features"):
         open_features("test@latest", store=tmp_path / "store")

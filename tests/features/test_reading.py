@@ -69,6 +69,7 @@ def save_to_disk(path):
 WRITERS = {
     "flat.jsonl": lambda p: p.write_text(lines(FLAT)),
     "lines.json": lambda p: p.write_text(lines(columns())),
+    "joined.json": lambda p: p.write_text("".join(f"\ufeff{lines([row])}" for row in FLAT)),
     "no-suffix": lambda p: p.write_text(lines(FLAT)),
     "array.json": lambda p: p.write_text(json.dumps(FLAT, indent=1)),
     "array.jsonl": lambda p: p.write_text(json.dumps(FLAT, indent=1)),
@@ -176,32 +177,37 @@ BAD = {
     ),
     "b.json": (
         json.dumps(squad()).replace('"question": "Who?"', '"text": 1'),
-        r'b.json, row 1, paragraph 1, question 3: no field "question" \(it has "id", "text"',
+        r'b.json, record 1, row 1, paragraph 1, question 3: no field "question" '
+        r'\(it has "id", "text"',
     ),
     "c.json": (
         json.dumps([FLAT[0], {"question": "q", "context": "c"}]),
-        'row 2: no field "answer"',
+        'c.json, record 2: no field "answer"',
     ),
     "d.jsonl": (GOOD + GOOD[:30], "d.jsonl, line 2: not valid JSON"),
-    "e.json": ('{\n"data": [\n{"paragraphs" []}]}', "e.json, line 3: not valid JSON"),
+    "e.json": ('{\n"data": [\n{"paragraphs" []}]}', "e.json, record 1: not valid JSON at line 3"),
     "f.jsonl": (GOOD.replace("Where", "\\ud83d"), 'line 1: "question" is not valid Unicode'),
     "g.jsonl": (GOOD.encode().replace(b"Where", b"\xe9"), '"question" is not valid Unicode'),
     "h.jsonl": (lines([{**FLAT[0], "context": ["a"]}]), '"context" is a list. Make it a string'),
     "i.jsonl": (lines([{**FLAT[0], "question": None}]), '"question" is null'),
     "j.jsonl": (lines([{**FLAT[0], "context": "a" * 4_000_001}]), "limit of 4 million"),
     "k.jsonl.gz": (gzip.compress(GOOD.encode() * 99)[:-9], "k.jsonl.gz: .* cut off"),
-    "l.parquet": (b"PAR1 and no more", "l.parquet: not a whole Parquet file"),
+    "l.parquet": (b"PAR1 and no more", "l.parquet, row 1: not a complete Parquet file"),
     "m.json": ("[" * 99_999, "nested too deeply"),
     "n.jsonl": ("\n", "no questions here"),
     "o.json": (lines([{"messages": []}]), "for dialogues, set format: dialog"),
     "p.csv": ("question,context,answer\nq,c, d,a\n", "line 2: 4 cells, where the header has 3"),
     "q.csv": ("question,context,answer\nq,c,['a' 'b']\n", "holds a list that is not JSON"),
+    "s.csv": (
+        "question,passage,answer\nq,c,a\n",
+        r'line 2: no field "context" \(it has "question"',
+    ),
     "r.jsonl": (GOOD + "7", "line 2: a single value, not an object"),
 }
 
 
 @pytest.mark.parametrize("name", BAD)
-def test_bad_input_is_refused_with_its_place_and_cause(build, tmp_path, name):
+def test_bad_input_is_refused_with_its_location_and_cause(build, tmp_path, name):
     content, message = BAD[name]
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(InputError, match=message):
@@ -209,9 +215,9 @@ def test_bad_input_is_refused_with_its_place_and_cause(build, tmp_path, name):
 
 
 def test_a_json_value_past_the_limit_is_refused(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("tokenmill.features.records.MAX_JSON_BYTES", 200)
-    (tmp_path / "big.json").write_text(json.dumps(FLAT * 2, indent=3))
-    with pytest.raises(InputError, match="Save it as JSON Lines"):
+    monkeypatch.setattr("tokenmill.io.readers.json.MAX_RECORD_BYTES", 200)
+    (tmp_path / "big.json").write_text(json.dumps({"data": FLAT * 1000}, indent=3))
+    with pytest.raises(InputError, match=r"big\.json, record 1: .*over 256 MiB.*JSON Lines"):
         build(sources=[tmp_path / "big.json"])
 
 

@@ -122,7 +122,7 @@ def test_a_run_with_nothing_to_do_reads_no_input(build, tmp_path, monkeypatch):
     path = write(tmp_path / "q.jsonl", questions([1]))
     time.sleep(2.1 if path.stat().st_ctime_ns % 10**7 == 0 else 0.1)  # Until its stat is trusted.
     build(sources=[path])
-    monkeypatch.setattr("tokenmill.features.files._look", lambda _: pytest.fail("it was read"))
+    monkeypatch.setattr("tokenmill.io.scan._scan_record_file", lambda _: pytest.fail("it was read"))
     assert build(sources=[path]).run.steps.built == 0
 
 

@@ -503,7 +503,7 @@ def test_a_url_names_the_files_that_the_same_path_does_on_a_disk(s3, seaweed, tm
         found = list_files(f"{s3}/{path}", None)
         assert [file.name for file in found] == expected, path
     for file in list_files(s3, None):
-        with file.open(whole=True) as opened:
+        with file.open(whole_file=True) as opened:
             assert json.load(opened)["text"] == file.name
     with pytest.raises(InputError, match="no files here"):
         list_files(f"{s3}/su", None)
@@ -513,7 +513,7 @@ def test_an_object_that_changes_is_a_new_input_and_is_never_read_half_and_half(s
     seaweed.put(f"{s3}/a.txt", b"a" * 600_000)
     [before] = list_files(f"{s3}/a.txt", None)
     assert list_files(s3, None)[0].identity == before.identity
-    with before.open(whole=True) as file:
+    with before.open(whole_file=True) as file:
         file.read(10)
         seaweed.put(f"{s3}/a.txt", b"b" * 600_000)
         with pytest.raises(TokenmillError, match="changed while it was being read"):

@@ -21,7 +21,7 @@ def test_init_writes_a_recipe_that_runs_on_data_that_needs_settings(project, mon
     written = project.ask("init", *paths, "--out", "sub/first.yaml", "--json").json["recipe"]
 
     result = run_here(written, project.store)
-    assert [(one.language, one.documents) for one in result.corpus.sources] == [
+    assert [(source.language, source.documents) for source in result.corpus.sources] == [
         ("no", 48),
         (None, 5),
         (None, 7),
@@ -39,8 +39,8 @@ def test_the_schema_takes_the_recipes_in_the_docs_and_refuses_a_misspelt_key(pro
     schema = project.ask("schema").json
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     blocks = [b for page in pages for b in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
-    whole = [block for block in blocks if block.startswith("name:") and "\ntokenizer:" in block]
-    for text in [project.recipe.read_text(), *whole]:
+    recipes = [block for block in blocks if block.startswith("name:") and "\ntokenizer:" in block]
+    for text in [project.recipe.read_text(), *recipes]:
         jsonschema.validate(yaml.safe_load(text), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**project.sections, "name": "a", "corpus": {"hold_out": 0}}, schema)

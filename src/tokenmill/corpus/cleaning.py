@@ -1,4 +1,4 @@
-"""What a recipe may ask to have done to each document's text."""
+"""Cleans each document's text, and skips or rejects the rows that are not documents."""
 
 import re
 import unicodedata
@@ -7,8 +7,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
-from tokenmill.io.parts import Part, rows_of
-from tokenmill.io.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, Failure, ReadOptions
+from tokenmill.io.parts import Part, read_rows
+from tokenmill.io.readers import DOCUMENT_TOO_LARGE, MAX_DOCUMENT_BYTES, Failure, ReadOptions
 from tokenmill.store.records import Record
 
 _NEWLINES = re.compile("\n\n+")
@@ -17,6 +17,8 @@ _SPACES = re.compile("  +")
 
 @dataclass(frozen=True)
 class Cleaning:
+    """The recipe's settings that change or drop documents."""
+
     collapse_whitespace: bool = False
     normalize: Literal["nfc", "nfkc"] | None = None
     min_chars: int = 0
@@ -36,19 +38,21 @@ class Cleaning:
 
 @dataclass
 class RowFilter:
+    """Turns rows into clean documents, and counts what it skips and changes."""
+
     options: ReadOptions
     cleaning: Cleaning = field(default_factory=Cleaning)
     skipped: Counter[str] = field(default_factory=Counter)
     changed: Counter[str] = field(default_factory=Counter)
-    first_fault: tuple[int, Failure] | None = None
+    first_failure: tuple[int, Failure] | None = None
 
     def documents(
         self, part: Part, file: BinaryIO
     ) -> Generator[tuple[int, bytes, int], None, None]:
-        """Each document's row, its UTF-8, and its length in characters."""
-        for row, text in rows_of(part, file, self.options):
+        """Yields each document's row, its UTF-8, and its length in characters."""
+        for row, text in read_rows(part, file, self.options):
             if isinstance(text, Failure):
-                self._refuse(part, row, text)
+                self._skip_or_raise(part, row, text)
                 continue
             if not text or text.isspace():
                 self.skipped["blank"] += 1
@@ -58,12 +62,14 @@ class RowFilter:
             try:
                 data = clean.encode()
             except UnicodeEncodeError as error:
-                at = text.index(clean[error.start])
-                lines = text.count("\n", 0, at) if part.format == "text" else 0
-                self._refuse(part, row + lines, _bad_character(text[at], self.options.encoding))
+                position = text.index(clean[error.start])
+                lines = text.count("\n", 0, position) if part.format == "text" else 0
+                self._skip_or_raise(
+                    part, row + lines, _bad_character(text[position], self.options.encoding)
+                )
                 continue
             if len(data) > MAX_DOCUMENT_BYTES:
-                self._refuse(part, row, TOO_LARGE)
+                self._skip_or_raise(part, row, DOCUMENT_TOO_LARGE)
             elif len(clean) < self.cleaning.min_chars:
                 self.skipped["short"] += 1
             else:
@@ -71,21 +77,21 @@ class RowFilter:
                     self.changed.update(normalized=normal != text, collapsed=clean != normal)
                 yield row, data, len(clean)
 
-    def _refuse(self, part: Part, row: int, fault: Failure) -> None:
-        if fault.fatal or self.options.on_error == "stop":
-            raise part.refusal(row, fault)
-        self.skipped[fault.reason] += 1
-        self.first_fault = self.first_fault or (row, fault)
+    def _skip_or_raise(self, part: Part, row: int, failure: Failure) -> None:
+        if failure.fatal or self.options.on_error == "stop":
+            raise part.row_error(row, failure)
+        self.skipped[failure.reason] += 1
+        self.first_failure = self.first_failure or (row, failure)
 
 
-def _bad_character(mark: str, encoding: str | None) -> Failure:
+def _bad_character(surrogate: str, encoding: str | None) -> Failure:
     if encoding:
         cause = f"not valid {encoding}. Set encoding: to the one that the file was saved in."
-    elif "\udc80" <= mark <= "\udcff":
+    elif "\udc80" <= surrogate <= "\udcff":
         cause = (
-            f"not valid UTF-8 (the byte 0x{ord(mark) - 0xDC00:02X}). Save the file as UTF-8, or "
-            "name its encoding: for Windows-1252, set encoding: cp1252."
+            f"not valid UTF-8 (the byte 0x{ord(surrogate) - 0xDC00:02X}). Save the file as "
+            "UTF-8, or name its encoding: for Windows-1252, set encoding: cp1252."
         )
     else:
-        cause = "half of a surrogate pair, which is no character. Remove it."
+        cause = "half of a surrogate pair, which is not a character. Remove it."
     return Failure("bad_character", cause)

@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from tokenmill.core.parallel import parallel_map
-from tokenmill.corpus.shards import SPLITS, Shard
-from tokenmill.corpus.sizes import LEVELS, ShardSizes, sizes_of
+from tokenmill.corpus.shards import LEVELS, SPLITS, Shard, ShardSizes, sizes_of
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record

@@ -1,4 +1,4 @@
-"""The step that gives each shard a mask of its documents that came earlier in the corpus."""
+"""The step that masks, in each shard, the documents that occur earlier in the corpus."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,9 @@ from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
-DOCUMENTS_A_BUCKET = 2_000_000
-"""Hashes are sorted a bucket at a time, so memory stays near 300 MB whatever the corpus."""
-_SHARDS_AT_ONCE = 32
+DOCUMENTS_PER_BUCKET = 2_000_000
+"""Hashes are sorted a bucket at a time, so memory stays near 300 MB for a corpus of any size."""
+_SHARDS_PER_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,21 @@ class DedupStep(Step[list[Shard]]):
         import numpy as np
         from numpy.typing import NDArray
 
-        from tokenmill.corpus.duplicates import find_copies
+        from tokenmill.corpus.duplicates import find_duplicates
         from tokenmill.corpus.parquet import read_digests
 
         def digests() -> Iterator[NDArray[np.uint64]]:
-            for at in range(0, len(self.shards), _SHARDS_AT_ONCE):
-                shards = self.shards[at : at + _SHARDS_AT_ONCE]
+            for start in range(0, len(self.shards), _SHARDS_PER_BATCH):
+                shards = self.shards[start : start + _SHARDS_PER_BATCH]
                 yield from parallel_map(partial(read_digests, context.store), shards)
                 context.advance(sum(shard.bytes for shard in shards))
 
         dropped = {}
         documents = [shard.documents for shard in self.shards]
         with context.store.backend.scratch() as scratch:
-            for index, positions in find_copies(digests(), documents, scratch, DOCUMENTS_A_BUCKET):
+            for index, positions in find_duplicates(
+                digests(), documents, scratch, DOCUMENTS_PER_BUCKET
+            ):
                 np.save(context.folder / _mask_name(index), positions.astype("<u4"))
                 dropped[_mask_name(index)] = len(positions)
         (context.folder / "masks.txt").write_text("".join(f"{name}\n" for name in dropped))

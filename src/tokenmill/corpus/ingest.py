@@ -8,13 +8,10 @@ from typing import NamedTuple
 
 from tokenmill.core.digests import digest_of_bytes
 from tokenmill.corpus.cleaning import Cleaning, RowFilter
-from tokenmill.corpus.shards import Shard
-from tokenmill.corpus.sizes import remember_sizes
+from tokenmill.corpus.shards import Shard, remember_sizes
 from tokenmill.execution.steps import BuildContext, Outcome, Step
-from tokenmill.io.packing import EXPANSION
-from tokenmill.io.parts import Part, opened
-from tokenmill.io.readers import FORMATS
-from tokenmill.io.readers.rows import ReadOptions
+from tokenmill.io.parts import COMPRESSION_RATIO, Part, open_part
+from tokenmill.io.readers import READ_OPTIONS, ReadOptions, get_reader, plugin_settings
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
@@ -22,12 +19,13 @@ _REPORT_EVERY = 1 << 18
 
 
 class Head(NamedTuple):
-    """How much more of a source is wanted. None is no limit."""
+    """How much more of a source to read. None means no limit."""
 
     documents: int | None = None
     bytes: int | None = None
 
     def less(self, documents: int, size: int) -> "Head":
+        """Returns what is left after this many documents and bytes."""
         return Head(
             None if self.documents is None else self.documents - documents,
             None if self.bytes is None else self.bytes - size,
@@ -42,13 +40,13 @@ class Ingested:
     skipped: dict[str, int]
     changed: dict[str, int]
     lines: int
-    """How many lines a range of a file spans, which places the rows of the ranges after it."""
+    """How many lines a range of a file spans, to number the rows of the later ranges."""
     full: bool
     """The source's head is complete."""
 
 
 @dataclass
-class _Tally:
+class _ReadState:
     lines: int = 0
     full: bool = False
 
@@ -64,14 +62,14 @@ class IngestStep(Step[Ingested]):
     shard_bytes: int
     source: int
     title: str
-    heading: str
+    stage_name: str
     holdout: float | None = None
-    """If set, it measures its shards for concat, which would have to read them all alone."""
+    """If set, the step caches its shards' sizes, so that concat need not read every shard."""
     head: Head | None = None
 
     @property
     def stage(self) -> str:
-        return self.heading
+        return self.stage_name
 
     @property
     def label(self) -> str:
@@ -84,38 +82,39 @@ class IngestStep(Step[Ingested]):
     @property
     def space(self) -> int:
         """Its shards and their tokens each take about a quarter of the text."""
-        text = sum(part.size * (EXPANSION if part.compressed else 1) for part in self.parts)
+        text = sum(part.size * (COMPRESSION_RATIO if part.compressed else 1) for part in self.parts)
         return (self.head.bytes or 0 if self.head else text) // 2
 
     def settings(self) -> Record:
         formats = {part.format for part in self.parts}
-        heeded = {
-            name for form in FORMATS if {form, ""} & formats for name in FORMATS[form].options
-        }
-        options = {name: getattr(self.options, name) for name in sorted({"on_error", *heeded})}
+        # A remote part's format may not be known yet, so any option could matter.
+        used = (get_reader(name).options if name else READ_OPTIONS for name in formats)
+        options = {name: getattr(self.options, name) for name in sorted({"on_error"}.union(*used))}
         sizes = {"shard_bytes": self._shard_limit, "head": self.head}
-        return {**options, **self.cleaning.settings(), **sizes}
+        return {**options, **self.cleaning.settings(), **sizes, **plugin_settings(formats)}
 
     def inputs(self) -> object:
-        listing = "".join(f"{p.format} {p.start == 0} {p.whole} {p.sha256}\n" for p in self.parts)
+        listing = "".join(
+            f"{p.format} {p.start == 0} {p.whole_file} {p.sha256}\n" for p in self.parts
+        )
         return {"parts": len(self.parts), "sha256": digest_of_bytes(listing.encode())}
 
     @property
     def _shard_limit(self) -> int:
-        """A pack or a range is meant to be one shard, and is split only if it is far too large."""
+        """A pack or a range should be one shard, and is split only if it is far too large."""
         first = self.parts[0]
-        one_file = len(self.parts) == 1 and first.whole
+        one_file = len(self.parts) == 1 and first.whole_file
         large = first.compressed or first.format == "parquet" or first.size > 2 * self.shard_bytes
         return self.shard_bytes * (1 if one_file and (large or first.remote) else 4)
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.corpus.parquet import ShardWriter, measures_in
 
-        options = replace(self.options, hurried=self.parts[0].remote is not None)
-        row_filter, tally = RowFilter(options, self.cleaning), _Tally()
+        options = replace(self.options, head_only=self.parts[0].remote is not None)
+        row_filter, state = RowFilter(options, self.cleaning), _ReadState()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
-        for ordinal, row, text, characters in self._documents(context, row_filter, tally):
+        for ordinal, row, text, characters in self._documents(context, row_filter, state):
             writer = writer or ShardWriter(context.folder / f"{len(shards):05}.parquet")
             writer.add(text, characters, ordinal, row)
             if writer.bytes >= limit:
@@ -128,26 +127,26 @@ class IngestStep(Step[Ingested]):
                 with (context.folder / shard["file"]).open("rb") as file:
                     remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
         counts = {"skipped": dict(row_filter.skipped), "changed": dict(+row_filter.changed)}
-        return Outcome({"shards": shards}, {**counts, **vars(tally)})
+        return Outcome({"shards": shards}, {**counts, **vars(state)})
 
     def _documents(
-        self, context: BuildContext, row_filter: RowFilter, tally: _Tally
+        self, context: BuildContext, row_filter: RowFilter, state: _ReadState
     ) -> Iterator[tuple[int, int, bytes, int]]:
         head = self.head
         before = reported = unreported = 0
         for ordinal, part in enumerate(self.parts):
-            with opened(part) as file, closing(row_filter.documents(part, file)) as documents:
-                if not part.whole and isinstance(file, io.BytesIO):
-                    tally.lines = file.getvalue().count(b"\n")
+            with open_part(part) as file, closing(row_filter.documents(part, file)) as documents:
+                if not part.whole_file and isinstance(file, io.BytesIO):
+                    state.lines = file.getvalue().count(b"\n")
                 for row, text, characters in documents:
                     if head:
                         head = head.less(1, len(text))
-                        tally.full = head.bytes is not None and head.bytes < 0
-                        if tally.full:
+                        state.full = head.bytes is not None and head.bytes < 0
+                        if state.full:
                             return
                     yield ordinal, row, text, characters
                     if head and 0 in head:
-                        tally.full = True
+                        state.full = True
                         return
                     unreported += len(text)
                     if unreported > _REPORT_EVERY:
@@ -157,7 +156,9 @@ class IngestStep(Step[Ingested]):
 
     def open(self, store: Store, artifact: Artifact) -> Ingested:
         shards = tuple(
-            Shard(artifact.files[one["file"]], one["digest"], one["documents"], one["bytes"])
-            for one in artifact.statistics["shards"]
+            Shard(
+                artifact.files[entry["file"]], entry["digest"], entry["documents"], entry["bytes"]
+            )
+            for entry in artifact.statistics["shards"]
         )
         return Ingested(self.source, self.parts, shards, **artifact.notes)

@@ -32,6 +32,8 @@ _SCHEMA = pa.schema(
 
 
 class ShardWriter:
+    """Writes one shard, a row group at a time."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.bytes = 0
@@ -49,6 +51,7 @@ class ShardWriter:
         )
 
     def add(self, text: bytes, characters: int, file: int, row: int) -> None:
+        """Adds a document's UTF-8 text, with the index of its file and its row there."""
         digest = hashlib.sha256(text).digest()[:_DIGEST]
         self._rows.append((text, file, row, digest, len(text), characters))
         self.bytes += len(text)
@@ -59,7 +62,7 @@ class ShardWriter:
             self._flush()
 
     def close(self) -> Record:
-        """The shard's entry in its manifest."""
+        """Finishes the file, and returns its entry in the manifest."""
         self._flush()
         self._writer.close()
         return {
@@ -88,7 +91,7 @@ class Documents:
     digests: NDArray[np.uint64]
     """The first 128 bits of each text's SHA-256, as two big-endian numbers."""
     positions: NDArray[np.int64]
-    """Each one's place in the shard."""
+    """Each document's position in the shard."""
     files: NDArray[np.int32]
     rows: NDArray[np.int64]
     """With `files`, where each came from: see ShardOrigin."""
@@ -97,30 +100,33 @@ class Documents:
         return len(self.positions)
 
     def where(self, keep: NDArray[np.bool_]) -> "Documents":
+        """Returns the documents for which `keep` is true."""
         if keep.all():
             return self
-        places = self.positions[keep], self.files[keep], self.rows[keep]
-        return Documents(self.texts.filter(keep), self.digests[keep], *places)
+        columns = self.positions[keep], self.files[keep], self.rows[keep]
+        return Documents(self.texts.filter(keep), self.digests[keep], *columns)
 
     def split(self, name: str, holdout: float) -> "Documents":
+        """Returns the documents of the train or the validation split."""
         return self.where(held_out(self.digests, holdout) == (name == "validation"))
 
 
 def held_out(digests: NDArray[np.uint64], holdout: float) -> NDArray[np.bool_]:
+    """Returns whether each document is in the validation split."""
     return digests[:, 0] < np.uint64(int(holdout * 2**64))
 
 
 def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
-    """Those that the shard's mask leaves, a few megabytes at a time."""
+    """Yields the documents that dedup kept, a few megabytes at a time."""
     file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
     kept = _kept(store, shard, file.metadata.num_rows)
     start = 0
     for group in range(file.num_row_groups):
         table = file.read_row_group(group, ["text", "digest", "file", "row"], use_threads=False)
         positions = np.arange(start, start + len(table))
-        places = table["file"].to_numpy(), table["row"].to_numpy()
-        texts, digests = table["text"].combine_chunks(), _numbers(table["digest"])
-        yield Documents(texts, digests, positions, *places).where(kept[positions])
+        columns = table["file"].to_numpy(), table["row"].to_numpy()
+        texts, digests = table["text"].combine_chunks(), _as_uint64(table["digest"])
+        yield Documents(texts, digests, positions, *columns).where(kept[positions])
         start += len(table)
 
 
@@ -129,13 +135,13 @@ Measures = tuple[NDArray[np.uint64], NDArray[np.int32], NDArray[np.int32]]
 
 
 def measures_in(file: BinaryIO) -> Measures:
-    """No text is read."""
+    """Returns the measures of every document in a shard file, without reading the text."""
     table = pq.ParquetFile(file).read(["digest", "bytes", "characters"], use_threads=False)
-    return _numbers(table["digest"]), table["bytes"].to_numpy(), table["characters"].to_numpy()
+    return _as_uint64(table["digest"]), table["bytes"].to_numpy(), table["characters"].to_numpy()
 
 
 def read_measures(store: Store, shard: Shard) -> Measures:
-    """Of the documents that the shard's mask leaves."""
+    """Returns the measures of the documents that dedup kept."""
     with store.open(shard.file) as file:
         digests, sizes, characters = measures_in(file)
     if hashlib.sha256(digests.astype(">u8").tobytes()).hexdigest() != shard.digest:
@@ -145,6 +151,7 @@ def read_measures(store: Store, shard: Shard) -> Measures:
 
 
 def read_digests(store: Store, shard: Shard) -> NDArray[np.uint64]:
+    """Returns the hashes of the documents that dedup kept."""
     return read_measures(store, shard)[0]
 
 
@@ -155,7 +162,7 @@ def _kept(store: Store, shard: Shard, rows: int) -> NDArray[np.bool_]:
     return kept
 
 
-def _numbers(digests: pa.ChunkedArray) -> NDArray[np.uint64]:
+def _as_uint64(digests: pa.ChunkedArray) -> NDArray[np.uint64]:
     flat = digests.combine_chunks()
     numbers = np.frombuffer(flat.buffers()[1], ">u8", 2 * len(flat), _DIGEST * flat.offset)
     return numbers.astype(np.uint64).reshape(-1, 2)

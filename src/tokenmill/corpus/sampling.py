@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.concat import Amount
 from tokenmill.corpus.result import LanguageShare, SampleResult
-from tokenmill.corpus.shards import Shard
-from tokenmill.corpus.sizes import LEVELS, LEVELS_TO_HALVE, THRESHOLDS
+from tokenmill.corpus.shards import LEVELS, LEVELS_TO_HALVE, THRESHOLDS, Shard
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.sources import SampleSettings

@@ -1,4 +1,4 @@
-"""From a source's files to its parts, with every check that needs no heavy work."""
+"""Turns a source's files into parts, and makes the checks that need no heavy work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,14 +7,14 @@ from typing import BinaryIO
 
 from tokenmill.core.digests import digest_of_range
 from tokenmill.core.errors import InputError
+from tokenmill.core.registry import READERS
 from tokenmill.core.text import some
 from tokenmill.corpus.cleaning import RowFilter
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.file_facts import FileFacts
 from tokenmill.io.files import File
 from tokenmill.io.parts import Part
-from tokenmill.io.readers.rows import ReadOptions
-from tokenmill.io.scan import survey
+from tokenmill.io.readers import ReadOptions
+from tokenmill.io.scan import ScanCache, check_sha256, scan_text_files
 from tokenmill.recipe import Source
 
 _LARGE_DOCUMENT = 1_000_000
@@ -27,29 +27,30 @@ class ScannedSource:
 
 
 def read_options(source: Source) -> ReadOptions:
+    """Returns the source's settings that readers use."""
     return ReadOptions(source.text_field, source.unit or "file", source.encoding, source.on_error)
 
 
 def scan_source(
     workspace: Workspace, source: Source, label: str, files: Sequence[File], shard_bytes: int
 ) -> ScannedSource:
-    """Hash the files, and read the source's first document."""
+    """Hashes the files, reads the source's first document, and returns its parts."""
     options = read_options(source)
     topic = [str(workspace.folder), source.model_dump(exclude={"name", "language", "weight"})]
-    with FileFacts(workspace, topic) as file_facts:
-        surveys = survey(file_facts, workspace.store, files, source.format, options, shard_bytes)
-        parts = [part for found in surveys for part in found]
-        binary = [file for file, found in zip(files, surveys, strict=True) if not found]
+    with ScanCache(workspace, topic) as cache:
+        scans = scan_text_files(cache, workspace.store, files, source.format, options, shard_bytes)
+        parts = [part for found in scans for part in found]
+        binary = [file for file, found in zip(files, scans, strict=True) if not found]
         if source.sha256:
-            _check_sha256(file_facts, [file for file in files if not file.origin], source.sha256)
+            _check_sha256(cache, [file for file in files if not file.origin], source.sha256)
         for file in binary:
             if not file.listed:
                 raise InputError(
-                    f"{file.place}: a binary file, not text. Give a text file instead."
+                    f"{file.location}: a binary file, not text. Give a text file instead."
                 )
         _warn_of_large_documents(workspace, parts, source)
-        firsts = ((file, found[0]) for file, found in zip(files, surveys, strict=True) if found)
-        has_text = any(_has_text(file_facts, file, part, options) for file, part in firsts)
+        firsts = ((file, found[0]) for file, found in zip(files, scans, strict=True) if found)
+        has_text = any(_has_text(cache, file, part, options) for file, part in firsts)
     if binary:
         workspace.warn(f"{label}: left out binary files: {some([f.name for f in binary])}.")
     if len(formats := {part.format.replace("jsonl", "json") for part in parts}) > 1:
@@ -60,27 +61,24 @@ def scan_source(
     return ScannedSource(parts, has_text)
 
 
-def _check_sha256(file_facts: FileFacts, files: Sequence[File], wanted: str) -> None:
-    digests = file_facts.at_each(
+def _check_sha256(cache: ScanCache, files: Sequence[File], expected: str) -> None:
+    digests = cache.get_all(
         files, lambda _, size: ("sha256", partial(digest_of_range, start=0, end=size))
     )
-    for file, found in zip(files, digests, strict=True):
-        if found != wanted:
-            raise InputError(
-                f"{file.path}: its sha256 is {found}, not {wanted}. Correct one of them."
-            )
+    for file, digest in zip(files, digests, strict=True):
+        check_sha256(file, digest, expected)
 
 
-def _has_text(file_facts: FileFacts, file: File, part: Part, options: ReadOptions) -> bool:
-    question = f"has text:{part.format}", partial(_find_a_document, part, options)
-    return file_facts.at(file, lambda *_: question)
+def _has_text(cache: ScanCache, file: File, part: Part, options: ReadOptions) -> bool:
+    key = f"has text:{part.format}{READERS.plugin_version(part.format) or ''}"
+    return cache.get(file, lambda *_: (key, partial(_has_document, part, options)))
 
 
-def _find_a_document(part: Part, options: ReadOptions, file: BinaryIO) -> bool:
-    row_filter = RowFilter(replace(options, hurried=True))
+def _has_document(part: Part, options: ReadOptions, file: BinaryIO) -> bool:
+    row_filter = RowFilter(replace(options, head_only=True))
     found = next(row_filter.documents(part, file), None) is not None
-    if not found and row_filter.first_fault and row_filter.first_fault[1].reason == "no_field":
-        raise part.refusal(*row_filter.first_fault)  # Skipping every row is not what was meant.
+    if not found and row_filter.first_failure and row_filter.first_failure[1].reason == "no_field":
+        raise part.row_error(*row_filter.first_failure)  # Do not skip every row in silence.
     return found
 
 
@@ -88,6 +86,6 @@ def _warn_of_large_documents(workspace: Workspace, parts: Sequence[Part], source
     large = [part for part in parts if part.format == "text" and part.size > _LARGE_DOCUMENT]
     if large and not source.unit:
         workspace.warn(
-            f"{some([part.name for part in large])}: over 1 MB, and read as one document a file. "
-            "Set unit: line or paragraph (--unit) to split it, or unit: file if that is meant."
+            f"{some([part.name for part in large])}: over 1 MB, and each read as one document. "
+            "Set unit: line or paragraph (--unit) to split it, or unit: file to keep it so."
         )

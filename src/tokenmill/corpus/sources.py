@@ -14,8 +14,7 @@ from tokenmill.corpus.shards import Shard
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.io.files import File
 from tokenmill.io.locations import SourceFiles
-from tokenmill.io.packing import pack
-from tokenmill.io.parts import Part, remote_part
+from tokenmill.io.parts import Part, pack, remote_part
 from tokenmill.recipe.sources import CorpusSettings, Source, labels_of
 
 _WORTH_A_LOOK = 10**9

@@ -14,8 +14,8 @@ from tokenmill.core.errors import InputError
 
 _IGNORED = -100
 """The label that the loss leaves out."""
-_PASSED_ON = ("idx", "no_answer")
-_OPTIONAL = ("attention_mask", "token_type_ids", "labels", "decoder_input_ids", *_PASSED_ON)
+_SCALAR_FIELDS = ("idx", "no_answer")
+_OPTIONAL = ("attention_mask", "token_type_ids", "labels", "decoder_input_ids", *_SCALAR_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Seq2SeqCollator:
             _check_number("pad_to_multiple_of", self.pad_to_multiple_of, 1)
         if self.return_tensors not in ("np", "pt"):
             raise InputError(
-                f'return_tensors: {self.return_tensors!r} will not do. Give "np" or "pt".'
+                f'return_tensors: {self.return_tensors!r} is not valid. Give "np" or "pt".'
             )
         if self.return_tensors == "pt" and find_spec("torch") is None:
             raise InputError('return_tensors: "pt" needs PyTorch. Install torch, or give "np".')
@@ -49,7 +49,7 @@ class Seq2SeqCollator:
         for name in names:
             if name not in _OPTIONAL:
                 raise InputError(
-                    f"exclude: {name!r} will not do. Name some of {', '.join(_OPTIONAL)}."
+                    f"exclude: {name!r} is not valid. Name some of {', '.join(_OPTIONAL)}."
                 )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -63,14 +63,16 @@ class Seq2SeqCollator:
             if name in present:
                 rows = _column(examples, name)
                 if list(map(len, rows)) != list(map(len, inputs)):
-                    raise InputError(f"{name} is not as long as input_ids. Cut both alike.")
+                    raise InputError(
+                        f"{name} is not as long as input_ids. Truncate both to the same length."
+                    )
                 batch[name] = self._padded(rows, 0)
         if "labels" in present:
             batch["labels"] = labels = self._padded(_column(examples, "labels"), _IGNORED)
             shifted = np.full_like(labels, self.decoder_start_token_id)
             shifted[:, 1:] = np.where(labels == _IGNORED, self.pad_token_id, labels)[:, :-1]
             batch["decoder_input_ids"] = shifted
-        for name in _PASSED_ON:
+        for name in _SCALAR_FIELDS:
             if name in present and name not in self.exclude:
                 batch[name] = np.array(_column(examples, name), np.int64)
         batch = {name: array for name, array in batch.items() if name not in self.exclude}
@@ -79,10 +81,10 @@ class Seq2SeqCollator:
         torch = import_module("torch")
         return {name: torch.from_numpy(array) for name, array in batch.items()}
 
-    def _padded(self, rows: Sequence[Any], filler: int) -> NDArray[np.int64]:
+    def _padded(self, rows: Sequence[Any], pad_value: int) -> NDArray[np.int64]:
         step = self.pad_to_multiple_of or 1
         width = -(-max(map(len, rows)) // step) * step
-        padded = np.full((len(rows), width), filler, np.int64)
+        padded = np.full((len(rows), width), pad_value, np.int64)
         for target, row in zip(padded, rows, strict=True):
             target[: len(row)] = np.asarray(row)
         return padded
@@ -98,9 +100,9 @@ def _column(examples: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
     return [example[name] for example in examples]
 
 
-def _check_number(name: str, value: Any, least: int) -> None:
-    if not hasattr(value, "__index__") or operator.index(value) < least:
-        hint = " For a tokenizer with no pad token, its EOS will do." * (name == "pad_token_id")
+def _check_number(name: str, value: Any, minimum: int) -> None:
+    if not hasattr(value, "__index__") or operator.index(value) < minimum:
+        hint = " For a tokenizer with no pad token, use its EOS." * (name == "pad_token_id")
         raise InputError(
-            f"{name}: {value!r} will not do. Give a whole number from {least} up.{hint}"
+            f"{name}: {value!r} is not valid. Give an integer of at least {minimum}.{hint}"
         )

@@ -1,21 +1,31 @@
-"""Text to ids, a batch at a time. Markers go in as ids, so text that spells one stays text."""
+"""Encodes a shard of examples, and writes an npz file for each split.
+
+Markers are inserted as ids, so text that contains a marker stays ordinary text.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.corpus.shards import SPLITS
 from tokenmill.engines.checked import Engine
 from tokenmill.engines.encoded import Encoded, Texts, as_texts
 from tokenmill.engines.reference import Reference
+from tokenmill.execution.steps import BuildContext, Outcome
+from tokenmill.features.examples import Example, ExampleShard, Question, is_held_out, read_examples
+from tokenmill.features.formats import FORMATS
 from tokenmill.features.markers import Markers
+from tokenmill.recipe import FeatureSettings
+from tokenmill.tokens.npz import Column, write_npz
 
 Ids: TypeAlias = NDArray[np.uint32]
 
-# Unicode's White_Space, which is what a marker swallows. str.strip takes U+001C to U+001F too.
+# Unicode's White_Space, which lstrip and rstrip remove. str.strip removes U+001C to U+001F too.
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
@@ -33,6 +43,8 @@ class Row(NamedTuple):
 
 
 class Encoder:
+    """Encodes batches of text for a feature format."""
+
     def __init__(self, engine: Engine, markers: Markers) -> None:
         self._engine, self.markers = engine, markers
         self.name, self.unknown = engine.name, engine.definition.unknown
@@ -40,13 +52,13 @@ class Encoder:
         self._eos = ids_of(markers.eos)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Without special tokens."""
-        return _each_once(texts, self._encode)
+        """Returns each text's ids, without special tokens."""
+        return _encode_unique(texts, self._encode)
 
     def encode_joined(self, texts: Sequence[Sequence[str]], marker: str) -> list[Ids]:
-        """For each list of texts, the ids that the tokenizer gives `marker.join(texts)`.
+        """Returns, for each list of texts, the tokenizer's ids for `marker.join(texts)`.
 
-        It would split at each marker, and encode the stretches between them one by one.
+        The tokenizer would split at each marker, and encode each segment separately.
         """
         between = ids_of(self.markers.ids[marker])
         token = self._added_token(int(between[0]))
@@ -56,7 +68,7 @@ class Encoder:
             trimmed = [*(part.rstrip(left) for part in parts[:-1]), parts[-1]]
             firsts.append(trimmed[0])
             others += [part.lstrip(right) for part in trimmed[1:]]
-        rest = iter(_each_once(others, self._encode_in_mid_text))
+        rest = iter(_encode_unique(others, self._encode_in_mid_text))
         joined = []
         for parts, first in zip(texts, self.encode(firsts), strict=True):
             later = [ids for _ in parts[1:] for ids in (between, next(rest))]
@@ -64,11 +76,11 @@ class Encoder:
         return joined
 
     def spans(self, texts: Sequence[str]) -> list[NDArray[np.int64]]:
-        """For each text, the first character of each token and the one after its last."""
+        """Returns the start and end offsets, in characters, of each text's tokens."""
         return list(self._engine.reference.spans(as_texts(texts)))
 
     def labels(self, before: Ids, ids: Ids, limit: int) -> tuple[Ids, bool]:
-        """The ids, cut to leave room for one EOS, and whether any were cut."""
+        """Returns the label ids, truncated to leave room for EOS, and whether any were cut."""
         room = limit - len(before) - 1
         return np.concatenate([before, ids[:room], self._eos]), len(ids) > room
 
@@ -78,21 +90,22 @@ class Encoder:
 
     @cached_property
     def _encode_in_mid_text(self) -> Callable[[Texts], Encoded]:
-        """Llama's design puts a word mark before the first stretch of a text, and no other."""
+        """Llama's pre-tokenizer adds a prefix space only to the first segment of a text."""
         definition = self._engine.definition
-        splitter = _with_no_first_mark(definition.spec["pre_tokenizer"])
-        if splitter == definition.spec["pre_tokenizer"]:
+        pre_tokenizer = _without_prefix_space(definition.spec["pre_tokenizer"])
+        if pre_tokenizer == definition.spec["pre_tokenizer"]:
             return self._encode
-        spec = {**definition.spec, "pre_tokenizer": splitter}
+        spec = {**definition.spec, "pre_tokenizer": pre_tokenizer}
         return Reference(replace(definition, spec=spec)).encode
 
 
 def ids_of(*ids: int) -> Ids:
+    """Returns the ids as an array."""
     return np.array(ids, np.uint32)
 
 
-def _each_once(texts: Sequence[str], encode: Callable[[Texts], Encoded]) -> list[Ids]:
-    """A turn comes again in every later example of its dialogue, so this saves most of the work."""
+def _encode_unique(texts: Sequence[str], encode: Callable[[Texts], Encoded]) -> list[Ids]:
+    """Encodes each distinct text once: a turn repeats in every later example of its dialogue."""
     distinct = list(dict.fromkeys(texts))
     if not distinct:
         return []
@@ -102,10 +115,80 @@ def _each_once(texts: Sequence[str], encode: Callable[[Texts], Encoded]) -> list
     return [ids[text] for text in texts]
 
 
-def _with_no_first_mark(splitter: dict[str, Any] | None) -> dict[str, Any] | None:
-    if splitter and "pretokenizers" in splitter:
-        inner = [_with_no_first_mark(one) for one in splitter["pretokenizers"]]
-        return {**splitter, "pretokenizers": inner}
-    if splitter and splitter.get("prepend_scheme") == "first":
-        return {**splitter, "prepend_scheme": "never"}
-    return splitter
+def _without_prefix_space(pre_tokenizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    if pre_tokenizer and "pretokenizers" in pre_tokenizer:
+        inner = [_without_prefix_space(child) for child in pre_tokenizer["pretokenizers"]]
+        return {**pre_tokenizer, "pretokenizers": inner}
+    if pre_tokenizer and pre_tokenizer.get("prepend_scheme") == "first":
+        return {**pre_tokenizer, "prepend_scheme": "never"}
+    return pre_tokenizer
+
+
+def window_start(length: int, width: int, first: int, end: int) -> int:
+    """Returns the start of a window of `width` that holds `first:end` of `length` items.
+
+    The window stays at the head if the span fits there. Otherwise it is centred on the span, or
+    starts with a span that is too long.
+    """
+    if end <= width:
+        return 0
+    margin = max(0, width - (end - first)) // 2
+    return max(0, min(first - margin, length - width))
+
+
+def write_features(
+    context: BuildContext, shard: ExampleShard, settings: FeatureSettings, encoder: Encoder
+) -> Outcome:
+    """Writes the shard's npz files into the step's folder, and returns its counts."""
+    examples = read_examples(context.store, shard, FORMATS[settings.format].task)
+    module = import_module(f"tokenmill.features.{settings.format}")
+    rows: list[Row] = list(module.rows(examples, settings, encoder))
+    questions = [example for example in examples if isinstance(example, Question)]
+    counts = {
+        "tokens": 0,
+        "unknown": 0,
+        "inputs_cut": sum(row.input_cut for row in rows),
+        "labels_cut": sum(row.labels_cut for row in rows),
+        "answers_dropped": sum(row.answer_dropped for row in rows),
+        "unanswerable": sum(question.answer is None for question in questions),
+        "answers_not_in_context": sum(bool(q.answer) and q.answer_start < 0 for q in questions),
+    }
+    sizes, unknown = {}, encoder.unknown
+    held_out = [is_held_out(example, settings.holdout) for example in examples]
+    for split in SPLITS:
+        chosen = [n for n, held in enumerate(held_out) if held == (split == "validation")]
+        if not chosen:
+            continue
+        arrays = _arrays(chosen, [examples[n] for n in chosen], [rows[n] for n in chosen])
+        columns = {name: Column(a.dtype.name, len(a), [a]) for name, a in arrays.items()}
+        write_npz(context.folder / f"{split}.npz", columns)
+        sizes[split] = len(chosen)
+        for ids in (arrays["input_ids"], arrays["labels"]):
+            counts["tokens"] += len(ids)
+            counts["unknown"] += int(np.count_nonzero(ids == unknown))
+    return Outcome({"examples": sizes}, {"engine": encoder.name, "counts": counts})
+
+
+def _arrays(
+    positions: Sequence[int], examples: Sequence[Example], rows: Sequence[Row]
+) -> dict[str, NDArray[Any]]:
+    """An example with no idx of its own gets its position, which the index makes unique."""
+    names = [(example.id or "").encode() for example in examples]
+    numbers = [n if e.idx is None else e.idx for n, e in zip(positions, examples, strict=True)]
+    arrays: dict[str, NDArray[Any]] = {
+        "input_ids": np.concatenate([row.input_ids for row in rows], dtype=np.int32),
+        "input_lens": np.array([len(row.input_ids) for row in rows], np.int32),
+        "labels": np.concatenate([row.labels for row in rows], dtype=np.int32),
+        "label_lens": np.array([len(row.labels) for row in rows], np.int32),
+        "idx": np.array(numbers, np.int64),
+        "idx_is_own": np.array([example.idx is not None for example in examples]),
+        "source_ids": np.frombuffer(b"".join(names), np.uint8),
+        "source_id_lens": np.array([len(name) for name in names], np.int32),
+    }
+    if types := [row.token_type_ids for row in rows if row.token_type_ids is not None]:
+        arrays["token_type_ids"] = np.concatenate(types)
+    if flags := [
+        question.answer is None for question in examples if isinstance(question, Question)
+    ]:
+        arrays["no_answer"] = np.array(flags)
+    return arrays

@@ -1,4 +1,4 @@
-"""An example as text, whatever layout it came in, and the shards that hold such examples."""
+"""Examples as text, the same for every input layout, and the shards that hold them."""
 
 import hashlib
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tokenmill.store import StoredFile
+from tokenmill.store import Store, StoredFile
 
 Task = Literal["questions", "dialogues"]
 
@@ -22,7 +22,7 @@ class Question(NamedTuple):
     answer: str | None
     """None if it is unanswerable."""
     answer_start: int
-    """Where the answer stands in the context, or -1 if it is not there."""
+    """Where the answer starts in the context, or -1 if it is not there."""
 
 
 class Dialogue(NamedTuple):
@@ -50,10 +50,21 @@ class ExampleShard:
 
 
 def group_of(text: str) -> int:
-    """Copies that differ only in white space, or in how accents are stored, hash alike."""
+    """Returns a text's hash, ignoring differences in white space and Unicode normalisation."""
     plain = " ".join(unicodedata.normalize("NFC", text).split())
     return int.from_bytes(hashlib.sha256(plain.encode()).digest()[:8], "little")
 
 
 def is_held_out(example: Example, holdout: float) -> bool:
+    """Returns whether the example is in the validation split."""
     return example.group < holdout * 2**64
+
+
+def read_examples(store: Store, shard: ExampleShard, task: Task) -> list[Example]:
+    """Returns the examples of a shard, in order."""
+    import orjson
+    import pyarrow as pa
+
+    data = pa.decompress(store.read(shard.file), shard.bytes, "zstd", asbytes=True)
+    make = Question._make if task == "questions" else Dialogue._make
+    return [make(row) for row in orjson.loads(data)]

@@ -1,4 +1,4 @@
-"""The ways to turn an example into ids. A new one is one file, and one line in FORMATS."""
+"""The formats that turn an example into ids. A new one is one file, and one line in FORMATS."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,8 +24,8 @@ class Format(NamedTuple):
     words: tuple[str, ...]
     """The fixed text of its prompt."""
     options: tuple[str, ...]
-    """The settings that it heeds. Only these are in a step's key."""
-    least: Callable[[Markers], tuple[int, int]]
+    """The settings that it uses. Only these are in a step's key."""
+    min_lengths: Callable[[Markers], tuple[int, int]]
     """The shortest input and label that hold the prompt, and one token of each text."""
 
 
@@ -58,16 +58,17 @@ FORMATS = {
 }
 
 
-def heeded(settings: FeatureSettings) -> Record:
-    """The settings that decide what is written."""
+def used_settings(settings: FeatureSettings) -> Record:
+    """Returns the settings that decide what is written."""
     return settings.model_dump(include={"format", "holdout", *FORMATS[settings.format].options})
 
 
 def check_limits(settings: FeatureSettings, markers: Markers, tokenizer: str) -> None:
-    needs = FORMATS[settings.format].least(markers)
-    for key, what, least in zip(_LIMITS, ("prompt", "label"), needs, strict=True):
-        if (limit := getattr(settings, key)) < least:
+    """Raises if a length limit is too small for the format's prompt or label."""
+    minimums = FORMATS[settings.format].min_lengths(markers)
+    for key, what, minimum in zip(_LIMITS, ("prompt", "label"), minimums, strict=True):
+        if (limit := getattr(settings, key)) < minimum:
             raise InputError(
                 f"features.{key}: {limit} is too small to hold the {what} of {settings.format} "
-                f"with {tokenizer}. Raise it to {least} or more (--{key.replace('_', '-')})."
+                f"with {tokenizer}. Raise it to {minimum} or more (--{key.replace('_', '-')})."
             )

@@ -1,25 +1,126 @@
-"""From records to examples. A record's layout is told by its fields."""
+"""Turns records into examples. A record's fields show which layout it has."""
 
+import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tokenmill.features.examples import Dialogue, Example, Question, Task, group_of
-from tokenmill.features.fields import Fields, as_text, as_texts
-from tokenmill.features.records import BadRecordError
+from tokenmill.io.readers.fields import describe_missing, matching_name
+from tokenmill.io.readers.jsonl import RECORD_DECODER
 
 T = TypeVar("T")
 
-_QUESTION = "A question needs question, context and answer; for dialogues, set format: dialog."
-_DIALOGUE = (
+_QUESTION_HINT = "A question needs question, context and answer; for dialogues, set format: dialog."
+_DIALOGUE_HINT = (
     "A dialogue needs context, knowledge and target; for questions, set format: t5style or squad."
 )
 
 # The questions on a passage, and the replies in a dialogue, mostly come one after another.
 _group_of = lru_cache(maxsize=1)(group_of)
 
+MAX_CHARACTERS = 4_000_000
+"""The limit for one text. A tokenizer needs a few hundred bytes of memory per character."""
+
+_LARGEST_IDX = 2**62
+_LIST_STARTS = ("{'", '{"', "['", '["', "[{", "[]")
+
+
+class BadRecordError(Exception):
+    """A problem in a record, with its fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.path: list[str] = []
+        """Where in the record it is, such as ["paragraph 2", "question 1"]."""
+
+
+class Fields:
+    """A record's fields. Names match in any case; of several, the first that exists is used."""
+
+    def __init__(self, record: object, hint: str) -> None:
+        if not isinstance(record, dict):
+            raise BadRecordError(f"{_type_name(record)}, not an object. {hint}")
+        self._record, self._hint = record, hint
+        self._names = _names_in(tuple(record))
+
+    def name(self, *names: str) -> str | None:
+        for name in names:
+            if name in self._names:
+                return self._names[name]
+        return None
+
+    def get(self, *names: str) -> object:
+        return self._record.get(self.name(*names))
+
+    def require(self, *names: str) -> object:
+        name = self.name(*names)
+        if name is None:
+            raise BadRecordError(f"{describe_missing(names[0], self._record)} {self._hint}")
+        return self._record[name]
+
+    def text(self, *names: str) -> str:
+        return _as_text(self.require(*names), names[0])
+
+    def items(self, name: str) -> Iterator[object]:
+        value = self.require(name)
+        if not isinstance(value, list):
+            raise BadRecordError(f'"{name}" is {_type_name(value)}. Make it a list.')
+        return iter(value)
+
+    def identity(self) -> tuple[int | None, str | None]:
+        """Returns the record's own idx, and its id as text."""
+        idx, name = self.get("idx"), self.get("id", "query_id")
+        if type(idx) is int and abs(idx) < _LARGEST_IDX:
+            return idx, None if name is None else _as_text(name, "id")
+        if idx is not None and idx != "":
+            return None, _as_text(idx, "idx")
+        return None, None if name is None else _as_text(name, "id")
+
+
+@lru_cache(maxsize=64)
+def _names_in(keys: tuple[object, ...]) -> dict[str, str]:
+    """Maps lower-case names to a record's own keys. Most records of a file have the same keys."""
+    names = [str(key) for key in keys]
+    folded = {name.strip().casefold() for name in names}
+    return {name: match for name in folded if (match := matching_name(name, names))}
+
+
+def _as_text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        if len(value) > MAX_CHARACTERS:
+            raise BadRecordError(f'"{field}" is over the limit of 4 million characters. Split it.')
+        if value.isascii():
+            return value
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise BadRecordError(
+                f'"{field}" is not valid Unicode at character {error.start + 1}. '
+                "Save the file as UTF-8, and fix that character."
+            ) from None
+        return value
+    if value is None or isinstance(value, list | tuple | dict | bytes):
+        raise BadRecordError(f'"{field}" is {_type_name(value)}. Make it a string.')
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _as_texts(value: object, field: str) -> list[str]:
+    """Returns a list of texts. A single text gives one item, and a null or an empty text none."""
+    if isinstance(value, list | tuple):
+        return [_as_text(item, f"{field}[{n}]") for n, item in enumerate(value)]
+    return [] if value is None or value == "" else [_as_text(value, field)]
+
+
+def _type_name(value: object) -> str:
+    kinds = {type(None): "null", list: "a list", dict: "an object", str: "text", bytes: "binary"}
+    return kinds.get(type(value), "a single value")
+
 
 def examples_in(record: object, task: Task) -> Iterator[Example]:
+    """Yields the examples in a record. Raises BadRecordError if it fits no layout."""
     return _questions(record) if task == "questions" else _dialogues(record)
 
 
@@ -28,14 +129,14 @@ def _each(items: Iterable[object], noun: str, read: Callable[[object], Iterator[
         try:
             yield from read(item)
         except BadRecordError as error:
-            error.place.insert(0, f"{noun} {number}")
+            error.path.insert(0, f"{noun} {number}")
             raise
 
 
 def _questions(record: object) -> Iterator[Question]:
     if isinstance(record, list):
         return _each(record, "row", _questions)
-    fields = Fields(record, _QUESTION)
+    fields = Fields(record, _QUESTION_HINT)
     if not fields.name("question"):
         if isinstance(fields.get("data"), list):
             return _each(fields.items("data"), "row", _questions)
@@ -44,7 +145,7 @@ def _questions(record: object) -> Iterator[Question]:
         if fields.name("qas"):
             context = fields.text("context", "context_text")
             return _each(fields.items("qas"), "question", partial(_on_passage, context))
-    fields.need("question")
+    fields.require("question")
     return iter([_question(fields, fields.text("context"))])
 
 
@@ -55,24 +156,24 @@ def _on_passage(context: str, record: object) -> Iterator[Question]:
 def _question(fields: Fields, context: str) -> Question:
     question = fields.text("question", "query_text")
     impossible = fields.get("is_impossible") in (True, "true", "True", "TRUE", "1")
-    answer, start = (None, None) if impossible else _answer(fields.need("answer", "answers"))
+    answer, start = (None, None) if impossible else _answer(fields.require("answer", "answers"))
     if answer is None:
         start = -1
     elif type(start) is not int or start < 0 or not context.startswith(answer, start):
         start = context.find(answer)
     group = _group_of(context if context.strip() else question)
-    history = as_texts(fields.get("history"), "history")
+    history = _as_texts(fields.get("history"), "history")
     return Question(*fields.identity(), group, question, context, history, answer, start)
 
 
 def _answer(value: object) -> tuple[str | None, object]:
-    """The first answer, and where the source says that it starts."""
+    """Returns the first answer, and where the source says that it starts."""
     value, start = _first(value), None
     if isinstance(value, dict):
         fields = Fields(value, "An answer is a string, or an object with text.")
-        value, start = _first(fields.need("text")), _first(fields.get("answer_start"))
+        value, start = _first(fields.require("text")), _first(fields.get("answer_start"))
     is_null = value is None or value != value  # pandas stores a missing number as NaN.
-    text = "" if is_null else as_text(value, "answer")
+    text = "" if is_null else _as_text(value, "answer")
     return text if text.strip() else None, start
 
 
@@ -83,17 +184,17 @@ def _first(value: object) -> object:
 def _dialogues(record: object) -> Iterator[Dialogue]:
     if isinstance(record, list):
         return _each(record, "row", _dialogues)
-    fields = Fields(record, _DIALOGUE)
+    fields = Fields(record, _DIALOGUE_HINT)
     if not fields.name("target"):
         if isinstance(fields.get("data"), list):
             return _each(fields.items("data"), "row", _dialogues)
         if fields.name("messages"):
             return _replies(fields)
-    turns, target = as_texts(fields.need("context"), "context"), fields.text("target")
-    knowledge = " ".join(as_texts(fields.need("knowledge"), "knowledge"))
+    turns, target = _as_texts(fields.require("context"), "context"), fields.text("target")
+    knowledge = " ".join(_as_texts(fields.require("knowledge"), "knowledge"))
     # The examples cut from one dialogue all start with its first turn.
     name = fields.get("dialogue_id", "dialog_id", "conversation_id")
-    group = _group_of([*turns, target][0] if name in (None, "") else as_text(name, "dialogue_id"))
+    group = _group_of([*turns, target][0] if name in (None, "") else _as_text(name, "dialogue_id"))
     return iter([Dialogue(*fields.identity(), group, turns, knowledge, target)])
 
 
@@ -104,16 +205,41 @@ def _replies(dialogue: Fields) -> Iterator[Dialogue]:
     group = group_of("\n".join(turns))
     name = dialogue.get("id", "name")
     for number, (target, knowledge) in enumerate(messages[1:], 1):
-        source_id = None if name is None else f"{as_text(name, 'name')}#{number}"
+        source_id = None if name is None else f"{_as_text(name, 'name')}#{number}"
         yield Dialogue(None, source_id, group, turns[:number], knowledge, target)
 
 
 def _message(record: object) -> Iterator[tuple[str, str]]:
     fields = Fields(record, "Each of messages needs its text in message, as in KdConv.")
     triples = _each(fields.items("attrs"), "triple", _triple) if fields.get("attrs") else ()
-    yield fields.text("message"), as_text(" ".join(triples), "attrs")
+    yield fields.text("message"), _as_text(" ".join(triples), "attrs")
 
 
 def _triple(record: object) -> Iterator[str]:
     fields = Fields(record, "Each of attrs needs name, attrname and attrvalue.")
     yield " ".join(map(fields.text, ("name", "attrname", "attrvalue")))
+
+
+def parse_cells(row: Any) -> dict[str, object]:
+    """Returns a CSV row with its idx as a number and its lists as lists. Other cells stay text."""
+    cells = {name.casefold(): cell for name, cell in row.items()}
+    lists = ("context", "knowledge") if "target" in cells else ("answer", "answers", "history")
+    for name in lists:
+        if cells.get(name, "").startswith(_LIST_STARTS):
+            cells[name] = _parse_list(cells[name], name)
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cells.get("idx", "").strip()):
+        cells["idx"] = int(cells["idx"])
+    return cells
+
+
+def _parse_list(cell: str, column: str) -> object:
+    """Parses a list that is written as JSON, or as Python prints it."""
+    with suppress(ValueError, RecursionError):
+        return RECORD_DECODER.decode(cell)
+    # numpy prints a list without commas, which Python would read as one long string.
+    if not re.search(r"""['"]\s+['"]""", cell):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(cell)
+    raise BadRecordError(
+        f'"{column}" holds a list that is not JSON. Write it as JSON, or use JSON Lines.'
+    )

@@ -1,4 +1,4 @@
-"""The step that gives a tokenizer the markers of a format, and learns how it frames a text."""
+"""The step that adds a format's marker tokens to a tokenizer, and records its special ids."""
 
 import json
 from collections.abc import Sequence
@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.outputs import write_json
-from tokenmill.execution.steps import BuildContext, Outcome
-from tokenmill.features.step import FeatureStep
+from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, StoredTokenizer
@@ -27,13 +26,13 @@ class Markers:
     eos: int
     before: list[int]
     after: list[int]
-    """With `before`, what encoding with special tokens puts round a text."""
+    """With `before`, the ids that the post-processor puts around a text."""
     words: dict[str, list[int]]
     """The ids of the prompt's fixed words."""
     tokens: list[str]
-    """The markers and the EOS, as the vocabulary spells them."""
+    """The markers and the EOS, as they are written in the vocabulary."""
     added: list[str]
-    """Those that the vocabulary lacked."""
+    """The tokens that were not in the vocabulary."""
     vocab_size: int
     """The rows that a model needs: one more than the largest id."""
 
@@ -47,13 +46,17 @@ class MarkedTokenizer:
 
 
 @dataclass(frozen=True)
-class MarkersStep(FeatureStep[MarkedTokenizer]):
+class MarkersStep(Step[MarkedTokenizer]):
     kind = "add-markers"
     code_version = 1
 
     tokenizer: StoredTokenizer
     markers: tuple[str, ...]
     words: tuple[str, ...]
+
+    @property
+    def stage(self) -> str:
+        return "features"
 
     @property
     def label(self) -> str:
@@ -81,15 +84,15 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
         roles = dict(self.tokenizer.roles)
         eos = roles.get("eos_token") or roles.get("sep_token")
         eos = eos or roles.setdefault("eos_token", _NEW_EOS)
-        spelt = {marker: _spelling(marker, tokenizer) for marker in self.markers}
-        tokens = list(dict.fromkeys([eos, *spelt.values()]))
+        marker_tokens = {marker: _marker_token(marker, tokenizer) for marker in self.markers}
+        tokens = list(dict.fromkeys([eos, *marker_tokens.values()]))
         added = [token for token in tokens if tokenizer.token_to_id(token) is None]
-        unmarked = [token for token in tokens if token not in self.tokenizer.added]
+        not_special = [token for token in tokens if token not in self.tokenizer.added]
 
-        if unmarked or roles != self.tokenizer.roles:
+        if not_special or roles != self.tokenizer.roles:
             from tokenmill.tokenizer.saving import save
 
-            new = [AddedToken(token, special=True, normalized=False) for token in unmarked]
+            new = [AddedToken(token, special=True, normalized=False) for token in not_special]
             tokenizer.add_special_tokens(new)
             save(tokenizer, context.folder, roles, json.loads(files[CONFIG]))
             tokenizer = Tokenizer.from_file(str(context.folder / DEFINITION))
@@ -98,11 +101,11 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
                 (context.folder / name).write_bytes(data)
 
         vocabulary = tokenizer.get_vocab()
-        self._refuse_shared_ids(vocabulary, added)
+        self._check_unique_ids(vocabulary, added)
         markers = Markers(
-            {marker: vocabulary[token] for marker, token in spelt.items()},
+            {marker: vocabulary[token] for marker, token in marker_tokens.items()},
             vocabulary[eos],
-            *_frame(tokenizer, eos),
+            *_post_processor_ids(tokenizer, eos),
             {word: self._ids_of(tokenizer, word) for word in self.words},
             tokens,
             added,
@@ -115,8 +118,8 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
         files, markers = artifact.files, Markers(**artifact.statistics)
         return MarkedTokenizer(artifact.version, files[DEFINITION], files[CONFIG], markers)
 
-    def _refuse_shared_ids(self, vocabulary: dict[str, int], added: Sequence[str]) -> None:
-        """The library numbers a new token by the size of the vocabulary, whatever its holes."""
+    def _check_unique_ids(self, vocabulary: dict[str, int], added: Sequence[str]) -> None:
+        """tokenizers gives a new token the vocabulary's size as its id, even if that is taken."""
         new = {vocabulary[token]: token for token in added}
         for piece, number in vocabulary.items():
             if new.get(number, piece) != piece:
@@ -138,16 +141,16 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
         return ids
 
 
-def _spelling(marker: str, tokenizer: "Tokenizer") -> str:
-    """mT5 was trained with sentinels that are ordinary pieces, and start with the word mark."""
-    marked = f"\u2581{marker}"
-    has_only_marked = (
-        tokenizer.token_to_id(marker) is None and tokenizer.token_to_id(marked) is not None
+def _marker_token(marker: str, tokenizer: "Tokenizer") -> str:
+    """mT5 was trained with sentinels that are ordinary pieces, and start with U+2581."""
+    prefixed = f"\u2581{marker}"
+    only_prefixed = (
+        tokenizer.token_to_id(marker) is None and tokenizer.token_to_id(prefixed) is not None
     )
-    return marked if has_only_marked else marker
+    return prefixed if only_prefixed else marker
 
 
-def _frame(tokenizer: "Tokenizer", probe: str) -> tuple[list[int], list[int]]:
-    framed = tokenizer.encode(probe)
-    own = [at for at, sequence in enumerate(framed.sequence_ids) if sequence is not None]
-    return framed.ids[: own[0]], framed.ids[own[-1] + 1 :]
+def _post_processor_ids(tokenizer: "Tokenizer", probe: str) -> tuple[list[int], list[int]]:
+    encoding = tokenizer.encode(probe)
+    text = [index for index, sequence in enumerate(encoding.sequence_ids) if sequence is not None]
+    return encoding.ids[: text[0]], encoding.ids[text[-1] + 1 :]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError
-from tokenmill.features.listing import read_listing, shard_path
+from tokenmill.features.folder import read_listing, shard_path
 from tokenmill.store import Store, StoredFile, nearest_store
 from tokenmill.store.location import Location
 from tokenmill.store.records import Record
@@ -31,7 +31,7 @@ def open_features(
     split: Literal["train", "validation"] = "train",
     store: Location | None = None,
 ) -> "FeatureSet":
-    """The examples of a folder that `tokenmill features` wrote, or of a release such as `qa@3`.
+    """Opens the examples in a folder from `tokenmill features`, or in a release such as `qa@3`.
 
     `store` is where releases are looked up.
     """
@@ -47,7 +47,7 @@ def open_features(
         folder = found.folder(release.parts["features"])
     listing = read_listing(folder)
     if split not in listing["splits"]:
-        raise InputError(f"{reference}: has no split {split!r}. Ask for train or validation.")
+        raise InputError(f"{reference}: has no split {split!r}. Use train or validation.")
     if release is None:  # A store checks its own files.
         _check(folder / DEFINITION, listing["tokenizer"]["sha256"])
         for entry in listing["splits"][split]:
@@ -62,7 +62,7 @@ class FeatureSet(Sequence[Example]):
         self, folder: Path, listing: Record, split: str, release: str | None, store: Store | None
     ) -> None:
         self.release = release
-        """Such as `qa@3`, also if `qa@latest` was asked for. None for a folder."""
+        """Such as `qa@3`, also if `qa@latest` was requested. None for a folder."""
         self.tokenizer = str(folder)
         """The folder of the tokenizer that the ids belong to, with the markers that were added."""
         self.vocab_size: int = listing["vocab_size"]
@@ -72,7 +72,7 @@ class FeatureSet(Sequence[Example]):
         self._entries = listing["splits"][split]
         self._store = store
         self._mapped = Maps[_Shard](cached=bool(store and store.is_remote))
-        if store is None:  # Mapped now, they stay those that were checked.
+        if store is None:  # Map them now, so that they are the files that were checked.
             list(self._shards)
         self._starts = list(accumulate((entry["examples"] for entry in self._entries), initial=0))
 
@@ -89,7 +89,7 @@ class FeatureSet(Sequence[Example]):
         number = operator.index(position)
         if not -len(self) <= number < len(self):
             raise IndexError(f"No example {number}: {self._split} has {len(self):,}.")
-        shard, row = self._place(number % len(self))
+        shard, row = self._locate(number % len(self))
         return shard.example(row)
 
     def __iter__(self) -> Iterator[Example]:
@@ -104,11 +104,11 @@ class FeatureSet(Sequence[Example]):
         return _reopen, (self._folder, self._listing, self._split)
 
     def source_id(self, idx: SupportsIndex) -> str | None:
-        """The id that the source gave the example with this `idx`. None if it gave none."""
+        """Returns the id that the source gave the example with this `idx`, or None."""
         numbers, positions = self._by_idx
         number = operator.index(idx)
         found = positions[numbers.searchsorted(number) : numbers.searchsorted(number, "right")]
-        ids = {shard.source_id(row) for shard, row in map(self._place, found.tolist())}
+        ids = {shard.source_id(row) for shard, row in map(self._locate, found.tolist())}
         if len(ids) != 1:
             many = "several examples with different ids have" if ids else "no example has"
             raise KeyError(f"In {self._split}, {many} the idx {number}.")
@@ -120,7 +120,7 @@ class FeatureSet(Sequence[Example]):
         order = numbers.argsort()
         return numbers[order], order
 
-    def _place(self, position: int) -> tuple["_Shard", int]:
+    def _locate(self, position: int) -> tuple["_Shard", int]:
         shard = bisect_right(self._starts, position) - 1
         return self._shard(shard), position - self._starts[shard]
 
@@ -150,7 +150,7 @@ class _Shard:
         )
 
     def example(self, row: int) -> Example:
-        """Its arrays are copies, since torch wants ones that can be written to."""
+        """Returns one example. Its arrays are copies, since torch needs writable ones."""
         arrays, span = self._arrays, slice(*self._inputs[row : row + 2])
         example = {
             "input_ids": arrays["input_ids"][span].copy(),
@@ -165,8 +165,8 @@ class _Shard:
         return example
 
     def source_id(self, row: int) -> str | None:
-        spelt = self._arrays["source_ids"][slice(*self._ids[row : row + 2])]
-        return spelt.tobytes().decode() or None
+        encoded = self._arrays["source_ids"][slice(*self._ids[row : row + 2])]
+        return encoded.tobytes().decode() or None
 
 
 def _reopen_release(release: str, location: str, listing: Record, split: str) -> FeatureSet:
@@ -193,5 +193,5 @@ def _check(path: Path, sha256: str) -> None:
     if not path.is_file() or digest_of_file(path) != sha256:
         raise InputError(
             f"{path}: missing, or changed since the features were written. "
-            "Copy the whole folder, or make it, again."
+            "Copy or build the whole folder again."
         )

@@ -1,12 +1,12 @@
-"""The sum of the shards' counts, and the warnings that follow from it."""
+"""Sums the shards' counts into the stage's result and its warnings."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from tokenmill.corpus.shards import SPLITS
-from tokenmill.features.encode import FeatureShard
 from tokenmill.features.markers import Markers
 from tokenmill.features.result import FeaturesResult
+from tokenmill.features.steps import FeatureShard
 from tokenmill.recipe import FeatureSettings
 from tokenmill.store import Store
 
@@ -17,6 +17,7 @@ _MANY_DROPPED = 0.05
 def describe(
     store: Store, version: str, name: str, shards: Sequence[FeatureShard], markers: Markers
 ) -> FeaturesResult:
+    """Returns the result for the features with this version and these shards."""
     counts = _total(shard.counts for shard in shards)
     examples = _total(shard.examples for shard in shards)
     return FeaturesResult(
@@ -25,7 +26,8 @@ def describe(
         format=name,
         examples={split: examples[split] for split in SPLITS},
         shards={
-            s: [store.address(one.files[s]) for one in shards if s in one.files] for s in SPLITS
+            split: [store.address(shard.files[split]) for shard in shards if split in shard.files]
+            for split in SPLITS
         },
         unknown_rate=counts.pop("unknown") / counts["tokens"],
         answers_dropped_share=counts["answers_dropped"] / examples.total(),
@@ -37,10 +39,11 @@ def describe(
 
 def warnings_about(
     result: FeaturesResult,
-    wanted: FeatureSettings,
+    settings: FeatureSettings,
     shards: Sequence[FeatureShard],
     labels: Sequence[str],
 ) -> Iterator[str]:
+    """Yields warnings about unknown tokens, dropped answers and empty splits."""
     for source, label in enumerate(labels):
         counts = _total(shard.counts for shard in shards if shard.source == source)
         if (share := counts["unknown"] / max(1, counts["tokens"])) > _MANY_UNKNOWN:
@@ -49,23 +52,23 @@ def warnings_about(
                 "that text is lost. Use a tokenizer that covers its script."
             )
     if result.answers_dropped_share > _MANY_DROPPED:
-        limits = "max_knowledge_length or " * (wanted.format == "t5style") + "max_seq_length"
-        move = "Set knowledge_window: answer (--knowledge-window), or raise"
+        limits = "max_knowledge_length or " * (settings.format == "t5style") + "max_seq_length"
+        advice = "Set knowledge_window: answer (--knowledge-window), or raise"
         yield (
             f"features: in {result.answers_dropped_share:.1%} of the examples the answer is in "
             f"the part of the passage that was cut off. "
-            f"{move if wanted.knowledge_window == 'head' else 'Raise'} {limits}."
+            f"{advice if settings.knowledge_window == 'head' else 'Raise'} {limits}."
         )
     for split, change in (("validation", "Raise"), ("train", "Lower")):
-        if wanted.holdout and not result.examples[split]:
+        if settings.holdout and not result.examples[split]:
             yield (
-                f"features: with holdout {wanted.holdout:g}, no passage or dialogue is in "
+                f"features: with holdout {settings.holdout:g}, no passage or dialogue is in "
                 f"{split}. {change} features.holdout (--holdout)."
             )
 
 
 def _total(counts: Iterable[dict[str, int]]) -> Counter[str]:
     total: Counter[str] = Counter()
-    for one in counts:
-        total.update(one)
+    for shard_counts in counts:
+        total.update(shard_counts)
     return total

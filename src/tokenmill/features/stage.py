@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.features.encode import EncodeStep
 from tokenmill.features.examples import ExampleShard
-from tokenmill.features.files import survey
-from tokenmill.features.formats import FORMATS, check_limits, heeded
-from tokenmill.features.index import IndexStep
+from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
-from tokenmill.features.reading import ReadStep
 from tokenmill.features.report import describe, warnings_about
 from tokenmill.features.result import FeaturesResult
+from tokenmill.features.steps import EncodeStep, IndexStep, ReadStep
 from tokenmill.io.locations import SourceFiles
-from tokenmill.io.packing import pack
+from tokenmill.io.parts import pack
+from tokenmill.io.scan import scan_record_files
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.sources import labels_of
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -60,7 +58,7 @@ class FeatureStage:
                 for n, shard in enumerate(examples)
             ]
         )
-        [index] = build([IndexStep(tuple(shards), marked, heeded(wanted))])
+        [index] = build([IndexStep(tuple(shards), marked, used_settings(wanted))])
         result = describe(workspace.store, index.version, wanted.format, shards, marked.markers)
         workspace.warn(*warnings_about(result, wanted, shards, labels))
         if repeated := index.notes["repeated_idx"]:
@@ -82,7 +80,7 @@ class FeatureStage:
         task, size = FORMATS[wanted.format].task, round(wanted.shard_mb * 1e6)
         steps = []
         for index, (place, label) in enumerate(zip(self._located, self._labels, strict=True)):
-            parts = survey(self._workspace, place.source, label, place.files(build))
+            parts = scan_record_files(self._workspace, place.source, label, place.files(build))
             steps += [
                 ReadStep(tuple(packed), task, place.source.encoding, size, index, f"{label} {n}")
                 for n, packed in enumerate(pack(parts, size))

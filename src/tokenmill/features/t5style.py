@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tokenmill.features.encoder import Encoder, Row, ids_of
+from tokenmill.features.encoder import Encoder, Row, ids_of, window_start
 from tokenmill.features.examples import Question
 from tokenmill.features.formats import SENTINEL, SEPARATOR
-from tokenmill.features.window import window_start
 from tokenmill.recipe import FeatureSettings
 
 
 def rows(
     examples: Sequence[Question], settings: FeatureSettings, encoder: Encoder
 ) -> Iterator[Row]:
+    """Yields the ids of each example."""
     markers = encoder.markers
     ending = ids_of(*markers.words["answer:"], markers.ids[SENTINEL], markers.eos)
     room, before = settings.max_seq_length - len(ending), ids_of(*markers.before)
@@ -23,11 +23,11 @@ def rows(
     answers = [("", example.answer or settings.no_answer_text) for example in examples]
     targets = encoder.encode_joined(answers, SENTINEL)
 
-    # The cut in tokens can take the end of the knowledge too.
+    # The cut in tokens can remove the end of the knowledge too.
     long = [n for n, ids in enumerate(inputs) if len(ids) > room]
     for n, spans in zip(long, encoder.spans([texts[n][0] for n in long]), strict=True):
         if len(spans) > room:
-            knowledge[n] = knowledge[n][: max(0, spans[room, 0] - len(_head(examples[n])))]
+            knowledge[n] = knowledge[n][: max(0, spans[room, 0] - len(_prefix(examples[n])))]
 
     for example, kept, ids, target in zip(examples, knowledge, inputs, targets, strict=True):
         labels, labels_cut = encoder.labels(before, target, settings.max_target_length)
@@ -37,7 +37,7 @@ def rows(
         )
 
 
-def _head(example: Question) -> str:
+def _prefix(example: Question) -> str:
     return f"question:{example.question}knowledge:"
 
 
@@ -50,8 +50,8 @@ def _knowledge(example: Question, settings: FeatureSettings) -> str:
 
 
 def _texts(example: Question, knowledge: str, settings: FeatureSettings) -> list[str]:
-    """The input's text, in the stretches that [SEP] joins."""
-    text = _head(example) + knowledge
+    """Returns the input's text, as the segments that [SEP] joins."""
+    text = _prefix(example) + knowledge
     if example.history and settings.max_seq_length - len(text) - 1 > 0:
         return [f"{text}context:{example.history[0]}", *example.history[1:]]
     return [text]

@@ -1,155 +1,274 @@
-"""A part: a file, or a range of a large one, known by the hash of its bytes."""
+"""Parts of files: how one is opened and read, and how small ones are packed into one step."""
 
+import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, groupby, pairwise
 from typing import BinaryIO, NamedTuple, cast
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_range
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.io import compression
-from tokenmill.io.decoding import BLOCK, marked_encoding
 from tokenmill.io.files import File
-from tokenmill.io.readers import FORMATS, format_by_name, format_of
-from tokenmill.io.readers.rows import Failure, Input, ReadOptions, Rows
+from tokenmill.io.readers import (
+    Failure,
+    Input,
+    ReadOptions,
+    Rows,
+    detect_format,
+    format_by_name,
+    get_reader,
+)
 from tokenmill.io.remote.files import RemoteFile
+from tokenmill.io.streams import (
+    BLOCK_SIZE,
+    COMPRESSED_SUFFIXES,
+    DECOMPRESSION_ERRORS,
+    decompressed,
+    has_wide_bom,
+    peek,
+)
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.local import stamp_of
 
-HEAD = 1 << 13
-"""How much of a file is looked at to tell what it is."""
-_NO_ZEROS_AT_FIRST = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
-_IN_MEMORY = 8 << 20
-_A_REQUEST = 4 << 20
+HEAD_SIZE = 1 << 13
+"""How many bytes of a file are read to detect its format."""
+COMPRESSION_RATIO = 4
+"""About how much larger text is than its compressed file."""
+_BINARY_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
+"""Of binary formats whose first bytes may have no zero."""
+_MAX_IN_MEMORY = 8 << 20
+_REQUEST_SIZE = 4 << 20
+_MIN_WEIGHT = 256
+"""Opening a file costs something even if it is nearly empty."""
 
 Span = tuple[int, int, str]
 """The start, end and SHA-256 of some of a file's bytes."""
 
 
 class Part(NamedTuple):
+    """A file, or a range of a large one, identified by the hash of its bytes."""
+
     path: str
     name: str
     format: str
-    """Empty for a remote file whose first bytes must tell."""
+    """Empty for a remote file whose format will be detected when it is read."""
     start: int
     end: int
     sha256: str
     compressed: bool
-    whole: bool
+    whole_file: bool
     origin: str = ""
     remote: RemoteFile | None = None
-    """If set, the part is read where it is, and `sha256` is that file's identity."""
+    """If set, the part is read without a download, and `sha256` is that file's identity."""
     stored: StoredFile | None = None
     """If set, the file is this download in `store`, and `path` only names it."""
     store: Store | None = None
 
     @classmethod
     def of(
-        cls, file: File, store: Store, form: str, span: Span, *, compressed: bool, whole: bool
+        cls,
+        file: File,
+        store: Store,
+        format: str,
+        span: Span,
+        *,
+        compressed: bool,
+        whole_file: bool,
     ) -> "Part":
-        kept = file.stored, store if file.stored else None
-        return cls(file.path, file.name, form, *span, compressed, whole, file.origin, None, *kept)
+        """Returns the part for one span of a local or downloaded file."""
+        download = file.stored, store if file.stored else None
+        return cls(
+            file.path,
+            file.name,
+            format,
+            *span,
+            compressed,
+            whole_file,
+            file.origin,
+            None,
+            *download,
+        )
 
     @property
     def size(self) -> int:
         return self.end - self.start
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
+        """The path or URL that messages show."""
         return self.origin or self.path
 
-    def refusal(self, row: int, fault: Failure) -> InputError:
-        """`row` counts from the part's start, and the message from the file's."""
-        row_name = FORMATS[self.format].row_name if self.format else "row"
-        way_out = "" if fault.fatal else " To pass over such rows, set on_error: skip."
-        number = row + (self.lines_before() if self.start else 0)
-        return InputError(f"{self.place}, {row_name} {number}: {fault.message}{way_out}")
+    def row_error(self, row: int, failure: Failure) -> InputError:
+        """Returns the error for a row. `row` counts from the part's start, not the file's."""
+        row_name = get_reader(self.format).row_name if self.format else "row"
+        hint = "" if failure.fatal else " To skip such rows, set on_error: skip."
+        number = row + (self._lines_before() if self.start else 0)
+        return InputError(f"{self.location}, {row_name} {number}: {failure.message}{hint}")
 
-    def lines_before(self) -> int:
+    def _lines_before(self) -> int:
         with open_raw(self.path, self.stored, self.store) as file:
-            sizes = (min(BLOCK, self.start - at) for at in range(0, self.start, BLOCK))
+            starts = range(0, self.start, BLOCK_SIZE)
+            sizes = (min(BLOCK_SIZE, self.start - start) for start in starts)
             return sum(file.read(size).count(b"\n") for size in sizes)
 
 
-def unreadable(path: str, error: OSError) -> InputError:
-    return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
+def remote_part(remote: RemoteFile, given_format: str | None) -> Part:
+    """Returns the part for a remote file whose head is read without a download."""
+    named = given_format or format_by_name(remote.name)
+    format = "" if named in (None, "json", "jsonl") else str(named)
+    compressed = remote.name.lower().endswith(COMPRESSED_SUFFIXES)
+    span = 0, remote.size or 0, remote.identity
+    return Part("", remote.name, format, *span, compressed, True, remote.place, remote)
 
 
 def open_raw(
-    path: str, stored: StoredFile | None, store: Store | None, *, whole: bool = False
+    path: str, stored: StoredFile | None, store: Store | None, *, whole_file: bool = False
 ) -> BinaryIO:
-    """Of a download on S3, only what is read is fetched, unless it is wanted `whole`."""
-    if store and stored and not whole:
-        return io.BufferedReader(cast(io.RawIOBase, store.open(stored)), _A_REQUEST)
+    """Opens a file's bytes. From S3, only those that are read are fetched, unless `whole_file`."""
+    if store and stored and not whole_file:
+        return io.BufferedReader(cast(io.RawIOBase, store.open(stored)), _REQUEST_SIZE)
     try:
         # A Path costs more than a small read.
         return open(store.path(stored) if store and stored else path, "rb")  # noqa: PTH123
     except OSError as error:
-        raise unreadable(path, error) from None
-
-
-def remote_part(remote: RemoteFile, given_format: str | None) -> Part:
-    named = given_format or format_by_name(remote.name)
-    form = "" if named in (None, "json", "jsonl") else str(named)
-    compressed = remote.name.lower().endswith(compression.SUFFIXES)
-    span = 0, remote.size or 0, remote.identity
-    return Part("", remote.name, form, *span, compressed, True, remote.place, remote)
-
-
-def rows_of(part: Part, file: BinaryIO, options: ReadOptions) -> Rows:
-    try:
-        form = part.format or _remote_format(part, file)
-        yield from FORMATS[form].read(Input(file, options, from_start=part.start == 0))
-    except compression.FAULTS as error:
-        if not part.compressed:
-            raise
-        raise damaged(part.place, error) from None
-
-
-def _remote_format(part: Part, file: BinaryIO) -> str:
-    head = compression.decompressed(file).read(HEAD)
-    form = format_of(format_by_name(part.name), head)
-    if form == "text" and is_binary(head):
-        raise InputError(f"{part.place}: a binary file, not text. Leave it out of the source.")
-    return form
-
-
-def is_binary(head: bytes) -> bool:
-    return not marked_encoding(head) and (b"\0" in head or head.startswith(_NO_ZEROS_AT_FIRST))
-
-
-def damaged(path: str, cause: object) -> InputError:
-    return InputError(
-        f"{path}: the compressed data is cut off or damaged ({cause}). Download or copy it again."
-    )
+        raise unreadable_error(path, error) from None
 
 
 @contextmanager
-def opened(part: Part) -> Iterator[BinaryIO]:
-    """The part's bytes. Raises if they are not the ones that its hash promises."""
+def open_part(part: Part) -> Iterator[BinaryIO]:
+    """Opens the part's bytes. Raises if they no longer match its hash."""
     if part.remote:
-        with part.remote.open(whole=False) as remote:
+        with part.remote.open(whole_file=False) as remote:
             yield remote
         return
-    with open_raw(part.path, part.stored, part.store, whole=part.whole) as file:
-        if not part.whole or part.size <= _IN_MEMORY:
+    with open_raw(part.path, part.stored, part.store, whole_file=part.whole_file) as file:
+        if not part.whole_file or part.size <= _MAX_IN_MEMORY:
             file.seek(part.start)
             data = file.read(part.size)
-            _expect(part, digest_of_bytes(data) == part.sha256)
+            _check_unchanged(part, digest_of_bytes(data) == part.sha256)
             yield io.BytesIO(data)
             return
         before = os.fstat(file.fileno())
-        _expect(part, before.st_size == part.end)
-        _expect(part, digest_of_range(file, 0, part.end) == part.sha256)
+        _check_unchanged(part, before.st_size == part.end)
+        _check_unchanged(part, digest_of_range(file, 0, part.end) == part.sha256)
         yield file
         if stamp_of(after := os.fstat(file.fileno())) != stamp_of(before):
-            _expect(part, after.st_size == part.end)
-            _expect(part, digest_of_range(file, 0, part.end) == part.sha256)
+            _check_unchanged(part, after.st_size == part.end)
+            _check_unchanged(part, digest_of_range(file, 0, part.end) == part.sha256)
 
 
-def _expect(part: Part, unchanged: bool) -> None:
+def _check_unchanged(part: Part, unchanged: bool) -> None:
     if not unchanged:
         raise TokenmillError(
             f"{part.path}: changed while it was being read. Run again once it is fully written."
         )
+
+
+def read_rows(part: Part, file: BinaryIO, options: ReadOptions) -> Rows:
+    """Yields the text of each row of an open part."""
+    with explain_damage(part.location, compressed=part.compressed):
+        content = file if part.start else decompressed(file)
+        format = part.format or text_format(part.name, content)
+        if format is None:
+            raise InputError(
+                f"{part.location}: a binary file, not text. Leave it out of the source."
+            )
+        yield from get_reader(format).read(Input(content, options, from_start=not part.start))
+
+
+def read_records(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[tuple[str, object]]:
+    """Yields each record of an open file with its location, and raises at the first bad one."""
+    with explain_damage(part.location, compressed=part.compressed):
+        content, format = decompressed(file), part.format
+        if format == "jsonl":  # The JSON reader takes either kind, but this one does not.
+            format = detect_format(format, peek(content, HEAD_SIZE))
+        reader = get_reader(format)
+        if reader.records is None:
+            raise InputError(f"{part.location}: the {format} format has no records with fields.")
+        for number, record in reader.records(Input(content, options)):
+            location = f"{part.location}, {reader.row_name} {number}"
+            if isinstance(record, Failure):
+                raise InputError(f"{location}: {record.message}")
+            yield location, record
+
+
+def text_format(file_name: str, content: BinaryIO) -> str | None:
+    """Returns the format of a decompressed file, or None if it is binary and has no reader."""
+    head = peek(content, HEAD_SIZE)
+    format = detect_format(format_by_name(file_name), head)
+    return None if format == "text" and is_binary(head) else format
+
+
+def is_binary(head: bytes) -> bool:
+    """Returns whether a file that starts with these bytes is something other than text."""
+    return not has_wide_bom(head) and (b"\0" in head or head.startswith(_BINARY_SIGNATURES))
+
+
+@contextmanager
+def explain_damage(location: str, *, compressed: bool) -> Iterator[None]:
+    """Turns a decompressor's errors into an InputError that names the file."""
+    try:
+        yield
+    except DECOMPRESSION_ERRORS as error:
+        if not compressed:
+            raise
+        raise damaged_error(location, error) from None
+
+
+def damaged_error(location: str, cause: object) -> InputError:
+    """Returns the error for a compressed file that cannot be read to its end."""
+    return InputError(
+        f"{location}: the compressed data is cut off or damaged ({cause}). "
+        "Download or copy it again."
+    )
+
+
+def unreadable_error(path: str, error: OSError) -> InputError:
+    """Returns the error for a file that the system cannot open or read."""
+    return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
+
+
+def pack(parts: Sequence[Part], shard_bytes: int) -> Iterator[Sequence[Part]]:
+    """Yields consecutive groups of about `shard_bytes`. A range or a large file is its own group.
+
+    Adding or editing a small file leaves the other groups as they were.
+    """
+    radius = shard_bytes / 2
+    for small, group in groupby(
+        parts, lambda part: part.whole_file and not part.remote and _weight(part) < radius
+    ):
+        run = list(group)
+        cuts = _cuts(run, radius) if small else range(1, len(run))
+        yield from (run[a:b] for a, b in pairwise([0, *cuts, len(run)]))
+
+
+def _weight(part: Part) -> float:
+    """Returns the size, rounded to a power of two so that most edits do not change it."""
+    size = max(_MIN_WEIGHT, part.size * (COMPRESSION_RATIO if part.compressed else 1))
+    return 0.75 * (1 << size.bit_length())
+
+
+def _cuts(run: Sequence[Part], radius: float) -> Iterator[int]:
+    """Yields the index of each file whose name has the lowest hash within `radius` bytes of it.
+
+    Cuts are then at least `radius` apart and twice that on average, and each depends only on the
+    files near it.
+    """
+    hashes = [hashlib.blake2b(os.fsencode(part.name), digest_size=8).digest() for part in run]
+    offsets = list(accumulate(map(_weight, run), initial=0.0))
+    # The positions of the nearest lower hash before and after each file, else of the run's ends.
+    before, after = [0.0] * len(run), [offsets[-1]] * len(run)
+    stack: list[int] = []
+    for index, name_hash in enumerate(hashes):
+        while stack and hashes[stack[-1]] > name_hash:
+            after[stack.pop()] = offsets[index]
+        if stack:
+            before[index] = offsets[stack[-1]]
+        stack.append(index)
+    # A file too near an end to be a cut still prevents cuts near it. That is harmless: the
+    # packs at the ends are a little larger.
+    return (
+        i for i in range(len(run)) if min(offsets[i] - before[i], after[i] - offsets[i]) >= radius
+    )

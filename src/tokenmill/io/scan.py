@@ -1,107 +1,266 @@
-"""A first look at a file: its format, where to cut it, and the hash of each range."""
+"""The first pass over a source's files: their formats, where to split them, and their hashes."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO, NoReturn, Self, TypeAlias, TypeVar
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_range
 from tokenmill.core.errors import InputError
-from tokenmill.io import compression
-from tokenmill.io.decoding import BLOCK, marked_encoding
-from tokenmill.io.file_facts import FileFacts
+from tokenmill.core.text import some
+from tokenmill.execution.work_queue import WorkQueue
+from tokenmill.execution.workspace import Workspace
 from tokenmill.io.files import File
-from tokenmill.io.parts import HEAD, Part, Span, damaged, is_binary
-from tokenmill.io.readers import format_by_name, format_of
-from tokenmill.io.readers.rows import MAX_DOCUMENT_BYTES, TOO_LARGE, ReadOptions
+from tokenmill.io.parts import (
+    HEAD_SIZE,
+    Part,
+    Span,
+    damaged_error,
+    explain_damage,
+    is_binary,
+    open_raw,
+    unreadable_error,
+)
+from tokenmill.io.readers import (
+    DOCUMENT_TOO_LARGE,
+    MAX_DOCUMENT_BYTES,
+    ReadOptions,
+    columnar_format,
+    detect_format,
+    format_by_name,
+    get_reader,
+)
+from tokenmill.io.streams import (
+    BLOCK_SIZE,
+    COMPRESSED_SUFFIXES,
+    MAGIC_LENGTH,
+    decompressed,
+    detect_compression,
+    has_wide_bom,
+)
+from tokenmill.recipe import Source
 from tokenmill.store import Store
+from tokenmill.store.file_memo import FileMemo
 
+T = TypeVar("T")
+
+Query: TypeAlias = Callable[[File, int], tuple[str, Callable[[BinaryIO], T]]]
+"""Takes a file and its size. Returns a cache key, and a picklable function that reads the file."""
+_Scan = tuple[str, bool, list[Span]]
+"""A file's format, whether it is compressed, and its spans."""
+
+_MAX_SIZE_IN_DRIVER = 1 << 20
 _LINE_END = re.compile(rb"\n")
 _PARAGRAPH_END = re.compile(rb"\n[ \t\r]{0,80}\n")
 _LONGEST_END = 82
-_TAIL = 0.25
+_MIN_TAIL = 0.25
 """The end of a file joins the range before it, if it is less than this share of a shard."""
 
-_Seen = tuple[str, bool, list[Span]]
+
+class _NeedsWorkerError(Exception):
+    pass
 
 
-def survey(
-    file_facts: FileFacts,
+class ScanCache:
+    """Caches JSON values that are computed from files. A large file is read by a worker.
+
+    Use it in a `with` block, which saves the values that were used.
+    """
+
+    def __init__(self, workspace: Workspace, topic: object) -> None:
+        self._store, self._workers = workspace.store, workspace.workers
+        self._local = FileMemo(self._store, topic)
+        self._topic = ["downloads", topic]
+        self._cached: dict[str, Any] | None = None
+        self._used: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._local.save()
+        if self._cached is not None and self._used != self._cached:
+            self._store.remember(self._topic, {"files": self._used})
+
+    def get_all(self, files: Sequence[File], query: Query[T]) -> list[T]:
+        """Returns the query's value for each file. Large files are read in parallel."""
+        self._workers.require(file.path for file in (*files[:1], *files[-1:]) if not file.stored)
+        values: list[Any] = [None] * len(files)
+        large = []
+        for index, file in enumerate(files):
+            try:
+                values[index] = self._get(file, query, _defer)
+            except _NeedsWorkerError:
+                large.append(index)
+        queue, call = WorkQueue(self._workers), self._workers.call
+        try:
+            futures = [queue.start(partial(self._get, files[i], query, call)) for i in large]
+            for index, future in zip(large, futures, strict=True):
+                values[index] = future.result()
+        finally:
+            queue.cancel()
+        return values
+
+    def get(self, file: File, query: Query[T]) -> T:
+        """Returns the value of a query that reads only a file's head, and so needs no worker."""
+        return self._get(file, query, self._workers.call if file.stored else _call_here)
+
+    def _get(self, file: File, query: Query[T], call: Callable[[Callable[[], T]], T]) -> T:
+        if file.stored:
+            key, compute = query(file, file.stored.size)
+            if self._cached is None:
+                self._cached = self._store.recall(self._topic).get("files", {})
+            if (entry := f"{file.stored.sha256}:{key}") in self._cached:
+                value: T = self._cached[entry]
+            else:
+                value = call(partial(_compute_from, file, self._store, compute))
+            self._used[entry] = value
+            return value
+        try:
+            stat = os.stat(file.path)  # noqa: PTH116 (strings are much faster than Paths)
+        except OSError as error:
+            raise unreadable_error(file.path, error) from None
+        key, compute = query(file, stat.st_size)
+        run = call if stat.st_size > _MAX_SIZE_IN_DRIVER else _call_here
+        return self._local.get(stat, key, lambda: run(partial(_compute_from, file, None, compute)))
+
+
+def _compute_from(file: File, store: Store | None, compute: Callable[[BinaryIO], T]) -> T:
+    with open_raw(file.path, file.stored, store) as raw:
+        try:
+            return compute(raw)
+        except OSError as error:
+            raise unreadable_error(file.location, error) from None
+
+
+def _call_here(function: Callable[[], T]) -> T:
+    return function()
+
+
+def _defer(_: object) -> NoReturn:
+    raise _NeedsWorkerError
+
+
+def scan_text_files(
+    cache: ScanCache,
     store: Store,
     files: Sequence[File],
     given_format: str | None,
     options: ReadOptions,
     shard_bytes: int,
 ) -> list[list[Part]]:
-    """Each file's parts, in order. None at all for a binary one."""
+    """Returns each file's parts, in order. A binary file has none."""
 
-    def question(file: File, size: int) -> tuple[str, Callable[[BinaryIO], _Seen]]:
+    def query(file: File, size: int) -> tuple[str, Callable[[BinaryIO], _Scan]]:
         named = given_format or format_by_name(file.name)
-        cuts = f"{options.unit}:{shard_bytes}:{_TAIL}" if size > shard_bytes else ""
-        return f"{named}:{cuts}", partial(_look, file, named, size, options, shard_bytes)
+        cuts = f"{options.unit}:{shard_bytes}:{_MIN_TAIL}" if size > shard_bytes else ""
+        return f"{named}:{cuts}", partial(_scan_text_file, file, named, size, options, shard_bytes)
 
+    scans = cache.get_all(files, query)
     return [
-        [Part.of(file, store, form, one, compressed=packed, whole=len(spans) == 1) for one in spans]
-        for file, (form, packed, spans) in zip(
-            files, file_facts.at_each(files, question), strict=True
-        )
+        [
+            Part.of(file, store, format, span, compressed=compressed, whole_file=len(spans) == 1)
+            for span in spans
+        ]
+        for file, (format, compressed, spans) in zip(files, scans, strict=True)
     ]
 
 
-def _look(
+def scan_record_files(
+    workspace: Workspace, source: Source, label: str, files: Sequence[File]
+) -> list[Part]:
+    """Returns one part for each file of records.
+
+    A file whose format has no records is left out, with a warning, unless the path names it alone.
+    """
+    names = {file: source.format or format_by_name(file.name) for file in files}
+    formats = {file: name for file, name in names.items() if name and get_reader(name).records}
+    ignored = [file.name for file in files if file.listed and file not in formats]
+    chosen = [file for file in files if file in formats or not file.listed]
+    with ScanCache(workspace, ["features", str(workspace.folder), source.model_dump()]) as cache:
+        scans = cache.get_all(chosen, lambda _, size: ("span", partial(_scan_record_file, size)))
+    parts = []
+    for file, (detected, compressed, span) in zip(chosen, scans, strict=True):
+        check_sha256(file, span[2], source.sha256)
+        format = formats.get(file, detected)
+        parts.append(
+            Part.of(file, workspace.store, format, span, compressed=compressed, whole_file=True)
+        )
+    if ignored:
+        workspace.warn(
+            f"{label}: left out files whose names are not those of a format with records, such as "
+            f"JSON, JSON Lines, Parquet, Arrow or CSV: {some(ignored)}."
+        )
+    return parts
+
+
+def check_sha256(file: File, actual: str, expected: str | None) -> None:
+    """Raises if the source gives a hash, and the file has another."""
+    if expected not in (None, actual):
+        raise InputError(
+            f"{file.location}: its sha256 is {actual}, not {expected}. Correct one of them."
+        )
+
+
+def _scan_record_file(size: int, raw: BinaryIO) -> tuple[str, bool, Span]:
+    head = raw.read(MAGIC_LENGTH)
+    span = 0, size, digest_of_range(raw, 0, size)
+    return columnar_format(head) or "json", detect_compression(head) is not None, span
+
+
+def _scan_text_file(
     file: File, named: str | None, size: int, options: ReadOptions, shard_bytes: int, raw: BinaryIO
-) -> _Seen:
-    head = raw.read(HEAD)
-    compressed = compression.codec_of(head) is not None
-    if len(head) < compression.MAGIC_LENGTH and file.name.lower().endswith(compression.SUFFIXES):
-        raise damaged(file.place, f"it has only {len(head)} bytes")
-    try:
-        text = compression.decompressed(raw).read(HEAD) if compressed else head
-    except compression.FAULTS as error:
-        raise damaged(file.place, error) from None
-    form = format_of(named, text)
-    if form not in ("parquet", "arrow") and is_binary(text):
+) -> _Scan:
+    head = content = raw.read(HEAD_SIZE)
+    if len(head) < MAGIC_LENGTH and file.name.lower().endswith(COMPRESSED_SUFFIXES):
+        raise damaged_error(file.location, f"it has only {len(head)} bytes")
+    if compressed := detect_compression(head) is not None:
+        with explain_damage(file.location, compressed=True):
+            content = decompressed(raw).read(HEAD_SIZE)
+    format = detect_format(named, content)
+    if is_binary(content) and "encoding" in get_reader(format).options:
         if named is None and not (options.encoding or "").startswith("utf-"):
-            return form, compressed, []
-        _allow_only_stray_zeros(file, text, options)
+            return format, compressed, []
+        _check_zero_bytes(file, content, options)
     if size <= min(len(head), shard_bytes):
-        return form, compressed, [(0, size, digest_of_bytes(head[:size]))]
+        return format, compressed, [(0, size, digest_of_bytes(head[:size]))]
     # In UTF-32 a file is at most four times as large as its text.
-    one_document = (form, options.unit, options.on_error) == ("text", "file", "stop")
+    one_document = (format, options.unit, options.on_error) == ("text", "file", "stop")
     if one_document and size > 4 * MAX_DOCUMENT_BYTES + 4:
-        raise InputError(f"{file.place}, line 1: {TOO_LARGE.message}")
-    ends = None
-    if not (compressed or marked_encoding(head) or options.encoding):
+        raise InputError(f"{file.location}, line 1: {DOCUMENT_TOO_LARGE.message}")
+    row_end = None
+    if not (compressed or has_wide_bom(head) or options.encoding):
         by_unit = {"line": _LINE_END, "paragraph": _PARAGRAPH_END, "file": None}
-        ends = {"jsonl": _LINE_END, "text": by_unit[options.unit]}.get(form)
-    if file.stored and not (ends and size > shard_bytes):
-        return form, compressed, [(0, size, file.stored.sha256)]
+        row_end = {"jsonl": _LINE_END, "text": by_unit[options.unit]}.get(format)
+    if file.stored and not (row_end and size > shard_bytes):
+        return format, compressed, [(0, size, file.stored.sha256)]
     spans, start = [], 0
     while start < size:
-        end = _next_end(raw, ends, start + shard_bytes, size) if ends else size
-        end = size if size - end < shard_bytes * _TAIL else end
+        end = _next_row_end(raw, row_end, start + shard_bytes, size) if row_end else size
+        end = size if size - end < shard_bytes * _MIN_TAIL else end
         spans.append((start, end, digest_of_range(raw, start, end)))
         start = end
-    return form, compressed, spans
+    return format, compressed, spans
 
 
-def _allow_only_stray_zeros(file: File, head: bytes, options: ReadOptions) -> None:
-    """For a file whose name says that it is text."""
+def _check_zero_bytes(file: File, head: bytes, options: ReadOptions) -> None:
+    """Raises if a file that is named as text has more than a few zero bytes."""
     wide = (options.encoding or "").startswith(("utf-16", "utf-32"))
     if not wide and head.count(b"\0") > max(1, len(head) // 20):
         raise InputError(
-            f"{file.place}: full of zero bytes, so it is binary, or UTF-16 without a byte-order "
+            f"{file.location}: full of zero bytes, so it is binary, or UTF-16 without a byte-order "
             "mark. Set encoding: utf-16-le, or leave the file out of the source."
         )
 
 
-def _next_end(raw: BinaryIO, ends: re.Pattern[bytes], position: int, size: int) -> int:
-    """Just past the first record end from `position` on. Appending to the file cannot move it."""
-    block_size = HEAD
+def _next_row_end(raw: BinaryIO, row_end: re.Pattern[bytes], position: int, size: int) -> int:
+    """Returns where the first row ends from `position` on. Appending to the file cannot move it."""
+    block_size = HEAD_SIZE
     while position < size:
         raw.seek(position)
-        if match := ends.search(raw.read(block_size + _LONGEST_END)):
+        if match := row_end.search(raw.read(block_size + _LONGEST_END)):
             return min(size, position + match.end())
         position += block_size
-        block_size = BLOCK
+        block_size = BLOCK_SIZE
     return size

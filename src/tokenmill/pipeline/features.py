@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenmill.core.results import Work
-from tokenmill.features.copying import check_target, copy_features
+from tokenmill.features.folder import check_target, copy_features
 from tokenmill.features.result import FeaturesResult
 from tokenmill.pipeline.checks import Plan
 from tokenmill.pipeline.place import Place

@@ -1,4 +1,4 @@
-"""A first recipe, from a look at the data."""
+"""Writes a first recipe from a sample of the data, for `tokenmill init`."""
 
 import json
 import os
@@ -13,21 +13,19 @@ from tokenmill.core.outputs import check_writable, drafts_for, write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.urls import is_url
 from tokenmill.corpus.cleaning import RowFilter
-from tokenmill.io import compression
 from tokenmill.io.files import File, find_files
-from tokenmill.io.packing import EXPANSION
-from tokenmill.io.parts import HEAD, Part, damaged, is_binary, rows_of
-from tokenmill.io.readers import FORMATS, format_by_name, format_of
-from tokenmill.io.readers.rows import Failure, ReadOptions
+from tokenmill.io.parts import COMPRESSION_RATIO, Part, explain_damage, read_rows, text_format
+from tokenmill.io.readers import Failure, ReadOptions, get_reader
+from tokenmill.io.streams import decompressed
 from tokenmill.recipe.parser import checked
 from tokenmill.recipe.schema import recipe_schema
 from tokenmill.recipe.sources import Source, Unit, labels_of
 
 _SCHEMA = ".tokenmill.schema.json"
 _FILES_TO_TRY, _ROWS_TO_READ = 20, 200
-_ONE_DOCUMENT = 100_000
-"""Plain files that are many and smaller than this are taken to be a document each."""
-_VOCABULARIES = ((20e6, 32_000), (2e6, 16_000), (2e5, 4_000), (0, 1_000))
+_SMALL_FILE_BYTES = 100_000
+"""Plain files that are many and smaller than this are taken to be one document each."""
+_VOCAB_SIZES = ((20e6, 32_000), (2e6, 16_000), (2e5, 4_000), (0, 1_000))
 
 _TEMPLATE = """\
 # yaml-language-server: $schema={schema}
@@ -37,7 +35,7 @@ name: {name}  # Each run that changes something is released as NAME@1, NAME@2 an
 sources:
 {sources}
 corpus:
-  holdout: {holdout}  # The share of documents kept from training, to score the tokenizer on.
+  holdout: {holdout}  # The share of documents held out from training, to score the tokenizer on.
   dedup: false  # true keeps only the first copy of each document.
 
 tokenizer:
@@ -58,43 +56,47 @@ class Started(Result):
 
     def lines(self) -> Lines:
         yield "Wrote", str(self.recipe)
-        yield "Next", "look it over, then give it to `tokenmill run`"
+        yield "Next", "review it, then pass it to `tokenmill run`"
 
 
-class _Seen(NamedTuple):
+class _SourceSummary(NamedTuple):
     keys: dict[str, str]
     size: int
     documents: float
 
 
 def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
+    """Writes a recipe for these paths to `out`, with the recipe's JSON schema beside it."""
     check_writable(out, folder=False)
     if out.exists():
-        raise InputError(f"{out}: exists, and is left alone. Name another file with --out.")
+        raise InputError(f"{out}: already exists. Name another file with --out.")
     if url := next(filter(is_url, paths), None):
         raise InputError(
-            f"{Source(path=(url,)).place}: init looks at local files. Add URLs afterwards."
+            f"{Source(path=(url,)).place}: init reads only local files. Add URLs afterwards."
         )
-    seen = [_look_at(path) for path in paths]
+    summaries = [_summarize(path) for path in paths]
     labels = labels_of([Source(path=(path,)) for path in paths])
     name = name or re.sub(r"[\s/\\@:*?]+", "-", "-".join(labels[:3]))[:40].strip("-.") or "corpus"
     checked({"name": name, "sources": paths, "tokenizer": {}}, lambda _: "command line")
     blocks = []
-    for path, label, one in zip(paths, labels, seen, strict=True):
-        typed = Path(path).expanduser()
-        placed = str(typed) if typed.is_absolute() else os.path.relpath(typed, out.parent)
+    for path, label, summary in zip(paths, labels, summaries, strict=True):
+        given = Path(path).expanduser()
+        recipe_path = str(given) if given.is_absolute() else os.path.relpath(given, out.parent)
         language = label if re.fullmatch("[a-z]{2}", label) else None
-        lines = [f"  - path: {_quoted(placed)}  # About {one.documents:,.0f} documents."]
-        lines += [f"    {key}: {_quoted(value)}" for key, value in one.keys.items()]
+        lines = [f"  - path: {_quoted(recipe_path)}  # About {summary.documents:,.0f} documents."]
+        lines += [f"    {key}: {_quoted(value)}" for key, value in summary.keys.items()]
         lines += [f"    language: {_quoted(language)}" if language else "    # language: hi"]
         blocks.append("\n".join(lines) + "  # Groups sources in the scores.\n")
-    size, documents = sum(one.size for one in seen), min(one.documents for one in seen)
+    size, documents = (
+        sum(summary.size for summary in summaries),
+        min(summary.documents for summary in summaries),
+    )
     text = _TEMPLATE.format(
         schema=_SCHEMA,
         name=_quoted(name),
         sources="".join(blocks),
         holdout=0.01 if documents >= 2000 else 0.1 if documents >= 10 else 0,
-        vocab_size=next(vocabulary for least, vocabulary in _VOCABULARIES if size >= least),
+        vocab_size=next(vocab_size for minimum, vocab_size in _VOCAB_SIZES if size >= minimum),
         megabytes=size / 1e6,
     )
     with drafts_for(out.parent) as drafts:
@@ -108,20 +110,22 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _look_at(path: str) -> _Seen:
+def _summarize(path: str) -> _SourceSummary:
     keys = {"split": "train"} if Path(path, "dataset_dict.json").exists() else {}
     files = find_files(path, Path.cwd(), keys.get("split"))
     sizes = {file: Path(file.path).stat().st_size for file in files}
     for file in sorted(files, key=sizes.__getitem__, reverse=True)[:_FILES_TO_TRY]:
         if part := _as_part(file):
-            size = sum(sizes.values()) * (EXPANSION if part.compressed else 1)
-            whole = len(files) >= 10 and size / len(files) < _ONE_DOCUMENT
-            options, lengths = _options_for(part, whole)
+            size = sum(sizes.values()) * (COMPRESSION_RATIO if part.compressed else 1)
+            small_files = len(files) >= 10 and size / len(files) < _SMALL_FILE_BYTES
+            options, lengths = _guess_options(part, small_files)
             if lengths:
-                keys |= {key: getattr(options, key) for key in FORMATS[part.format].options[:1]}
-                keys.pop("words", None)
-                by_file = part.format == "text" and whole
-                return _Seen(
+                used = get_reader(part.format).options
+                keys |= {
+                    key: getattr(options, key) for key in ("text_field", "unit") if key in used
+                }
+                by_file = part.format == "text" and small_files
+                return _SourceSummary(
                     keys, size, len(files) if by_file else size * len(lengths) / sum(lengths)
                 )
     raise InputError(f"{path}: no text here. Point init at files with text in them.")
@@ -129,31 +133,29 @@ def _look_at(path: str) -> _Seen:
 
 def _as_part(file: File) -> Part | None:
     with Path(file.path).open("rb") as raw:
-        compressed = compression.codec_of(raw.read(compression.MAGIC_LENGTH)) is not None
-        try:
-            head = compression.decompressed(raw).read(HEAD)
-        except compression.FAULTS as error:
-            raise damaged(file.path, error) from None
-    form = format_of(format_by_name(file.name), head)
-    if form == "text" and is_binary(head):
-        return None
-    return Part(file.path, file.name, form, 0, 0, "", compressed, True)
+        content = decompressed(raw)
+        compressed = content is not raw
+        with explain_damage(file.path, compressed=compressed):
+            format = text_format(file.name, content)
+    return Part(file.path, file.name, format, 0, 0, "", compressed, True) if format else None
 
 
-def _options_for(part: Part, whole: bool) -> tuple[ReadOptions, list[int]]:
-    """How to read the part, and the sizes of its first documents when it is read so."""
+def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int]]:
+    """Returns the options to read the part with, and the sizes of its first documents."""
 
     def first_rows(options: ReadOptions) -> list[tuple[int, str | Failure]]:
         with Path(part.path).open("rb") as file:
-            return list(islice(rows_of(part, file, options), _ROWS_TO_READ))
+            return list(islice(read_rows(part, file, options), _ROWS_TO_READ))
 
-    options = ReadOptions(unit="line", hurried=True)
+    options = ReadOptions(unit="line", head_only=True)
     rows = first_rows(options)
-    if rows and isinstance(fault := rows[0][1], Failure) and fault.likeliest_field:
-        options = replace(options, text_field=fault.likeliest_field)
+    if rows and isinstance(failure := rows[0][1], Failure) and failure.suggested_field:
+        options = replace(options, text_field=failure.suggested_field)
     elif part.format == "text":
         blank = sum(not str(text).strip() for _, text in rows)
-        unit: Unit = "file" if whole else "paragraph" if blank > max(1, len(rows) / 50) else "line"
+        unit: Unit = (
+            "file" if small_files else "paragraph" if blank > max(1, len(rows) / 50) else "line"
+        )
         options = replace(options, unit=unit)
     with Path(part.path).open("rb") as file:
         documents = islice(RowFilter(options).documents(part, file), _ROWS_TO_READ)

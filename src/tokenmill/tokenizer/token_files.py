@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.io.decoding import text_blocks
+from tokenmill.io.streams import text_blocks
 
 _LONGEST_LINE = 64 << 20
 

@@ -1,53 +1,137 @@
-"""One reader a format. A new format is one new file, and one line in FORMATS."""
+"""The interface of a reader, and how a file's reader is chosen.
 
-import json
-from collections.abc import Callable
-from typing import NamedTuple
+A format is one module with a `READER`, here or in a plug-in's package.
+"""
 
-from tokenmill.io import compression
-from tokenmill.io.readers import columnar, conllu, delimited, json_array, jsonl, plain
-from tokenmill.io.readers.rows import Input, Rows
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from json import loads  # Here, the name json is taken by the JSON reader's module.
+from typing import BinaryIO, NamedTuple, TextIO
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.registry import READERS
+from tokenmill.io.streams import COMPRESSED_SUFFIXES, open_text, split_lines
+from tokenmill.recipe import Unit
+
+__all__ = ["Failure", "Input", "ReadOptions", "Reader", "Records", "Rows"]
+
+MAX_DOCUMENT_BYTES = 64 << 20
+# Escapes make a line up to three times as long as its text, and it has other fields.
+MAX_RECORD_BYTES = 4 * MAX_DOCUMENT_BYTES
+READ_OPTIONS = ("encoding", "text_field", "unit", "words")
+"""The options that can change what a reader gives."""
 
 
-class Format(NamedTuple):
+class Failure(NamedTuple):
+    """What a reader yields for a row that it cannot read."""
+
+    reason: str
+    """A short name, such as `bad_record`, under which skipped rows are counted."""
+    message: str
+    """The cause and the fix. The file and the row are put in front of it."""
+    fatal: bool = False
+    """The rows after it cannot be trusted, so `on_error: skip` does not apply."""
+    suggested_field: str | None = None
+
+
+Rows = Iterator[tuple[int, str | Failure]]
+"""Each row's number, from 1, and its text. Invalid bytes are left in it as lone surrogates."""
+Records = Iterator[tuple[int, object]]
+"""Each row's number, from 1, and all its fields (usually a dict), or a Failure."""
+
+DOCUMENT_TOO_LARGE = Failure(
+    "too_large",
+    "the document is over the limit of 64 MiB. Split it; for plain text, set unit: line or "
+    "paragraph (--unit on the command line).",
+)
+RECORD_TOO_LARGE = Failure(
+    "too_large",
+    "the record is over 256 MiB, and a document may have 64 MiB. Split it into smaller records, "
+    "for example as JSON Lines.",
+)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    text_field: str = "text"
+    unit: Unit = "file"
+    encoding: str | None = None
+    on_error: str = "stop"
+    words: bool = False
+    """For CoNLL-U: give each sentence's words, one per line, instead of its text."""
+    head_only: bool = False
+    """Only the first rows will be used, so a reader should not scan the whole file first."""
+
+
+class Input(NamedTuple):
+    """The file that a reader is given."""
+
+    file: BinaryIO
+    """Its decompressed bytes, at their start. It is seekable."""
+    options: ReadOptions
+    from_start: bool = True
+    """False for a later range of a large file. Only plain text and JSON Lines are split so."""
+
+    def text(self, *, keep_cr: bool = False) -> TextIO:
+        """Opens the file as text with LF line ends. Each call starts again from the beginning."""
+        encoding = self.options.encoding
+        return open_text(self.file, encoding, from_start=self.from_start, keep_cr=keep_cr)
+
+    def lines(self, limit: int, *, keep_cr: bool = False) -> Iterator[str | None]:
+        """Yields the lines without their ends, and None for one of over `limit` characters."""
+        return split_lines(self.text(keep_cr=keep_cr), "\n", limit)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A file format."""
+
     suffixes: tuple[str, ...]
+    """How its files' names end, in lower case and without a compression suffix: `(".srt",)`."""
     read: Callable[[Input], Rows]
-    options: tuple[str, ...]
-    """The read options that it heeds. Only these are in a step's key."""
+    """Yields the documents, for the corpus and the evaluation sets."""
+    options: tuple[str, ...] = ("encoding",)
+    """The options that it uses. Only these are in a step's key. A binary format has no encoding."""
     row_name: str = "line"
+    """What an error calls a row."""
+    records: Callable[[Input], Records] | None = None
+    """Yields whole records, for the features. None if the format has no fields."""
 
 
-_RECORDS = ("text_field", "encoding")
-FORMATS = {
-    "text": Format((".txt", ".text", ".md"), plain.read, ("unit", "encoding")),
-    "jsonl": Format((".jsonl", ".ndjson", ".jsonlines"), jsonl.read, _RECORDS),
-    "json": Format((".json",), json_array.read, _RECORDS, "record"),
-    "csv": Format((".csv", ".tsv", ".tab"), delimited.read, _RECORDS),
-    "conllu": Format((".conllu", ".conll"), conllu.read, ("words", "encoding")),
-    "parquet": Format((".parquet", ".pq"), columnar.read_parquet, ("text_field",), "row"),
-    "arrow": Format((".arrow", ".feather"), columnar.read_arrow, ("text_field",), "row"),
-}
-
-_BY_SUFFIX = {suffix: name for name, form in FORMATS.items() for suffix in form.suffixes}
+def get_reader(name: str) -> Reader:
+    """Returns the built-in or installed reader with this name."""
+    reader = READERS[name]
+    if not isinstance(reader, Reader):
+        problem = f"is a {type(reader).__name__}. Make it a tokenmill.io.readers.Reader"
+    elif not set(reader.options).issubset(READ_OPTIONS):
+        problem = f"has the options {reader.options!r}. Choose among {READ_OPTIONS!r}"
+    else:
+        return reader
+    raise InputError(f'{READERS.group}: "{name}" of {READERS.plugin_version(name)} {problem}.')
 
 
-def format_by_name(name: str) -> str | None:
-    name = name.lower()
-    if name.endswith(compression.SUFFIXES):
-        name = name.rpartition(".")[0]
-    return _BY_SUFFIX.get(name[name.rfind(".") :])
+def plugin_settings(formats: Iterable[str]) -> dict[str, object]:
+    """Returns the plug-ins' versions, for a step's key. It is empty for built-in formats."""
+    versions = {name: READERS.plugin_version(name) for name in sorted(set(formats)) if name}
+    plugins = {name: version for name, version in versions.items() if version}
+    return {"readers": plugins} if plugins else {}
 
 
-def format_of(named: str | None, head: bytes) -> str:
-    """From the name where that says, and otherwise from the first few thousand bytes."""
+def format_by_name(file_name: str) -> str | None:
+    """Returns the first format that has the file's suffix. The built-in ones come first."""
+    file_name = file_name.lower()
+    if file_name.endswith(COMPRESSED_SUFFIXES):
+        file_name = file_name.rpartition(".")[0]
+    return next((name for name in READERS if file_name.endswith(get_reader(name).suffixes)), None)
+
+
+def detect_format(named: str | None, head: bytes) -> str:
+    """Returns a file's format, from the one that it is `named` as and from its first bytes."""
     if named not in (None, "json", "jsonl"):
         return str(named)
-    if named is None and b"\0" in head:
-        if head.startswith(b"PAR1"):
-            return "parquet"
-        if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-            return "arrow"
-    # Without its zero bytes and its mark, the start of a UTF-16 file looks like any other.
+    if named is None and b"\0" in head and (columnar := columnar_format(head)):
+        return columnar
+    # Without its zero bytes and its byte-order mark, the start of UTF-16 looks like UTF-8.
     start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     if named is None and not start.startswith(b'{"'):
         return "text"
@@ -55,13 +139,20 @@ def format_of(named: str | None, head: bytes) -> str:
     first, newline, _ = start.replace(b"\r", b"\n").partition(b"\n")
     if start.startswith(b"[") and (named == "json" or not _is_json(first) or b"{" in first):
         return "json"
-    spread_out = newline and start.startswith(b"{") and not _is_json(first)
-    return "json" if spread_out and (named == "json" or first.strip() == b"{") else "jsonl"
+    multiline = newline and start.startswith(b"{") and not _is_json(first)
+    return "json" if multiline and (named == "json" or first.strip() == b"{") else "jsonl"
+
+
+def columnar_format(head: bytes) -> str | None:
+    """Returns "parquet" or "arrow" if the bytes start with that format's signature."""
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    return "arrow" if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")) else None
 
 
 def _is_json(line: bytes) -> bool:
     try:
-        json.loads(line.decode("latin-1"))
+        loads(line.decode("latin-1"))
     except (ValueError, RecursionError):
         return False
     return True

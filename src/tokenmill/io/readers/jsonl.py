@@ -1,25 +1,33 @@
-"""JSON Lines: a record a line. Only the text field is looked at."""
+"""JSON Lines: one record per line."""
 
 import json
+from collections.abc import Iterator
 
 import orjson
 
-from tokenmill.io.decoding import split_lines
-from tokenmill.io.readers.fields import text_in
-from tokenmill.io.readers.rows import MAX_DOCUMENT_BYTES, Failure, Input, Rows, decoded
-
-# Escapes make a line up to three times as long as its text, and it has other fields.
-MAX_RECORD_BYTES = 4 * MAX_DOCUMENT_BYTES
-RECORD_TOO_LARGE = Failure(
-    "too_large", "the record is over 256 MiB, and a document may have 64 MiB. Split it."
+from tokenmill.io.readers import (
+    MAX_RECORD_BYTES,
+    RECORD_TOO_LARGE,
+    Failure,
+    Input,
+    Reader,
+    Records,
+    Rows,
 )
-AS_TYPED = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+from tokenmill.io.readers.fields import text_in
+from tokenmill.io.streams import is_plain_utf8, split_lines
+
+TEXT_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+"""Keeps every number as the text that was typed."""
+RECORD_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+"""Keeps decimals as text, since 4.90 is not 4.9. NaN is how pandas writes a null."""
+TOO_COMPLEX = "nested too deeply, or a number with thousands of digits"
 
 
-def read(source: Input) -> Rows:
+def _read(source: Input) -> Rows:
     field = source.options.text_field
     outer, _, inner = field.partition(".")
-    for number, line in enumerate(split_lines(source.blocks(), MAX_RECORD_BYTES), 1):
+    for number, line in enumerate(_undecoded_lines(source), 1):
         if line is None:
             yield number, RECORD_TOO_LARGE
             continue
@@ -30,19 +38,46 @@ def read(source: Input) -> Rows:
             text = None
         if isinstance(text, str):
             yield number, text
-        # Files joined with `cat` have byte-order marks in the middle.
-        elif record := decoded(line).removeprefix("\ufeff").strip():
-            yield number, _read_with_care(record, field)
+        elif stripped := _strip(line):
+            # The slower parser keeps numbers as typed, and lets other fields hold NaN or bad bytes.
+            record = _parse(stripped, TEXT_DECODER)
+            yield number, record if isinstance(record, Failure) else text_in(record, field)
 
 
-def _read_with_care(line: str, field: str) -> str | Failure:
-    """The slower parser keeps numbers as typed, and lets other fields hold NaN or bad bytes."""
+def _records(source: Input) -> Records:
+    for number, line in enumerate(source.lines(MAX_RECORD_BYTES), 1):
+        if line is None:
+            yield number, RECORD_TOO_LARGE
+        elif stripped := _strip(line):
+            yield number, _parse(stripped, RECORD_DECODER)
+
+
+def _undecoded_lines(source: Input) -> Iterator[bytes | str | None]:
+    """orjson parses UTF-8 bytes. Given a str, it would have to encode each line again."""
+    text = source.text()
+    if not is_plain_utf8(text):
+        return split_lines(text, "\n", MAX_RECORD_BYTES)
+    return split_lines(source.file, b"\n", MAX_RECORD_BYTES)
+
+
+def _strip(line: bytes | str) -> str:
+    text = line.decode(errors="surrogateescape") if isinstance(line, bytes) else line
+    # Files that were joined with `cat` have byte-order marks in the middle.
+    return text.removeprefix("\ufeff").strip()
+
+
+def _parse(line: str, decoder: json.JSONDecoder) -> object:
     try:
-        return text_in(AS_TYPED.decode(line), field)
+        return decoder.decode(line)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
-    except RecursionError:
-        cause = "nested too deeply"
+    except (RecursionError, ValueError):
+        cause = TOO_COMPLEX
     return Failure(
-        "bad_record", f"not valid JSON ({cause}). Mend the line, so that it is one whole record."
+        "bad_record", f"not valid JSON ({cause}). Fix the line, so that it is one complete record."
     )
+
+
+READER = Reader(
+    (".jsonl", ".ndjson", ".jsonlines"), _read, ("text_field", "encoding"), records=_records
+)

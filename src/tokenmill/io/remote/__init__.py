@@ -1,1 +1,1 @@
-"""Files that are somewhere else: on the Hub, at a URL, or on any file system of fsspec."""
+"""Remote files: on the Hub, at a URL, or on any file system of fsspec."""

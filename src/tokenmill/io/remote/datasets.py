@@ -1,4 +1,4 @@
-"""Which files a `dataset:` source means. `datasets` decides, so it is what load_dataset reads."""
+"""Lists the files of a `dataset:` source. They are those that load_dataset would read."""
 
 import os
 import tempfile
@@ -8,8 +8,8 @@ from typing import Any
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.urls import is_url, without_secrets
+from tokenmill.io.files import chosen_splits
 from tokenmill.io.remote.files import UnreachableError
-from tokenmill.io.saved_datasets import chosen_splits
 from tokenmill.recipe import Source, Unit
 
 BUILDERS = ("text", "json", "csv", "parquet", "arrow")
@@ -21,10 +21,11 @@ class DataFiles:
     paths: list[str]
     format: str
     unit: Unit | None
-    """How load_dataset would part plain text."""
+    """How load_dataset would split plain text."""
 
 
 def data_files(source: Source, dataset: str, folder: Path, commit: str | None) -> DataFiles:
+    """Returns the files of the source's subset and split, with their format."""
     builder = _builder(source, dataset, folder, commit)
     kind = type(builder).__module__.rpartition(".")[2]
     if kind not in BUILDERS:
@@ -39,20 +40,23 @@ def data_files(source: Source, dataset: str, folder: Path, commit: str | None) -
 
 
 def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> Any:
-    # datasets would report each load to a counter. Given a commit, it also leaves its viewer alone.
+    # datasets would report each load to a counter.
+    # Given a commit, it skips the dataset viewer too.
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     import datasets
 
-    def placed(patterns: tuple[str, ...]) -> list[str]:
+    def resolved(patterns: tuple[str, ...]) -> list[str]:
         local = dataset in BUILDERS
-        return [str(folder / one) if local and not is_url(one) else one for one in patterns]
+        return [str(folder / path) if local and not is_url(path) else path for path in patterns]
 
     files = source.data_files
-    wanted = {k: placed(v) for k, v in files.items()} if isinstance(files, dict) else placed(files)
+    chosen = (
+        {k: resolved(v) for k, v in files.items()} if isinstance(files, dict) else resolved(files)
+    )
     try:
         with tempfile.TemporaryDirectory() as unused:
             return datasets.load_dataset_builder(
-                dataset, source.subset, data_files=wanted or None, revision=commit, cache_dir=unused
+                dataset, source.subset, data_files=chosen or None, revision=commit, cache_dir=unused
             )
     except Exception as error:  # datasets raises built-in types, its own, and those of its client.
         cause = " ".join(without_secrets(word) for word in str(error).split())[:400]

@@ -1,4 +1,4 @@
-"""The step that downloads one file into the store, which is the only place where it is kept."""
+"""The step that downloads one file into the store, which keeps the only copy."""
 
 from dataclasses import dataclass
 
@@ -43,11 +43,11 @@ class DownloadStep(Step[File]):
 
     def build(self, context: BuildContext) -> Outcome:
         remote, partial = self.remote, context.store.backend.partial(self.key)
-        # With nothing to tell one content from another, a piece from earlier cannot be trusted.
+        # A partial download is safe to resume only if a change of content would be noticed.
         resumable = remote.validator or remote.sha256 or remote.transport == "hub"
         try:
             with (
-                remote.open(whole=True) as source,
+                remote.open(whole_file=True) as source,
                 partial.open("ab" if resumable else "wb") as out,
             ):
                 context.advance(source.seek(out.tell()))
@@ -62,11 +62,11 @@ class DownloadStep(Step[File]):
             raise TransientError(
                 f"{remote.place}: got {size:,} bytes of {remote.size:,}. Run again."
             )
-        if remote.sha256 and (found := digest_of_file(file)) != remote.sha256:
-            fault = f"{remote.place}: its sha256 is {found}, not {remote.sha256}."
+        if remote.sha256 and (actual := digest_of_file(file)) != remote.sha256:
+            mismatch = f"{remote.place}: its sha256 is {actual}, not {remote.sha256}."
             if remote.transport == "hub":
-                raise TransientError(f"{fault} It was damaged on the way; run again.")
-            raise InputError(f"{fault} If the file has changed on purpose, correct the recipe.")
+                raise TransientError(f"{mismatch} It was damaged in transfer; run again.")
+            raise InputError(f"{mismatch} If the file has changed on purpose, correct the recipe.")
         return Outcome({}, {"from": remote.place})
 
     def open(self, store: Store, artifact: Artifact) -> File:

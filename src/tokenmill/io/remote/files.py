@@ -1,4 +1,4 @@
-"""A remote file, as far as it can be known without fetching it."""
+"""What is known about a remote file without downloading it."""
 
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
@@ -7,7 +7,7 @@ from tokenmill.core.errors import TransientError
 
 
 class UnreachableError(TransientError):
-    """The host gives no answer, or one that says to come back later."""
+    """The host does not respond, or responds that it is unavailable for now."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class RemoteFile:
     url: str = field(repr=False)
     """It may hold a secret, so only `place` is ever shown or recorded."""
     place: str
+    """The URL without its secrets. The store's records have this field under this name."""
     name: str
     transport: Literal["http", "hub", "s3", "fsspec"]
     size: int | None
@@ -22,10 +23,10 @@ class RemoteFile:
     """A hash that changes when the content does."""
     sha256: str | None = None
     validator: str | None = None
-    """The ETag or date that every answer about this content must carry."""
+    """The ETag or date that every response for this content must carry."""
 
-    def open(self, *, whole: bool) -> BinaryIO:
-        """A seekable file. Unless it is wanted `whole`, it asks for a little at a time."""
+    def open(self, *, whole_file: bool) -> BinaryIO:
+        """Opens it as a seekable file, which requests small ranges unless `whole_file` is set."""
         from tokenmill.io.remote import filesystems, http, s3
 
         if self.transport == "s3":
@@ -33,5 +34,5 @@ class RemoteFile:
         return (
             filesystems.open_file(self)
             if self.transport == "fsspec"
-            else http.open_file(self, whole)
+            else http.open_file(self, whole_file)
         )

@@ -1,7 +1,6 @@
 """A dataset on the Hugging Face Hub, as the files of one commit."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -31,11 +30,24 @@ class Snapshot:
 
 
 def current_commit(source: Source) -> str:
+    """Returns the commit that the source's revision points to now."""
     revision = source.revision or "main"
     if _COMMIT.fullmatch(revision):
         return revision
+    if constants.HF_HUB_OFFLINE:
+        raise UnreachableError(f"{source.place}: HF_HUB_OFFLINE is set, so the Hub is not used.")
+    # Every run makes this request, so it avoids the import of the Hub's full client.
+    url = f"{constants.ENDPOINT}/api/datasets/{source.dataset}/revision/{quote(revision, safe='')}"
+    response = http.request_with_retries("GET", url, source.place, http.hub_headers())
     try:
-        return str(next(_pages(source, f"revision/{quote(revision, safe='')}"))["sha"])
+        http.check_status(response, source.place)
+        response.read()
+        return str(response.json()["sha"])
+    except (httpx.HTTPError, ValueError) as error:
+        cause = type(error).__name__
+        raise UnreachableError(
+            f"{source.place}: the Hub's response was incomplete ({cause})."
+        ) from None
     except InputError:
         raise InputError(
             f'{source.place}: the Hub has no such dataset, or no revision "{revision}" of it, that '
@@ -44,42 +56,41 @@ def current_commit(source: Source) -> str:
 
 
 def snapshot(source: Source, commit: str, folder: Path, store: Store) -> Snapshot:
-    """A commit never changes, so what it holds is asked only once."""
+    """Returns the source's files at a commit. A commit never changes, so the list is cached."""
     repo = str(source.dataset)
     chosen = source.model_dump(include={"dataset", "subset", "split", "data_files"})
     topic = ["hub dataset", commit, chosen]
-    if not (memo := store.recall(topic)):
+    if not (listing := store.recall(topic)):
         layout = data_files(source, repo, folder, commit)
-        pages = _pages(source, f"tree/{commit}?recursive=true")
-        tree = {entry["path"]: entry for page in pages for entry in page}
+        tree = _list_files(source, commit)
         matches = [(path, _IN_REPOSITORY.fullmatch(path)) for path in layout.paths]
-        entries = [tree[match["path"]] for _, match in matches if match]
+        files = [tree[match["path"]] for _, match in matches if match]
         outside = [path for path, match in matches if not match]
-        files = [[e["path"], e["size"], e["oid"], (e.get("lfs") or {}).get("oid")] for e in entries]
-        memo = {"files": files, "layout": {**asdict(layout), "paths": outside}}
+        listing = {"files": files, "layout": {**asdict(layout), "paths": outside}}
         if outside == [without_secrets(path) for path in outside]:
-            store.remember(topic, memo)
+            store.remember(topic, listing)
     root = f"{constants.ENDPOINT}/datasets/{repo}/resolve/{commit}"
     remotes = [
         RemoteFile(f"{root}/{quote(path)}", f"{repo}/{path}", path, "hub", size, sha or blob, sha)
-        for path, size, blob, sha in memo["files"]
+        for path, size, blob, sha in listing["files"]
     ]
-    return Snapshot(commit, remotes, DataFiles(**memo["layout"]))
+    return Snapshot(commit, remotes, DataFiles(**listing["layout"]))
 
 
-def _pages(source: Source, route: str) -> Iterator[Any]:
-    if constants.HF_HUB_OFFLINE:
-        raise UnreachableError(f"{source.place}: HF_HUB_OFFLINE is set, so the Hub is not asked.")
-    url: str | None = f"{constants.ENDPOINT}/api/datasets/{source.dataset}/{route}"
-    while url:
-        answer = http.ask("GET", url, source.place, http.hub_headers())
-        http.check(answer, source.place)
-        try:
-            answer.read()
-            yield answer.json()
-        except (httpx.HTTPError, ValueError) as error:
-            cause = type(error).__name__
-            raise UnreachableError(
-                f"{source.place}: the Hub's answer broke off ({cause})."
-            ) from None
-        url = answer.links.get("next", {}).get("url")
+def _list_files(source: Source, commit: str) -> dict[str, list[Any]]:
+    """Returns each file's path, size, Git hash and, for an LFS file, SHA-256, by its path."""
+    from huggingface_hub import HfApi, RepoFile
+
+    tree = HfApi().list_repo_tree(
+        str(source.dataset), recursive=True, revision=commit, repo_type="dataset"
+    )
+    try:
+        files = [entry for entry in tree if isinstance(entry, RepoFile)]
+    except Exception as error:  # The client raises its own types and those of its HTTP library.
+        raise UnreachableError(
+            f"{source.place}: the Hub failed ({type(error).__name__})."
+        ) from None
+    return {
+        file.path: [file.path, file.size, file.blob_id, file.lfs and file.lfs.sha256]
+        for file in files
+    }

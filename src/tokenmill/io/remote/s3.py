@@ -8,8 +8,7 @@ from typing import BinaryIO
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError, TransientError
-from tokenmill.io.files import LITTER, WILDCARD
-from tokenmill.io.own_outputs import FOLDER_MARKERS
+from tokenmill.io.files import FOLDER_MARKERS, SYSTEM_FILES, WILDCARD
 from tokenmill.io.remote.files import RemoteFile, UnreachableError
 from tokenmill.store.address import SCHEME
 from tokenmill.store.backend import Stat
@@ -18,28 +17,31 @@ from tokenmill.store.store import FOLDERS, MARKER
 
 
 def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
-    """A file, a folder or a glob: the files that the same path would give on a disk."""
+    """Returns the files that the same file, folder or glob path would give on a disk."""
     name, key = split(url)
     bucket, found = Bucket(SCHEME + name), {}
-    with _reaching():
+    with _as_unreachable():
         if key and not key.endswith("/") and (stat := bucket.head(key)):
             root, _, file = key.rpartition("/")
             found = {file: stat}
         else:
-            wild = WILDCARD.search(key)
-            root = key[: wild.start()].rpartition("/")[0] if wild else key.rstrip("/")
+            wildcard = WILDCARD.search(key)
+            root = key[: wildcard.start()].rpartition("/")[0] if wildcard else key.rstrip("/")
             found = _matches(bucket, root, key[len(root) :].strip("/"))
     if not found:
-        raise InputError(f"{url}: there are no files here, hidden ones aside. Check the address.")
+        raise InputError(f"{url}: there are no files here, except hidden ones. Check the address.")
     files = []
     for file, stat in sorted(found.items()):
-        one = "/".join(filter(None, [bucket.url, root, file]))
-        identity = sha256 or digest_of_value([one, stat.stamp, stat.size])
-        files.append(RemoteFile(one, one, file, "s3", stat.size, identity, sha256, stat.stamp))
+        file_url = "/".join(filter(None, [bucket.url, root, file]))
+        identity = sha256 or digest_of_value([file_url, stat.stamp, stat.size])
+        files.append(
+            RemoteFile(file_url, file_url, file, "s3", stat.size, identity, sha256, stat.stamp)
+        )
     return files
 
 
 def open_file(remote: RemoteFile) -> BinaryIO:
+    """Opens the file for reading."""
     name, key = split(remote.place)
     stat = Stat(remote.size or 0, remote.validator or "", 0)
     return Bucket(SCHEME + name).open(key, stat, ahead=True)
@@ -51,27 +53,29 @@ def _matches(bucket: Bucket, root: str, pattern: str) -> dict[str, Stat]:
     start = WILDCARD.split(pattern)[0]
     listed = bucket.list(f"{root}/{start}" if root else start).files
     files = {start + rest: stat for rest, stat in listed.items()}
-    marked = {name.rpartition("/")[0] for name in files if _last(name) in FOLDER_MARKERS}
-    marked |= FOLDERS if MARKER in files else set()
+    own_folders = {name.rpartition("/")[0] for name in files if _basename(name) in FOLDER_MARKERS}
+    own_folders |= FOLDERS if MARKER in files else set()
     matches = re.compile(glob_translate(pattern or "**")).match
     dotted = any(part.startswith(".") for part in pattern.split("/"))
 
-    def wanted(name: str) -> bool:
+    def is_input(name: str) -> bool:
         parts = name.split("/")
         paths = list(accumulate(parts, "{}/{}".format))
         hidden = not dotted and any(part.startswith(".") for part in parts)
-        own = marked.intersection(paths) or parts[-1] in FOLDER_MARKERS or name.endswith(".npz")
-        return not (hidden or own or LITTER.intersection(parts)) and any(map(matches, paths))
+        own = (
+            own_folders.intersection(paths) or parts[-1] in FOLDER_MARKERS or name.endswith(".npz")
+        )
+        return not (hidden or own or SYSTEM_FILES.intersection(parts)) and any(map(matches, paths))
 
-    return {name: stat for name, stat in files.items() if wanted(name)}
+    return {name: stat for name, stat in files.items() if is_input(name)}
 
 
-def _last(name: str) -> str:
+def _basename(name: str) -> str:
     return name.rpartition("/")[2]
 
 
 @contextmanager
-def _reaching() -> Iterator[None]:
+def _as_unreachable() -> Iterator[None]:
     try:
         yield
     except TransientError as error:

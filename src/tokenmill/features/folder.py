@@ -1,16 +1,19 @@
-"""A copy of stored features in a folder of the user's."""
+"""A folder of features: the JSON file that lists its shards, and copying it out of the store."""
 
+import json
 import re
 from pathlib import Path
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.outputs import check_writable, drafts_for, write_json
-from tokenmill.features.listing import LISTING, read_listing
 from tokenmill.store import Store, StoredFile
+from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
+LISTING = "tokenmill-features.json"
+FORMAT = 1
 _SHARD = re.compile(r"(train|validation)-[0-9]{5,}\.npz")
-# AutoTokenizer would heed the last three, and give other ids than the features have.
+# AutoTokenizer would read the last three, and give other ids than the features have.
 _TOKENIZER_FILES = (
     DEFINITION,
     CONFIG,
@@ -20,8 +23,35 @@ _TOKENIZER_FILES = (
 )
 
 
+def read_listing(folder: Path) -> Record:
+    """Returns the folder's listing, or raises if it has none that can be read."""
+    path = folder / LISTING
+    try:
+        listing: Record = json.loads(path.read_bytes())
+        newer = listing["format"] > FORMAT
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{folder}: holds no features (no {LISTING}). Give the --out of `tokenmill features`, "
+            "or a release such as qa@1."
+        ) from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{path}: damaged. Copy or build the folder again.") from None
+    if newer:
+        raise InputError(
+            f"{path}: written in format {listing['format']}, and this tokenmill reads up to "
+            f"format {FORMAT}. Upgrade tokenmill."
+        )
+    return listing
+
+
+def shard_path(folder: Path, entry: Record) -> Path:
+    """Returns a shard's path: its own artifact in a store, or beside the listing in a copy."""
+    parent = folder.resolve().parent / entry["version"] if "version" in entry else folder
+    return Path(parent, entry["name"])
+
+
 def check_target(folder: Path) -> None:
-    """Earlier features may be replaced, and nothing else."""
+    """Raises if writing features to the folder would replace anything but earlier features."""
     check_writable(folder, folder=True)
     if not folder.is_dir() or (folder / LISTING).exists():
         return
@@ -34,22 +64,22 @@ def check_target(folder: Path) -> None:
 
 
 def copy_features(store: Store, version: str, folder: Path) -> dict[str, list[Path]]:
-    """Gives the paths of the copied shards, by split."""
+    """Copies stored features to a folder, and returns the paths of the shards, by split."""
     index = store.artifact(version)
     if index is None:
         raise StoreError(f"{store.address(version)}: damaged. Run again to rebuild it.")
     listing = read_listing(store.folder(version))
-    with drafts_for(folder) as drafts:
+    with drafts_for(folder) as staging:
         for name in (DEFINITION, CONFIG):
-            (drafts / name).write_bytes(store.read(index.files[name]))
+            (staging / name).write_bytes(store.read(index.files[name]))
         for split, entries in listing["splits"].items():
             for number, entry in enumerate(entries):
                 file = StoredFile(
                     entry.pop("version"), entry["name"], entry["size"], entry["sha256"]
                 )
                 entry["name"] = f"{split}-{number:05}.npz"
-                (drafts / entry["name"]).write_bytes(store.read(file))
-        write_json(drafts / LISTING, listing)
+                (staging / entry["name"]).write_bytes(store.read(file))
+        write_json(staging / LISTING, listing)
     shards = {
         split: [folder.absolute() / entry["name"] for entry in entries]
         for split, entries in listing["splits"].items()

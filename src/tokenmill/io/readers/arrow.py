@@ -1,0 +1,106 @@
+"""Arrow files and streams. The Parquet reader shares the code that reads record batches."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO
+
+from tokenmill.io.readers import Failure, Input, Reader, Records, Rows
+from tokenmill.io.readers.fields import field_path, missing_field
+from tokenmill.io.streams import peek
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Table = tuple["pa.Schema", Callable[[list[str] | None], Iterator["pa.RecordBatch"]]]
+"""A schema, and a function that yields batches with at least the given columns (None for all)."""
+OpenTable = Callable[[BinaryIO], Table]
+
+MAX_BATCH_ROWS = 1024
+_COMMON_TEXT_COLUMNS = ("text", "content", "body", "sentence", "document", "article")
+
+
+def table_reader(title: str, suffixes: tuple[str, ...], open_table: OpenTable) -> Reader:
+    """Returns the reader of a format that pyarrow opens. Errors call the format `title`."""
+    read, records = partial(_read, title, open_table), partial(_records, title, open_table)
+    return Reader(suffixes, read, ("text_field",), "row", records)
+
+
+def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    number = 0
+    try:
+        schema, batches = open_table(source.file)
+        path = _text_column(schema, source.options.text_field)
+        if isinstance(path, Failure):
+            yield 1, path._replace(fatal=True)
+            return
+        for batch in batches([".".join(path)]):
+            column = batch[path[0]]
+            column = pc.struct_field(column, path[1:]) if path[1:] else column
+            if "binary" not in str(column.type):
+                column = column.cast(pa.large_string())
+            # Read as bytes, since the writer may not have checked that its strings are UTF-8.
+            for value in column.cast(pa.large_binary()):
+                number += 1
+                yield number, (value.as_py() or b"").decode(errors="surrogateescape")
+    except (pa.ArrowException, OSError) as error:
+        yield number + 1, _damaged(title, error)
+
+
+def _records(title: str, open_table: OpenTable, source: Input) -> Records:
+    import pyarrow as pa
+
+    number = 0
+    try:
+        _, batches = open_table(source.file)
+        for batch in batches(None):
+            for start in range(0, batch.num_rows, MAX_BATCH_ROWS):
+                for record in batch.slice(start, MAX_BATCH_ROWS).to_pylist():
+                    number += 1
+                    yield number, record
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        yield number + 1, _damaged(title, error)
+
+
+def _damaged(title: str, error: Exception) -> Failure:
+    message = f"not a complete {title} file ({str(error)[:200]}). Download or copy it again."
+    return Failure("bad_record", message, fatal=True)
+
+
+def _text_column(schema: "pa.Schema", field: str) -> list[str] | Failure:
+    import pyarrow as pa
+
+    def tree(fields: "pa.Schema") -> dict[str, object]:
+        return {f.name: tree(f.type) if pa.types.is_struct(f.type) else f.type for f in fields}
+
+    def leaves(node: dict[str, object]) -> Iterator[tuple[str, object]]:
+        for name, dtype in node.items():
+            inner = leaves(dtype) if isinstance(dtype, dict) else [("", dtype)]
+            yield from ((f"{name}.{rest}" if rest else name, leaf) for rest, leaf in inner)
+
+    columns = dict(leaves(tree(schema)))
+    path = field_path(tree(schema), field)
+    if path is None or ".".join(path) not in columns:
+        strings = [name for name, dtype in columns.items() if "string" in str(dtype)]
+        common = [name for name in strings if name.lower() in _COMMON_TEXT_COLUMNS]
+        return missing_field(field, columns, next(iter(common or strings), None))
+    if pa.types.is_nested(dtype := columns[".".join(path)]):
+        return Failure(
+            "bad_record", f'"{field}" holds {dtype}, not text. Set text_field to a string.'
+        )
+    return path
+
+
+def _open_arrow(file: BinaryIO) -> Table:
+    import pyarrow as pa
+
+    if peek(file, 6) == b"ARROW1":
+        reader = pa.ipc.open_file(file)
+        return reader.schema, lambda _: map(reader.get_batch, range(reader.num_record_batches))
+    stream = pa.ipc.open_stream(file)
+    return stream.schema, lambda _: iter(stream)
+
+
+READER = table_reader("Arrow", (".arrow", ".feather"), _open_arrow)
