@@ -166,7 +166,7 @@ def test_an_answer_that_is_not_in_the_passage_was_not_dropped_by_the_cut(build):
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "name", "key", "least"),
+    ("pipeline", "name", "key", "minimum"),
     [
         ("t5", "t5style", "max_seq_length", 11),  # Seven for the words, two markers, two of text.
         ("t5", "t5style", "max_target_length", 3),

@@ -200,7 +200,7 @@ BAD = {
     "q.csv": ("question,context,answer\nq,c,['a' 'b']\n", "holds a list that is not JSON"),
     "s.csv": (
         "question,passage,answer\nq,c,a\n",
-        r'line 2: no field "context" \(it has "question"',
+        r'line 1: no field "context" \(it has "question"',
     ),
     "r.jsonl": (GOOD + "7", "line 2: a single value, not an object"),
 }

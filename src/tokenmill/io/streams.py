@@ -150,18 +150,19 @@ def split_lines(file: IO[AnyStr], newline: AnyStr, limit: int) -> Iterator[AnySt
     pieces: list[AnyStr] = []  # Of the line that the last block left open.
     size = 0
     while block := file.read(BLOCK_SIZE):
-        first, *others = block.split(newline)
+        lines = block.split(newline)
+        first = lines.pop(0)
         if size <= limit:
             size += len(first)
             pieces.append(first)
             if size > limit:
                 pieces = []
                 yield None
-        if others:
+        if lines:
             if size <= limit:
                 yield empty.join(pieces)
-            pieces = [others.pop()]
+            pieces = [lines.pop()]
             size = len(pieces[0])
-            yield from others
+            yield from lines
     if 0 < size <= limit:
         yield empty.join(pieces)

@@ -17,7 +17,7 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import matching_name, missing_field
+from tokenmill.io.readers.fields import describe_missing, matching_name, missing_field
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\ud800"  # Decoding never gives it, so a file of one column keeps its commas.
@@ -62,20 +62,27 @@ def _read(source: Input) -> Rows:
 
 def _records(source: Input) -> Records:
     """Yields each row as a dict of strings. CRLF inside a cell becomes LF."""
+    field = source.options.text_field
     try:
         with _long_cells():
             if not (header := _find_header(source)):
                 return
+            if matching_name(field, header.names) is None:
+                message = f"{describe_missing(field, header.names)} Add it to the header row."
+                yield header.line, Failure("no_field", message, fatal=True)
+                return
+            dialect, needed = _dialect(source, header), 0
             names: list[str] = []
-            needed = 0
-            for number, cells in _rows(_lines(source), header.line - 1, _dialect(source, header)):
+            for number, cells in _rows(_lines(source), header.line - 1, dialect):
                 if isinstance(cells, Failure):
                     yield number, cells
                 elif names:
                     failure = _check_width(cells, needed, len(names))
                     yield number, failure or dict(zip(names, cells, strict=False))
                 else:
-                    names = [cell.strip().strip('"') for cell in cells]
+                    names = (
+                        header.names if "quoting" in dialect else [cell.strip() for cell in cells]
+                    )
                     needed = max((n for n, name in enumerate(names, 1) if name), default=0)
                     folded = [name.casefold() for name in names if name]
                     if repeated := next((name for name in folded if folded.count(name) > 1), None):
