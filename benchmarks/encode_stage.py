@@ -39,8 +39,9 @@ def bare(corpus: Path) -> dict[str, object]:
 
 
 def stage(corpus: Path) -> dict[str, object]:
+    from tokenmill.evaluation.parity.differences import Place
     from tokenmill.pipeline.checks import Plan
-    from tokenmill.pipeline.place import Place, recipe_from_flags
+    from tokenmill.recipe.parser import recipe_from_flags
 
     sections = {"sources": str(corpus), "tokenizer": {"load": GPT2}, "corpus": {"holdout": 0}}
     recipe = recipe_from_flags(sections | {"encode": {"append_eod": False}})

@@ -24,10 +24,10 @@ import numpy as np
 from tokenmill import open_features
 from tokenmill.execution.runner import Runner
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.compression import decompressed
+from tokenmill.io.streams import decompressed
 from tokenmill.pipeline.checks import Plan
-from tokenmill.pipeline.place import recipe_from_flags
 from tokenmill.pipeline.run import walk
+from tokenmill.recipe.parser import recipe_from_flags
 from tokenmill.store.location import store_at
 from tokenmill.tokenizer.pretrained import auto_tokenizer
 

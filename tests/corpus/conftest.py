@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from support import in_process
-from tokenmill.pipeline.corpus import build_corpus
+from tokenmill.corpus.stage import build_corpus
 
 
 @pytest.fixture

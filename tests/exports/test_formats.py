@@ -14,8 +14,8 @@ import pytest
 from support import absent, example_texts, read_npz
 from token_support import counting, invoke, lists, release_in, wide_tokenizer, write_folder
 from tokenmill import InputError, load_tokenizer, open_tokens
+from tokenmill.cli.tokens import export
 from tokenmill.exports import llmc, selection, shards
-from tokenmill.pipeline.export import export
 
 
 @pytest.fixture(scope="module", params=["uint16", "int32"])

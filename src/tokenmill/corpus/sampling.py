@@ -14,8 +14,7 @@ from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
 from tokenmill.corpus.concat import Amount
 from tokenmill.corpus.result import BuiltCorpus
-from tokenmill.corpus.shards import Shard
-from tokenmill.corpus.sizes import LEVELS, LEVELS_TO_HALVE, THRESHOLDS
+from tokenmill.corpus.shards import LEVELS, LEVELS_TO_HALVE, THRESHOLDS, Shard
 from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe.sources import SampleSettings
 

@@ -14,8 +14,7 @@ from tokenmill.corpus.shards import Shard
 from tokenmill.execution.workspace import Workspace
 from tokenmill.io.files import File
 from tokenmill.io.locations import SourceFiles, download_files
-from tokenmill.io.packing import pack
-from tokenmill.io.parts import Part, remote_part
+from tokenmill.io.parts import Part, pack, remote_part
 from tokenmill.io.remote.files import RemoteFile
 from tokenmill.recipe.sources import CorpusSettings, Source
 

@@ -4,17 +4,15 @@ from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
-from tokenmill.features.encode import EncodeStep
 from tokenmill.features.examples import ExampleShard
-from tokenmill.features.files import survey
-from tokenmill.features.formats import FORMATS, check_limits, heeded
-from tokenmill.features.index import IndexStep
+from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
-from tokenmill.features.reading import ReadStep
 from tokenmill.features.report import describe, warnings_about
 from tokenmill.features.result import FeatureDetails, FeaturesResult
+from tokenmill.features.steps import EncodeStep, ReadStep
 from tokenmill.io.locations import download_files, locate_sources
-from tokenmill.io.packing import pack
+from tokenmill.io.parts import pack
+from tokenmill.io.scan import scan_record_files
 from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.features import FeatureFormat
@@ -60,7 +58,7 @@ def build_features(
             for n, shard in enumerate(read_examples(workspace, settings))
         ]
         shards = workspace.build(steps)
-        [index] = workspace.build([IndexStep(tuple(shards), marked, heeded(settings))])
+        [index] = workspace.build([IndexStep(tuple(shards), marked, used_settings(settings))])
         result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
         _warn_of_unused_settings(workspace, settings)
         workspace.warn(*warnings_about(result, settings, shards, labels))
@@ -91,7 +89,7 @@ def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[Examp
     downloaded = download_files(workspace, sources)
     steps = []
     for index, files in enumerate(sources):
-        parts = survey(workspace, files.source, files.label, files.files(downloaded))
+        parts = scan_record_files(workspace, files.source, files.label, files.files(downloaded))
         steps += [
             ReadStep(tuple(packed), task, files.source.encoding, size, index, f"{files.label} {n}")
             for n, packed in enumerate(pack(parts, size))

@@ -18,7 +18,7 @@ from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.runner import Runner
 from tokenmill.execution.worker_options import choose_workers
 from tokenmill.execution.workspace import Workspace, running_on
-from tokenmill.features import copying as feature_folder
+from tokenmill.features import folder as feature_folder
 from tokenmill.features.result import FeaturesResult
 from tokenmill.io.files import find_files
 from tokenmill.pipeline.run import run_stages, start_first_steps, start_run
