@@ -1,29 +1,31 @@
-"""Compiles a function over arrays with Numba, once for each installation.
+"""Decorators that compile functions with Numba. Importing this module imports Numba.
 
-Numba notices a change only in the file of the function that it cached, so kernels that call each
-other belong in one file.
+Numba caches the compiled code on disk. It notices a change only in the file of the cached
+function, so functions that call each other must be in one file.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
-    return _compiled(function)
+    """Compile a function that Python calls. It runs without the GIL."""
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    except RuntimeError:  # No cache folder is writable, so each process compiles for itself.
+        return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
+
+
+def subroutine(function: F) -> F:
+    """Compile a function that only kernels call. It is cached as a part of them."""
+    return cast(F, register_jitable(error_model="numpy")(function))
 
 
 def inlined(function: F) -> F:
-    """For a small part of a hot loop. It saves the call, and costs time to compile."""
-    return _compiled(function, inline="always")
-
-
-def _compiled(function: F, **options: str) -> F:
-    compile_ = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return cast(F, numba.njit(cache=True, **compile_)(function))
-    except RuntimeError:  # Neither the package's folder nor the user's cache can be written to.
-        return cast(F, numba.njit(**compile_)(function))
+    """Copy a small function into the kernels that call it: faster to run, slower to compile."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))

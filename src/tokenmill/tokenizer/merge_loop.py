@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.machine_code import standalone
+from tokenmill.engines.kernels import kernel, subroutine
 
 Ints = NDArray[np.int64]
 Cells = NDArray[np.int32]
@@ -92,12 +92,12 @@ def _doubled(rows: Ints, used: int) -> Ints:
     return larger
 
 
-@standalone
+@subroutine
 def _bucket(key: int, buckets: int) -> int:
     return (key ^ key >> 13) * _BASE >> 32 & (buckets - 1)
 
 
-@standalone
+@subroutine
 def _find(key: int, buckets: Cells, pairs: Ints) -> int:
     """The pair's row, or row 0, which nothing reads."""
     row: int = buckets[_bucket(key, len(buckets))]
@@ -106,7 +106,7 @@ def _find(key: int, buckets: Cells, pairs: Ints) -> int:
     return row
 
 
-@standalone
+@subroutine
 def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
     row: int = used[_PAIRS]
     used[_PAIRS] += 1
@@ -116,7 +116,7 @@ def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
     return row
 
 
-@standalone
+@subroutine
 def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
     """Queues a pair whose _END says how many places it has, and gives it an empty list for them."""
     pairs[row, _START] = used[_PLACES]
@@ -132,7 +132,7 @@ def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
     queue[at, 0], queue[at, 1] = count, key
 
 
-@standalone
+@subroutine
 def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
     at = 0
     while 2 * at + 1 < size:
@@ -146,7 +146,7 @@ def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
     queue[at, 0], queue[at, 1] = count, key
 
 
-@standalone
+@kernel
 def _index(
     cells: Cells,
     ends: Ints,
@@ -158,7 +158,7 @@ def _index(
     places: Cells,
     queue: Ints,
     used: Ints,
-) -> int:
+) -> None:
     run, rows = 0, places[len(cells) :]  # The first lists do not reach that far.
     for at in range(1, len(cells) - 1):
         rows[at] = 0
@@ -177,10 +177,9 @@ def _index(
         if row and pairs[row, _COUNT] >= floor:
             places[pairs[row, _END]] = at
             pairs[row, _END] += 1
-    return 0
 
 
-@standalone
+@kernel
 def _merge(
     cells: Cells,
     ends: Ints,

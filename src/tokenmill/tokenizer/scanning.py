@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Regex, normalizers
 
-from tokenmill.engines.machine_code import standalone
+from tokenmill.engines.kernels import kernel, subroutine
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -39,6 +39,8 @@ class Scanner(NamedTuple):
 
     def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
         """The bounds of the pieces, from those of the documents. None has over `longest` bytes."""
+        text = text.view()
+        text.flags.writeable = False  # Numba would compile a second version for writable arrays.
         ends = np.empty(len(text) + 1, np.int64)
         return ends[: _scan(text, _classes_of(text), bounds, *self, longest, ends) + 1]
 
@@ -58,7 +60,7 @@ def _classes_of(text: Bytes) -> Bytes:
     return found
 
 
-@standalone
+@kernel
 def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
     """Marks in `new` the blocks of 128 code points that `classes` lacks, and says if any."""
     at, lacking = 0, False
@@ -85,7 +87,7 @@ def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
     return lacking
 
 
-@standalone
+@kernel
 def _scan(
     text: Bytes,
     classes: Bytes,
@@ -173,6 +175,6 @@ def _scan(
     return count
 
 
-@standalone
+@subroutine
 def _width(first: int) -> int:
     return 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0)

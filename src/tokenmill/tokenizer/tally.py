@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.machine_code import standalone
+from tokenmill.engines.kernels import kernel, subroutine
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -29,7 +29,8 @@ class Tally:
     def add(self, text: Bytes, bounds: Ints, counts: Ints | None = None) -> None:
         """The strings between `bounds`: once each, or `counts` times."""
         padded = np.concatenate([text, np.zeros(8 * _HEAD, np.uint8)])
-        times = np.empty(0, np.int64) if counts is None else counts
+        # A copy, since Numba would compile the kernel a second time for a read-only array.
+        times = np.array(() if counts is None else counts, np.int64)
         hashes, done = np.empty((_AT_ONCE + 1, 1 + _HEAD), np.int64), 0
         while True:
             table = self._slots, self._records, self._used
@@ -51,7 +52,7 @@ class Tally:
         return text[: bounds[-1]], bounds, counts
 
 
-@standalone
+@subroutine
 def _word(text: Bytes, at: int, end: int) -> np.int64:
     """Eight bytes, with zeros for any from `end` on. LLVM makes one read of them."""
     word, start = np.int64(0), np.uint64(at)
@@ -61,13 +62,13 @@ def _word(text: Bytes, at: int, end: int) -> np.int64:
     return word & ~(-1 << half << half)
 
 
-@standalone
+@subroutine
 def _mixed(so_far: int, word: np.int64) -> Any:
     product = (so_far ^ word) * _MIX
     return product ^ product >> 32 & 0xFFFFFFFF
 
 
-@standalone
+@kernel
 def _add(
     text: Bytes,
     bounds: Ints,
@@ -130,8 +131,8 @@ def _add(
     return first
 
 
-@standalone
-def _rehash(slots: Ints, records: Ints, words: int) -> int:
+@kernel
+def _rehash(slots: Ints, records: Ints, words: int) -> None:
     record, mask = 1, len(slots) - 1
     while record < words:
         slot = records[record + 1] & mask
@@ -139,11 +140,10 @@ def _rehash(slots: Ints, records: Ints, words: int) -> int:
             slot = (slot + 1) & mask
         slots[slot] = record
         record += 3 + max((records[record + 2] + 7) >> 3, _HEAD)
-    return 0
 
 
-@standalone
-def _unpack(records: Ints, text: Bytes, bounds: Ints, counts: Ints) -> int:
+@kernel
+def _unpack(records: Ints, text: Bytes, bounds: Ints, counts: Ints) -> None:
     record = 1
     for n in range(len(counts)):
         length = records[record + 2]
@@ -151,4 +151,3 @@ def _unpack(records: Ints, text: Bytes, bounds: Ints, counts: Ints) -> int:
         for at in range(length):
             text[bounds[n] + at] = records[record + 3 + (at >> 3)] >> 8 * (at & 7)
         record += 3 + max((length + 7) >> 3, _HEAD)
-    return 0
