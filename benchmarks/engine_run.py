@@ -19,7 +19,7 @@ BATCH = 4 << 20
 """As in a corpus shard."""
 
 Encoder = tuple[Callable[[list[str]], Any], Callable[[Any], tuple[Any, Any]]]
-"""What puts texts in the form that the engine takes, and what gives their flat ids and lengths."""
+"""A function that converts texts for the engine, and one that returns flat ids and lengths."""
 
 
 def tokie(path: Path, _: Path) -> Encoder:
@@ -56,8 +56,8 @@ def batches(path: Path) -> Iterator[list[str]]:
 
 def main(name: str, tokenizer: Path, texts: Path, out: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        started, place = time.perf_counter(), (tokenizer, Path(folder))
-        prepare, encode = tokie(*place) if name == "tokie" else tokenmill(*place, name)
+        started, paths = time.perf_counter(), (tokenizer, Path(folder))
+        prepare, encode = tokie(*paths) if name == "tokie" else tokenmill(*paths, name)
         times = {"load": time.perf_counter() - started, "wall": 0.0, "cpu": 0.0}
         size, digests = 0, []
         for batch in batches(texts):
@@ -68,7 +68,7 @@ def main(name: str, tokenizer: Path, texts: Path, out: Path) -> None:
             times["wall"] += time.perf_counter() - wall
             times["cpu"] += time.process_time() - cpu
             documents = np.split(ids, np.cumsum(lens, dtype=np.int64)[:-1])
-            digests += [len(one) << 32 | zlib.crc32(one) for one in documents]
+            digests += [len(row) << 32 | zlib.crc32(row) for row in documents]
     np.save(out, np.array(digests, np.int64))
     print(json.dumps({**times, "mb": size / 1e6}))
 

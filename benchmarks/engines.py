@@ -44,20 +44,20 @@ def documents(corpus: Path, step: int) -> Iterator[str]:
 
 
 def every_code_point() -> Iterator[str]:
-    """Each is a document, and is in another among letters, digits, spaces and marks."""
+    """Yield each code point alone, and among letters, digits, spaces and marks."""
     for code in (*range(0xD800), *range(0xE000, sys.maxunicode + 1)):
         c = chr(code)
         yield from (c, f"A{c}b {c}{c} 1{c}\u0323 \u0301{c}.\n{c}")
 
 
-def written(path: Path, records: Iterable[object]) -> Path:
+def write_jsonl(path: Path, records: Iterable[object]) -> Path:
     with path.open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     return path
 
 
 def tokenizer_file(name: str, folder: Path) -> Path:
-    if name in PUBLISHED:  # Saved again, since tokie cannot read the oldest form of the file.
+    if name in PUBLISHED:  # Saved again, since tokie cannot read the oldest format of the file.
         path = folder / f"{name}.json"
         Tokenizer.from_file(hf_hub_download(PUBLISHED[name], "tokenizer.json")).save(str(path))
         return path
@@ -77,7 +77,7 @@ def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> 
         return measure([python, _RUN, engine, tokenizer, texts, engine], folder, cores=1)
 
     def speeds(series: Series) -> list[float]:
-        return [one.result["mb"] / one.result[options.clock] for one in series]
+        return [measured.result["mb"] / measured.result[options.clock] for measured in series]
 
     engines = ["native"] if name == "word" else ["native", "tokie"]  # tokie has no such model.
     series = in_turn({engine: partial(run, engine) for engine in engines}, options.repeats)
@@ -95,9 +95,9 @@ def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> 
         *(f"{peer:.1f}" if peer else "", f"{speed['reference']:.2f}"),
         f"{speed['native'] / peer:.2f}" if peer else "",
         f"{speed['native'] / speed['reference']:.0f}",
-        f"{statistics.median(one.result['load'] for one in ours):.1f}",
+        f"{statistics.median(measured.result['load'] for measured in ours):.1f}",
         *(
-            f"{statistics.median(one.peak_mb for one in ours):,.0f}",
+            f"{statistics.median(measured.peak_mb for measured in ours):,.0f}",
             f"{len(expected):,}",
             differ["native"],
             differ.get("tokie", ""),
@@ -136,9 +136,9 @@ def main() -> None:
     step = 1 if options.exhaustive else max(1, round(min(total, options.mb) / _REFERENCE_MB))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        written(folder / "texts.jsonl", texts())
-        written(folder / "sample.jsonl", (t for n, t in enumerate(texts()) if n % step == 0))
-        written(folder / "training.jsonl", ({"text": text} for text in evenly(_TRAINING_MB)))
+        write_jsonl(folder / "texts.jsonl", texts())
+        write_jsonl(folder / "sample.jsonl", (t for n, t in enumerate(texts()) if n % step == 0))
+        write_jsonl(folder / "training.jsonl", ({"text": text} for text in evenly(_TRAINING_MB)))
         rows = [compare(name, folder, step, options) for name in options.tokenizers]
     print_table(_HEADER, rows)
     if any(row[_HEADER.index("native differs")] for row in rows):

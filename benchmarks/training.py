@@ -15,7 +15,7 @@ from peers import peer_python
 from tokenmill.engines.patterns import O200K
 
 PEERS = {"tokenizers": version("tokenizers"), "rustbpe": "0.1.0", "gigabpe": "0.1.0"}
-RIVALS = {"o200k": ["tokenizers", "rustbpe"], "gpt2": ["tokenizers", "gigabpe"]}
+PEERS_BY_PATTERN = {"o200k": ["tokenizers", "rustbpe"], "gpt2": ["tokenizers", "gigabpe"]}
 
 
 class Bench:
@@ -24,8 +24,8 @@ class Bench:
         self.text = folder / "text"
         self.mb = 0.0
 
-    def take(self, corpus: Path, mb: float) -> None:
-        """The head of the corpus."""
+    def copy_head(self, corpus: Path, mb: float) -> None:
+        """Copy the first `mb` megabytes of the corpus."""
         self.text.mkdir()
         for path in sorted(corpus.glob("*.jsonl")):
             with path.open("rb") as lines, (self.text / path.name).open("wb") as out:
@@ -48,9 +48,9 @@ class Bench:
         command = [python.absolute(), script, name, self.text, f"{name}.json", self.size, *regex]
         return measure(command, self.folder)
 
-    def race(self, pattern: str) -> None:
-        rivals = {name: partial(self.peer, name, pattern) for name in RIVALS[pattern]}
-        series = in_turn({"tokenmill": partial(self.ours, pattern), **rivals}, self.repeats)
+    def compare(self, pattern: str) -> None:
+        peers = {name: partial(self.peer, name, pattern) for name in PEERS_BY_PATTERN[pattern]}
+        series = in_turn({"tokenmill": partial(self.ours, pattern), **peers}, self.repeats)
         ours, theirs = (
             json.loads((self.folder / name).read_bytes())["model"]
             for name in ("tokenmill/tokenizer.json", "tokenizers.json")
@@ -64,12 +64,15 @@ class Bench:
         own = series["tokenmill"].seconds
         print_table(
             ["Trainer", *COLUMNS, "Times tokenmill's"],
-            [[name, *one.cells(), f"{one.seconds / own:.2f}"] for name, one in series.items()],
+            [
+                [name, *times.cells(), f"{times.seconds / own:.2f}"]
+                for name, times in series.items()
+            ],
         )
-        speeds = {name: self.mb / one.seconds for name, one in series.items()}
+        speeds = {name: self.mb / times.seconds for name, times in series.items()}
         for_the_chart(f"BPE training, {pattern} pattern", speeds)
 
-    def swept(self, sizes: list[int]) -> Measured:
+    def run_sweep(self, sizes: list[int]) -> Measured:
         recipe = {"name": "sweep", "sources": [str(self.text)], "tokenizer": {"kind": "bpe"}}
         recipe["corpus"] = {
             "holdout": 0.01 if self.mb >= 20 else 0.2
@@ -81,13 +84,16 @@ class Bench:
 
     def sweep(self) -> None:
         grids = [self.size], [self.size * n // 4 for n in range(1, 5)]
-        runs = {", ".join(map(str, sizes)): partial(self.swept, sizes) for sizes in grids}
+        runs = {", ".join(map(str, sizes)): partial(self.run_sweep, sizes) for sizes in grids}
         series = in_turn(runs, self.repeats)
         alone = series[str(self.size)].seconds
         print("A sweep in an empty store, with its scores and its report.\n")
         print_table(
             ["Sizes", *COLUMNS, "Times the largest alone"],
-            [[name, *one.cells(), f"{one.seconds / alone:.2f}"] for name, one in series.items()],
+            [
+                [name, *times.cells(), f"{times.seconds / alone:.2f}"]
+                for name, times in series.items()
+            ],
         )
 
 
@@ -97,16 +103,16 @@ def main() -> None:
     parser.add_argument("--mb", type=float, default=100, help="how much of its head to train on")
     parser.add_argument("--vocab-size", type=int, default=32_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=[*RIVALS, "sweep"])
+    parser.add_argument("--only", choices=[*PEERS_BY_PATTERN, "sweep"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), arguments.vocab_size, arguments.repeats)
-        bench.take(arguments.corpus, arguments.mb)
+        bench.copy_head(arguments.corpus, arguments.mb)
         # The kernels are compiled once for each installation, so that is not timed.
         bench.ours("o200k", Path(__file__).absolute().parent.parent / "examples" / "corpus")
-        for pattern in RIVALS:
+        for pattern in PEERS_BY_PATTERN:
             if arguments.only in (None, pattern):
-                bench.race(pattern)
+                bench.compare(pattern)
         if arguments.only in (None, "sweep"):
             bench.sweep()
 

@@ -170,12 +170,12 @@ def timed(work: Work, repeats: int) -> tuple[float, list[Any]]:
     return best, comparable(result)
 
 
-def read_texts(path: Path, most: float) -> list[str]:
+def read_texts(path: Path, max_bytes: float) -> list[str]:
     texts, size = [], 0
     for line in filter(str.strip, read_lines(path)):
         texts.append(json.loads(line)["text"] if ".jsonl" in path.suffixes else line)
         size += len(texts[-1].encode())
-        if size >= most:
+        if size >= max_bytes:
             break
     return texts
 
@@ -186,24 +186,31 @@ def main() -> None:
     parser.add_argument("--vocab", type=Path, help="A token a line. Default: the text's words.")
     parser.add_argument("--mb", type=float, default=math.inf, help="The most text to read.")
     parser.add_argument("--repeats", type=int, default=3, help="The best time counts.")
-    asked = parser.parse_args()
-    texts, tt = read_texts(asked.text, asked.mb * 1e6), import_torchtext()
+    arguments = parser.parse_args()
+    texts, tt = read_texts(arguments.text, arguments.mb * 1e6), import_torchtext()
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
     print(f"{len(texts):,} documents, {megabytes:.1f} MB, {pa.cpu_count()} cores.", end=" ")
     print(f"torchtext {tt.__version__}.\n" if tt else "torchtext is not installed.\n")
     print("| | Plain s | tokenmill s | torchtext s | Speed over plain | Speed over torchtext |")
     print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
-        for title, plain, *others in rows(texts, asked.vocab, Path(scratch), tt):
-            base, expected = timed(plain, asked.repeats)
+        for title, plain, *others in rows(texts, arguments.vocab, Path(scratch), tt):
+            base, expected = timed(plain, arguments.repeats)
             times = []
             for work in others if tt else others[:1]:
-                seconds, result = timed(work, asked.repeats)
+                seconds, result = timed(work, arguments.repeats)
                 if result != expected:
                     raise SystemExit(f"{title}: a result differs from the plain one.")
                 times.append(seconds)
-            theirs, lead = (f"{times[1]:.3f}", f"{times[1] / times[0]:.1f}x") if tt else ("", "")
-            cells = title, f"{base:.3f}", f"{times[0]:.3f}", theirs, f"{base / times[0]:.1f}x", lead
+            theirs, speedup = (f"{times[1]:.3f}", f"{times[1] / times[0]:.1f}x") if tt else ("", "")
+            cells = (
+                title,
+                f"{base:.3f}",
+                f"{times[0]:.3f}",
+                theirs,
+                f"{base / times[0]:.1f}x",
+                speedup,
+            )
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

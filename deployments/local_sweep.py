@@ -8,7 +8,6 @@ from tokenmill.orchestration.server import booting_ahead
 from tokenmill.orchestration.server_address import server_is_set, server_on
 from tokenmill.pipeline.sweep import Sweep, TryEach
 from tokenmill.pipeline.sweep_result import SweepResult
-from tokenmill.recipe import TokenizerKind
 
 
 def sweep_locally(
@@ -26,5 +25,5 @@ def sweep_locally(
     with booting_ahead() if needs_server else nullcontext():
         from tokenmill.flows.sweeping import sweep
 
-        kinds = cast(list[TokenizerKind], plan.kinds)
+        kinds = plan.kinds
         return sweep(plan.context.recipe, kinds, plan.sizes, str(store), workers, cluster)

@@ -1,4 +1,4 @@
-"""Small tokenizers in each design that the native engine takes, and text that is hard on them."""
+"""Small tokenizers with each pipeline that the native engine supports, and hard texts."""
 
 import io
 import json
@@ -11,9 +11,8 @@ from tokenizers import Regex, Tokenizer, decoders, models
 from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
+from tokenmill.core.registry import KINDS
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.recipe.kinds import FAMILIES
-from tokenmill.tokenizer import unigram, word, wordpiece
 
 SPACES = [
     *"\t\n\r\x0b\x0c\x1c\x1f\x85\xa0\u1680\u2003\u2028\u202f\u3000\u180e\u200b\ufeff▁",
@@ -42,10 +41,10 @@ MIXED = st.lists(st.lists(_PART, max_size=12).map("".join), min_size=10, max_siz
 
 
 def mixed_texts(count, seed=0):
-    """Each draws on a few parts, so that runs and repeats are common."""
-    draw = random.Random(seed)
-    few = ([" ", *draw.choices(PARTS, k=draw.randrange(1, 8))] for _ in range(count))
-    return [*HARD_TEXTS, *("".join(draw.choices(parts, k=draw.randrange(12))) for parts in few)]
+    """Return texts that each use only a few parts, so that runs and repeats are common."""
+    rng = random.Random(seed)
+    few = ([" ", *rng.choices(PARTS, k=rng.randrange(1, 8))] for _ in range(count))
+    return [*HARD_TEXTS, *("".join(rng.choices(parts, k=rng.randrange(12))) for parts in few)]
 
 
 @cache
@@ -59,14 +58,9 @@ def _precompiled():
     return n.Precompiled(proto.normalizer_spec.precompiled_charsmap)
 
 
-def ours(kind, **options):
-    family, module = (
-        FAMILIES[kind],
-        {"unigram": unigram, "word": word, "wordpiece": wordpiece}[kind],
-    )
-
+def builtin_kind(kind, **options):
     def make():
-        tokenizer = module.design({**family.options, **options}, family.specials)
+        tokenizer = KINDS[kind].build(KINDS[kind].options | options, KINDS[kind].special_tokens)
         if kind != "unigram":
             spec = json.loads(tokenizer.to_str())
             spec["model"]["vocab"] = {spec["model"]["unk_token"]: 0}
@@ -76,10 +70,12 @@ def ours(kind, **options):
     return make
 
 
-def _theirs(model, normalizers, *splitters):
+def _third_party(model, normalizers, *splitters):
     def make():
         tokenizer = Tokenizer(model())
-        tokenizer.normalizer = n.Sequence([one() if callable(one) else one for one in normalizers])
+        tokenizer.normalizer = n.Sequence(
+            [step() if callable(step) else step for step in normalizers]
+        )
         tokenizer.pre_tokenizer = p.Sequence(list(splitters))
         tokenizer.decoder = decoders.Metaspace() if model is models.Unigram else None
         return tokenizer
@@ -89,51 +85,51 @@ def _theirs(model, normalizers, *splitters):
 
 _ALL_ON = {"lowercase": True, "strip_accents": True, "split_digits": True}
 _ONE_SPACE = n.Replace(Regex(" {2,}"), " ")
-DESIGNS = {
-    "wordpiece": ours("wordpiece"),
-    "wordpiece nfc": ours("wordpiece", normalize="nfc", lowercase=True),
-    "wordpiece all": ours("wordpiece", normalize="nfkc", **_ALL_ON),
-    "unigram": ours("unigram"),
-    "unigram nfc": ours("unigram", normalize="nfc", split_digits=True),
-    "unigram nfkc": ours("unigram", normalize="nfkc", lowercase=True),
-    "unigram all": ours("unigram", **_ALL_ON),
-    "word": ours("word"),
-    "word cased": ours("word", lowercase=False),
-    "bert": _theirs(models.WordPiece, [n.BertNormalizer()], p.BertPreTokenizer()),
-    "t5": _theirs(models.Unigram, [_precompiled], p.WhitespaceSplit(), p.Metaspace()),
-    "flan": _theirs(models.Unigram, [_precompiled, _ONE_SPACE], p.Metaspace()),
-    "two to a mark": _theirs(
+PIPELINES = {
+    "wordpiece": builtin_kind("wordpiece"),
+    "wordpiece nfc": builtin_kind("wordpiece", normalize="nfc", lowercase=True),
+    "wordpiece all": builtin_kind("wordpiece", normalize="nfkc", **_ALL_ON),
+    "unigram": builtin_kind("unigram"),
+    "unigram nfc": builtin_kind("unigram", normalize="nfc", split_digits=True),
+    "unigram nfkc": builtin_kind("unigram", normalize="nfkc", lowercase=True),
+    "unigram all": builtin_kind("unigram", **_ALL_ON),
+    "word": builtin_kind("word"),
+    "word cased": builtin_kind("word", lowercase=False),
+    "bert": _third_party(models.WordPiece, [n.BertNormalizer()], p.BertPreTokenizer()),
+    "t5": _third_party(models.Unigram, [_precompiled], p.WhitespaceSplit(), p.Metaspace()),
+    "flan": _third_party(models.Unigram, [_precompiled, _ONE_SPACE], p.Metaspace()),
+    "two to a mark": _third_party(
         models.Unigram, [n.Nmt(), n.NFKC(), n.Replace(Regex(" {2,}"), "▁")], p.Metaspace()
     ),
-    "folded": _theirs(
+    "folded": _third_party(
         models.Unigram,
         [_precompiled, n.NFKD(), n.StripAccents(), n.Lowercase()],
         p.Metaspace("_", "never"),
     ),
-    "marked signs": _theirs(models.Unigram, [_ONE_SPACE], p.Whitespace(), p.Metaspace()),
-    "unsplit": _theirs(models.Unigram, [], p.Metaspace(prepend_scheme="first", split=False)),
-    "bare": _theirs(models.Unigram, [n.Replace(" ", "▁")]),
-    "runs": _theirs(models.WordPiece, [n.NFD()], p.Whitespace(), p.Digits(True)),
-    "signs": _theirs(models.WordLevel, [n.Lowercase()], p.WhitespaceSplit(), p.Punctuation()),
+    "marked signs": _third_party(models.Unigram, [_ONE_SPACE], p.Whitespace(), p.Metaspace()),
+    "unsplit": _third_party(models.Unigram, [], p.Metaspace(prepend_scheme="first", split=False)),
+    "bare": _third_party(models.Unigram, [n.Replace(" ", "▁")]),
+    "runs": _third_party(models.WordPiece, [n.NFD()], p.Whitespace(), p.Digits(True)),
+    "signs": _third_party(models.WordLevel, [n.Lowercase()], p.WhitespaceSplit(), p.Punctuation()),
 }
 
 
 @cache
 def small(name):
-    """Its tokenizer.json. The pieces span any place, so a boundary that moves changes the ids."""
-    design, draw = DESIGNS[name](), random.Random(1)
-    spec = json.loads(design.to_str())
+    """Return a tokenizer.json whose pieces span any position, so a wrong split changes the ids."""
+    tokenizer, rng = PIPELINES[name](), random.Random(1)
+    spec = json.loads(tokenizer.to_str())
     model = spec["model"]
     text = "".join(mixed_texts(400, seed=1))
-    text = design.normalizer.normalize_str(text) if design.normalizer else text
+    text = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
     text = text.replace(" ", "▁" if model["type"] == "Unigram" else "")
-    found = {text[at : at + size] for size in (1, 2, 3) for at in range(len(text))}
-    pieces = sorted(found - set("ष水👩7"))
+    substrings = {text[at : at + size] for size in (1, 2, 3) for at in range(len(text))}
+    pieces = sorted(substrings - set("ष水👩7"))
     if model["type"] == "Unigram":  # Few scores, so that many paths tie but for rounding.
-        scored = [[one, -draw.choice([0.1, 0.2, 0.3, 0.7]) * len(one)] for one in pieces]
-        spelt = [[f"<0x{byte:02X}>", 0.0] for byte in range(256) if model["byte_fallback"]]
-        model.update(vocab=[["<unk>", 0.0], *spelt, *scored], unk_id=0)
+        scored = [[piece, -rng.choice([0.1, 0.2, 0.3, 0.7]) * len(piece)] for piece in pieces]
+        byte_pieces = [[f"<0x{byte:02X}>", 0.0] for byte in range(256) if model["byte_fallback"]]
+        model.update(vocab=[["<unk>", 0.0], *byte_pieces, *scored], unk_id=0)
     else:
-        every = dict.fromkeys([model["unk_token"], *pieces, *(f"##{one}" for one in pieces)])
+        every = dict.fromkeys([model["unk_token"], *pieces, *(f"##{piece}" for piece in pieces)])
         model["vocab"] = {piece: number for number, piece in enumerate(every)}
     return json.dumps(spec)

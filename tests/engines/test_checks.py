@@ -1,4 +1,4 @@
-"""What happens when the fast engine is wrong. Here it is made to be."""
+"""What happens when a fast engine gives wrong ids. These tests make it do so."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,92 +10,90 @@ from tokenizers import Tokenizer, models, normalizers
 from engine_support import small
 from support import example_texts, read_npz, run_here, write_jsonl
 from tokenmill import InputError
-from tokenmill.engines import loading
+from tokenmill.engines import checked
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.native.engine import Native
 
 
-class Family(NamedTuple):
+class Case(NamedTuple):
     engine: type
     folder: Path
 
 
 @pytest.fixture(scope="module", params=[FastBpe, Native])
-def family(request, small_bpe, tmp_path_factory):
+def case(request, small_bpe, tmp_path_factory):
     if request.param is FastBpe:
-        return Family(FastBpe, small_bpe)
+        return Case(FastBpe, small_bpe)
     folder = tmp_path_factory.mktemp("unigram")
     (folder / "tokenizer.json").write_text(small("unigram"))
-    return Family(Native, folder)
+    return Case(Native, folder)
 
 
 @pytest.fixture
-def wrong_on(monkeypatch, family):
-    def spoil(word):
-        honest = family.engine.encode
+def wrong_on(monkeypatch, case):
+    def break_on(word):
+        original = case.engine.encode
 
         def encode(self, texts):
-            right = honest(self, texts)
+            right = original(self, texts)
             wrong = np.repeat([word in text for text in texts.to_pylist()], right.lens)
             return Encoded(np.where(wrong, 7, right.ids).astype(np.uint32), right.offsets)
 
-        monkeypatch.setattr(family.engine, "encode", encode)
+        monkeypatch.setattr(case.engine, "encode", encode)
 
-    yield spoil
-    loading._KEPT.clear()
+    yield break_on
+    checked._CACHE.clear()
 
 
 def recipe_for(tmp_path, tokenizer, *groups):
     sources = [write_jsonl(tmp_path / f"{n}.jsonl", texts) for n, texts in enumerate(groups)]
-    wanted = {"corpus": {"holdout": 0}, "encode": {"append_eod": False}, "evaluate": False}
-    return {"sources": sources, "tokenizer": {"load": tokenizer}, **wanted}
+    sections = {"corpus": {"holdout": 0}, "encode": {"append_eod": False}, "evaluate": False}
+    return {"sources": sources, "tokenizer": {"load": tokenizer}, **sections}
 
 
-def test_one_mismatch_discards_all_that_the_engine_built(tmp_path, family, wrong_on):
+def test_one_mismatch_discards_all_that_the_engine_built(tmp_path, case, wrong_on):
     groups = [example_texts()[:5], example_texts()[5:9], ["zebra crossing"]]
-    first = run_here(recipe_for(tmp_path, family.folder, groups[0]), tmp_path / "store")
-    assert first.tokens.engine == family.engine.name
+    first = run_here(recipe_for(tmp_path, case.folder, groups[0]), tmp_path / "store")
+    assert first.tokens.engine == case.engine.name
 
     wrong_on("zebra")
-    result = run_here(recipe_for(tmp_path, family.folder, *groups), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, case.folder, *groups), tmp_path / "store")
 
     assert result.tokens.engine == "reference"
     assert "differed from the reference" in result.tokens.engine_reason
     assert (result.stages["encode"].built, result.stages["encode"].cached) == (3, 0)
-    tokenizer = Tokenizer.from_file(str(family.folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(case.folder / "tokenizer.json"))
     expected = [
         tokenizer.encode(text, add_special_tokens=False).ids for texts in groups for text in texts
     ]
     assert read_npz(*result.tokens.shards["train"]) == expected
 
 
-def test_an_engine_that_fails_the_probe_set_is_never_used(tmp_path, family, wrong_on):
+def test_an_engine_that_fails_the_probe_set_is_never_used(tmp_path, case, wrong_on):
     wrong_on("camelCase")
-    result = run_here(recipe_for(tmp_path, family.folder, ["harmless"]), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, case.folder, ["harmless"]), tmp_path / "store")
     assert result.tokens.engine == "reference"
     assert "probe set" in result.tokens.engine_reason
 
 
-def test_a_document_too_long_for_the_sample_is_still_checked(tmp_path, family, wrong_on):
+def test_a_document_too_long_for_the_sample_is_still_checked(tmp_path, case, wrong_on):
     wrong_on("zebra")
-    result = run_here(recipe_for(tmp_path, family.folder, ["zebra " * 9000]), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, case.folder, ["zebra " * 9000]), tmp_path / "store")
     assert result.tokens.engine == "reference"
 
 
-def test_both_engines_write_the_same_bytes(tmp_path, family):
-    recipe = recipe_for(tmp_path, family.folder, example_texts())
-    fast, slow = (
-        run_here(recipe, tmp_path / e, engine=e) for e in (family.engine.name, "reference")
-    )
-    assert (fast.tokens.engine, slow.tokens.engine) == (family.engine.name, "reference")
+def test_both_engines_write_the_same_bytes(tmp_path, case):
+    recipe = recipe_for(tmp_path, case.folder, example_texts())
+    fast, slow = (run_here(recipe, tmp_path / e, engine=e) for e in (case.engine.name, "reference"))
+    assert (fast.tokens.engine, slow.tokens.engine) == (case.engine.name, "reference")
     assert fast.tokens.version == slow.tokens.version
 
 
-def test_asking_for_the_other_familys_engine_is_refused(tmp_path, family):
-    other, model = ("native", "BPE") if family.engine is FastBpe else ("fastokens", "Unigram")
+def test_asking_for_the_engine_of_another_model_is_refused(tmp_path, case):
+    other, model = ("native", "BPE") if case.engine is FastBpe else ("fastokens", "Unigram")
     with pytest.raises(InputError, match=rf"--engine {other}: .*{model}"):
-        run_here(recipe_for(tmp_path, family.folder, ["text"]), tmp_path / "store", engine=other)
+        run_here(recipe_for(tmp_path, case.folder, ["text"]), tmp_path / "store", engine=other)
 
 
 def test_a_tokenizer_with_an_unknown_part_runs_on_the_reference_and_says_why(tmp_path):
@@ -104,7 +102,7 @@ def test_a_tokenizer_with_an_unknown_part_runs_on_the_reference_and_says_why(tmp
     tokenizer.save(str(path := tmp_path / "stripping.json"))
     result = run_here(recipe_for(tmp_path, path, [" a x "]), tmp_path / "store")
     assert result.tokens.engine == "reference"
-    assert "the Strip in its normaliser" in result.tokens.engine_reason
+    assert "the Strip in its normalizer" in result.tokens.engine_reason
     expected = tokenizer.encode("a x", add_special_tokens=False).ids
     assert read_npz(*result.tokens.shards["train"]) == [expected]
 

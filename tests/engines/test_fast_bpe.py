@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import as_texts
-from tokenmill.engines.fast_bpe import FastBpe, objection
+from tokenmill.engines.fast_bpe import FastBpe, why_unsupported
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.engines.reference import Reference
 
@@ -23,7 +23,7 @@ def split_by(pattern):
     return Sequence([split, ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
-DESIGNS = {
+PIPELINES = {
     "gpt2": (ByteLevel(add_prefix_space=False), None),
     "prefix space": (ByteLevel(add_prefix_space=True), None),
     "digits": (Sequence([pre_tokenizers.Digits(True), ByteLevel(add_prefix_space=False)]), None),
@@ -34,13 +34,13 @@ DESIGNS = {
 }
 
 
-def every_pair_merges(design, lacking=""):
+def every_pair_merges(pipeline, missing=""):
     """Any two bytes merge, so that a boundary in another place gives other ids."""
-    alphabet = sorted(set(ByteLevel.alphabet()) - set(lacking))
+    alphabet = sorted(set(ByteLevel.alphabet()) - set(missing))
     merges = list(itertools.product(alphabet, repeat=2))
     pieces = alphabet + [a + b for a, b in merges]
     tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, merges))
-    tokenizer.pre_tokenizer, normalizer = DESIGNS[design]
+    tokenizer.pre_tokenizer, normalizer = PIPELINES[pipeline]
     if normalizer:
         tokenizer.normalizer = normalizer
     return tokenizer
@@ -48,7 +48,7 @@ def every_pair_merges(design, lacking=""):
 
 def fast_engine(tokenizer):
     definition = encode_only(tokenizer.to_str().encode())
-    assert objection(definition) is None
+    assert why_unsupported(definition) is None
     tokenizer.encode_special_tokens = True
     return FastBpe(definition, Reference(definition))
 
@@ -59,7 +59,7 @@ def differing(tokenizer, fast, texts):
     return [text for i, text in enumerate(texts) if encoded[i].tolist() != expected[i].ids]
 
 
-@pytest.fixture(scope="module", params=DESIGNS)
+@pytest.fixture(scope="module", params=PIPELINES)
 def pair(request):
     tokenizer = every_pair_merges(request.param)
     return tokenizer, fast_engine(tokenizer)
@@ -69,8 +69,8 @@ def test_every_code_point_splits_as_in_the_reference(pair):
     # Planes 4 to 13 are unassigned and 15 and 16 are private, each uniform: their ends are enough.
     ranges = [(0, 0xD800), (0xE000, 0x34000), (0xDFF00, 0xE1000), (0x10FF00, 0x110000)]
     points = [chr(point) for start, end in ranges for point in range(start, end)]
-    framed = [f"a{c}'s {c}" + (f"1{c} '{c}s" if c < "\u3000" else "") for c in points]
-    texts = ["".join(framed[at : at + 64]) for at in range(0, len(framed), 64)]
+    samples = [f"a{c}'s {c}" + (f"1{c} '{c}s" if c < "\u3000" else "") for c in points]
+    texts = ["".join(samples[at : at + 64]) for at in range(0, len(samples), 64)]
     assert differing(*pair, texts) == []
 
 
@@ -103,7 +103,7 @@ def test_added_tokens_that_overlap_match_the_reference():
 
 
 def test_a_vocabulary_that_lacks_some_bytes_matches_the_reference():
-    tokenizer = every_pair_merges("gpt2", lacking="qñ")
+    tokenizer = every_pair_merges("gpt2", missing="qñ")
     assert differing(tokenizer, fast_engine(tokenizer), ["aqua", "a\U00050000b", "fine"]) == []
 
 
@@ -116,10 +116,10 @@ def test_a_vocabulary_that_lacks_some_bytes_matches_the_reference():
         {"pre_tokenizer": None},
     ],
 )
-def test_a_design_that_is_not_known_gets_a_reason_and_no_fast_engine(small_bpe, change):
+def test_a_pipeline_that_is_not_known_gets_a_reason_and_no_fast_engine(small_bpe, change):
     spec = json.loads((small_bpe / "tokenizer.json").read_text())
-    assert objection(encode_only(json.dumps(spec).encode())) is None
-    assert objection(encode_only(json.dumps(spec | change).encode()))
+    assert why_unsupported(encode_only(json.dumps(spec).encode())) is None
+    assert why_unsupported(encode_only(json.dumps(spec | change).encode()))
 
 
 def test_our_o200k_pattern_is_the_one_that_tiktoken_publishes(monkeypatch):

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
-from engine_support import DESIGNS, MIXED, mixed_texts, ours, small
+from engine_support import MIXED, PIPELINES, builtin_kind, mixed_texts, small
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import as_texts
-from tokenmill.engines.native.design import UnknownPartError, design_of
 from tokenmill.engines.native.engine import Native
+from tokenmill.engines.native.pipeline import UnsupportedError, describe_pipeline
 from tokenmill.engines.reference import Reference
 
 
@@ -24,15 +24,17 @@ class Pair:
         self.library.encode_special_tokens = True
         definition = encode_only(text.encode())
         reference = Reference(definition)
-        self.native = Native(design_of(definition, reference), definition, reference, chunks)
+        self.native = Native(
+            describe_pipeline(definition, reference), definition, reference, chunks
+        )
 
     def differing(self, texts):
         encoded = self.native.encode(as_texts(texts))
         expected = self.library.encode_batch_fast(texts, add_special_tokens=False)
         return [text for i, text in enumerate(texts) if encoded[i].tolist() != expected[i].ids]
 
-    def handed_over(self, texts):
-        """Those that the reference encodes, so that a comparison shows nothing."""
+    def sent_to_reference(self, texts):
+        """Return the texts that the reference encodes, for which a comparison proves nothing."""
         return list(itertools.compress(texts, self.native.attempt(as_texts(texts))[1]))
 
 
@@ -41,30 +43,36 @@ def pair_for(name):
     return Pair(small(name))
 
 
-@pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.parametrize("name", PIPELINES)
 def test_mixed_scripts_marks_controls_and_spaces_match_the_reference(name):
     texts = mixed_texts(1200)
     assert pair_for(name).differing(texts) == []
-    assert len(pair_for(name).handed_over(texts)) < len(texts) / 20
+    assert len(pair_for(name).sent_to_reference(texts)) < len(texts) / 20
 
 
 @settings(max_examples=25)
 @given(MIXED)
-def test_any_string_matches_the_reference_in_every_design(texts):
-    assert {name: found for name in DESIGNS if (found := pair_for(name).differing(texts))} == {}
+def test_any_string_matches_the_reference_in_every_pipeline(texts):
+    assert {name: wrong for name in PIPELINES if (wrong := pair_for(name).differing(texts))} == {}
 
 
 @pytest.mark.parametrize("name", ["bert", "t5", "unigram nfc", "word"])
 def test_every_code_point_matches_the_reference(name):
-    # Of ranges whose members are alike, such as Han, a part. benchmarks/engines.py takes them all.
-    whole = [(0, 0x3500), (0xA480, 0xAC80), (0xD780, 0xD800), (0xF900, 0x12000), (0x16A00, 0x17000)]
-    whole += [(0x1BC00, 0x1FC00), (0xE0000, 0xE0200)]
+    # Uniform ranges, such as Han, are sampled. benchmarks/engines.py checks every code point.
+    ranges = [
+        (0, 0x3500),
+        (0xA480, 0xAC80),
+        (0xD780, 0xD800),
+        (0xF900, 0x12000),
+        (0x16A00, 0x17000),
+    ]
+    ranges += [(0x1BC00, 0x1FC00), (0xE0000, 0xE0200)]
     codes = {*range(0xE000, 0x110000, 997), *range(0x3500, 0xD780, 29)}
-    points = map(chr, sorted(codes.union(*itertools.starmap(range, whole))))
+    points = map(chr, sorted(codes.union(*itertools.starmap(range, ranges))))
     after = "" if name == "t5" else "\u0323"  # That would send most of them to the reference.
-    framed = [f"{c} e{c}{after}x" for c in points]
-    texts = [" ".join(framed[at : at + 8]) for at in range(0, len(framed), 8)]
-    assert len(pair_for(name).handed_over(texts)) < len(texts) / 100
+    samples = [f"{c} e{c}{after}x" for c in points]
+    texts = [" ".join(samples[at : at + 8]) for at in range(0, len(samples), 8)]
+    assert len(pair_for(name).sent_to_reference(texts)) < len(texts) / 100
     assert pair_for(name).differing(texts) == []
 
 
@@ -72,7 +80,7 @@ def test_every_code_point_matches_the_reference(name):
 def test_very_long_words_match_the_reference(name):
     texts = ["a" * size for size in (100, 101, 500, 501, 20_000)]
     texts += ["水" * 3000, " " * 3000 + "x", "e" + "\u0301\u0323" * 1000, "ax.e" * 2000]
-    assert pair_for(name).differing(texts) == pair_for(name).handed_over(texts) == []
+    assert pair_for(name).differing(texts) == pair_for(name).sent_to_reference(texts) == []
 
 
 @pytest.mark.parametrize("repo", ["google-bert/bert-base-uncased", "google-t5/t5-small"])
@@ -81,19 +89,19 @@ def test_published_tokenizers_match_the_reference_on_real_text(repo, hub, data):
     lines = [line for path in files for line in path.read_text("utf-8").split("\n")[:25]]
     pair = Pair(hub(repo).read_text("utf-8"))
     assert len(lines) > 100
-    assert pair.differing(lines) == pair.handed_over(lines) == []
+    assert pair.differing(lines) == pair.sent_to_reference(lines) == []
 
 
-def test_every_design_that_can_be_trained_is_known():
+def test_every_pipeline_that_can_be_trained_is_known():
     flags = dict.fromkeys(["lowercase", "strip_accents", "split_digits"], (False, True))
     choices = {**flags, "normalize": ("none", "nfc", "nfkc")}
     for kind in ("wordpiece", "unigram", "word"):
         for values in itertools.product(*choices.values()):
             definition = encode_only(
-                ours(kind, **dict(zip(choices, values, strict=True)))().to_str().encode()
+                builtin_kind(kind, **dict(zip(choices, values, strict=True)))().to_str().encode()
             )
-            known = design_of(definition, Reference(definition))
-            assert known.by_pattern if kind == "unigram" else known.splitters
+            known = describe_pipeline(definition, Reference(definition))
+            assert known.by_pattern if kind == "unigram" else known.pre_tokenizers
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,7 @@ def test_every_design_that_can_be_trained_is_known():
     ],
 )
 def test_common_text_that_needs_its_neighbours_stays_in_the_engine(name, text):
-    assert pair_for(name).differing([text]) == pair_for(name).handed_over([text]) == []
+    assert pair_for(name).differing([text]) == pair_for(name).sent_to_reference([text]) == []
 
 
 def test_a_short_grapheme_inside_a_longer_one_matches_the_reference():
@@ -123,7 +131,7 @@ def test_added_tokens_match_the_reference(name):
     pair = Pair(tokenizer.to_str())
     texts = ["the. end", "  x1", "E\u0301", "xa  ex", "XA\tex", "A\x01.X", "a R", "ΑΣ", "कि 7"]
     assert pair.differing([*texts, *mixed_texts(500)]) == []
-    assert pair.handed_over(["the. end", "कि 7"]) == ["the. end"]
+    assert pair.sent_to_reference(["the. end", "कि 7"]) == ["the. end"]
 
 
 def unigram(pieces, **options):
@@ -149,9 +157,9 @@ def test_a_full_cache_starts_again_and_keeps_its_size():
 
 def test_slices_empty_texts_and_no_texts_are_encoded():
     pair, texts = pair_for("bert"), as_texts(["", "a x", "", " ", "e", ""])
-    whole = pair.native.encode(texts)
+    encoded = pair.native.encode(texts)
     assert pair.differing(texts.to_pylist()) == pair.differing([""]) == []
-    assert pair.native.encode(texts[3:]).ids.tolist() == whole[4].tolist() != []
+    assert pair.native.encode(texts[3:]).ids.tolist() == encoded[4].tolist() != []
     assert len(pair.native.encode(texts[:0])) == 0
 
 
@@ -173,8 +181,8 @@ def replace(pattern):
 )
 def test_a_part_that_is_not_known_is_named(stage, part):
     definition = encode_only(json.dumps({**json.loads(small("t5")), stage: part}).encode())
-    with pytest.raises(UnknownPartError, match=part["type"]):
-        design_of(definition, Reference(definition))
+    with pytest.raises(UnsupportedError, match=part["type"]):
+        describe_pipeline(definition, Reference(definition))
 
 
 def test_numba_is_imported_only_for_this_engine():

@@ -7,7 +7,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 from engine_support import mixed_texts, small
 from support import example_texts
-from tokenmill.engines import loading
+from tokenmill.engines import checked
 from tokenmill.engines.encoded import Encoded, as_texts
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.reference import Reference
@@ -98,5 +98,5 @@ def test_a_mismatch_sends_scoring_to_the_reference(
 
     monkeypatch.setattr(FastBpe, "encode", encode)
     [score] = scores([path], [written(["zebra crossing"])])
-    loading._KEPT.clear()
+    checked._CACHE.clear()
     assert score.tokens == len(Tokenizer.from_file(str(path)).encode("zebra crossing").ids)

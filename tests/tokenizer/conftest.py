@@ -6,8 +6,8 @@ from support import EXAMPLES, run_here, write_jsonl
 
 
 @pytest.fixture
-def made(tmp_path):
-    """`made(**tokenizer)` runs a recipe on the demo's text, or on `texts`, and gives its result."""
+def run_with(tmp_path):
+    """`run_with(**tokenizer)` runs a recipe on the demo's text, or on `texts`."""
 
     def run(texts=None, *, store="store", encode=False, **tokenizer):
         path = EXAMPLES / "corpus" if texts is None else write_jsonl(tmp_path / "t.jsonl", texts)

@@ -25,8 +25,8 @@ def test_the_card_has_data_settings_and_scores_and_is_no_part_of_the_version(tmp
     assert "not scored" in (unscored.tokenizer.path / "README.md").read_text()
 
 
-def test_users_text_stays_text_in_the_card(made):
-    result = made(vocab_size=300, special_tokens={"pad_token": "`<script>|x`"})
+def test_users_text_stays_text_in_the_card(run_with):
+    result = run_with(vocab_size=300, special_tokens={"pad_token": "`<script>|x`"})
     page = MarkdownIt().enable("table").render((result.tokenizer.path / "README.md").read_text())
     assert "<td><code>`&lt;script&gt;|x`</code></td>" in page
     assert "<script>" not in page
@@ -42,9 +42,9 @@ def test_users_text_stays_text_in_the_card(made):
         {"pattern": r" ?\p{L}+"},
     ],
 )
-def test_tiktoken_gives_the_same_ids_from_the_export(made, auto, monkeypatch, options):
+def test_tiktoken_gives_the_same_ids_from_the_export(run_with, auto, monkeypatch, options):
     monkeypatch.setenv("TIKTOKEN_CACHE_DIR", "")
-    folder = made(TEXTS, vocab_size=900, **options).tokenizer.path
+    folder = run_with(TEXTS, vocab_size=900, **options).tokenizer.path
     settings = json.loads((folder / "tiktoken.json").read_text())
     encoding = tiktoken.Encoding(
         "mine",
@@ -56,17 +56,17 @@ def test_tiktoken_gives_the_same_ids_from_the_export(made, auto, monkeypatch, op
     assert ids == auto(folder)(TEXTS)["input_ids"]
 
 
-def test_vocab_and_merges_load_in_the_tokenizers_library(made, auto):
-    folder = made(vocab_size=900, pattern="gpt2").tokenizer.path
+def test_vocab_and_merges_load_in_the_tokenizers_library(run_with, auto):
+    folder = run_with(vocab_size=900, pattern="gpt2").tokenizer.path
     theirs = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
     assert [theirs.encode(t).ids for t in TEXTS[:-1]] == auto(folder)(TEXTS[:-1])["input_ids"]
 
 
-def test_ids_out_of_merge_order_get_no_tiktoken_file(made, small_bpe, tmp_path):
+def test_ids_out_of_merge_order_get_no_tiktoken_file(run_with, small_bpe, tmp_path):
     spec = json.loads((small_bpe / "tokenizer.json").read_text())
     spec["model"]["merges"].reverse()
     (tmp_path / "other.json").write_text(json.dumps(spec))
-    folder = made(load="other.json").tokenizer.path
+    folder = run_with(load="other.json").tokenizer.path
     assert not (folder / "tokenizer.tiktoken").exists()
     assert "tiktoken cannot reproduce" in (folder / "README.md").read_text()
 

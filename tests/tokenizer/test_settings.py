@@ -9,19 +9,19 @@ def read(tmp_path, tokenizer):
 
 
 @pytest.mark.parametrize(
-    ("tokenizer", "said"),
+    ("tokenizer", "message"),
     [
         ("{kind: unigram, pattern: o200k}", "pattern does not apply to kind unigram, only to bpe"),
         ("{kind: unigram, min_frequency: 2}", "min_frequency does not apply"),
         ("{kind: word, split_digits: false}", "split_digits does not apply"),
-        ("{like: gpt2, kind: bpe}", "kind is part of the design"),
-        ("{like: gpt2, lowercase: true}", "lowercase is part of the design"),
+        ("{like: gpt2, kind: bpe}", "kind is part of the pipeline"),
+        ("{like: gpt2, lowercase: true}", "lowercase is part of the pipeline"),
         ("{like: gpt2, load: gpt2}", "Remove either load or like"),
         ("{load: gpt2, special_tokens: [<a>]}", "or write add_special_tokens"),
         ("{load: gpt2, vocab_size: 5}", "vocab_size is for training"),
         ("{pattern: gtp2}", 'no pattern is called "gtp2"'),
         ("{pattern: '(a'}", "not a regular expression"),
-        ("{special_tokens: [[PAD]]}", "Put quotes round it"),
+        ("{special_tokens: [[PAD]]}", "Put quotes around it"),
         ("{special_tokens: {eos: <e>}}", '"eos" is not a role'),
         ("{special_tokens: [a]}", "cannot be a special token"),
         ("{vocab_size: 257, special_tokens: [<a>]}", "at least 258"),
@@ -29,10 +29,10 @@ def read(tmp_path, tokenizer):
         ("{vocab_size: 2000001}", "the limit is 2,000,000"),
     ],
 )
-def test_a_bad_setting_is_named_with_its_line(tmp_path, tokenizer, said):
+def test_a_bad_setting_is_named_with_its_line(tmp_path, tokenizer, message):
     with pytest.raises(InputError, match="line 3") as error:
         read(tmp_path, tokenizer)
-    assert said in str(error.value)
+    assert message in str(error.value)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import httpx
 import pytest
 
 from support import EXAMPLES, command, in_process, run_here
 from tokenmill import InputError, Recipe, TokenmillError
+from tokenmill.core.registry import KINDS
 from tokenmill.evaluation.scoring import ScoreStep
 from tokenmill.pipeline.sweep import Sweep
-from tokenmill.tokenizer import merging, wordpiece
+from tokenmill.tokenizer import merges
 from tokenmill.tokenizer.count_step import CountStep
+from tokenmill.tokenizer.kinds import wordpiece
 
 DEMO = Recipe.from_file(EXAMPLES / "hi-en.yaml")
 
@@ -39,7 +43,7 @@ def test_a_failure_in_settings_training_or_scoring_stops_no_other(tmp_path, monk
         raise TokenmillError("it broke")
 
     score = ScoreStep.build
-    monkeypatch.setattr(wordpiece, "learn", fail)
+    monkeypatch.setitem(KINDS._loaded, "wordpiece", replace(wordpiece.KIND, train=fail))
     monkeypatch.setattr(
         ScoreStep,
         "build",
@@ -56,7 +60,7 @@ def test_a_kind_whose_counting_fails_stops_no_other(tmp_path, monkeypatch):
     count = CountStep.build
 
     def build(step, context):
-        if step.wanted.kind == "bpe":
+        if step.tokenizer_settings.kind == "bpe":
             raise TokenmillError("it broke")
         return count(step, context)
 
@@ -65,8 +69,8 @@ def test_a_kind_whose_counting_fails_stops_no_other(tmp_path, monkeypatch):
 
 
 def test_one_merge_run_serves_every_size_with_the_bytes_of_each_alone(tmp_path, monkeypatch):
-    runs, merged = [], merging._merged
-    monkeypatch.setattr(merging, "_merged", lambda *given: runs.append(1) or merged(*given))
+    runs, merged = [], merges._merged
+    monkeypatch.setattr(merges, "_merged", lambda *given: runs.append(1) or merged(*given))
     result = swept(tmp_path / "swept", ["bpe", "wordpiece"], [700, 900])
     assert len(runs) == 2
     lean = DEMO.with_overrides({"evaluate": False, "encode": False})

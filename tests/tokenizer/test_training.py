@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from support import EXAMPLES, command, example_texts, read_npz, run_here, write_jsonl, write_recipe
 from tokenmill import InputError, TokenmillError
-from tokenmill.tokenizer import saving
+from tokenmill.tokenizer import pretrained
 
 KINDS = ("bpe", "unigram", "wordpiece", "word")
 HINDI = "कुछ किसानों ने पूरी खेती की"
@@ -24,18 +24,18 @@ def bare(tokenizer, text):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_autotokenizer_gives_the_ids_in_the_shards(made, auto, kind):
+def test_autotokenizer_gives_the_ids_in_the_shards(run_with, auto, kind):
     texts = [*example_texts(), "a page about <|endoftext|>, </s>, [SEP] and x<pad>y"]
-    result = made(texts, kind=kind, vocab_size=700, encode=True)
+    result = run_with(texts, kind=kind, vocab_size=700, encode=True)
     tokenizer = auto(result)
     end = tokenizer.sep_token_id if kind == "wordpiece" else tokenizer.eos_token_id
     ids = tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-    assert read_npz(*result.tokens.shards["train"]) == [[*one, end] for one in ids]
+    assert read_npz(*result.tokens.shards["train"]) == [[*document, end] for document in ids]
     assert sorted(tokenizer.get_vocab().values()) == list(range(700))
 
 
 @pytest.mark.parametrize(
-    ("kind", "roles", "first", "framed"),
+    ("kind", "roles", "first", "wrapped"),
     [
         ("bpe", "bos eos", ["<|endoftext|>"] * 2, ["a"]),
         (
@@ -53,18 +53,18 @@ def test_autotokenizer_gives_the_ids_in_the_shards(made, auto, kind):
         ("word", "unk pad eos", ["<unk>", "<pad>", "<eos>"], ["a"]),
     ],
 )
-def test_each_kind_has_its_special_tokens_first(made, auto, kind, roles, first, framed):
-    tokenizer = auto(made(kind=kind, vocab_size=500))
+def test_each_kind_has_its_special_tokens_first(run_with, auto, kind, roles, first, wrapped):
+    tokenizer = auto(run_with(kind=kind, vocab_size=500))
     assert tokenizer.special_tokens_map == {
         f"{r}_token": t for r, t in zip(roles.split(), first, strict=True)
     }
     assert tokenizer.convert_ids_to_tokens(range(len(set(first)))) == list(dict.fromkeys(first))
-    assert tokenizer.convert_ids_to_tokens(tokenizer("a")["input_ids"]) == framed
+    assert tokenizer.convert_ids_to_tokens(tokenizer("a")["input_ids"]) == wrapped
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_any_string_round_trips_with_no_unknown_token(made, kind):
-    tokenizer = backend(made(kind=kind, vocab_size=600))
+def test_any_string_round_trips_with_no_unknown_token(run_with, kind):
+    tokenizer = backend(run_with(kind=kind, vocab_size=600))
     tokenizer.encode_special_tokens = True
     alphabet = st.characters(codec="utf-8", exclude_characters="▁" if kind == "unigram" else "")
 
@@ -78,22 +78,22 @@ def test_any_string_round_trips_with_no_unknown_token(made, kind):
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_languages_that_training_never_saw_round_trip(made, flores, kind):
-    tokenizer = backend(made(kind=kind, vocab_size=600))
+def test_languages_that_training_never_saw_round_trip(run_with, flores, kind):
+    tokenizer = backend(run_with(kind=kind, vocab_size=600))
     assert [tokenizer.decode(bare(tokenizer, line).ids) for line in flores] == flores
 
 
-def test_the_default_pattern_keeps_hindi_words_whole_and_gpt2s_does_not(made):
+def test_the_default_pattern_keeps_hindi_words_whole_and_gpt2s_does_not(run_with):
     texts = [f"{n} किसानों" for n in range(50)]
-    assert len(bare(backend(made(texts, vocab_size=400)), " किसानों")) == 1
+    assert len(bare(backend(run_with(texts, vocab_size=400)), " किसानों")) == 1
     # GPT-2's gives क, ि, स, ा, न, ों.
-    assert len(bare(backend(made(texts, vocab_size=400, pattern="gpt2")), " किसानों")) == 6
+    assert len(bare(backend(run_with(texts, vocab_size=400, pattern="gpt2")), " किसानों")) == 6
 
 
-def test_a_tokenizer_that_reloads_with_another_pattern_is_not_kept(made, tmp_path):
-    tokenizer = backend(made(vocab_size=900))
+def test_a_tokenizer_that_reloads_with_another_pattern_is_not_kept(run_with, tmp_path):
+    tokenizer = backend(run_with(vocab_size=900))
     with pytest.raises(TokenmillError, match="other ids when AutoTokenizer loads it"):
-        saving.save(
+        pretrained.save(
             tokenizer,
             tmp_path,
             {"eos_token": "<|endoftext|>"},
@@ -102,41 +102,45 @@ def test_a_tokenizer_that_reloads_with_another_pattern_is_not_kept(made, tmp_pat
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_lower_casing_keeps_vowel_signs_and_accents(made, kind):
-    tokenizer = backend(made([f"{HINDI} ที่นี่ Café"] * 3, kind=kind, vocab_size=500, lowercase=True))
+def test_lower_casing_keeps_vowel_signs_and_accents(run_with, kind):
+    tokenizer = backend(
+        run_with([f"{HINDI} ที่นี่ Café"] * 3, kind=kind, vocab_size=500, lowercase=True)
+    )
     assert tokenizer.decode(bare(tokenizer, f"{HINDI} ที่นี่ CAFÉ").ids) == f"{HINDI} ที่นี่ café"
 
 
 @pytest.mark.parametrize("kind", KINDS[:3])
-def test_options_shape_the_text_and_the_pieces(made, kind):
+def test_options_shape_the_text_and_the_pieces(run_with, kind):
     texts = ["Internationalization 2024 ﬁne café"] * 5
     options = {"normalize": "nfkc", "strip_accents": True, "split_digits": True}
-    tokenizer = backend(made(texts, kind=kind, vocab_size=400, max_token_length=4, **options))
+    tokenizer = backend(run_with(texts, kind=kind, vocab_size=400, max_token_length=4, **options))
     assert tokenizer.decode(bare(tokenizer, "ﬁne café").ids) == "fine cafe"
     assert bare(tokenizer, "2024").tokens == ["2", "0", "2", "4"]
-    learnt = [piece.removeprefix("##") for piece in tokenizer.get_vocab() if piece[0] not in "<["]
-    assert 1 < max(map(len, learnt)) <= 4
+    learned = [piece.removeprefix("##") for piece in tokenizer.get_vocab() if piece[0] not in "<["]
+    assert 1 < max(map(len, learned)) <= 4
 
 
-def test_stripping_accents_leaves_korean_as_syllables(made):
-    tokenizer = backend(made(["한국어 café"], vocab_size=300, strip_accents=True))
+def test_stripping_accents_leaves_korean_as_syllables(run_with):
+    tokenizer = backend(run_with(["한국어 café"], vocab_size=300, strip_accents=True))
     assert tokenizer.decode(bare(tokenizer, "한국어 café").ids) == "한국어 cafe"
 
 
 @pytest.mark.parametrize("kind", ["bpe", "wordpiece", "word"])
-def test_min_frequency_is_inclusive_and_max_token_length_too(made, kind):
+def test_min_frequency_is_inclusive_and_max_token_length_too(run_with, kind):
     texts = ["abc", "abc", "abc", "xy", "xy", *["mnop"] * 3]
-    result = made(texts, kind=kind, vocab_size=400, min_frequency=3, max_token_length=3)
+    result = run_with(texts, kind=kind, vocab_size=400, min_frequency=3, max_token_length=3)
     assert {"abc", "xy", "mnop"} & set(backend(result).get_vocab()) == {"abc"}
 
 
-def test_a_regular_expression_splits_the_text_and_loses_none(made):
-    tokenizer = backend(made(["ab cd,ef"] * 3, vocab_size=300, pattern=r"[a-z ]+"))
+def test_a_regular_expression_splits_the_text_and_loses_none(run_with):
+    tokenizer = backend(run_with(["ab cd,ef"] * 3, vocab_size=300, pattern=r"[a-z ]+"))
     assert bare(tokenizer, "ab cd,ef").tokens == ["abĠcd", ",", "ef"]
 
 
-def test_special_tokens_take_the_first_ids_and_their_roles(made, auto):
-    tokenizer = auto(made(vocab_size=400, special_tokens=["<pad>", {"eos_token": "<end>"}, "<x>"]))
+def test_special_tokens_take_the_first_ids_and_their_roles(run_with, auto):
+    tokenizer = auto(
+        run_with(vocab_size=400, special_tokens=["<pad>", {"eos_token": "<end>"}, "<x>"])
+    )
     assert tokenizer.convert_ids_to_tokens([0, 1, 2, 3]) == ["<pad>", "<end>", "<x>", "!"]
     assert (tokenizer.pad_token, tokenizer.eos_token, tokenizer.bos_token) == (
         "<pad>",
@@ -147,13 +151,13 @@ def test_special_tokens_take_the_first_ids_and_their_roles(made, auto):
     assert len(tokenizer) == 400
 
 
-def test_a_renamed_unknown_token_is_the_models_too(made, auto):
-    tokenizer = auto(made(kind="wordpiece", vocab_size=400, special_tokens=["<x>", "<unk>"]))
+def test_a_renamed_unknown_token_is_the_models_too(run_with, auto):
+    tokenizer = auto(run_with(kind="wordpiece", vocab_size=400, special_tokens=["<x>", "<unk>"]))
     assert tokenizer("水", add_special_tokens=False)["input_ids"] == [1]
     assert "[UNK]" not in tokenizer.get_vocab()
 
 
-def test_training_gives_the_same_bytes_with_any_workers_and_batches(made, tmp_path):
+def test_training_gives_the_same_bytes_with_any_workers_and_batches(run_with, tmp_path):
     recipe = write_recipe(
         tmp_path / "r.yaml",
         sources=[EXAMPLES / "corpus"],
@@ -164,40 +168,40 @@ def test_training_gives_the_same_bytes_with_any_workers_and_batches(made, tmp_pa
     flags = "--kind", "bpe,wordpiece,word", "--workers", 2, "--no-prefect", "--json"
     candidates = command("sweep", recipe, *flags).json["candidates"]
     assert len(candidates) == 3
-    for there in candidates:
-        here = made(kind=there["kind"], vocab_size=900, batch_size=1).tokenizer
-        assert there["version"] == here.version
+    for candidate in candidates:
+        alone = run_with(kind=candidate["kind"], vocab_size=900, batch_size=1).tokenizer
+        assert candidate["version"] == alone.version
 
 
 GOLDEN = {"bpe": "df7bd4cbe894f993", "wordpiece": "151d5bc7d7fbe249", "word": "322ff58333a7d862"}
 
 
 @pytest.mark.parametrize("kind", GOLDEN)
-def test_the_output_is_that_of_this_code_version(made, kind):
-    """If a change is meant, raise TrainStep.code_version with these."""
+def test_the_output_is_that_of_this_code_version(run_with, kind):
+    """If the change is intended, update these hashes and raise TrainStep.code_version."""
     texts = [
         " ".join(f"{w}{n % 7} किसान{w}" for w in ("mill", "Wheel's", "river")) for n in range(20)
     ]
     spec = json.loads(
-        (made(texts, kind=kind, vocab_size=290).tokenizer.path / "tokenizer.json").read_text()
+        (run_with(texts, kind=kind, vocab_size=290).tokenizer.path / "tokenizer.json").read_text()
     )
     assert hashlib.sha256(json.dumps(spec).encode()).hexdigest()[:16] == GOLDEN[kind]
 
 
-def test_shards_follow_the_tokenizers_content_and_not_its_settings(made):
-    made(kind="word", vocab_size=20_000, encode=True)
-    again = made(kind="word", vocab_size=30_000, encode=True)
+def test_shards_follow_the_tokenizers_content_and_not_its_settings(run_with):
+    run_with(kind="word", vocab_size=20_000, encode=True)
+    again = run_with(kind="word", vocab_size=30_000, encode=True)
     assert (again.stages["tokenizer"].built, again.stages["encode"].built) == (1, 0)
 
 
-def test_spelling_out_a_default_builds_nothing(made):
-    made(vocab_size=300)
-    again = made(kind="bpe", vocab_size=300, pattern="o200k", lowercase=False, batch_size=7)
+def test_writing_out_a_default_builds_nothing(run_with):
+    run_with(vocab_size=300)
+    again = run_with(kind="bpe", vocab_size=300, pattern="o200k", lowercase=False, batch_size=7)
     assert again.steps.built == 0
 
 
-def test_word_ids_have_no_hole_where_the_text_has_a_special_token(made):
-    result = made(["a <unk> b <pad> <unk> <eos> a"], kind="word")
+def test_word_ids_have_no_hole_where_the_text_has_a_special_token(run_with):
+    result = run_with(["a <unk> b <pad> <unk> <eos> a"], kind="word")
     assert backend(result).get_vocab() == {"<unk>": 0, "<pad>": 1, "<eos>": 2, "a": 3, "b": 4}
     assert (result.tokenizer.path / "vocab.txt").read_text() == "<unk>\n<pad>\n<eos>\na\nb\n"
 
@@ -237,61 +241,63 @@ def test_a_shard_with_no_document_in_the_sample_adds_nothing(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_small_corpus_reports_its_real_size(made, kind):
-    result = made(["one two"], kind=kind)
+def test_a_small_corpus_reports_its_real_size(run_with, kind):
+    result = run_with(["one two"], kind=kind)
     size = len(backend(result).get_vocab())
     assert result.tokenizer.vocab_size == size < 300
     assert f"only {size} of the 32,000" in result.warnings[0]
 
 
 @pytest.mark.parametrize("kind", ["unigram", "wordpiece"])
-def test_more_characters_than_places_keeps_the_size_and_the_common_ones(made, kind):
+def test_more_characters_than_ids_keeps_the_size_and_the_common_ones(run_with, kind):
     rare = [chr(0x4E00 + n) for n in range(900)]
-    result = made([*rare, *[rare[-1]] * 9], kind=kind, vocab_size=400)
+    result = run_with([*rare, *[rare[-1]] * 9], kind=kind, vocab_size=400)
     assert result.tokenizer.vocab_size == 400
     assert bare(backend(result), rare[-1]).tokens == [rare[-1]]
     assert any("no room" in warning for warning in result.warnings) == (kind == "wordpiece")
 
 
 @pytest.mark.parametrize("options", [{}, {"pattern": "[^\n]+"}, {"kind": "wordpiece"}])
-def test_text_without_spaces_gives_pieces_of_bounded_length(made, options):
+def test_text_without_spaces_gives_pieces_of_bounded_length(run_with, options):
     letters = "".join(random.Random(0).choices("abcdefgh", k=6000))
-    tokenizer = backend(made([letters, "ab " * 5000], vocab_size=9000, **options))
+    tokenizer = backend(run_with([letters, "ab " * 5000], vocab_size=9000, **options))
     assert 100 < max(map(len, tokenizer.get_vocab())) <= 4002
 
 
-def test_the_sample_budget_bounds_the_training_text(made):
+def test_the_sample_budget_bounds_the_training_text(run_with):
     words = [f"word{n:04}" for n in range(1000)]
-    learnt = set(backend(made(words, kind="word", sample_mb=0.002)).get_vocab()) & set(words)
-    assert 100 < len(learnt) <= 250
+    learned = set(backend(run_with(words, kind="word", sample_mb=0.002)).get_vocab()) & set(words)
+    assert 100 < len(learned) <= 250
 
 
-def test_text_that_normalises_to_nothing_gives_the_bytes_alone_or_an_error(made):
-    assert made(["\u0301\u0302"], strip_accents=True).tokenizer.vocab_size == 257
+def test_text_that_normalizes_to_nothing_gives_the_bytes_alone_or_an_error(run_with):
+    assert run_with(["\u0301\u0302"], strip_accents=True).tokenizer.vocab_size == 257
     with pytest.raises(InputError, match="nothing is left"):
-        made(["\u0301\u0302"], kind="wordpiece", strip_accents=True)
+        run_with(["\u0301\u0302"], kind="wordpiece", strip_accents=True)
 
 
-def test_a_long_thai_clause_is_not_unknown_to_wordpiece(made):
+def test_a_long_thai_clause_is_not_unknown_to_wordpiece(run_with):
     clause = "ภาษาไทยไม่มีช่องว่าง" * 8
-    tokenizer = backend(made([clause], kind="wordpiece", vocab_size=60))
+    tokenizer = backend(run_with([clause], kind="wordpiece", vocab_size=60))
     assert tokenizer.decode(bare(tokenizer, clause).ids) == clause
 
 
-def test_a_missing_marker_stops_the_run_before_any_step(made, tmp_path):
+def test_a_missing_marker_stops_the_run_before_any_step(run_with, tmp_path):
     with pytest.raises(InputError, match="no BOS"):
-        made(kind="word", encode={"prepend_bos": True})
+        run_with(kind="word", encode={"prepend_bos": True})
     assert not (tmp_path / "store/keys").exists()
-    result = made(["a"], kind="word", add_special_tokens=["<bos>"], encode={"prepend_bos": True})
+    result = run_with(
+        ["a"], kind="word", add_special_tokens=["<bos>"], encode={"prepend_bos": True}
+    )
     assert read_npz(*result.tokens.shards["train"]) == [[4, 3, 2]]
 
 
-def test_unigram_learns_a_common_word_that_is_part_of_no_other(made):
+def test_unigram_learns_a_common_word_that_is_part_of_no_other(run_with):
     texts = [f"{text} identified\n" for text in example_texts()]
-    tokenizer = backend(made(texts, kind="unigram", vocab_size=700))
+    tokenizer = backend(run_with(texts, kind="unigram", vocab_size=700))
     assert bare(tokenizer, " identified\n").tokens == ["▁identified", "\n"]
 
 
-def test_wordpiece_knows_a_vowel_sign_that_its_hindi_lacks(made):
-    tokenizer = backend(made([HINDI], kind="wordpiece"))
+def test_wordpiece_knows_a_vowel_sign_that_its_hindi_lacks(run_with):
+    tokenizer = backend(run_with([HINDI], kind="wordpiece"))
     assert tokenizer.decode(bare(tokenizer, "डॉक्टर \u095bरूर").ids) == "डॉक्टर \u095bरूर"

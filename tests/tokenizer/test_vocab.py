@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from support import example_texts, read_npz
 from tokenmill import InputError
-from tokenmill.tokenizer import word, word_arrays
+from tokenmill.tokenizer import word_arrays
+from tokenmill.tokenizer.kinds import word
 from tokenmill.tokenizer.vocab import Vocab
 from tokenmill.tokenizer.words import basic_english
 
@@ -32,13 +33,16 @@ def by_the_rules(text):
 
 
 def split_by_the_tokenizer(text):
-    design = word.design({"lowercase": True}, {"unk_token": "<unk>"})
+    tokenizer = word.build({"lowercase": True}, {"unk_token": "<unk>"})
     return [
-        w for w, _ in design.pre_tokenizer.pre_tokenize_str(design.normalizer.normalize_str(text))
+        w
+        for w, _ in tokenizer.pre_tokenizer.pre_tokenize_str(
+            tokenizer.normalizer.normalize_str(text)
+        )
     ]
 
 
-def spelt(vocab, ids, lens):
+def decode(vocab, ids, lens):
     tokens = iter(vocab.lookup_tokens(ids))
     return [[next(tokens) for _ in range(n)] for n in lens]
 
@@ -66,13 +70,13 @@ def test_every_way_to_split_gives_the_same_words(texts):
     assert [split_by_the_tokenizer(text) for text in texts] == expected
     vocab = Vocab.from_texts(texts)
     assert vocab.get_itos() == Vocab.from_iterator(expected).get_itos()
-    assert spelt(vocab, *vocab.lookup_texts(texts)) == expected
+    assert decode(vocab, *vocab.lookup_texts(texts)) == expected
 
 
 @pytest.mark.parametrize("text", ['<b"r "/>x', "<br<br />/>", "AΣ'A", 'AΣ"A AΣ:A', "A.Σ"])
 def test_rules_that_look_at_their_neighbours_agree_too(text):
     vocab = Vocab.from_texts([text])
-    assert spelt(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
+    assert decode(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
     assert split_by_the_tokenizer(text) == by_the_rules(text)
 
 
@@ -84,7 +88,7 @@ def test_every_character_that_python_knows_splits_the_same():
     ]
     text = " ".join(f"a{c}b" for c in known if unicodedata.category(c) != "Lo")
     vocab = Vocab.from_texts([text])
-    assert spelt(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
+    assert decode(vocab, *vocab.lookup_texts([text])) == [by_the_rules(text)]
     assert split_by_the_tokenizer(text) == by_the_rules(text)
 
 
@@ -93,7 +97,7 @@ def test_texts_in_many_batches_and_in_arrow_keep_their_order(monkeypatch):
     texts = example_texts()
     for given_as in (texts, pa.array(["x", *texts])[1:], pa.chunked_array([texts[:5], texts[5:]])):
         vocab = Vocab.from_texts(given_as)
-        assert spelt(vocab, *vocab.lookup_texts(given_as)) == list(map(by_the_rules, texts))
+        assert decode(vocab, *vocab.lookup_texts(given_as)) == list(map(by_the_rules, texts))
 
 
 def test_specials_come_first_then_counts_then_code_points():
@@ -205,9 +209,12 @@ def test_a_saved_vocabulary_reads_back_in_order(tmp_path):
 
 
 def test_a_bad_line_is_named(tmp_path):
-    for data, said in ((b"a\nb\na\n", "line 3: 'a' is also"), (b"a\n\xff\n", "line 2: not UTF-8")):
+    for data, message in (
+        (b"a\nb\na\n", "line 3: 'a' is also"),
+        (b"a\n\xff\n", "line 2: not UTF-8"),
+    ):
         (tmp_path / "v.txt").write_bytes(data)
-        with pytest.raises(InputError, match=said):
+        with pytest.raises(InputError, match=message):
             Vocab.from_file(tmp_path / "v.txt")
 
 
@@ -217,12 +224,12 @@ def test_a_text_file_is_split_by_basic_english_or_by_the_function_given(tmp_path
     assert Vocab.from_text_file(path, tokenizer=str.split).get_itos() == ["B", "a.", "b"]
 
 
-def test_kind_word_is_this_vocabulary_in_the_pipeline(made, auto):
+def test_kind_word_is_this_vocabulary_in_the_pipeline(run_with, auto):
     texts = [*example_texts(), '"ΟΔΟΣ"\x1cDon\'t<br />x<pad>y <unk>']
-    result = made(texts, kind="word", min_frequency=2, encode=True)
+    result = run_with(texts, kind="word", min_frequency=2, encode=True)
     vocab = Vocab.from_file(result.tokenizer.path / "vocab.txt")
     words = [by_the_rules(text) for text in texts]
     assert vocab.get_itos() == Vocab.from_iterator(words, 2, ["<unk>", "<pad>", "<eos>"]).get_itos()
     vocab.set_default_index(0)
     assert auto(result)(texts)["input_ids"] == list(map(vocab, words))
-    assert read_npz(*result.tokens.shards["train"]) == [[*vocab(one), 2] for one in words]
+    assert read_npz(*result.tokens.shards["train"]) == [[*vocab(tokens), 2] for tokens in words]

@@ -1,1 +1,1 @@
-"""Text in, flat ids out: the reference, and the fast paths that are checked against it."""
+"""Encoding engines: the reference, and the fast engines that are checked against it."""

@@ -1,30 +1,44 @@
-"""Chooses the engine for a tokenizer, and holds a fast one to the reference while it works."""
+"""Chooses and loads the engine for a tokenizer, and checks a fast one against the reference."""
 
-from typing import NoReturn
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.engines import bans
+from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import Encoded, Texts, as_texts, byte_offsets
-from tokenmill.engines.loading import Fast, load
+from tokenmill.engines.native import pipeline
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.engines.reference import Reference
 from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
 
-# On a sample the reference is up to 80 times slower, so this adds about a twentieth to the time.
+# The reference is up to 80 times slower, so checking this share adds about 5% to the time.
 _SAMPLE_SHARE = 0.0006
 _FIRST_SAMPLE = 4000
-"""Bytes of a shard that are checked beyond its share, so that a small one is checked too."""
+"""Bytes of a shard that are checked beyond its share, so that a small shard is checked too."""
 _SMALLEST_SAMPLE = 1000
+_CACHE: dict[object, "_LoadedEngines"] = {}
+
+
+class FastEngine(Protocol):
+    name: str
+
+    def encode(self, texts: Texts) -> Encoded: ...
 
 
 class MismatchError(TokenmillError):
-    """The fast engine is now banned for this tokenizer. Encode again, from the start."""
+    """The fast engine gave wrong ids and is now banned. The caller must encode everything again."""
 
 
 class Engine:
-    """Ids equal to the reference's, as fast as they can be had."""
+    """Encodes text with the fastest engine that gives the same ids as the reference."""
 
     def __init__(
         self,
@@ -36,13 +50,13 @@ class Engine:
         markers: tuple[str, ...] = (),
     ) -> None:
         self._store, self._sha256 = store, tokenizer.sha256
-        loaded = load(store, tokenizer, allowed, markers)
+        loaded = _load(store, tokenizer, allowed, markers)
         self.definition, self.reference = loaded.definition, loaded.reference
         self._forbidden = np.array(self.definition.forbidden, np.uint32)
-        self._owed = float(_FIRST_SAMPLE)
-        self.fast: Fast | None = None
+        self._bytes_to_check = float(_FIRST_SAMPLE)
+        self.fast: FastEngine | None = None
         self.reason: str | None = None
-        """Why the reference runs, if it does."""
+        """Why the reference engine is used. None if a fast engine is."""
         if choice == bans.REFERENCE:
             self.reason = "it was asked for"
         elif choice not in ("auto", loaded.fast_name):
@@ -61,34 +75,35 @@ class Engine:
         return self.fast.name if self.fast else bans.REFERENCE
 
     def encode(self, texts: Texts) -> Encoded:
+        """Return the ids of the texts. Raises MismatchError if a check of the fast engine fails."""
         if self.fast is None or not len(texts):
             encoded = self.reference.encode(texts)
         else:
             encoded = self.fast.encode(texts)
-            self._check_a_sample(self.fast, texts, encoded)
-        if len(special := _among(encoded.ids, self._forbidden)):
+            self._check_sample(self.fast, texts, encoded)
+        if len(special := _find_ids(encoded.ids, self._forbidden)):
             raise TokenmillError(
                 f"The tokenizer turned ordinary text into the special id {special[0]}, so nothing "
-                "was written. If that is meant, list the token in encode.allowed_special."
+                "was written. If you want that, list the token in encode.allowed_special."
             )
         return encoded
 
-    def _check_a_sample(self, fast: Fast, texts: Texts, encoded: Encoded) -> None:
-        """Checks the very ids that will be written. Of a long document it checks the head."""
+    def _check_sample(self, fast: FastEngine, texts: Texts, encoded: Encoded) -> None:
+        """Compare a sample of the ids with the reference's. Of a long document, use the start."""
         sizes = np.diff(byte_offsets(texts))
-        self._owed += int(sizes.sum()) * _SAMPLE_SHARE
-        if self._owed < _SMALLEST_SAMPLE:
+        self._bytes_to_check += int(sizes.sum()) * _SAMPLE_SHARE
+        if self._bytes_to_check < _SMALLEST_SAMPLE:
             return
         order = np.random.default_rng(len(encoded.ids)).permutation(len(texts))
-        fitting = int(np.searchsorted(np.cumsum(sizes[order]), self._owed, side="right"))
-        whole = order[:fitting]
-        sample, ours = [texts[int(i)].as_py() for i in whole], [encoded[i] for i in whole]
-        self._owed -= int(sizes[whole].sum())
+        fitting = int(np.searchsorted(np.cumsum(sizes[order]), self._bytes_to_check, side="right"))
+        chosen = order[:fitting]
+        sample, ours = [texts[int(i)].as_py() for i in chosen], [encoded[i] for i in chosen]
+        self._bytes_to_check -= int(sizes[chosen].sum())
         if fitting < len(texts):
-            head = texts[int(order[fitting])].as_buffer()[: int(self._owed)].to_pybytes()
+            head = texts[int(order[fitting])].as_buffer()[: int(self._bytes_to_check)].to_pybytes()
             sample.append(head.decode(errors="ignore"))
             ours.append(fast.encode(as_texts(sample[-1:])).ids)
-            self._owed = 0
+            self._bytes_to_check = 0
         if not Encoded.of(ours).same_as(self.reference.encode(as_texts(sample))):
             self._ban()
 
@@ -98,11 +113,94 @@ class Engine:
         raise MismatchError(reason)
 
 
-def _among(ids: NDArray[np.uint32], wanted: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """Special ids lie at the ends of a vocabulary, so the range of the ids rules most out."""
+def _find_ids(ids: NDArray[np.uint32], targets: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Return the ids that are in `targets`. Most special ids are outside the range of `ids`."""
     if len(ids):
-        wanted = wanted[(wanted >= ids.min()) & (wanted <= ids.max())]
-    if not len(wanted):
-        return wanted
-    near = ids[(ids >= wanted.min()) & (ids <= wanted.max())]
-    return np.compress(np.isin(near, wanted), near)
+        targets = targets[(targets >= ids.min()) & (targets <= ids.max())]
+    if not len(targets):
+        return targets
+    near = ids[(ids >= targets.min()) & (ids <= targets.max())]
+    return np.compress(np.isin(near, targets), near)
+
+
+class _LoadedEngines:
+    """The engines of one tokenizer. A worker caches them, since many steps use the same one."""
+
+    def __init__(
+        self, store: Store, file: StoredFile, allowed: tuple[str, ...], markers: tuple[str, ...]
+    ) -> None:
+        self._store, self._sha256 = store, file.sha256
+        with _gc_disabled():
+            self.definition = encode_only(store.read(file), allowed=allowed, markers=markers)
+        self.reference = Reference(self.definition)
+        self.fast_name = pipeline.NAME if self.reference.model in pipeline.MODELS else "fastokens"
+        """The name of the fast engine for this type of model."""
+
+    @cached_property
+    def fast(self) -> FastEngine | str:
+        """The fast engine if it passes the probe set, or else the reason why there is none."""
+        with _gc_disabled():
+            fast = self._native() if self.fast_name == pipeline.NAME else self._fastokens()
+        if isinstance(fast, str):
+            return fast
+        special_texts = [f"a{token} {token}\n" for token in self.definition.as_text[:300]]
+        probes = as_texts([*HARD_TEXTS, *" ".join(HARD_TEXTS).split(" "), *special_texts])
+        if not fast.encode(probes).same_as(self.reference.encode(probes)):
+            reason = f"{fast.name} differed from the reference on the probe set"
+            bans.ban(self._store, fast.name, self._sha256, reason)
+            return reason
+        return fast
+
+    def _native(self) -> FastEngine | str:
+        try:
+            described = pipeline.describe_pipeline(self.definition, self.reference)
+        except pipeline.UnsupportedError as error:
+            return str(error)
+        from tokenmill.engines.native.engine import Native
+
+        return Native(described, self.definition, self.reference)
+
+    def _fastokens(self) -> FastEngine | str:
+        from tokenmill.engines import fast_bpe
+
+        if reason := fast_bpe.why_unsupported(self.definition):
+            return reason
+        try:
+            return fast_bpe.FastBpe(self.definition, self.reference)
+        except ValueError as error:
+            return f"fastokens cannot load it ({error})"
+
+
+def _load(
+    store: Store, file: StoredFile, allowed: tuple[str, ...], markers: tuple[str, ...]
+) -> _LoadedEngines:
+    """Return the cached engines. Markers that are special already do not need a second load."""
+    if marked := _CACHE.get((store, file, allowed, markers)):
+        return marked
+    plain = _cached(store, file, allowed, ())
+    if all(token["content"] not in {*markers} - {*allowed} for token in plain.definition.matched):
+        return plain
+    del plain
+    return _cached(store, file, allowed, markers)
+
+
+def _cached(
+    store: Store, file: StoredFile, allowed: tuple[str, ...], markers: tuple[str, ...]
+) -> _LoadedEngines:
+    key = store, file, allowed, markers
+    if not (loaded := _CACHE.get(key)):
+        _CACHE.clear()  # Before loading, since two large tokenizers would take a gigabyte.
+        loaded = _CACHE[key] = _LoadedEngines(*key)
+    return loaded
+
+
+@contextmanager
+def _gc_disabled() -> Iterator[None]:
+    """Pause garbage collection, which would take most of the time of parsing a vocabulary."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,8 +1,8 @@
-"""An encode-only copy of a tokenizer.json, in which text cannot spell a special token's id.
+"""Reads tokenizer.json, and makes a copy for encoding in which text cannot give a special id.
 
-The library's own switch stops only the matching of added tokens. A model that has the same string
-among its pieces, as every Unigram model does, would still give that id, also for text that becomes
-the string when it is normalised. So those pieces are renamed, and keep their ids.
+The library's `encode_special_tokens` only stops the matching of added tokens. A model that has the
+same string among its pieces, as every Unigram model does, would still give that id, also for text
+that becomes the string when it is normalized. So those pieces are renamed, and keep their ids.
 """
 
 from collections.abc import Collection, Iterator
@@ -19,28 +19,32 @@ Json = dict[str, Any]
 @dataclass(frozen=True)
 class Definition:
     spec: Json
-    """For orjson to write. A Unigram vocabulary is in it as JSON already."""
+    """The changed tokenizer.json. A Unigram vocabulary in it is an `orjson.Fragment`."""
     as_text: tuple[str, ...]
-    """Special tokens that text may spell, and that are then encoded as text."""
+    """Special tokens that are encoded as ordinary text where a document contains them."""
     matched: tuple[Json, ...]
-    """Added tokens that do become their id."""
+    """Added tokens that are matched in the text and become their id."""
     forbidden: tuple[int, ...]
     """Ids that no text may give."""
     unknown: int | None
     added: dict[int, str]
-    """Every added token by its id, as the file spells it."""
+    """Every added token by its id, with its text in the original file."""
 
 
 def encode_only(
     data: bytes, *, allowed: Collection[str] = (), markers: Collection[str] = ()
 ) -> Definition:
-    """`allowed` specials stay matched. `markers` (BOS, EOD) count as special even if unmarked."""
+    """Return the copy of a tokenizer.json that is used for encoding.
+
+    Special tokens in `allowed` are still matched in the text. `markers` (BOS, EOD) are treated as
+    special even if the file does not mark them so.
+    """
     spec = orjson.loads(data)
     spec.update(truncation=None, padding=None, post_processor=None)
     model, added = spec["model"], spec["added_tokens"]
     if "dropout" in model:
         model["dropout"] = None
-    spelt = {token["id"]: token["content"] for token in added}
+    contents = {token["id"]: token["content"] for token in added}
     for token in added:
         special = token["special"] or token["content"] in markers
         token["special"] = special and token["content"] not in allowed
@@ -49,7 +53,7 @@ def encode_only(
     as_text = tuple(token["content"] for token in hidden)
     unknown = _unknown_id(model)
 
-    # A piece of one character is the only way to spell that character, so it has to stay.
+    # A piece of one character is the only way to encode that character, so it has to stay.
     pieces = _pieces(model)
     hidden = [t for t in hidden if len(t["content"]) > 1 or t["content"] not in pieces]
     tag = digest_of_bytes(data)[:16]
@@ -57,22 +61,22 @@ def encode_only(
     _rename_pieces(model, names)
     for token in hidden:
         if token["content"] in names:
-            # The library still finds and skips the old spelling, as it would have done.
+            # The library still finds and skips the old text, as it did before.
             added.append({**token, "id": len(pieces) + len(added)})
             token["content"] = names[token["content"]]
     forbidden = tuple(token["id"] for token in hidden if token["id"] != unknown)
-    if isinstance(model["vocab"], list):  # As objects, XLM-R's would hold on to 50 MB.
+    if isinstance(model["vocab"], list):  # As Python objects, XLM-R's takes 50 MB.
         model["vocab"] = orjson.Fragment(orjson.dumps(model["vocab"]))
-    return Definition(spec, as_text, matched, forbidden, unknown, spelt)
+    return Definition(spec, as_text, matched, forbidden, unknown, contents)
 
 
-def parts(stage: Json | None) -> Iterator[Json]:
-    """The members of a stage of tokenizer.json, with any Sequence opened."""
-    if stage and stage["type"] == "Sequence":
-        for member in next(value for value in stage.values() if isinstance(value, list)):
+def parts(component: Json | None) -> Iterator[Json]:
+    """Yield the steps of a normalizer, pre-tokenizer or other component, flattening Sequences."""
+    if component and component["type"] == "Sequence":
+        for member in next(value for value in component.values() if isinstance(value, list)):
             yield from parts(member)
-    elif stage:
-        yield stage
+    elif component:
+        yield component
 
 
 def _pieces(model: Json) -> set[str]:
@@ -82,8 +86,8 @@ def _pieces(model: Json) -> set[str]:
 
 def _unknown_id(model: Json) -> int | None:
     vocab = model["vocab"]
-    found = vocab.get(model.get("unk_token")) if isinstance(vocab, dict) else model.get("unk_id")
-    return None if found is None else int(found)
+    unknown = vocab.get(model.get("unk_token")) if isinstance(vocab, dict) else model.get("unk_id")
+    return None if unknown is None else int(unknown)
 
 
 def _rename_pieces(model: Json, names: dict[str, str]) -> None:
@@ -106,3 +110,10 @@ def _rename_pieces(model: Json, names: dict[str, str]) -> None:
             if m[1] not in names
             and not (m[0] in starts and (m[0] in names or m[0] + m[1][prefix:] in names))
         ]
+
+
+def byte_alphabet() -> dict[int, str]:
+    """Return the character that stands for each byte in a byte-level vocabulary."""
+    printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in printable]
+    return {b: chr(b) for b in printable} | {b: chr(256 + n) for n, b in enumerate(others)}

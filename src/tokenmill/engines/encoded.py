@@ -1,33 +1,36 @@
-"""What goes into an engine and what comes out."""
+"""The input of an engine (`Texts`) and its output (`Encoded`)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Texts: TypeAlias = pa.LargeStringArray
 
 
 def as_texts(texts: Sequence[str]) -> Texts:
+    """Return the strings as an Arrow array."""
     return pa.array(texts, pa.large_string())
 
 
 def byte_offsets(texts: Texts) -> NDArray[np.int64]:
+    """Return where each text starts in the array's buffer, and where the last one ends."""
     return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
 
 
 def bytes_of(texts: Texts) -> memoryview:
-    """The texts end to end."""
+    """Return the concatenated UTF-8 bytes of the texts."""
     offsets = byte_offsets(texts)
     return memoryview(texts.buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 
 def in_batches(texts: Texts, size: int) -> Iterator[Texts]:
-    """Consecutive slices of about `size` bytes."""
+    """Yield consecutive slices of about `size` bytes."""
     if len(texts):
         cuts = np.flatnonzero(np.diff(byte_offsets(texts)[:-1] // size)) + 1
         yield from (texts[a:b] for a, b in pairwise([0, *cuts.tolist(), len(texts)]))
@@ -35,7 +38,7 @@ def in_batches(texts: Texts, size: int) -> Iterator[Texts]:
 
 @dataclass(frozen=True)
 class Encoded:
-    """Documents' ids end to end, with no special token added."""
+    """The concatenated ids of some documents, with no special token added."""
 
     ids: NDArray[np.uint32]
     offsets: NDArray[np.int64]
@@ -67,7 +70,7 @@ class Encoded:
         return np.array_equal(self.offsets, other.offsets) and np.array_equal(self.ids, other.ids)
 
     def with_replaced(self, chosen: NDArray[np.bool_], others: "Encoded") -> "Encoded":
-        """With `others`, in order, in place of the chosen documents."""
+        """Return a copy in which `others`, in order, replace the chosen documents."""
         parts, done = [], 0
         for nth, index in enumerate(np.flatnonzero(chosen).tolist()):
             parts += [self.ids[done : self.offsets[index]], others[nth]]
@@ -76,8 +79,39 @@ class Encoded:
         lens[1:][chosen] = others.lens
         return Encoded(np.concatenate([*parts, self.ids[done:]]), np.cumsum(lens))
 
-    def holding(self, value: int) -> NDArray[np.bool_]:
-        """Which documents have this id."""
-        found = np.zeros(len(self), np.bool_)
-        found[np.searchsorted(self.offsets, np.flatnonzero(self.ids == value), "right") - 1] = True
-        return found
+    def containing(self, value: int) -> NDArray[np.bool_]:
+        """Return a mask of the documents that contain this id."""
+        mask = np.zeros(len(self), np.bool_)
+        mask[np.searchsorted(self.offsets, np.flatnonzero(self.ids == value), "right") - 1] = True
+        return mask
+
+
+_STRINGS_PER_PATTERN = 1000
+"""RE2 refuses a pattern that grows too large."""
+_FEW_STARTS = 6
+"""RE2 skips ahead some 15 times faster when all of a pattern's strings start with the same byte."""
+
+
+class SubstringFinder:
+    """Finds the documents that contain any of some byte strings."""
+
+    def __init__(self, needles: Iterable[bytes]) -> None:
+        ordered = sorted(set(needles))
+        groups = [list(same_start) for _, same_start in groupby(ordered, lambda needle: needle[:1])]
+        self._patterns = [
+            "|".join(map(_escaped, group[at : at + _STRINGS_PER_PATTERN]))
+            for group in (groups if len(groups) <= _FEW_STARTS else [ordered])
+            for at in range(0, len(group), _STRINGS_PER_PATTERN)
+        ]
+
+    def found_in(self, texts: Texts) -> NDArray[np.bool_]:
+        """Return a mask of the texts that contain at least one of the strings."""
+        mask = np.zeros(len(texts), np.bool_)
+        for pattern in self._patterns:
+            matches = pc.match_substring_regex(texts.view(pa.large_binary()), pattern)
+            mask |= matches.to_numpy(zero_copy_only=False)
+        return mask
+
+
+def _escaped(needle: bytes) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in needle)

@@ -1,4 +1,4 @@
-"""Byte-level BPE on fastokens, for the designs that it is known to reproduce."""
+"""Byte-level BPE with fastokens, for the tokenizers that it is known to reproduce."""
 
 import json
 import unicodedata
@@ -7,23 +7,21 @@ import fastokens
 import numpy as np
 
 from tokenmill.engines import patterns
-from tokenmill.engines.byte_level import byte_alphabet
-from tokenmill.engines.definition import Definition, Json
-from tokenmill.engines.encoded import Encoded, Texts, as_texts
+from tokenmill.engines.definition import Definition, Json, byte_alphabet
+from tokenmill.engines.encoded import Encoded, SubstringFinder, Texts, as_texts
 from tokenmill.engines.reference import Reference
-from tokenmill.engines.spelling import Spotter
 
 _KNOWN_DIFFERENCES = (
-    "'\u017f".encode(),  # To the reference, this long s makes the contraction 's in another case.
+    "'\u017f".encode(),  # The reference matches the contraction 's with this long s too.
     "\u180e".encode(),  # White space to the regex library that fastokens uses for some patterns.
 )
 
 
-def objection(definition: Definition) -> str | None:
-    """Why this engine cannot be trusted with the tokenizer, if it cannot."""
+def why_unsupported(definition: Definition) -> str | None:
+    """Return why this engine cannot be used for the tokenizer, or None if it can."""
     model, normalizer = definition.spec["model"], definition.spec["normalizer"]
-    splitter = definition.spec["pre_tokenizer"] or {}
-    *before, last = splitter.get("pretokenizers") or [splitter]
+    pre_tokenizer = definition.spec["pre_tokenizer"] or {}
+    *before, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
     if model["type"] != "BPE" or last.get("type") != "ByteLevel":
         return f"no fast engine is exact for this kind of {model['type']} tokenizer"
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
@@ -31,7 +29,7 @@ def objection(definition: Definition) -> str | None:
     if not _is_known_split(before, last):
         return "fastokens is not known to reproduce its pre-tokenizer"
     if normalizer not in (None, {"type": "NFC"}, {"type": "Sequence", "normalizers": []}):
-        return "fastokens is not known to reproduce its normaliser"
+        return "fastokens is not known to reproduce its normalizer"
     return None
 
 
@@ -47,7 +45,7 @@ def _is_known_split(before: list[Json], last: Json) -> bool:
 
 
 class FastBpe:
-    """fastokens gets the bare model. A document that needs anything more goes to the reference."""
+    """Runs only the model in fastokens. Documents that need more go to the reference."""
 
     name = "fastokens"
 
@@ -58,24 +56,28 @@ class FastBpe:
         bare: Json = {**spec, "added_tokens": [], "normalizer": None, "decoder": None}
         self._tokenizer = fastokens.Tokenizer.from_json_str(json.dumps(bare))
         vocabulary = spec["model"]["vocab"]
-        lacking = [bytes([b]) for b, piece in byte_alphabet().items() if piece not in vocabulary]
+        missing = [bytes([b]) for b, piece in byte_alphabet().items() if piece not in vocabulary]
         added = [token["content"] for token in definition.matched]
         added += [reference.normalize(token) for token in added]
-        self._hard = Spotter([*_KNOWN_DIFFERENCES, *lacking, *(t.encode() for t in added)])
+        self._needs_reference = SubstringFinder(
+            [*_KNOWN_DIFFERENCES, *missing, *(t.encode() for t in added)]
+        )
 
     def encode(self, texts: Texts) -> Encoded:
-        strings, hard = texts.to_pylist(), self._hard.found_in(texts)
+        strings, needs_reference = texts.to_pylist(), self._needs_reference.found_in(texts)
         if self._normalizes:
             strings = [self._normalized(text) for text in strings]
-            hard |= self._hard.found_in(as_texts(strings))
-        for index in np.flatnonzero(hard):
+            needs_reference |= self._needs_reference.found_in(as_texts(strings))
+        for index in np.flatnonzero(needs_reference):
             strings[index] = ""
         ids, offsets = self._tokenizer.encode_batch_flat(strings, add_special_tokens=False)
         fast = Encoded(np.frombuffer(ids, np.uint32), np.frombuffer(offsets, np.int64))
-        if not hard.any():
+        if not needs_reference.any():
             return fast
-        return fast.with_replaced(hard, self._reference.encode(texts.filter(hard)))
+        return fast.with_replaced(
+            needs_reference, self._reference.encode(texts.filter(needs_reference))
+        )
 
     def _normalized(self, text: str) -> str:
-        """The reference's Unicode tables decide. Text that is NFC in later ones is in its too."""
+        """Apply NFC with the reference's Unicode tables, unless Python's newer ones find it NFC."""
         return text if unicodedata.is_normalized("NFC", text) else self._reference.normalize(text)

@@ -19,10 +19,10 @@ O200K_DIGITS = O200K.replace("{1,3}", "")
 
 KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
 
-# The native engine reproduces the rest, which are in the designs that tokenmill trains.
+# The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 
-# Letters with their marks and joiners, numbers, other signs, and spaces that lead none of those.
-# No piece spans two of them, so text cannot spell a piece such as </s> or <0x41>.
+# Letters with their marks and joiners, numbers, other signs, and spaces that precede none of those.
+# No piece spans two of them, so text cannot produce a piece such as </s> or <0x41>.
 _UNIGRAM = r"▁?[\p{L}\p{M}\x{200c}\x{200d}]+|NUMBER|▁?[^▁\s\p{L}\p{M}\p{N}]+|▁+(?![^▁])"
 UNIGRAM = _UNIGRAM.replace("NUMBER", r"▁?\p{N}+")
 UNIGRAM_DIGITS = _UNIGRAM.replace("NUMBER", r"\p{N}")

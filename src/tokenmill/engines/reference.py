@@ -14,7 +14,7 @@ from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.encoded import Encoded, Texts, in_batches
 
 _BATCH = 1 << 19
-"""The library takes some hundred bytes of memory for each byte of text."""
+"""The library takes about a hundred bytes of memory for each byte of text."""
 
 
 class Reference:
@@ -24,16 +24,17 @@ class Reference:
         self.model = type(self._tokenizer.model).__name__
 
     def encode(self, texts: Texts) -> Encoded:
+        """Return the ids of the texts, with no special token added."""
         encodings = self._encodings(texts, offsets=False)
         return Encoded.of([np.array(encoding.ids, np.uint32) for encoding in encodings])
 
     def spans(self, texts: Texts) -> Iterator[NDArray[np.int64]]:
-        """For each text, the first character of each token and the one after its last."""
+        """Yield the start and end character of each token, for each text."""
         for encoding in self._encodings(texts, offsets=True):
             yield np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
     def with_spans(self, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
-        """The ids, and the span of each within its own text."""
+        """Return the ids, and the start and end character of each token within its text."""
         ids, spans, ends = array("I"), array("q"), [0]
         for encoding in self._encodings(texts, offsets=True):
             ids.extend(encoding.ids)
@@ -53,9 +54,10 @@ class Reference:
         return str(normalizer.normalize_str(text)) if normalizer else text
 
     def part(self, name: str) -> Json | None:
-        """Its normalizer, pre_tokenizer or model as the library holds it, defaults filled in.
+        """Return the normalizer, pre_tokenizer or model as the library parsed it, with defaults.
 
-        The library may read a Unigram score one bit off from the file, and that decides ties.
+        The library may parse a Unigram score one bit differently from Python, and that decides
+        ties.
         """
         part = getattr(self._tokenizer, name)
         return None if part is None else dict(orjson.loads(part.__getstate__()))

@@ -85,7 +85,7 @@ class ByChunks:
 
     def count(self, texts: Texts) -> int:
         whole = self._native.attempt(texts)[1]
-        if self._native.design.by_grapheme:
+        if self._native.pipeline.by_grapheme:
             # Where Precompiled removes a text's first character, all of its offsets are one short.
             firsts = pc.utf8_slice_codeunits(texts, 0, 1).to_pylist()
             whole |= np.array([not self._reference.normalize(first) for first in firsts], np.bool_)

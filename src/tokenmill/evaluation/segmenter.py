@@ -8,11 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.checked import Engine
+from tokenmill.engines.checked import Engine, FastEngine
 from tokenmill.engines.definition import Definition, parts
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
-from tokenmill.engines.loading import Fast
-from tokenmill.engines.native.design import NAME as NATIVE
+from tokenmill.engines.native.pipeline import NAME as NATIVE
 from tokenmill.evaluation import continued
 from tokenmill.evaluation.decoding import Decoder, Spellings
 from tokenmill.evaluation.vocabulary import Pieces
@@ -76,10 +75,10 @@ class Segmenter:
             yield encoded.ids[start:end].tolist(), spans[start:end]
 
 
-_SPELLINGS: WeakKeyDictionary[Fast, Spellings] = WeakKeyDictionary()
+_SPELLINGS: WeakKeyDictionary[FastEngine, Spellings] = WeakKeyDictionary()
 
 
-def _spellings(fast: Fast, definition: Definition, vocabulary: Pieces) -> Spellings:
+def _spellings(fast: FastEngine, definition: Definition, vocabulary: Pieces) -> Spellings:
     """Kept as long as the engine is, since a worker scores one tokenizer on set after set."""
     if fast not in _SPELLINGS:
         _SPELLINGS[fast] = Spellings(definition, vocabulary)

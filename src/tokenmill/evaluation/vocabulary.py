@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import orjson
 
-from tokenmill.engines.byte_level import byte_alphabet
-from tokenmill.engines.definition import Json, parts
+from tokenmill.engines.definition import Json, byte_alphabet, parts
 
 _BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 _BYTE_OF = {character: byte for byte, character in byte_alphabet().items()}

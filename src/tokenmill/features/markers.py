@@ -87,7 +87,7 @@ class MarkersStep(FeatureStep[MarkedTokenizer]):
         unmarked = [token for token in tokens if token not in self.tokenizer.added]
 
         if unmarked or roles != self.tokenizer.roles:
-            from tokenmill.tokenizer.saving import save
+            from tokenmill.tokenizer.pretrained import save
 
             new = [AddedToken(token, special=True, normalized=False) for token in unmarked]
             tokenizer.add_special_tokens(new)

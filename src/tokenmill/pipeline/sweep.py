@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.registry import KINDS
 from tokenmill.corpus.stage import BuiltCorpus, CorpusStage
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.scoring import Scored
@@ -16,7 +17,7 @@ from tokenmill.execution.worker_options import choose_workers
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.pipeline.sweep_result import Candidate, SweepResult
 from tokenmill.recipe import EvaluateSettings, Recipe, TokenizerSettings
-from tokenmill.recipe.kinds import FAMILIES, OPTIONS
+from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 from tokenmill.store import find_store
 from tokenmill.tokenizer.count_step import Counted
@@ -172,7 +173,7 @@ class Sweep:
         for kind in self.kinds or ["like" if wanted.like else wanted.trained_kind]:
             changes: dict[str, object] = {}
             if self.kinds:
-                others = [name for name in OPTIONS if name not in FAMILIES[kind].options]
+                others = [name for name in OPTIONS if name not in get_kind(kind).options]
                 changes = {k: None for k in wanted.given() if k in ("load", "like", *others)}
                 changes["kind"] = kind
             for size in self.sizes or [wanted.vocab_size]:
@@ -195,14 +196,14 @@ def _largest_first(
     steps: Sequence[TrainStep], try_each: TryEach
 ) -> dict[str, StoredTokenizer | Exception]:
     """By label. Where a kind allows it, its largest is trained and the others are cut from that."""
-    ascending = sorted(steps, key=lambda step: step.wanted.vocab_size)
-    largest = {step.wanted.kind: step.title for step in ascending}
-    first = [step for step in steps if not step.nests or step.title in largest.values()]
+    ascending = sorted(steps, key=lambda step: step.tokenizer_settings.vocab_size)
+    largest = {step.tokenizer_settings.kind: step.title for step in ascending}
+    first = [step for step in steps if not step.can_truncate or step.title in largest.values()]
     ends = {step.title: end for step, end in zip(first, try_each(first), strict=True)}
     rest = []
     for step in steps:
         if step.title not in ends:
-            larger = ends[largest[step.wanted.kind]]
+            larger = ends[largest[step.tokenizer_settings.kind]]
             rest.append(step if isinstance(larger, Exception) else replace(step, larger=larger))
     for batch in [rest] if len(rest) > _IN_TURN else [[step] for step in rest]:
         ends |= {step.title: end for step, end in zip(batch, try_each(batch), strict=True)}
@@ -217,8 +218,8 @@ def _check(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> None:
     if recipe.tokenizer.load and not kinds:
         raise InputError(f"{recipe.name}: loads its tokenizer. Give the kinds to train (--kind).")
     for kind in kinds:
-        if kind not in FAMILIES:
-            raise InputError(f'--kind: there is no "{kind}". Choose from {", ".join(FAMILIES)}.')
+        if kind not in KINDS:
+            raise InputError(f'--kind: there is no "{kind}". Choose from {", ".join(KINDS)}.')
     for size in sizes:
         if not 0 < size <= MAX_VOCAB_SIZE:
             raise InputError(

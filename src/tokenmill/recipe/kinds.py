@@ -1,73 +1,91 @@
-"""The kinds of tokenizer that can be trained. A new one is one file, and one line in FAMILIES."""
+"""`Kind`: what a kind of tokenizer, built in or from a plug-in, tells tokenmill about itself."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from tokenmill.recipe.special_tokens import END_OF_TEXT
+from tokenmill.core.errors import InputError
+from tokenmill.core.registry import KINDS
 
+Options = Mapping[str, Any]
+Roles = Mapping[str, str]
+"""Special tokens by role, such as `{"unk_token": "<unk>"}`."""
 
-class Family(NamedTuple):
-    module: str
-    """Has `design(options, roles)` and `learn(lesson)`. It is named, as only workers need it."""
-    model: str
-    """The model's type in tokenizer.json."""
-    options: Mapping[str, object]
-    """Those that apply, with their defaults."""
-    specials: Mapping[str, str]
-    """By role, in the order of their ids."""
-    fewest_pieces: int
-    """Beside the special tokens."""
-    nests: bool = False
-    """Whether `learn` can cut a smaller vocabulary from a larger one."""
-
-
-_TEXT = {"lowercase": False, "normalize": "none", "strip_accents": False, "split_digits": False}
-_LIMITS = {"min_frequency": 1, "max_token_length": None}
-
-FAMILIES = {
-    "bpe": Family(
-        "tokenmill.tokenizer.bpe",
-        "BPE",
-        {"pattern": "o200k", **_TEXT, **_LIMITS},
-        {"bos_token": END_OF_TEXT, "eos_token": END_OF_TEXT},
-        fewest_pieces=256,
-        nests=True,
-    ),
-    "unigram": Family(
-        "tokenmill.tokenizer.unigram",
-        "Unigram",
-        {**_TEXT, "max_token_length": 16},
-        {
-            "unk_token": "<unk>",
-            "bos_token": "<s>",
-            "eos_token": "</s>",
-            "pad_token": "<pad>",
-            "mask_token": "<mask>",
-        },
-        fewest_pieces=258,
-    ),
-    "wordpiece": Family(
-        "tokenmill.tokenizer.wordpiece",
-        "WordPiece",
-        {**_TEXT, **_LIMITS},
-        {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")},
-        fewest_pieces=2,
-        nests=True,
-    ),
-    "word": Family(
-        "tokenmill.tokenizer.word",
-        "WordLevel",
-        {"lowercase": True, **_LIMITS},
-        {f"{name}_token": f"<{name}>" for name in ("unk", "pad", "eos")},
-        fewest_pieces=1,
-    ),
+TEXT_OPTIONS: Options = {
+    "lowercase": False,
+    "normalize": "none",
+    "strip_accents": False,
+    "split_digits": False,
 }
+LIMIT_OPTIONS: Options = {"min_frequency": 1, "max_token_length": None}
 
-OPTIONS = tuple(dict.fromkeys(name for family in FAMILIES.values() for name in family.options))
-LIKE_OPTIONS = tuple(_LIMITS)
+OPTIONS = ("pattern", *TEXT_OPTIONS, *LIMIT_OPTIONS)
+"""The keys of the recipe's `tokenizer` that a kind may accept."""
+LIKE_OPTIONS = tuple(LIMIT_OPTIONS)
+"""The options that do not change how text is split, and so may be given with `like`."""
 LOAD_OPTIONS = ("kind", "lowercase", "pattern")
-"""What a bare vocabulary file does not say about itself."""
+"""The keys that may be given with `load`, because a bare vocabulary file does not record them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """A kind of tokenizer that can be trained. docs/tokenizers.md has an example."""
+
+    build: Callable[[Options, Roles], Any]
+    """Returns a `tokenizers.Tokenizer` with no vocabulary. Piece counts are reused when only the
+    roles or the `LIMIT_OPTIONS` change, so those must not affect how it splits text."""
+    train: Callable[[Any], dict[str, Any]]
+    """Takes a `TrainingData`, and returns the trained fields of `model` in tokenizer.json."""
+    special_tokens: Roles
+    """The default special tokens, in the order of their ids."""
+    options: Options = field(default_factory=dict)
+    """The `OPTIONS` that it accepts, with their defaults."""
+    min_pieces: int = 1
+    """The smallest vocabulary, not counting special tokens."""
+    can_truncate: bool = False
+    """Whether `train` can take a vocabulary from `TrainingData.larger`, which speeds up a sweep."""
+    config: Mapping[str, object] = field(default_factory=dict)
+    """Extra entries for tokenizer_config.json."""
+    count: Callable[[Options, Any], Any] | None = None
+    """A faster way to count the pieces that the tokenizer splits text into. It takes batches of
+    text as Arrow arrays, and returns `PieceCounts`."""
+    add_tokens: Callable[[Any, Sequence[str]], Any] | None = None
+    """Replaces `Tokenizer.add_tokens` for ordinary tokens. It returns the extended tokenizer."""
+    build_for_vocab_txt: Callable[[Options, Roles], Any] | None = None
+    """Like `build`, for loading a bare vocab.txt. None if the kind has no such file."""
+    model: str | None = None
+    """For built-in kinds: a tokenizer.json with this type of model is loaded as this kind."""
+
+
+def get_kind(name: str) -> Kind:
+    """Return the registered kind, or raise InputError if it is missing or not a valid `Kind`."""
+    if name not in KINDS:
+        raise InputError(
+            f'tokenizer kind "{name}" is not installed. Install the plug-in that provides it. '
+            f"The installed kinds are {', '.join(KINDS)}."
+        )
+    kind = KINDS[name]
+    entry = f'{KINDS.group}: "{name}" of {KINDS.plugin_version(name)}'
+    if not isinstance(kind, Kind):
+        raise InputError(
+            f"{entry} is a {type(kind).__name__}, not a Kind. Point the entry point at an "
+            "instance of tokenmill.recipe.kinds.Kind, or uninstall the plug-in."
+        )
+    if unknown := [option for option in kind.options if option not in OPTIONS]:
+        raise InputError(
+            f'{entry} has the option "{unknown[0]}", which is not a key of the recipe. '
+            f"Choose its options from {', '.join(OPTIONS)}."
+        )
+    return kind
 
 
 def kind_of(model: str) -> str:
-    return next(kind for kind, family in FAMILIES.items() if family.model == model)
+    """Return the name of the built-in kind for a model type of tokenizer.json."""
+    return next(name for name in KINDS if get_kind(name).model == model)
+
+
+def plugin_settings(name: str) -> dict[str, str]:
+    """Return what a kind adds to its steps' keys: a plug-in's version, and else nothing."""
+    get_kind(name)
+    version = KINDS.plugin_version(name)
+    return {"plugin": version} if version else {}

@@ -18,13 +18,13 @@ ROLES = tuple(_USUAL_TOKENS)
 
 
 def usual_roles(tokens: Collection[str]) -> dict[str, str]:
-    """The roles that their names make plain. One that two tokens could have stays empty."""
+    """Return the roles that the tokens' names imply, leaving out any that two tokens fit."""
     candidates = {r: [t for t in usual if t in tokens] for r, usual in _USUAL_TOKENS.items()}
-    return {role: found[0] for role, found in candidates.items() if len(found) == 1}
+    return {role: names[0] for role, names in candidates.items() if len(names) == 1}
 
 
 def stated_roles(config: Mapping[str, object], tokens: Collection[str]) -> dict[str, str]:
-    """The roles that a tokenizer_config.json gives to any of `tokens`."""
+    """Return the roles that a tokenizer_config.json gives to any of `tokens`."""
     values = {role: config.get(role) for role in ROLES}
     named = {role: v.get("content") if isinstance(v, dict) else v for role, v in values.items()}
     return {
@@ -42,7 +42,7 @@ class SpecialTokenSet:
     def of(
         cls, items: Iterable[str | Mapping[str, str]], known: Mapping[str, str] | None = None
     ) -> "SpecialTokenSet":
-        """From a recipe's list. A stated role wins over a `known` one, and that over a name."""
+        """Parse a recipe's list. A role comes from the list, else `known`, else a token's name."""
         tokens: list[str] = []
         stated: dict[str, str] = {}
         for item in items:
@@ -51,11 +51,11 @@ class SpecialTokenSet:
         by_name = usual_roles([token for token in tokens if token not in stated.values()])
         return cls(tuple(dict.fromkeys(tokens)), {**by_name, **(known or {}), **stated})
 
-    def before(self, defaults: Mapping[str, str]) -> "SpecialTokenSet":
-        """These, and then the default token of each role that they leave empty."""
-        lacking = {role: token for role, token in defaults.items() if role not in self.roles}
-        if lacking.get("bos_token") == END_OF_TEXT:  # One token stands between documents.
-            lacking["bos_token"] = self.roles.get("eos_token", END_OF_TEXT)
+    def with_defaults(self, defaults: Mapping[str, str]) -> "SpecialTokenSet":
+        """Return these tokens, followed by the default token of each role that is still empty."""
+        missing = {role: token for role, token in defaults.items() if role not in self.roles}
+        if missing.get("bos_token") == END_OF_TEXT:  # A single token separates documents.
+            missing["bos_token"] = self.roles.get("eos_token", END_OF_TEXT)
         return SpecialTokenSet(
-            tuple(dict.fromkeys([*self.tokens, *lacking.values()])), self.roles | lacking
+            tuple(dict.fromkeys([*self.tokens, *missing.values()])), self.roles | missing
         )

@@ -1,20 +1,24 @@
-"""The recipe's `tokenizer`."""
+"""The `tokenizer` section of a recipe."""
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Family
+from tokenmill.core.registry import KINDS
+from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Kind, get_kind
 from tokenmill.recipe.section import Text, Texts, listed
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.recipe.special_tokens import ROLES, SpecialTokenSet
 
-TokenizerKind = Literal["bpe", "unigram", "wordpiece", "word"]
+if TYPE_CHECKING:
+    TokenizerKind = str
+else:
+    TokenizerKind = KINDS.choices
 
 MAX_VOCAB_SIZE = 2_000_000
-_FOR_ANY = ("load", "add_tokens", "add_special_tokens")
+_ALWAYS_ALLOWED = ("load", "add_tokens", "add_special_tokens")
 
 
 def _special_tokens(value: object) -> object:
@@ -25,7 +29,7 @@ def _special_tokens(value: object) -> object:
                 raise ValueError(f'"{role}" is not a role. The roles are {", ".join(ROLES)}')
         for token in item.values() if isinstance(item, Mapping) else [item]:
             if not isinstance(token, str):
-                raise ValueError(f'{token!r} is not text. Put quotes round it, as in "[PAD]"')
+                raise ValueError(f'{token!r} is not text. Put quotes around it, as in "[PAD]"')
             if len(token) < 2 or token != token.strip() or not token.isprintable():
                 raise ValueError(
                     f"{token!r} cannot be a special token. Give two or more printable characters "
@@ -43,19 +47,19 @@ class TokenizerSettings(SampleSettings):
     load: Text | None = None
     """A Hub id, a release, a folder or a tokenizer's file, to use instead of training."""
     like: Text | None = None
-    """A tokenizer whose design and special tokens are kept, with a new vocabulary."""
+    """A tokenizer whose pipeline and special tokens are kept, with a new vocabulary."""
     kind: TokenizerKind | None = None
     """Unset: bpe. With `load`, it says what a bare vocab.txt is."""
     vocab_size: int = 32_000
-    """Pieces in all, special tokens included."""
+    """The number of tokens, special tokens included."""
     special_tokens: SpecialTokens = ()
-    """They take the first ids. `{eos_token: X}` gives one a role that its name does not show."""
+    """Tokens that take the first ids. `{eos_token: X}` gives X a role that its name does not."""
     min_frequency: int | None = Field(default=None, ge=1, le=2**32)
-    """The fewest times that a merge or a word must occur."""
+    """The minimum number of times that a merge or a word must occur."""
     lowercase: bool | None = None
     normalize: Literal["none", "nfc", "nfkc", "nfd", "nfkd"] | None = None
     strip_accents: bool | None = None
-    """It also removes Indic and Thai vowel signs."""
+    """Remove accents. This also removes Indic and Thai vowel signs."""
     pattern: Text | None = None
     """How BPE splits text before merging: o200k, gpt2 or a regular expression."""
     split_digits: bool | None = None
@@ -63,9 +67,9 @@ class TokenizerSettings(SampleSettings):
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
     """In bytes for bpe, and in characters for the other kinds."""
     batch_size: int = Field(default=1000, ge=1)
-    """Words handed at a time to the trainer in tokenizers. It never changes the result."""
+    """The batch size, in words, of the trainer in tokenizers. It never changes the result."""
     freeze: bool = False
-    """Keep the last release's tokenizer when the data changes, so that no id does."""
+    """Keep the last release's tokenizer when the data changes, so that no id changes."""
     add_tokens: Texts = ()
     """Tokens to append to the trained or loaded vocabulary."""
     add_special_tokens: SpecialTokens = ()
@@ -76,22 +80,22 @@ class TokenizerSettings(SampleSettings):
         return self.kind or "bpe"
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.trained_kind]
+    def _kind(self) -> Kind:
+        return get_kind(self.trained_kind)
 
     @property
     def options(self) -> dict[str, object]:
-        """Those of a tokenizer that is trained as its `kind`, with the defaults filled in."""
-        given = {name: getattr(self, name) for name in self.family.options}
-        return {**self.family.options, **{k: v for k, v in given.items() if v is not None}}
+        """The options of `kind`, with the defaults filled in."""
+        given = {name: getattr(self, name) for name in self._kind.options}
+        return {**self._kind.options, **{k: v for k, v in given.items() if v is not None}}
 
     @property
     def specials(self) -> SpecialTokenSet:
-        """Those of a tokenizer that is trained as its `kind`."""
-        return SpecialTokenSet.of(self.special_tokens).before(self.family.specials)
+        """The special tokens of the recipe, followed by the defaults of `kind`."""
+        return SpecialTokenSet.of(self.special_tokens).with_defaults(self._kind.special_tokens)
 
     def given(self) -> list[str]:
-        """The keys that are set. Values are compared, so that a dumped recipe reads back."""
+        """Return the keys whose values differ from their defaults, also in a dumped recipe."""
         return [key for key, value in self if value != type(self).model_fields[key].default]
 
     @field_validator("pattern")
@@ -109,14 +113,14 @@ class TokenizerSettings(SampleSettings):
             Regex(pattern)
         except Exception as error:  # tokenizers raises no narrower type.
             raise ValueError(
-                f"not a regular expression ({error}). Mend it, or give o200k or gpt2"
+                f"not a regular expression ({error}). Fix it, or give o200k or gpt2"
             ) from None
         return pattern
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
         for key in self.given():
-            if self.load and key not in (*_FOR_ANY, *LOAD_OPTIONS):
+            if self.load and key not in (*_ALWAYS_ALLOWED, *LOAD_OPTIONS):
                 raise ValueError(
                     f"{key} is for training, and a tokenizer that is loaded is not trained. "
                     f"Remove either load or {key}"
@@ -124,20 +128,20 @@ class TokenizerSettings(SampleSettings):
                 )
             if self.like and key in ("kind", *OPTIONS) and key not in LIKE_OPTIONS:
                 raise ValueError(
-                    f"{key} is part of the design, which comes from {self.like}. "
+                    f"{key} is part of the pipeline, which comes from {self.like}. "
                     f"Remove either like or {key}"
                 )
-            if not (self.load or self.like) and key in OPTIONS and key not in self.family.options:
-                takers = [kind for kind, family in FAMILIES.items() if key in family.options]
+            if not (self.load or self.like) and key in OPTIONS and key not in self._kind.options:
+                kinds = [name for name in KINDS if key in get_kind(name).options]
                 raise ValueError(
                     f"{key} does not apply to kind {self.trained_kind}, only to "
-                    f"{', '.join(takers)}. Remove it, or change kind"
+                    f"{', '.join(kinds)}. Remove it, or change kind"
                 )
         return self
 
     @model_validator(mode="after")
     def _possible_size(self) -> Self:
-        smallest = 2 if self.like else len(self.specials.tokens) + self.family.fewest_pieces
+        smallest = 2 if self.like else len(self.specials.tokens) + self._kind.min_pieces
         if not self.load and not smallest <= self.vocab_size <= MAX_VOCAB_SIZE:
             raise ValueError(
                 f"vocab_size {self.vocab_size} is impossible: the special tokens and the alphabet "

@@ -1,12 +1,14 @@
-"""The step that appends tokens to a tokenizer. No id that it had changes."""
+"""The step that appends tokens to a tokenizer, without changing any existing id."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tokenmill.core.errors import InputError
 from tokenmill.core.text import some
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import TokenizerSettings
+from tokenmill.recipe.kinds import get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
@@ -19,7 +21,7 @@ class ExtendStep(Step[StoredTokenizer]):
     code_version = 1
 
     tokenizer: StoredTokenizer
-    wanted: TokenizerSettings
+    tokenizer_settings: TokenizerSettings
 
     @property
     def stage(self) -> str:
@@ -34,7 +36,7 @@ class ExtendStep(Step[StoredTokenizer]):
         return [self.tokenizer.version]
 
     def settings(self) -> Record:
-        return additions(self.wanted)
+        return additions(self.tokenizer_settings) | plugin_settings(self.tokenizer.kind)
 
     def inputs(self) -> object:
         return self.tokenizer.version
@@ -42,21 +44,20 @@ class ExtendStep(Step[StoredTokenizer]):
     def build(self, context: BuildContext) -> Outcome:
         from tokenizers import AddedToken, Tokenizer
 
-        from tokenmill.core.errors import InputError
-        from tokenmill.tokenizer.designs import special
-        from tokenmill.tokenizer.saving import save
-        from tokenmill.tokenizer.word import with_words
+        from tokenmill.tokenizer.pipeline import special
+        from tokenmill.tokenizer.pretrained import save
 
         old, store = self.tokenizer, context.store
         tokenizer = Tokenizer.from_str(store.read(old.definition).decode())
-        specials = SpecialTokenSet.of(self.wanted.add_special_tokens, old.roles)
+        specials = SpecialTokenSet.of(self.tokenizer_settings.add_special_tokens, old.roles)
         known = tokenizer.get_vocab()
-        # The library would match a piece that it has inside every word, and so change other ids.
-        new = [token for token in self.wanted.add_tokens if token not in known]
+        # The library would match an existing piece inside every word, and so change other ids.
+        new = [token for token in self.tokenizer_settings.add_tokens if token not in known]
         plain = [token for token in dict.fromkeys(new) if token not in specials.tokens]
-        if old.kind == "word":
-            tokenizer, plain = with_words(tokenizer, plain)
-        tokenizer.add_tokens([AddedToken(t, single_word=old.kind == "word") for t in plain])
+        if add_tokens := get_kind(old.kind).add_tokens:
+            tokenizer = add_tokens(tokenizer, plain)
+        else:
+            tokenizer.add_tokens([AddedToken(token) for token in plain])
         tokenizer.add_tokens([special(t) for t in specials.tokens if t not in old.added])
         vocabulary = tokenizer.get_vocab()
         if len(set(vocabulary.values()) - set(known.values())) != len(vocabulary) - len(known):
@@ -65,8 +66,8 @@ class ExtendStep(Step[StoredTokenizer]):
                 "with an old one. Remove add_tokens and add_special_tokens, or fill the holes."
             )
         warnings = []
-        if had := [token for token in self.wanted.add_tokens if token in known]:
-            warnings.append(f"already has {_some(had)}, so add_tokens leaves that as it is.")
+        if existing := [token for token in self.tokenizer_settings.add_tokens if token in known]:
+            warnings.append(f"already has {_some(existing)}, so add_tokens leaves that as it is.")
         garbled = [
             t for t in new if "\ufffd" in tokenizer.decode([vocabulary[t]]) and "\ufffd" not in t
         ]
@@ -88,9 +89,10 @@ class ExtendStep(Step[StoredTokenizer]):
         return replace(new, warnings=old.warnings + new.warnings, hub=old.hub)
 
 
-def additions(wanted: TokenizerSettings) -> Record:
-    names = {"add_tokens", "add_special_tokens"}.intersection(wanted.given())
-    return wanted.model_dump(mode="json", include=names)
+def additions(settings: TokenizerSettings) -> Record:
+    """Return the settings `add_tokens` and `add_special_tokens`, where they are set."""
+    names = {"add_tokens", "add_special_tokens"}.intersection(settings.given())
+    return settings.model_dump(mode="json", include=names)
 
 
 def _some(tokens: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """The step that puts a tokenizer in one folder with its model card and its other formats.
 
-It is apart from the tokenizer's own artifact so that new scores do not make a new tokenizer.
+It is separate from the tokenizer's own artifact so that new scores do not make a new tokenizer.
 """
 
 import json
@@ -26,7 +26,7 @@ class CardStep(Step[str]):
     recorded: Record
     """The settings, none of which is a path."""
     origin: str | None
-    """A sentence on the tokenizer that it was loaded from, or is like."""
+    """A sentence that names its `load` or `like` tokenizer."""
     data: Sequence[Record]
     scores: Sequence[Record]
 
@@ -43,8 +43,8 @@ class CardStep(Step[str]):
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.tokenizer.export_formats import exported
 
-        own = self.tokenizer.definition, self.tokenizer.config, self.tokenizer.sketch
-        files = {file.name: context.store.read(file) for file in own if file}
+        stored = self.tokenizer.definition, self.tokenizer.config, self.tokenizer.sketch
+        files = {file.name: context.store.read(file) for file in stored if file}
         spec = json.loads(files[self.tokenizer.definition.name])
         files |= exported(spec)
         files[CARD] = self._markdown(spec, sorted(files)).encode()
@@ -116,7 +116,7 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
 
 
 def _code(value: object) -> str:
-    """Users' text, which stays text and stays readable in the file itself."""
+    """Return a user's value as Markdown code, so that it is never read as markup."""
     if value is None:
         return ""
     plain = isinstance(value, str) and value.isprintable()

@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import TokenizerSettings
-from tokenmill.recipe.kinds import LIKE_OPTIONS
+from tokenmill.recipe.kinds import LIKE_OPTIONS, get_kind, plugin_settings
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
@@ -23,10 +22,12 @@ _INDIC_OR_THAI = "[\u0900-\u0eff]"
 
 @dataclass(frozen=True)
 class Counted:
+    """The files of one shard's count."""
+
     pieces: StoredFile
     sketch: StoredFile
     loses_vowel_signs: bool
-    """Whether the design of `like` took any from this text."""
+    """Whether the normalizer of `like` removed vowel signs from this text."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class CountStep(Step[Counted]):
     code_version = 2
 
     sample: ShardSample
-    wanted: TokenizerSettings
+    tokenizer_settings: TokenizerSettings
     title: str
     like: StoredTokenizer | None = None
 
@@ -52,7 +53,12 @@ class CountStep(Step[Counted]):
         return [*self.sample.shard.versions, *([self.like.version] if self.like else [])]
 
     def settings(self) -> Record:
-        return splitting_settings(self.wanted)
+        if self.like:
+            return dict(plugin_settings(self.like.kind))
+        # The size, the limits and the special tokens do not affect the pieces.
+        kind, options = self.tokenizer_settings.trained_kind, self.tokenizer_settings.options
+        splitting = {name: value for name, value in options.items() if name not in LIKE_OPTIONS}
+        return {"kind": kind, **splitting, **plugin_settings(kind)}
 
     def inputs(self) -> object:
         text = self.sample.identity()
@@ -61,46 +67,36 @@ class CountStep(Step[Counted]):
     def build(self, context: BuildContext) -> Outcome:
         import pyarrow.compute as pc
 
-        from tokenmill.tokenizer.pieces import Pieces, summed
-        from tokenmill.tokenizer.retraining import Template
+        from tokenmill.tokenizer.piece_counts import count_pieces
+        from tokenmill.tokenizer.pipeline import Template
         from tokenmill.tokenizer.sketch import SketchBuilder
-        from tokenmill.tokenizer.splitting import count_pieces
-        from tokenmill.tokenizer.word_arrays import Words
 
-        template = Template.chosen(context.store, self.wanted, self.like)
-        sketch, at_risk, lost = SketchBuilder(), self.like and template.drops_vowel_signs(), False
+        template = Template.for_settings(context.store, self.tokenizer_settings, self.like)
+        strips_vowel_signs = self.like and template.drops_vowel_signs()
+        sketch, lost = SketchBuilder(), False
 
         def batches() -> Iterator["pa.LargeStringArray"]:
             nonlocal lost
             for documents in self.sample.documents(context):
-                # The kernels that split and count leave Python's lock to the sketch.
+                # The kernels release the GIL, so the sketch is built in a thread meanwhile.
                 encoded = documents.texts.cast("large_binary").to_pylist()
-                sketching = beside.submit(sketch.add, encoded)
-                if at_risk and not lost:
-                    found = pc.match_substring_regex(documents.texts, _INDIC_OR_THAI)
-                    lost = bool(pc.any(found).as_py())
+                future = executor.submit(sketch.add, encoded)
+                if strips_vowel_signs and not lost:
+                    matches = pc.match_substring_regex(documents.texts, _INDIC_OR_THAI)
+                    lost = bool(pc.any(matches).as_py())
                 yield documents.texts
-                sketching.result()
+                future.result()
 
-        with ThreadPoolExecutor(1) as beside:
-            if self.wanted.kind == "word":
-                words = partial(Words.of, lowercase=self.settings()["lowercase"])
-                pieces = summed(Pieces.of(words(texts).counts()) for texts in batches())
+        with ThreadPoolExecutor(1) as executor:
+            if not self.like and (count := get_kind(self.tokenizer_settings.trained_kind).count):
+                pieces = count(self.tokenizer_settings.options, batches())
             else:
-                pieces = count_pieces(template.design, batches())
+                pieces = count_pieces(template.spec, batches())
         pieces.write(context.folder / _COUNTS)
         sketch.save(context.folder / SKETCH)
-        facts = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}
-        return Outcome(facts, {"loses_vowel_signs": lost})
+        statistics = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}
+        return Outcome(statistics, {"loses_vowel_signs": lost})
 
     def open(self, store: Store, artifact: Artifact) -> Counted:
         files = artifact.files
         return Counted(files[_COUNTS], files[SKETCH], artifact.notes["loses_vowel_signs"])
-
-
-def splitting_settings(wanted: TokenizerSettings) -> Record:
-    """Those that shape the pieces. The size, the limits and the special tokens do not."""
-    if wanted.like:
-        return {}
-    options = {name: value for name, value in wanted.options.items() if name not in LIKE_OPTIONS}
-    return {"kind": wanted.trained_kind, **options}

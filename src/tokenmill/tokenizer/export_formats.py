@@ -5,10 +5,9 @@ from binascii import b2a_base64
 from collections.abc import Iterable
 from operator import itemgetter
 
-from tokenmill.engines.byte_level import byte_alphabet
-from tokenmill.engines.definition import parts
+from tokenmill.engines.definition import byte_alphabet, parts
 from tokenmill.engines.patterns import KNOWN
-from tokenmill.tokenizer.designs import Json, is_byte_level
+from tokenmill.tokenizer.pipeline import Json, is_byte_level
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
 from tokenmill.tokenizer.token_files import as_lines
 
@@ -20,12 +19,12 @@ _BYTES = {ord(character): byte for byte, character in byte_alphabet().items()}
 
 
 def piece_bytes(piece: str) -> bytes:
-    """What a byte-level piece stands for. Raises UnicodeError if it is not one."""
+    """Return the bytes of a byte-level piece. Raises UnicodeError if it is not one."""
     return piece.translate(_BYTES).encode("latin-1")
 
 
 def exported(spec: Json) -> dict[str, bytes]:
-    """The files, by name. A format that cannot hold this tokenizer is left out."""
+    """Return the files by name. A format that cannot hold this tokenizer is left out."""
     model = spec["model"]
     if model["type"] == "Unigram":
         return {}
@@ -49,13 +48,13 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
     model = spec["model"]
     if model["continuing_subword_prefix"] or model["end_of_word_suffix"] or not is_byte_level(spec):
         return {}
-    made = [first + second for first, second in model["merges"]]
-    order = [vocab[piece] for piece in dict.fromkeys(made)]
-    pattern = _one_pattern(parts(spec["pre_tokenizer"]))
-    # tiktoken has no merges: it joins whichever pair gives the lowest id. RoBERTa's are not so.
+    merged_pieces = [first + second for first, second in model["merges"]]
+    order = [vocab[piece] for piece in dict.fromkeys(merged_pieces)]
+    pattern = _single_pattern(parts(spec["pre_tokenizer"]))
+    # tiktoken has no merges: it joins whichever pair gives the lowest id. RoBERTa's ids differ.
     if pattern is None or order != sorted(order):
         return {}
-    merged = set(made)
+    merged = set(merged_pieces)
     ranks = [
         b"%s %d\n" % (b2a_base64(piece_bytes(piece), newline=False), number)
         for piece, number in vocab.items()
@@ -70,7 +69,7 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
     return {RANKS: b"".join(ranks), RANK_SETTINGS: json.dumps(settings, indent=2).encode() + b"\n"}
 
 
-def _one_pattern(splits: Iterable[Json]) -> str | None:
+def _single_pattern(splits: Iterable[Json]) -> str | None:
     match list(splits):
         case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
             return _GPT2

@@ -9,7 +9,7 @@ _TIMEOUT = 20
 
 
 class NotOnHubError(Exception):
-    """Its text finishes a sentence about a tokenizer that cannot be found."""
+    """The Hub has no such tokenizer. The message is a clause for a longer error message."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Commit:
     sha: str
 
     def download(self, name: str) -> Path:
+        """Return the path of the file in the Hub's local cache, downloading it if needed."""
         from huggingface_hub import hf_hub_download
 
         try:
@@ -30,7 +31,7 @@ class Commit:
 
 
 def resolve(repo: str, revision: str | None) -> tuple[Commit, set[str]]:
-    """The commit and its files' names: from the Hub, else from the local cache of it."""
+    """Return the commit and its file names, from the Hub or, offline, from its local cache."""
     from huggingface_hub import HfApi, try_to_load_from_cache
 
     try:

@@ -41,8 +41,8 @@ class LoadStep(Step[StoredTokenizer]):
         return self.write(context.store, context.folder)
 
     def write(self, store: Store, folder: Path) -> Outcome:
-        from tokenmill.tokenizer.reading import read_folder
-        from tokenmill.tokenizer.saving import save
+        from tokenmill.tokenizer.importers.folder import read_folder
+        from tokenmill.tokenizer.pretrained import save
 
         with store.backend.scratch() as given:
             self.origin.copy_to(given)

@@ -1,6 +1,6 @@
-"""Merges the most frequent pair of symbols, again and again. A tie goes to the lowest ids.
+"""Repeatedly merges the most frequent pair of symbols. A tie goes to the lowest ids.
 
-All pieces lie end to end in one array of cells, with a gap after each. A token keeps the cells of
+All pieces are stored in one array of cells, with a gap after each. A token keeps the cells of
 the symbols that it was made from: the first holds its id, and the last the id's complement, so
 both its neighbours are one read away. Each pair has a list of the cells where it starts, and a
 merge visits only those. A pair's count never rises once both its tokens exist, so the queue may
@@ -18,19 +18,19 @@ from tokenmill.engines.kernels import kernel, subroutine
 Ints = NDArray[np.int64]
 Cells = NDArray[np.int32]
 
-MOST_CELLS = 2**31 - 1
+MAX_CELLS = 2**31 - 1
 
 _KEY, _COUNT, _START, _END, _NEXT = range(5)
-"""Of a pair: its two ids, its count, its list in `places`, and the next pair in its bucket."""
-_SPAN, _WHOLE, _TAIL, _SHIFT = range(4)
-"""Of a token: its cells, hashes of it with and without its prefix, and _BASE ** len(tail)."""
+"""Columns of `pairs`: the two ids, the count, the range in `positions`, the bucket's next pair."""
+_SPAN, _HASH, _TAIL, _SHIFT = range(4)
+"""Columns of `tokens`: the cells, the hashes with and without the prefix, _BASE ** len(tail)."""
 _WEIGHT, _TIMES, _PAIR = range(3)
-"""Of a neighbour of the pair that is being merged."""
-_PAIRS, _PLACES, _QUEUED, _TOKENS, _MERGES = range(5)
+"""Columns of `neighbours`, the tokens beside the pair that is being merged."""
+_PAIRS, _POSITIONS, _QUEUED, _TOKENS, _MERGES = range(5)
 """How much of each array is in use."""
 
 _AHEAD = 32
-"""So many places are read before they are needed, so that their reads from memory overlap."""
+"""This many positions are read before they are needed, so that their reads from memory overlap."""
 _BLOCK = 8
 """`runs` says which weight every 2 ** _BLOCK-th cell has."""
 _BASE = 0x2545F4914F6CDD1D
@@ -45,12 +45,12 @@ class Text(NamedTuple):
 
 
 def merge_pairs(
-    text: Text, seeds: Sequence[str], prefix: str, vocab_size: int, floor: int, longest: int
+    text: Text, seeds: Sequence[str], prefix: str, vocab_size: int, min_count: int, longest: int
 ) -> Cells:
-    """Rows of left id, right id and the id that they make. It overwrites `text.cells`.
+    """Return the merges as rows of left id, right id and new id. This overwrites `text.cells`.
 
-    No pair that occurs fewer than `floor` times is merged, nor any of over `longest` symbols. A
-    merge that spells one of the `seeds` takes that one's id.
+    A pair is not merged if it occurs fewer than `min_count` times or has over `longest` symbols. A
+    merge that makes one of the `seeds` takes that seed's id.
     """
     tokens = np.ones((vocab_size + 1, 4), np.int64)
     tails = [seed.removeprefix(prefix) for seed in seeds]
@@ -58,23 +58,25 @@ def merge_pairs(
         [_hash(seed), _hash(tail), pow(_BASE, len(tail), 2**64)]
         for seed, tail in zip(seeds, tails, strict=True)
     ]
-    tokens[: len(seeds), _WHOLE:] = np.array(hashes, np.uint64).view(np.int64)
-    spelt = np.flatnonzero([len(tail) > 1 for tail in tails])
+    tokens[: len(seeds), _HASH:] = np.array(hashes, np.uint64).view(np.int64)
+    long_seeds = np.flatnonzero([len(tail) > 1 for tail in tails])
 
     size, room = len(text.cells), 2 * len(tokens)
     buckets = np.zeros(1 << min(size, 16 * vocab_size).bit_length(), np.int32)
     # Pages that are never written take no memory.
     pairs = np.empty((min(size, len(seeds) ** 2) + 2 * room, 5), np.int64)
     queue = np.empty((len(pairs), 2), np.int64)
-    places = np.empty(3 * size, np.int32)  # A merge takes a cell's token, and adds two places.
-    near, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
+    positions = np.empty(
+        3 * size, np.int32
+    )  # A merge takes a cell's token, and adds two positions.
+    neighbours, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
     merged, merges = np.empty((size // 2, 3), np.int32), np.empty((vocab_size, 3), np.int32)
     runs = np.searchsorted(text.ends, np.arange(0, size, 1 << _BLOCK), "right").astype(np.int32)
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
-    _index(*text, vocab_size, floor, buckets, pairs, places, queue, used)
-    given, scratch = (runs, floor, longest, tokens, spelt), (near, touched, merged)
-    state = buckets, places, merges, used
-    while not _merge(text.cells, text.ends, text.weights, pairs, queue, *given, *state, *scratch):
+    _index(*text, vocab_size, min_count, buckets, pairs, positions, queue, used)
+    inputs, scratch = (runs, min_count, longest, tokens, long_seeds), (neighbours, touched, merged)
+    state = buckets, positions, merges, used
+    while not _merge(text.cells, text.ends, text.weights, pairs, queue, *inputs, *state, *scratch):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
 
@@ -99,7 +101,7 @@ def _bucket(key: int, buckets: int) -> int:
 
 @subroutine
 def _find(key: int, buckets: Cells, pairs: Ints) -> int:
-    """The pair's row, or row 0, which nothing reads."""
+    """Return the pair's row, or the unused row 0 if there is none."""
     row: int = buckets[_bucket(key, len(buckets))]
     while row and pairs[row, _KEY] != key:
         row = pairs[row, _NEXT]
@@ -117,10 +119,10 @@ def _add(key: int, buckets: Cells, pairs: Ints, used: Ints) -> int:
 
 
 @subroutine
-def _enter(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
-    """Queues a pair whose _END says how many places it has, and gives it an empty list for them."""
-    pairs[row, _START] = used[_PLACES]
-    used[_PLACES] += pairs[row, _END]
+def _enqueue(row: int, pairs: Ints, queue: Ints, used: Ints) -> None:
+    """Queue a pair, and reserve a list for its positions. Its _END says how many there are."""
+    pairs[row, _START] = used[_POSITIONS]
+    used[_POSITIONS] += pairs[row, _END]
     pairs[row, _END] = pairs[row, _START]
     count, key, at = pairs[row, _COUNT], pairs[row, _KEY], used[_QUEUED]
     used[_QUEUED] += 1
@@ -152,14 +154,15 @@ def _index(
     ends: Ints,
     weights: Ints,
     gap: int,
-    floor: int,
+    min_count: int,
     buckets: Cells,
     pairs: Ints,
-    places: Cells,
+    positions: Cells,
     queue: Ints,
     used: Ints,
 ) -> None:
-    run, rows = 0, places[len(cells) :]  # The first lists do not reach that far.
+    """Count all pairs, and queue the frequent ones with their positions."""
+    run, rows = 0, positions[len(cells) :]  # The first lists do not reach that far.
     for at in range(1, len(cells) - 1):
         rows[at] = 0
         while at >= ends[run]:
@@ -170,12 +173,12 @@ def _index(
             pairs[row, _COUNT] += weights[run]
             pairs[row, _END] += 1
     for row in range(1, used[_PAIRS]):
-        if pairs[row, _COUNT] >= floor:
-            _enter(row, pairs, queue, used)
+        if pairs[row, _COUNT] >= min_count:
+            _enqueue(row, pairs, queue, used)
     for at in range(1, len(cells) - 1):
         row = rows[at]
-        if row and pairs[row, _COUNT] >= floor:
-            places[pairs[row, _END]] = at
+        if row and pairs[row, _COUNT] >= min_count:
+            positions[pairs[row, _END]] = at
             pairs[row, _END] += 1
 
 
@@ -187,57 +190,58 @@ def _merge(
     pairs: Ints,
     queue: Ints,
     runs: Cells,
-    floor: int,
+    min_count: int,
     longest: int,
     tokens: Ints,
-    spelt: Ints,
+    long_seeds: Ints,
     buckets: Cells,
-    places: Cells,
+    positions: Cells,
     merges: Cells,
     used: Ints,
-    near: Ints,
+    neighbours: Ints,
     touched: Ints,
     merged: Cells,
 ) -> bool:
-    """False if it needs more room for pairs. Row 2n of `near` is token n on the left, and row
-    2n + 1 that token on the right.
+    """Merge until the vocabulary is full. Return False if `pairs` needs more room first.
+
+    Row 2n of `neighbours` is token n on the left, and row 2n + 1 is that token on the right.
     """
     gap = len(tokens) - 1
     while used[_TOKENS] < gap and used[_MERGES] < len(merges) and used[_QUEUED]:
-        if used[_PAIRS] + len(near) > len(pairs):
+        if used[_PAIRS] + len(neighbours) > len(pairs):
             return False
         key = queue[0, 1]
         top = _find(key, buckets, pairs)
         count = pairs[top, _COUNT]
-        if floor <= count < queue[0, 0]:
+        if min_count <= count < queue[0, 0]:
             _replace_top(count, key, queue, used[_QUEUED])
             continue
         used[_QUEUED] -= 1
         _replace_top(queue[used[_QUEUED], 0], queue[used[_QUEUED], 1], queue, used[_QUEUED])
-        if count < floor:
+        if count < min_count:
             continue
 
         a, b, new = key >> 32, key & 0xFFFFFFFF, used[_TOKENS]
-        whole = tokens[a, _WHOLE] * tokens[b, _SHIFT] + tokens[b, _TAIL]
-        for n in range(len(spelt)):
-            if tokens[spelt[n], _WHOLE] == whole:
-                new = spelt[n]
+        full_hash = tokens[a, _HASH] * tokens[b, _SHIFT] + tokens[b, _TAIL]
+        for n in range(len(long_seeds)):
+            if tokens[long_seeds[n], _HASH] == full_hash:
+                new = long_seeds[n]
         used[_TOKENS] += new == used[_TOKENS]
         middle, span = tokens[a, _SPAN], tokens[a, _SPAN] + tokens[b, _SPAN]
-        tokens[new, _SPAN], tokens[new, _WHOLE] = span, whole
+        tokens[new, _SPAN], tokens[new, _HASH] = span, full_hash
         tokens[new, _TAIL] = tokens[a, _TAIL] * tokens[b, _SHIFT] + tokens[b, _TAIL]
         tokens[new, _SHIFT] = tokens[a, _SHIFT] * tokens[b, _SHIFT]
         merges[used[_MERGES], 0], merges[used[_MERGES], 1], merges[used[_MERGES], 2] = a, b, new
         used[_MERGES] += 1
 
-        # Merge at the places that earlier merges have left, and total the neighbours.
+        # Merge at the positions that earlier merges have left, and total the neighbours.
         first, last = pairs[top, _START], pairs[top, _END]
         done = sides = fetched = 0
         for n in range(first, last):
             if (n - first) % _AHEAD == 0:
                 for ahead in range(n, min(n + _AHEAD, last)):
-                    fetched += cells[places[ahead] - 1] + cells[places[ahead] + span]
-            at = places[n]
+                    fetched += cells[positions[ahead] - 1] + cells[positions[ahead] + span]
+            at = positions[n]
             if cells[at] != a or cells[at + middle] != b:
                 continue
             run = runs[at >> _BLOCK]
@@ -246,11 +250,11 @@ def _merge(
             left, right = 2 * (cells[at - 1] ^ cells[at - 1] >> 31), 2 * cells[at + span] + 1
             for which in range(2):
                 side = right if which else left
-                if near[side, _TIMES] == 0:
+                if neighbours[side, _TIMES] == 0:
                     touched[sides] = side
                     sides += 1
-                near[side, _TIMES] += 1
-                near[side, _WEIGHT] += weights[run]
+                neighbours[side, _TIMES] += 1
+                neighbours[side, _WEIGHT] += weights[run]
             cells[at], cells[at + middle] = new, -1
             cells[at + span - 1] = ~new
             merged[done, 0], merged[done, 1], merged[done, 2] = at, left, right
@@ -260,33 +264,33 @@ def _merge(
             other = touched[n] >> 1
             old = b << 32 | other if touched[n] & 1 else other << 32 | a
             fetched += pairs[buckets[_bucket(old, len(buckets))], _KEY]
-        pairs[0, _NEXT] = fetched  # Or the reads would be optimised away.
+        pairs[0, _NEXT] = fetched  # Otherwise the compiler would remove the reads.
 
         # Each neighbour leaves a pair and joins one. In abab, the first ab's is not a but ab.
         for n in range(sides):
             side = touched[n]
-            other, weight, times = side >> 1, near[side, _WEIGHT], near[side, _TIMES]
-            near[side, _PAIR] = 0
+            other, weight, times = side >> 1, neighbours[side, _WEIGHT], neighbours[side, _TIMES]
+            neighbours[side, _PAIR] = 0
             if other == gap:
                 continue
             if other != new:
                 old = b << 32 | other if side & 1 else other << 32 | a
                 pairs[_find(old, buckets, pairs), _COUNT] -= weight
             if side == 2 * a + 1:
-                weight -= near[2 * new, _WEIGHT]
-            if weight >= floor and span + tokens[other, _SPAN] <= longest:
+                weight -= neighbours[2 * new, _WEIGHT]
+            if weight >= min_count and span + tokens[other, _SPAN] <= longest:
                 key = new << 32 | other if side & 1 else other << 32 | new
-                near[side, _PAIR] = row = _add(key, buckets, pairs, used)
+                neighbours[side, _PAIR] = row = _add(key, buckets, pairs, used)
                 pairs[row, _COUNT], pairs[row, _END] = weight, times
-                _enter(row, pairs, queue, used)
+                _enqueue(row, pairs, queue, used)
 
         for n in range(done):
             at, left, right = merged[n, 0], merged[n, 1], merged[n, 2]
             for which in range(2):
-                row = near[right if which else left, _PAIR]
+                row = neighbours[right if which else left, _PAIR]
                 if row:
-                    places[pairs[row, _END]] = at if which else at - tokens[left >> 1, _SPAN]
+                    positions[pairs[row, _END]] = at if which else at - tokens[left >> 1, _SPAN]
                     pairs[row, _END] += 1
         for n in range(sides):
-            near[touched[n], _WEIGHT] = near[touched[n], _TIMES] = 0
+            neighbours[touched[n], _WEIGHT] = neighbours[touched[n], _TIMES] = 0
     return True

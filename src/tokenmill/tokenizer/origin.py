@@ -1,4 +1,4 @@
-"""Where a TOKENIZER is: a folder, a file, a release or the Hub. Finding it loads nothing."""
+"""Finds a TOKENIZER (a folder, a file, a release or a Hub id) without loading it."""
 
 import os
 import re
@@ -22,7 +22,7 @@ SENTENCEPIECE = (
 )
 _VOCABULARIES = (VOCAB_JSON, MERGES, VOCAB_TXT, *SENTENCEPIECE)
 _PAIRS = ((VOCAB_JSON, MERGES), ("encoder.json", "vocab.bpe"))
-"""How the names of BPE's two files end."""
+"""The name endings of the two files of a BPE."""
 _SETTINGS = (
     CONFIG,
     "config.json",
@@ -36,30 +36,31 @@ _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\S+))?", r
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of a bare vocabulary, which does not say it itself."""
+    """The user's settings for a bare vocabulary file, which does not record them."""
 
     kind: str | None = None
     lowercase: bool | None = None
     pattern: str | None = None
     binding: bool = False
-    """They are meant for this very tokenizer, so one that does not apply is an error."""
+    """Whether they were given for this tokenizer alone, so that an unused hint is an error."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """A tokenizer's files by their usual names: at these paths, on the Hub, or in a store."""
+    """A tokenizer's files, by their standard names: on disk, on the Hub, or in a store."""
 
     digests: dict[str, str]
     paths: dict[str, Path] = field(default_factory=dict)
     commit: hub.Commit | None = None
     stored: dict[str, StoredFile] = field(default_factory=dict)
-    holder: Store | None = None
+    release_store: Store | None = None
     """The store that has `stored`. A worker on another machine reads them from it."""
 
     def copy_to(self, folder: Path) -> None:
+        """Write the files into the folder, and check that they have not changed."""
         for name, digest in self.digests.items():
-            if self.holder:
-                (folder / name).write_bytes(self.holder.read(self.stored[name]))
+            if self.release_store:
+                (folder / name).write_bytes(self.release_store.read(self.stored[name]))
                 continue
             path = self.commit.download(name) if self.commit else self.paths[name]
             data = path.read_bytes()
@@ -76,17 +77,20 @@ def locate(
     *,
     refresh: bool = False,
 ) -> Origin:
-    """A path wins over a release, and a release over the Hub. `refresh` asks the Hub again."""
+    """Find the tokenizer's files, trying a path, then a release, then the Hub.
+
+    `refresh` resolves a Hub id again, instead of using the commit that the store has pinned.
+    """
     path = folder / Path(reference).expanduser()
     if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         return _on_disk(path, store)
     if REFERENCE.fullmatch(reference):
-        holder = releases or store
-        release = find_release(holder, reference)
-        files = whole_part(holder, release, release.parts["tokenizer"]).files
-        stored = {name: file for name, file in files.items() if name in _wanted({*files})}
+        release_store = releases or store
+        release = find_release(release_store, reference)
+        files = whole_part(release_store, release, release.parts["tokenizer"]).files
+        stored = {name: file for name, file in files.items() if name in _tokenizer_files({*files})}
         digests = {name: file.sha256 for name, file in stored.items()}
-        return Origin(digests, stored=stored, holder=holder)
+        return Origin(digests, stored=stored, release_store=release_store)
     not_found = (
         f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a file, "
         "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."
@@ -100,8 +104,8 @@ def locate(
         raise InputError(not_found.replace("{}", f", and {error}")) from None
 
 
-def _wanted(names: set[str]) -> list[str]:
-    """Those that make up the tokenizer. None at all if no vocabulary is among them."""
+def _tokenizer_files(names: set[str]) -> list[str]:
+    """Return the names that belong to the tokenizer, or none if there is no vocabulary."""
     vocabularies = [DEFINITION] if DEFINITION in names else [n for n in _VOCABULARIES if n in names]
     return vocabularies and vocabularies + [name for name in _SETTINGS if name in names]
 
@@ -123,12 +127,12 @@ def _on_disk(path: Path, store: Store) -> Origin:
 
 
 def _files(path: Path) -> dict[str, Path]:
-    """The files that `path` stands for, by their usual names."""
+    """Return the files that `path` refers to, by their standard names."""
     folder = path if path.is_dir() else path.parent
-    names = {one.name for one in folder.iterdir()}
+    names = {file.name for file in folder.iterdir()}
     if path.is_dir() or path.name in (DEFINITION, CONFIG):
-        if wanted := _wanted(names):
-            return {name: folder / name for name in wanted}
+        if selected := _tokenizer_files(names):
+            return {name: folder / name for name in selected}
         ends = (".model", ".spm", VOCAB_TXT, *(first for first, _ in _PAIRS))
         others = sorted(name for name in names if name.endswith(ends) and name[0] != ".")
         if len(others) > 1:
@@ -137,7 +141,7 @@ def _files(path: Path) -> dict[str, Path]:
             )
         return _vocabulary(folder / others[0]) if others else {}
     files = _vocabulary(path)
-    # Settings beside a file speak of it only if it has the name that they look for.
+    # Config files beside a vocabulary apply only if it has its standard name.
     if all(file.name == name for name, file in files.items()):
         files |= {name: folder / name for name in _SETTINGS if name in names}
     return files
@@ -147,7 +151,7 @@ def _vocabulary(path: Path) -> dict[str, Path]:
     for ends in _PAIRS:
         for end in filter(path.name.endswith, ends):
             pair = [path.with_name(path.name.removesuffix(end) + other) for other in ends]
-            if missing := [one.name for one in pair if not one.exists()]:
+            if missing := [file.name for file in pair if not file.exists()]:
                 raise InputError(f"tokenizer {path}: needs {missing[0]} beside it. Put it there.")
             return {VOCAB_JSON: pair[0], MERGES: pair[1]}
     if path.suffix.lower() in (".model", ".spm"):
@@ -160,12 +164,12 @@ def _digest(path: Path, memo: FileMemo) -> str:
 
 
 def _on_hub(repo: str, revision: str | None, store: Store, refresh: bool) -> Origin:
-    """The store keeps the commit that it first saw, so that an edit on the Hub changes no id."""
+    """Pin the commit that the store first saw, so that an edit on the Hub changes no id."""
     name = f"hub/{digest_of_bytes(f'{repo}@{revision}'.encode())[:32]}.json"
     pin = None if refresh else store.read_record(name)
     if pin is None:
         commit, names = hub.resolve(repo, revision)
-        digests = {file: digest_of_file(commit.download(file)) for file in _wanted(names)}
+        digests = {file: digest_of_file(commit.download(file)) for file in _tokenizer_files(names)}
         if not digests:
             raise hub.NotOnHubError("the Hub's repository of that name holds no tokenizer")
         pin = {"repo": repo, "commit": commit.sha, "files": digests}

@@ -1,4 +1,4 @@
-"""A copy of a stored tokenizer in a folder of the user's."""
+"""Copies a stored tokenizer to a folder that the user names."""
 
 from pathlib import Path
 
@@ -21,26 +21,27 @@ from tokenmill.tokenizer.stored import (
 DESCRIPTION = "tokenmill.json"
 _TOKENIZER_FILES = (DEFINITION, CONFIG, "special_tokens_map.json", "added_tokens.json")
 _OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS)
-_CARD_ASIDE = "MODEL_CARD.md"
+_ALTERNATIVE_CARD = "MODEL_CARD.md"
 
 
 def check_target(folder: Path) -> None:
-    """Someone else's tokenizer would be lost, and its leftovers would change how ours loads."""
+    """Refuse a folder with another tool's tokenizer, whose files would be lost or mix with ours."""
     check_writable(folder, folder=True)
-    theirs = [name for name in (*_TOKENIZER_FILES, *_OTHER_FORMATS) if (folder / name).exists()]
-    if theirs and not (folder / DESCRIPTION).exists():
+    existing = [name for name in (*_TOKENIZER_FILES, *_OTHER_FORMATS) if (folder / name).exists()]
+    if existing and not (folder / DESCRIPTION).exists():
         raise InputError(
-            f"{folder}: holds a tokenizer that tokenmill did not write ({theirs[0]}). "
+            f"{folder}: holds a tokenizer that tokenmill did not write ({existing[0]}). "
             "Choose another --out, or move that tokenizer away."
         )
 
 
 def copy_tokenizer(
-    store: Store, tokenizer: StoredTokenizer, described: TokenizerResult, folder: Path
+    store: Store, tokenizer: StoredTokenizer, result: TokenizerResult, folder: Path
 ) -> None:
-    artifact = store.artifact(described.card_version)
+    """Write the tokenizer, its model card and tokenmill.json into the folder."""
+    artifact = store.artifact(result.card_version)
     if artifact is None:
-        raise StoreError(f"{described.path}: damaged. Run again to rebuild it.")
+        raise StoreError(f"{result.path}: damaged. Run again to rebuild it.")
     eod = tokenizer.roles.get("eos_token") or tokenizer.roles.get("sep_token")
     description = {
         "format": FORMAT,
@@ -49,15 +50,15 @@ def copy_tokenizer(
         "eod_token": eod,
         "eod_id": tokenizer.added[eod] if eod else None,
         "dtype": tokenizer.dtype,
-        "settings": described.settings,
+        "settings": result.settings,
     }
     readme = folder / CARD
-    theirs = readme.exists() and not readme.read_bytes().startswith(CARD_START.encode())
+    has_other_readme = readme.exists() and not readme.read_bytes().startswith(CARD_START.encode())
     with drafts_for(folder) as drafts:
         for name, file in artifact.files.items():
-            (drafts / (_CARD_ASIDE if name == CARD and theirs else name)).write_bytes(
-                store.read(file)
-            )
+            (
+                drafts / (_ALTERNATIVE_CARD if name == CARD and has_other_readme else name)
+            ).write_bytes(store.read(file))
         write_json(drafts / DESCRIPTION, description)
-    for name in set(_OTHER_FORMATS) - set(artifact.files):  # They were the last tokenizer's.
+    for name in set(_OTHER_FORMATS) - set(artifact.files):  # Left by an earlier tokenizer.
         (folder / name).unlink(missing_ok=True)

@@ -1,25 +1,39 @@
-"""Tokenizers as transformers objects."""
+"""Loads tokenizers with transformers, and saves them so that `AutoTokenizer` gives the same ids."""
 
+import json
 import logging
 import os
 import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tokenizers import AddedToken, Tokenizer
+
+from tokenmill.core.errors import TokenmillError
+from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.recipe.kinds import get_kind, kind_of
 from tokenmill.store import nearest_store
 from tokenmill.store.location import Location, store_at
+from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, open_release
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
 Pretrained: TypeAlias = "PreTrainedTokenizerFast"
 
+KIND_KEY = "tokenmill_kind"
+"""The entry of tokenizer_config.json that tells `like` which plug-in trained a tokenizer."""
+
 
 def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = None) -> Pretrained:
-    """A transformers tokenizer, from a release such as `hi-en@3`, a Hub id, a folder or a file.
+    """Load a transformers tokenizer from a release (`hi-en@3`), a Hub id, a folder or a file.
 
-    It gives the ids that tokenmill gives, once called with `add_special_tokens=False` and
+    It gives the ids that tokenmill gives when it is called with `add_special_tokens=False` and
     `split_special_tokens=True`. `store` is where releases are looked up.
     """
     from tokenmill.tokenizer.load_step import LoadStep
@@ -27,8 +41,10 @@ def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = N
 
     reference = os.fspath(tokenizer)
     if REFERENCE.fullmatch(reference) and not Path(reference).exists():
-        found = nearest_store(store, reference)
-        return auto_tokenizer(found.folder(open_release(found, reference).parts["tokenizer"]))
+        release_store = nearest_store(store, reference)
+        return auto_tokenizer(
+            release_store.folder(open_release(release_store, reference).parts["tokenizer"])
+        )
     with tempfile.TemporaryDirectory() as folder:
         scratch = store_at(Path(folder, "store"))
         (out := Path(folder, "tokenizer")).mkdir()
@@ -37,6 +53,7 @@ def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = N
 
 
 def auto_tokenizer(folder: Path) -> Pretrained:
+    """Load a local folder with `AutoTokenizer`, without running remote code."""
     tokenizer: Pretrained = auto_class().from_pretrained(
         folder, local_files_only=True, trust_remote_code=False
     )
@@ -44,6 +61,7 @@ def auto_tokenizer(folder: Path) -> Pretrained:
 
 
 def auto_class() -> Any:
+    """Import and return `AutoTokenizer`."""
     # On import, transformers announces that PyTorch is missing, which a tokenizer does not need.
     logger = logging.getLogger("transformers")
     logger.addFilter(_not_about_torch)
@@ -56,3 +74,88 @@ def auto_class() -> Any:
 
 def _not_about_torch(record: logging.LogRecord) -> bool:
     return "PyTorch was not found" not in record.getMessage()
+
+
+def kind_config(name: str, tokenizer: Tokenizer) -> dict[str, object]:
+    """Return a kind's entries for tokenizer_config.json, and its name if the model hides it."""
+    config = dict(get_kind(name).config)
+    return config if kind_name(tokenizer, {}) == name else config | {KIND_KEY: name}
+
+
+def kind_name(tokenizer: Tokenizer, config: Mapping[str, object]) -> str:
+    """Return the kind that the config records, or else the built-in kind of the model."""
+    return str(config.get(KIND_KEY) or kind_of(type(tokenizer.model).__name__))
+
+
+@contextmanager
+def importing_transformers() -> Iterator[None]:
+    """Import transformers in the background for `save`. That takes as long as most training."""
+
+    def import_quietly() -> None:
+        with suppress(Exception):  # `save` gets the same error, and reports it.
+            auto_class()
+
+    thread = threading.Thread(target=import_quietly)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+def save(
+    tokenizer: Tokenizer, folder: Path, roles: Mapping[str, str], config: Mapping[str, object]
+) -> Record:
+    """Write and check the files, and return the statistics for `StoredTokenizer`."""
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    # transformers adds each role's token on loading. Doing it here keeps the file complete.
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    missing = dict.fromkeys(token for token in roles.values() if token not in added)
+    tokenizer.add_special_tokens([AddedToken(t, special=True, normalized=False) for t in missing])
+    tokenizer.save(definition := str(folder / DEFINITION))
+    settings = {
+        # A model's own class would rebuild the pipeline, and put its own split pattern back.
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "clean_up_tokenization_spaces": False,
+        **config,
+        **roles,
+    }
+    (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+
+    reloaded = auto_tokenizer(folder)
+    vocabulary = reloaded.get_vocab()
+
+    def agrees(ours: Tokenizer) -> bool:
+        return ours.get_vocab() == vocabulary and first_difference(ours, reloaded) is None
+
+    # The file is what counts, but reading it again is slow and rarely changes the answer.
+    if not (agrees(saved := tokenizer) or agrees(saved := Tokenizer.from_file(definition))):
+        raise TokenmillError(
+            "The saved tokenizer gives other ids when AutoTokenizer loads it, so it was not kept. "
+            "Install the versions of transformers and tokenizers that tokenmill requires."
+        )
+    return {
+        "kind": kind_name(saved, config),
+        "vocab_size": len(vocabulary),
+        "largest_id": max(vocabulary.values()),
+        "roles": dict(sorted(roles.items())),
+        "added": {t.content: i for i, t in sorted(saved.get_added_tokens_decoder().items())},
+    }
+
+
+def first_difference(tokenizer: Tokenizer, other: Pretrained) -> str | None:
+    """Return a probe text on which the two give different ids, or None."""
+    tokenizer.encode_special_tokens = other.backend_tokenizer.encode_special_tokens
+    for text in HARD_TEXTS:
+        if _ids(tokenizer, text) != _ids(other.backend_tokenizer, text):
+            return text
+    return None
+
+
+def _ids(tokenizer: Tokenizer, text: str) -> Sequence[int] | None:
+    try:
+        ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
+    except Exception:  # A model with no unknown token fails on new characters, with this type.
+        return None
+    return ids

@@ -1,7 +1,7 @@
-"""A small record of a tokenizer's training text, by which a score on that text is flagged.
+"""A small summary of a tokenizer's training text, used to flag a score on that same text.
 
-It is the lowest 64-bit hashes of the training documents and of their lines, white space aside.
-Lines are in it so that the same text is still known when it is read with another `unit`.
+It holds the lowest 64-bit hashes of the training documents and of their lines, ignoring white
+space. Lines are included so that the text is still recognized when it is read with another `unit`.
 """
 
 import hashlib
@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CAPACITY = 250_000
-_ENOUGH_LINES = 5
+_MIN_LINES = 5
 """Fewer lines than this, out of a longer document, may be boilerplate."""
 
 
 def _hashes(text: bytes) -> list[bytes]:
-    """The document's hash, then its lines' if it has several."""
+    """Return the document's hash, followed by those of its lines if it has several."""
     lines = list(filter(None, text.translate(None, b" \t\r\v\f").split(b"\n")))
     pieces = [b"".join(lines), *lines] if len(lines) > 1 else [b"".join(lines)]
     return [hashlib.sha256(piece).digest()[:8] for piece in pieces]
@@ -31,12 +31,12 @@ class SketchBuilder:
 
     def add(self, texts: Iterable[bytes]) -> None:
         hashes = b"".join(chain.from_iterable(map(_hashes, texts)))
-        self._take(np.frombuffer(hashes, ">u8").astype(np.uint64))
+        self._insert(np.frombuffer(hashes, ">u8").astype(np.uint64))
 
     def merge(self, saved: bytes) -> None:
-        self._take(np.load(io.BytesIO(saved), allow_pickle=False))
+        self._insert(np.load(io.BytesIO(saved), allow_pickle=False))
 
-    def _take(self, new: NDArray[np.uint64]) -> None:
+    def _insert(self, new: NDArray[np.uint64]) -> None:
         if len(self._lowest) == _CAPACITY:
             new = new[new < self._lowest[-1]]
         both = np.sort(np.concatenate([self._lowest, np.sort(new)]), kind="stable")
@@ -53,10 +53,10 @@ class Sketch:
         self._bound = lowest[-1] if len(lowest) == _CAPACITY else 2**64
 
     def has_seen(self, text: str) -> bool:
-        """A full sketch knows only a share of the training text, so False is not a promise."""
-        whole, *lines = map(int.from_bytes, _hashes(text.encode()))
-        if whole in self._known:
+        """Return whether the text was trained on. A full sketch misses some such texts."""
+        document, *lines = map(int.from_bytes, _hashes(text.encode()))
+        if document in self._known:
             return True
         covered = [value for value in lines if value <= self._bound]
-        enough = len(covered) >= min(len(lines), _ENOUGH_LINES) > 0
+        enough = len(covered) >= min(len(lines), _MIN_LINES) > 0
         return enough and self._known.issuperset(covered)

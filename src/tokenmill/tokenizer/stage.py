@@ -9,7 +9,7 @@ from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.encode import marker_tokens
-from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
+from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store.records import Record
@@ -120,7 +120,7 @@ class TokenizerStage:
 
     def _check_options(self, like: StoredTokenizer) -> None:
         for key in self._wanted.given():
-            if key in LIKE_OPTIONS and key not in FAMILIES[like.kind].options:
+            if key in LIKE_OPTIONS and key not in get_kind(like.kind).options:
                 raise InputError(
                     f"tokenizer.{key}: does not apply to {like.label}, whose kind is {like.kind}. "
                     "Remove it."

@@ -15,14 +15,14 @@ class StoredTokenizer:
     label: str
     version: str
     definition: StoredFile
-    """Its hash is what decides ids, so encoding is keyed on it and not on the version."""
+    """tokenizer.json. It alone decides the ids, so encoding is keyed on its hash."""
     config: StoredFile
     sketch: StoredFile | None
     kind: str
     vocab_size: int
     largest_id: int
     roles: dict[str, str]
-    """Tokens by role: `eos_token`, `sep_token` and the like."""
+    """Tokens by role, such as `eos_token` and `sep_token`."""
     added: dict[str, int]
     """The ids of its special and added tokens."""
     warnings: tuple[str, ...]
@@ -31,22 +31,22 @@ class StoredTokenizer:
 
     @property
     def dtype(self) -> str:
-        """Added tokens and holes can put the largest id above the size of the vocabulary."""
+        """The dtype that holds the largest id, which may be above the size of the vocabulary."""
         return "uint16" if self.largest_id < 2**16 else "int32"
 
     @classmethod
     def of(cls, label: str, artifact: Artifact) -> "StoredTokenizer":
-        facts = artifact.statistics
+        statistics = artifact.statistics
         return cls(
             label,
             artifact.version,
             artifact.files[DEFINITION],
             artifact.files[CONFIG],
             artifact.files.get(SKETCH),
-            facts["kind"],
-            facts["vocab_size"],
-            facts["largest_id"],
-            facts["roles"],
-            facts["added"],
+            statistics["kind"],
+            statistics["vocab_size"],
+            statistics["largest_id"],
+            statistics["roles"],
+            statistics["added"],
             tuple(f"{label}: {warning}" for warning in artifact.notes.get("warnings", ())),
         )

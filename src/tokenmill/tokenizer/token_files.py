@@ -1,4 +1,4 @@
-"""Text files by line, such as a vocab.txt."""
+"""Reads and writes files with one token a line, such as vocab.txt."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,22 +11,22 @@ _LONGEST_LINE = 64 << 20
 
 
 def read_lines(path: Path, label: str | None = None) -> Iterator[str]:
-    """Only LF and CRLF end a line: BERT's Chinese vocabulary has U+2028 as a token."""
+    """Yield the lines. Only LF and CRLF end one: Chinese BERT has U+2028 as a token."""
     return chain.from_iterable(_in_blocks(path, label or str(path)))
 
 
 def _in_blocks(path: Path, label: str) -> Iterator[list[str]]:
-    done, held = 0, b""
+    done, partial = 0, b""
     with path.open("rb") as file:
         for block in text_blocks(file):
-            whole, end, held = (held + block).rpartition(b"\n")
-            lines = _decoded(whole, label, done) if end else []
+            complete, end, partial = (partial + block).rpartition(b"\n")
+            lines = _decoded(complete, label, done) if end else []
             done += len(lines)
-            if len(held) > _LONGEST_LINE:
+            if len(partial) > _LONGEST_LINE:
                 raise InputError(f"{label}, line {done + 1}: over 64 MiB. Break it into lines.")
             yield lines
-    if held:
-        yield _decoded(held, label, done)
+    if partial:
+        yield _decoded(partial, label, done)
 
 
 def _decoded(data: bytes, label: str, before: int) -> list[str]:
@@ -38,7 +38,7 @@ def _decoded(data: bytes, label: str, before: int) -> list[str]:
 
 
 def read_tokens(path: Path, label: str | None = None) -> list[str]:
-    """A token a line. Its line gives a token its id, so only blank lines at the end are dropped."""
+    """Return the tokens. A line's number is its id, so only trailing blank lines are dropped."""
     tokens = list(map(_token, read_lines(path, label)))
     while tokens and not tokens[-1].strip(" \t"):
         tokens.pop()
@@ -48,7 +48,7 @@ def read_tokens(path: Path, label: str | None = None) -> list[str]:
 
 
 def check_tokens(tokens: Iterable[str], label: str) -> None:
-    """Skipping a blank or repeated line would shift every later id, and keeping it leave a hole."""
+    """Raise InputError for a blank or repeated line, which would shift ids or leave a hole."""
     lines: dict[str, int] = {}
     for number, token in enumerate(tokens, 1):
         if not token:
@@ -61,7 +61,7 @@ def check_tokens(tokens: Iterable[str], label: str) -> None:
 
 
 def as_lines(tokens: Iterable[str]) -> bytes:
-    """Raises ValueError for a token that would not read back."""
+    """Return the file's bytes. Raises ValueError for a token that would not read back."""
     lines = []
     for token in tokens:
         if not token or "\n" in token or "\r" in token or token != _token(token):

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import TokenizerSettings
-from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS
+from tokenmill.recipe.kinds import LIKE_OPTIONS, get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
@@ -23,8 +22,8 @@ class TrainStep(Step[StoredTokenizer]):
 
     sample: tuple[ShardSample, ...]
     counted: tuple[Counted, ...]
-    """The pieces of each of the sample's shards."""
-    wanted: TokenizerSettings
+    """The piece counts of each of the sample's shards."""
+    tokenizer_settings: TokenizerSettings
     title: str
     like: StoredTokenizer | None = None
     larger: StoredTokenizer | None = None
@@ -36,95 +35,95 @@ class TrainStep(Step[StoredTokenizer]):
 
     @property
     def label(self) -> str:
-        return f"{self._family} {self.wanted.vocab_size}"
+        return f"{self._kind} {self.tokenizer_settings.vocab_size}"
 
     @property
     def needs(self) -> Sequence[str]:
-        versions = [one.pieces.version for one in self.counted]
+        versions = [shard.pieces.version for shard in self.counted]
         return versions + ([self.like.version] if self.like else [])
 
     @property
-    def nests(self) -> bool:
-        """Whether it can be cut from a `larger` one."""
-        return FAMILIES[self._family].nests
+    def can_truncate(self) -> bool:
+        """Whether its vocabulary can be taken from the start of a `larger` one."""
+        return get_kind(self._kind).can_truncate
 
     @property
-    def _family(self) -> str:
-        return self.like.kind if self.like else self.wanted.trained_kind
+    def _kind(self) -> str:
+        return self.like.kind if self.like else self.tokenizer_settings.trained_kind
 
     def settings(self) -> Record:
-        return training_settings(self.wanted)
+        return training_settings(self.tokenizer_settings) | plugin_settings(self._kind)
 
     def inputs(self) -> object:
-        text = [one.identity() for one in self.sample]
+        text = [shard.identity() for shard in self.sample]
         if self.like is None:
             return text
         return {"text": text, "like": [self.like.definition.sha256, self.like.config.sha256]}
 
     def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.tokenizer.designs import assemble, special
-        from tokenmill.tokenizer.pieces import Pieces, summed
-        from tokenmill.tokenizer.retraining import Template
-        from tokenmill.tokenizer.saving import getting_ready, save
+        from tokenmill.tokenizer.piece_counts import PieceCounts, sum_counts
+        from tokenmill.tokenizer.pipeline import Template, assemble, special
+        from tokenmill.tokenizer.pretrained import importing_transformers, save
         from tokenmill.tokenizer.sketch import SketchBuilder
         from tokenmill.tokenizer.training_data import TrainingData
 
-        family, wanted, store = FAMILIES[self._family], self.wanted, context.store
-        specials = specials_for(wanted, self.like)
-        template = Template.chosen(store, wanted, self.like)
+        kind, settings, store = get_kind(self._kind), self.tokenizer_settings, context.store
+        specials = specials_for(settings, self.like)
+        template = Template.for_settings(store, settings, self.like)
         added = template.specials | {
             t: special(t) for t in specials.tokens if t not in template.specials
         }
-        lesson = TrainingData(
-            template.design,
+        data = TrainingData(
+            template.spec,
             tuple(added),
-            wanted.vocab_size,
-            {**family.options, **self.settings(), "batch_size": wanted.batch_size},
-            lambda: summed(Pieces.read(store.read(one.pieces)) for one in self.counted),
+            settings.vocab_size,
+            {**kind.options, **training_settings(settings), "batch_size": settings.batch_size},
+            lambda: sum_counts(
+                PieceCounts.read(store.read(shard.pieces)) for shard in self.counted
+            ),
             json.loads(store.read(self.larger.definition))["model"] if self.larger else None,
         )
-        lesson.need(1)
-        learn = import_module(family.module).learn
-        with getting_ready():
-            tokenizer = assemble(template.design, learn(lesson), list(added.values()))
+        data.require_room(1)
+        with importing_transformers():
+            tokenizer = assemble(template.spec, kind.train(data), list(added.values()))
             sketch = SketchBuilder()
-            for one in self.counted:
-                sketch.merge(store.read(one.sketch))
+            for shard in self.counted:
+                sketch.merge(store.read(shard.sketch))
             sketch.save(context.folder / SKETCH)
-        facts = save(tokenizer, context.folder, specials.roles, template.config)
+        statistics = save(tokenizer, context.folder, specials.roles, template.config)
 
-        if any(one.loses_vowel_signs for one in self.counted):
-            lesson.warnings.append(
-                "this design strips accents, and with them the vowel signs of the Indic or Thai "
+        if any(shard.loses_vowel_signs for shard in self.counted):
+            data.warnings.append(
+                "this tokenizer strips accents, and with them the vowel signs of the Indic or Thai "
                 "text in the corpus. Retrain a cased tokenizer instead."
             )
-        if facts["vocab_size"] < wanted.vocab_size:
-            fixes = "vocab_size or min_frequency" if wanted.min_frequency else "vocab_size"
-            lesson.warnings.append(
-                f"the text gave only {facts['vocab_size']:,} of the {wanted.vocab_size:,} "
-                f"tokens asked for. Add text, or lower {fixes}."
+        if statistics["vocab_size"] < settings.vocab_size:
+            fixes = "vocab_size or min_frequency" if settings.min_frequency else "vocab_size"
+            data.warnings.append(
+                f"the text gave only {statistics['vocab_size']:,} of the {settings.vocab_size:,} "
+                f"tokens requested. Add text, or lower {fixes}."
             )
-        return Outcome(facts, {"warnings": lesson.warnings})
+        return Outcome(statistics, {"warnings": data.warnings})
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         return StoredTokenizer.of(self.title, artifact)
 
 
-def specials_for(wanted: TokenizerSettings, like: StoredTokenizer | None) -> SpecialTokenSet:
-    """With `like`, the tokens are those that the recipe adds to the design's own."""
-    return SpecialTokenSet.of(wanted.special_tokens, like.roles) if like else wanted.specials
+def specials_for(settings: TokenizerSettings, like: StoredTokenizer | None) -> SpecialTokenSet:
+    """Return the special tokens. With `like`, these are only those that the recipe adds."""
+    return SpecialTokenSet.of(settings.special_tokens, like.roles) if like else settings.specials
 
 
-def training_settings(wanted: TokenizerSettings) -> Record:
-    """Those that shape the result. Spelling out a default changes nothing."""
-    defaults = {} if wanted.like else wanted.family.options
-    settings: Record = {} if wanted.like else {"kind": wanted.trained_kind}
-    settings["vocab_size"] = wanted.vocab_size
+def training_settings(settings: TokenizerSettings) -> Record:
+    """Return the settings that affect training. An option at its default is left out."""
+    defaults = {} if settings.like else get_kind(settings.trained_kind).options
+    record: Record = {} if settings.like else {"kind": settings.trained_kind}
+    record["vocab_size"] = settings.vocab_size
     if "pattern" in defaults:
-        settings["pattern"] = defaults["pattern"]
-    for name in LIKE_OPTIONS if wanted.like else defaults:
-        if (value := getattr(wanted, name)) not in (None, defaults.get(name)):
-            settings[name] = value
-    if wanted.special_tokens:
-        settings["special_tokens"] = list(wanted.special_tokens)
-    return settings
+        record["pattern"] = defaults["pattern"]
+    for name in LIKE_OPTIONS if settings.like else defaults:
+        if (value := getattr(settings, name)) not in (None, defaults.get(name)):
+            record[name] = value
+    if settings.special_tokens:
+        record["special_tokens"] = list(settings.special_tokens)
+    return record

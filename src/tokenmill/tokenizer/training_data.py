@@ -1,4 +1,4 @@
-"""What a family is given to learn its vocabulary from."""
+"""The input from which a kind of tokenizer trains its vocabulary."""
 
 import json
 import unicodedata
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, pre_tokenizers
 
 from tokenmill.core.errors import InputError
-from tokenmill.tokenizer.designs import BYTE_PIECES, Json, Options, is_byte_level
-from tokenmill.tokenizer.pieces import Pieces
+from tokenmill.recipe.kinds import Options
+from tokenmill.tokenizer.piece_counts import PieceCounts
+from tokenmill.tokenizer.pipeline import BYTE_PIECES, Json, is_byte_level
 
 _END_OF_ALPHABETS, _SCRIPT_SHARE = 0x2000, 0.01
 _COVERAGE = 0.9995
@@ -20,43 +21,46 @@ _COVERAGE = 0.9995
 
 @dataclass
 class TrainingData:
-    design: Json
+    spec: Json
+    """The tokenizer.json that the vocabulary is for."""
     specials: tuple[str, ...]
+    """The special tokens, which must take the first ids."""
     vocab_size: int
     options: Options
-    count: Callable[[], Pieces]
-    """The sample's pieces. They are summed anew at each call, so that the caller can free them."""
+    counts: Callable[[], PieceCounts]
+    """Returns the sample's piece counts. Each call sums them again, so a caller can free them."""
     larger: Json | None = None
-    """The model that the same lesson gave with a larger `vocab_size`, if that is at hand."""
+    """The model that the same data gave with a larger `vocab_size`, if there is one."""
     warnings: list[str] = field(default_factory=list)
 
     @property
     def reserved(self) -> list[str]:
-        """The pieces that come before any that is learnt."""
-        fallback = BYTE_PIECES if self.design["model"].get("byte_fallback") else ()
+        """The pieces that come before the trained ones."""
+        fallback = BYTE_PIECES if self.spec["model"].get("byte_fallback") else ()
         return list(dict.fromkeys([*self.specials, *fallback]))
 
     @property
     def room(self) -> int:
+        """The number of pieces that are left to train."""
         return self.vocab_size - len(self.reserved)
 
-    def alphabet(self, forms: Callable[[str], list[str]] = list) -> tuple[list[str], list[str]]:
-        """The characters that get a piece, and those that there is no room for.
+    def alphabet(self, variants: Callable[[str], list[str]] = list) -> tuple[list[str], list[str]]:
+        """Return the characters that get a piece, and those that there is no room for.
 
-        `forms` gives the pieces that a character takes, such as `a` and `##a`.
+        `variants` gives the pieces that a character takes, such as `a` and `##a`.
         """
-        if is_byte_level(self.design):
-            # Without all 256 bytes, a character that training never saw is dropped without a word.
-            self.need(256 * len(forms("a")))
+        if is_byte_level(self.spec):
+            # Without all 256 bytes, a character that training never saw would be dropped silently.
+            self.require_room(256 * len(variants("a")))
             return sorted(pre_tokenizers.ByteLevel.alphabet()), []
-        self.need(len(forms("a")) + 1)
+        self.require_room(len(variants("a")) + 1)
         ranked, counts = self._characters()
-        taken = np.cumsum([len(forms(character)) for character in ranked])
-        half, whole = np.searchsorted(taken, [self.room // 2, self.room], "right").tolist()
+        taken = np.cumsum([len(variants(character)) for character in ranked])
+        half, full = np.searchsorted(taken, [self.room // 2, self.room], "right").tolist()
         common = int(np.searchsorted(np.cumsum(counts), _COVERAGE * sum(counts))) + 1
-        fit = min(max(common, half), whole)
+        fit = min(max(common, half), full)
         seen = int(np.count_nonzero(counts))
-        if seen > fit and not self.design["model"].get("byte_fallback"):
+        if seen > fit and not self.spec["model"].get("byte_fallback"):
             self.warnings.append(
                 f"there is no room for the {seen - fit:,} rarest of the text's {seen:,} "
                 f"characters ({sum(counts[fit:]) / sum(counts):.3%} of it), so they are unknown. "
@@ -64,35 +68,36 @@ class TrainingData:
             )
         return sorted(ranked[:fit]), ranked[fit:]
 
-    def need(self, pieces: int) -> None:
+    def require_room(self, pieces: int) -> None:
+        """Raise InputError if the vocabulary has no room for this many pieces."""
         if self.room < pieces:
             raise InputError(
-                f"tokenizer.vocab_size: {self.vocab_size} is too small for this design's special "
+                f"tokenizer.vocab_size: {self.vocab_size} is too small for the special "
                 f"tokens and alphabet. Raise it to {len(self.reserved) + pieces} or more."
             )
 
     def _characters(self) -> tuple[list[str], Sequence[int]]:
-        """Those that reach the model, the most frequent first, and their counts."""
-        tokenizer = Tokenizer.from_str(json.dumps(self.design | {"added_tokens": []}))
-        pieces = self.count()
+        """Return the characters that reach the model, most frequent first, and their counts."""
+        tokenizer = Tokenizer.from_str(json.dumps(self.spec | {"added_tokens": []}))
+        pieces = self.counts()
         points, lengths = pieces.symbols()
         counts = np.zeros(0x110000, np.int64)
         np.add.at(counts, points, np.repeat(pieces.counts, lengths))
-        reaching = {chr(point): int(counts[point]) for point in np.flatnonzero(counts).tolist()}
-        if not reaching:
+        by_character = {chr(point): int(counts[point]) for point in np.flatnonzero(counts).tolist()}
+        if not by_character:
             raise InputError(
-                "tokenizer: nothing is left of the training text once it is normalised. "
+                "tokenizer: nothing is left of the training text once it is normalized. "
                 "Check the sources."
             )
-        if not self.design["model"].get("byte_fallback"):
+        if not self.spec["model"].get("byte_fallback"):
             normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-            reaching = {c: 0 for c in _scripts_in(counts) if normalize(c) == c} | reaching
-        ranked = sorted(reaching, key=lambda character: (-reaching[character], character))
-        return ranked, [reaching[character] for character in ranked]
+            by_character = {c: 0 for c in _scripts_in(counts) if normalize(c) == c} | by_character
+        ranked = sorted(by_character, key=lambda character: (-by_character[character], character))
+        return ranked, [by_character[character] for character in ranked]
 
 
 def _scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
-    """Every letter, mark and digit of ASCII and of the alphabets that make up a share of the text.
+    """Yield every letter, mark and digit of ASCII and of each alphabet that is common in the text.
 
     Older Hindi never has the vowel sign of डॉक्टर, and each word with it would be unknown.
     """

@@ -32,17 +32,17 @@ class Vocab:
     """Tokens and their ids, 0 to n-1. `Vocab(tokens)` keeps the order given.
 
     The builders that count put `specials` first, whatever their counts. Then come the tokens seen
-    at least `min_freq` times: the most frequent first, and equals by code point. `max_tokens`
+    at least `min_freq` times: the most frequent first, and ties by code point. `max_tokens`
     includes the specials.
     """
 
     def __init__(self, tokens: Iterable[str] = ()) -> None:
-        self._tokens = list(_many(tokens))
+        self._tokens = list(_not_a_string(tokens))
         self._ids = dict(zip(self._tokens, range(len(self._tokens)), strict=True))
         self._default: int | None = None
         if len(self._ids) < len(self._tokens):
-            twice = Counter(self._tokens).most_common(1)[0][0]
-            raise TokenExistsError(f"{twice!r} is given more than once. Give each token once.")
+            repeated = Counter(self._tokens).most_common(1)[0][0]
+            raise TokenExistsError(f"{repeated!r} is given more than once. Give each token once.")
 
     @classmethod
     def from_counts(
@@ -53,12 +53,13 @@ class Vocab:
         *,
         max_tokens: int | None = None,
     ) -> Self:
-        first = dict.fromkeys(_many(specials or ()))
+        """Build a vocabulary from a mapping of tokens to their counts."""
+        first = dict.fromkeys(_not_a_string(specials or ()))
         if max_tokens is not None and max_tokens < len(first):
             raise ValueError(
                 f"max_tokens is {max_tokens}, and includes the {len(first)} specials. Raise it."
             )
-        if max_tokens and max_tokens < len(counts):  # Spares sorting the long tail.
+        if max_tokens and max_tokens < len(counts):  # Avoids sorting the long tail.
             min_freq = max(min_freq, sorted(counts.values(), reverse=True)[max_tokens - 1])
         rest = sorted([t for t, count in counts.items() if count >= min_freq and t not in first])
         rest.sort(key=counts.__getitem__, reverse=True)
@@ -73,8 +74,8 @@ class Vocab:
         *,
         max_tokens: int | None = None,
     ) -> Self:
-        """From lists of tokens."""
-        counts = Counter(chain.from_iterable(map(_many, iterator)))
+        """Build a vocabulary from lists of tokens."""
+        counts = Counter(chain.from_iterable(map(_not_a_string, iterator)))
         return cls.from_counts(counts, min_freq, specials, max_tokens=max_tokens)
 
     @classmethod
@@ -86,11 +87,11 @@ class Vocab:
         *,
         max_tokens: int | None = None,
     ) -> Self:
-        """As `from_iterator(map(basic_english, texts))`, but quicker."""
-        from tokenmill.tokenizer.word_arrays import Words, over_words
+        """Build a vocabulary as `from_iterator(map(basic_english, texts))` does, but faster."""
+        from tokenmill.tokenizer.word_arrays import Words, map_batches
 
         counts: Counter[str] = Counter()
-        for batch in over_words(texts, Words.counts):
+        for batch in map_batches(texts, Words.counts):
             counts.update(batch)
         return cls.from_counts(counts, min_freq, specials, max_tokens=max_tokens)
 
@@ -104,7 +105,7 @@ class Vocab:
         max_tokens: int | None = None,
         tokenizer: Callable[[str], Iterable[str]] = basic_english,
     ) -> Self:
-        """From running text, which may be compressed. `tokenizer` splits each line."""
+        """Build a vocabulary from a text file, maybe compressed. `tokenizer` splits each line."""
         lines = read_lines(Path(path))
         if tokenizer is basic_english:
             return cls.from_texts(lines, min_freq, specials, max_tokens=max_tokens)
@@ -112,7 +113,7 @@ class Vocab:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """From a token a line, in the file's order."""
+        """Read a file with one token a line, keeping its order."""
         tokens = read_tokens(Path(path))
         with suppress(TokenExistsError):
             if "" not in (vocab := cls(tokens)):
@@ -121,7 +122,7 @@ class Vocab:
         return cls(tokens)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a token a line. The default index is not kept."""
+        """Write one token a line. The default index is not saved."""
         from tokenmill.core.outputs import drafts_for
 
         data, target = as_lines(self._tokens), Path(path).resolve()
@@ -159,10 +160,11 @@ class Vocab:
         self._default = state["default"]
 
     def lookup_indices(self, tokens: Iterable[str]) -> list[int]:
-        return list(self._indices(_many(tokens)))
+        """Return the id of each token."""
+        return list(self._indices(_not_a_string(tokens)))
 
     def lookup_batch(self, batch: "Iterable[Collection[str]] | pa.Array") -> "tuple[Ints, Ints]":
-        """Every list's ids end to end, and each list's length, as int64 numpy arrays.
+        """Return the concatenated ids and the length of each list, as int64 numpy arrays.
 
         `batch` is a list of lists of tokens, or an Arrow array of them.
         """
@@ -171,49 +173,55 @@ class Vocab:
         if type(batch).__module__.startswith("pyarrow"):
             from tokenmill.tokenizer.word_arrays import distinct_tokens
 
-            distinct, places, lens = distinct_tokens(batch)
-            return self._array(distinct, len(distinct))[places], lens
-        lists = list(map(_many, batch))
+            distinct, indices, lens = distinct_tokens(batch)
+            return self._array(distinct, len(distinct))[indices], lens
+        lists = list(map(_not_a_string, batch))
         lens = np.fromiter(map(len, lists), np.int64, len(lists))  # type: ignore[arg-type]
         return self._array(chain.from_iterable(lists), int(lens.sum())), lens
 
     def lookup_texts(self, texts: "Iterable[str] | pa.Array") -> "tuple[Ints, Ints]":
-        """As `lookup_batch([basic_english(text) for text in texts])`, but quicker."""
+        """Return what `lookup_batch([basic_english(text) for text in texts])` does, but faster."""
         import numpy as np
 
-        from tokenmill.tokenizer.word_arrays import over_words
+        from tokenmill.tokenizer.word_arrays import map_batches
 
-        parts = over_words(texts, lambda w: w.spelt(self._array(w.distinct, len(w.distinct))))
+        parts = map_batches(texts, lambda w: w.to_ids(self._array(w.distinct, len(w.distinct))))
         nothing = np.empty(0, np.int64)
         ids, lens = zip((nothing, nothing), *parts, strict=True)
         return np.concatenate(ids), np.concatenate(lens)
 
     def lookup_token(self, index: int) -> str:
+        """Return the token with this id."""
         if not 0 <= index < len(self._tokens):
             raise NoSuchIndexError(f"No token has the index {index}: there are {len(self)}.")
         return self._tokens[index]
 
     def lookup_tokens(self, indices: Iterable[int]) -> list[str]:
+        """Return the token of each id."""
         return list(map(self.lookup_token, indices))
 
     def get_stoi(self) -> dict[str, int]:
+        """Return a new dict from each token to its id."""
         return dict(self._ids)
 
     def get_itos(self) -> list[str]:
+        """Return a new list of the tokens, in the order of their ids."""
         return list(self._tokens)
 
     def set_default_index(self, index: int | None) -> None:
-        """What an unknown token gets. With None, it is a KeyError."""
+        """Set the id that an unknown token gets. With None, looking one up is a KeyError."""
         self._default = None if index is None else operator.index(index)
 
     def get_default_index(self) -> int | None:
+        """Return the id that an unknown token gets, or None."""
         return self._default
 
     def append_token(self, token: str) -> None:
+        """Add a token with the next id."""
         self.insert_token(token, len(self))
 
     def insert_token(self, token: str, index: int) -> None:
-        """Later tokens move up by one. As in torchtext, the default index does not."""
+        """Insert a token. Later ids go up by one, but not the default index, as in torchtext."""
         if token in self._ids:
             raise TokenExistsError(f"{token!r} is already there, with the index {self[token]}.")
         if not 0 <= index <= len(self):
@@ -232,8 +240,8 @@ class Vocab:
         return np.fromiter(self._indices(tokens), np.int64, count)
 
 
-def _many(tokens: Iterable[str]) -> Iterable[str]:
-    """A string would pass for a list of its characters, and give ids that look right."""
+def _not_a_string(tokens: Iterable[str]) -> Iterable[str]:
+    """Refuse a string, which would be taken as a list of characters and give plausible ids."""
     if isinstance(tokens, str):
         raise TypeError(f"{tokens[:40]!r} is one string. Give a list of tokens: split it first.")
     return tokens

@@ -21,19 +21,21 @@ T = TypeVar("T")
 Ints = NDArray[np.int64]
 
 _BATCH = 1 << 24
-"""Characters. Distinct chunks grow more slowly than text does, so large batches are quicker."""
+"""In characters. Large batches are faster, since distinct chunks grow more slowly than text."""
 _THREADS = 4
 
 
 @dataclass(frozen=True)
 class Words:
+    """A batch of texts, split into words."""
+
     distinct: list[str]
     pieces: NDArray[np.int32]
-    """The words of each distinct chunk, end to end, as places in `distinct`."""
+    """The words of each distinct chunk, concatenated, as indices into `distinct`."""
     sizes: Ints
     """How many words each distinct chunk has."""
     chunks: NDArray[np.int32]
-    """The texts end to end, as distinct chunks."""
+    """The concatenated texts, as indices of distinct chunks."""
     ends: Ints
     """Where each text starts in `chunks`, and where the last one ends."""
 
@@ -43,18 +45,18 @@ class Words:
         tag = '<"*[bB]"*[rR]"* "*/"*>' if lowercase else '<"*b"*r"* "*/"*>'
         texts = texts.cast(pa.large_string())
         if pc.any(pc.match_substring_regex(texts, tag)).as_py():
-            # Not a space, which could complete another tag round this one.
+            # Not a space, which could complete another tag around this one.
             texts = pc.replace_substring_regex(texts, tag, "\t")
         cut = pc.ascii_split_whitespace(texts)
         chunks = cut.values.dictionary_encode()
 
-        whole = pa.LargeListArray.from_arrays([0, len(chunks.dictionary)], chunks.dictionary)
-        joined = pc.binary_join(whole, pa.scalar("\n", pa.large_string()))[0].as_py()
+        all_chunks = pa.LargeListArray.from_arrays([0, len(chunks.dictionary)], chunks.dictionary)
+        joined = pc.binary_join(all_chunks, pa.scalar("\n", pa.large_string()))[0].as_py()
         joined = pa.array([spaced(joined.lower() if lowercase else joined)], pa.large_string())
         split = pc.utf8_split_whitespace(pc.split_pattern(joined, "\n").values)
-        real = pc.greater(pc.binary_length(split.values), 0)
-        words = split.values.filter(real).dictionary_encode()
-        before = np.concatenate([[0], np.cumsum(real.to_numpy(zero_copy_only=False))])
+        non_empty = pc.greater(pc.binary_length(split.values), 0)
+        words = split.values.filter(non_empty).dictionary_encode()
+        before = np.concatenate([[0], np.cumsum(non_empty.to_numpy(zero_copy_only=False))])
         return cls(
             words.dictionary.to_numpy(zero_copy_only=False).tolist(),
             words.indices.to_numpy(),
@@ -64,24 +66,25 @@ class Words:
         )
 
     def counts(self) -> dict[str, int]:
+        """Return how often each word occurs."""
         weights = np.repeat(np.bincount(self.chunks, minlength=len(self.sizes)), self.sizes)
         totals = np.bincount(self.pieces, weights, len(self.distinct)).astype(np.int64)
         return dict(zip(self.distinct, totals.tolist(), strict=True))
 
-    def spelt(self, ids: Ints) -> tuple[Ints, Ints]:
-        """The texts as flat ids and lengths, given the id of each of `distinct`."""
+    def to_ids(self, ids: Ints) -> tuple[Ints, Ints]:
+        """Return the texts as flat ids and lengths, given the id of each word in `distinct`."""
         starts = np.concatenate([[0], np.cumsum(self.sizes)])
-        spelt = pa.LargeListArray.from_arrays(starts, ids[self.pieces]).take(self.chunks)
-        return spelt.values.to_numpy(), np.diff(spelt.offsets.to_numpy()[self.ends])
+        lists = pa.LargeListArray.from_arrays(starts, ids[self.pieces]).take(self.chunks)
+        return lists.values.to_numpy(), np.diff(lists.offsets.to_numpy()[self.ends])
 
 
-def over_words(texts: Iterable[str] | pa.Array, work: Callable[[Words], T]) -> Iterator[T]:
-    """`work` on batch after batch, in order. Arrow frees the GIL, so a few run side by side."""
+def map_batches(texts: Iterable[str] | pa.Array, function: Callable[[Words], T]) -> Iterator[T]:
+    """Yield `function` of each batch's words, in order. Arrow frees the GIL, so threads help."""
     threads = min(_THREADS, pa.cpu_count())
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[T]] = deque()
         for batch in _batches(texts):
-            pending.append(pool.submit(lambda one: work(Words.of(one)), batch))
+            pending.append(pool.submit(lambda texts: function(Words.of(texts)), batch))
             if len(pending) > threads:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
@@ -119,7 +122,7 @@ def _lists(texts: Iterable[str]) -> Iterator[pa.Array]:
 
 
 def distinct_tokens(lists: pa.Array) -> tuple[list[str], NDArray[np.int32], Ints]:
-    """The distinct tokens, each token's place among them, and the lists' lengths."""
+    """Return the distinct tokens, each token's index among them, and the lists' lengths."""
     if not hasattr(lists.type, "value_field"):
         raise TypeError(
             f"Give an Arrow array of lists of tokens, not of {lists.type}. "

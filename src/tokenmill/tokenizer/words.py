@@ -12,12 +12,12 @@ _RULES = (
 
 
 def basic_english(text: str) -> list[str]:
-    """Lower-case words and punctuation: `Don't!` gives `["don", "'", "t", "!"]`."""
+    """Split into lower-case words and punctuation: `Don't!` gives `["don", "'", "t", "!"]`."""
     return spaced(text.lower()).split()
 
 
 def spaced(text: str) -> str:
-    """The text with white space wherever `basic_english` splits it."""
+    """Return the text with white space wherever `basic_english` splits it."""
     for old, new in _RULES:
         text = text.replace(old, new)
     return text

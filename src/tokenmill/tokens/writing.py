@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.corpus.parquet import held_out, read_documents
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.engines.checked import Engine
-from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.spelling import Spotter
+from tokenmill.engines.encoded import Encoded, SubstringFinder
 from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store.records import Record
 from tokenmill.tokens.framing import Framing
@@ -50,7 +49,7 @@ def write_tokens(
     context: BuildContext, shard: Shard, holdout: float, engine: Engine, framing: Framing
 ) -> Outcome:
     splits = {name: _Split(framing) for name in SPLITS}
-    specials = Spotter(token.encode() for token in engine.definition.as_text)
+    specials = SubstringFinder(token.encode() for token in engine.definition.as_text)
     counts: Counter[str] = Counter(spelling_special=0, unknown=0, text_tokens=0)
     dropped: list[int] = []
     for documents in read_documents(context.store, shard):

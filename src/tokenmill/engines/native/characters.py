@@ -1,9 +1,9 @@
-"""What one design makes of each character, learnt when the character is first met.
+"""How a tokenizer's pipeline treats each character, computed when the character is first seen.
 
 A character's *edges* say which cuts it allows: the low byte before it, and the high byte after it.
 A cut is made where the characters on both sides allow the same kind.
 
-A *point* is a normalised character: its code point, with its class from bit 24 up.
+A *point* is a normalized character: its code point, with its class from bit 24 up.
 """
 
 from collections.abc import Sequence
@@ -15,21 +15,21 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
 from tokenmill.engines.native import unicode
-from tokenmill.engines.native.design import FORMS, Design
+from tokenmill.engines.native.pipeline import FORMS, Pipeline
 
 # Kinds of cut.
 CLUSTER, AT_SPACE, AT_SIGN = 1, 2, 4
 CHUNK = AT_SPACE | AT_SIGN
-HOLDS = 8
+NO_CUT_BEFORE = 8
 """No chunk starts at the character before this one."""
 AT_WORD = 16
-"""Between chunks, and before white space of the original text. Evaluation counts words so."""
+"""Between chunks, and before white space of the original text. Evaluation counts words this way."""
 KNOWN = 128
 
-# Classes, where the splitters and Metaspace make the words.
+# Character classes, when the pre-tokenizers and Metaspace split the words.
 PLAIN, OTHER, ALONE, DROPPED = range(4)
 STARTS, COLLAPSES = 4, 8
-# Classes, where the pattern does.
+# Character classes, when the pattern splits the words.
 GAP, LETTER, SIGN, NUMBER, MARK = 0, 1, 2, 4, 8
 _PATTERN_CLASSES = {
     r"[\p{L}\p{M}\x{200c}\x{200d}]": LETTER,
@@ -39,111 +39,114 @@ _PATTERN_CLASSES = {
 }
 
 CODE = 0x1FFFFF
-"""The bits of a point that hold its code point. With all of them set, it marks a hard cluster."""
+"""The bits of a point that hold its code point. With all of them set, it marks a *hard*
+cluster: one whose normalization depends on its neighbours."""
 _UNSET = 255
 
 
 class Characters:
-    def __init__(self, design: Design) -> None:
-        self._design = design
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self.edges = np.zeros(unicode.CODE_POINTS, np.uint16)
         self._classes = np.full(unicode.CODE_POINTS, _UNSET, np.uint8)
         self._direct = np.full(unicode.CODE_POINTS, CODE, np.uint32)
-        steps = design.normalizers
+        steps = pipeline.normalizers
         self._normalize = unicode.normalizer_of(steps)
-        self._split = unicode.splitter_of(design.splitters)
+        self._split = unicode.pre_tokenizer_of(pipeline.pre_tokenizers)
         kinds = [step["type"] for step in steps]
         self._composes = "NFC" in kinds or "NFKC" in kinds
         self._up_to_each_form = [
-            unicode.normalizer_of(steps[:place])
-            for place, step in enumerate(steps)
+            unicode.normalizer_of(steps[:position])
+            for position, step in enumerate(steps)
             if step["type"] in FORMS or _strips_accents(step)
         ]
 
     def learn(self, codes: NDArray[np.int64]) -> None:
+        """Compute the edges of these code points."""
         characters = list(map(chr, codes.tolist()))
         points = self.points(list(map(self._normalize, characters)))
         edges = self._edges(characters, points)
         apart = (edges & edges >> 8 & CLUSTER != 0) & (points.lens == 1)
         self._direct[codes[apart]] = points.ids[points.offsets[:-1][apart]]
-        spaces = np.array([one.isspace() for one in characters])
-        if self._design.basic_english:
+        spaces = np.array([character.isspace() for character in characters])
+        if self._pipeline.basic_english:
             # A sigma looks past signs, and `<br />` has a space, which quotes may follow.
             edges[~spaces] &= ~np.uint16(CHUNK)
-            edges[np.isin(codes, [ord("/"), ord('"')])] |= HOLDS
+            edges[np.isin(codes, [ord("/"), ord('"')])] |= NO_CUT_BEFORE
         edges[np.isin(codes, list(b" \t\n"))] &= ~np.uint16(CHUNK << 8)  # Fewer chunks are quicker.
         edges[spaces & (edges & AT_SPACE != 0)] |= AT_WORD
         edges[edges & AT_SPACE << 8 != 0] |= AT_WORD << 8
         self.edges[codes] = edges | KNOWN
 
-    def one_by_one(self, chunks: Texts) -> Encoded:
-        """A point for each character, or CODE for one that is not a whole cluster of one point."""
+    def single_points(self, chunks: Texts) -> Encoded:
+        """Return a point for each character, or CODE if it is not a cluster of one point."""
         offsets = np.concatenate([[0], np.cumsum(pc.utf8_length(chunks).to_numpy())])
         return Encoded(self._direct.take(unicode.codes_of(str(bytes_of(chunks), "utf-8"))), offsets)
 
     def normalized(self, clusters: Texts) -> Encoded:
-        """Each cluster's points, or CODE if the cuts beside it may have been wrong."""
+        """Return each cluster's points, or CODE if the cuts beside it may have been wrong."""
         strings = clusters.to_pylist()
         points = self.points(list(map(self._normalize, strings)))
-        several = np.array([len(one) > 1 for one in strings])
+        several = np.array([len(cluster) > 1 for cluster in strings])
         if not several.any():
             return points
-        groups = [one for one in strings if len(one) > 1]
-        firsts, lasts = (self.edges[[ord(one[end]) for one in groups]] for end in (0, -1))
+        groups = [cluster for cluster in strings if len(cluster) > 1]
+        firsts, lasts = (self.edges[[ord(cluster[end]) for cluster in groups]] for end in (0, -1))
         relied_on = firsts & (CLUSTER | CHUNK) | lasts & (CLUSTER | CHUNK) << 8
         actual = self._edges(
             groups, Encoded.of([points[i] for i in np.flatnonzero(several).tolist()])
         )
         hard = several.copy()
         hard[several] = relied_on & ~actual != 0
-        if self._design.by_grapheme:
-            hard[several] |= [_may_be_in_a_longer_grapheme(one) for one in groups]
-        return points.with_replaced(hard, each(CODE, int(hard.sum())))
+        if self._pipeline.by_grapheme:
+            hard[several] |= [_may_be_in_a_longer_grapheme(cluster) for cluster in groups]
+        return points.with_replaced(hard, repeated(CODE, int(hard.sum())))
 
     def points(self, normalized: Sequence[str]) -> Encoded:
+        """Return the points of strings that are already normalized."""
         codes = unicode.codes_of("".join(normalized))
         if len(new := codes[self._classes[codes] == _UNSET]):
             characters = "".join(map(chr, set(new.tolist())))
             self._classes[list(map(ord, characters))] = self._classify(characters)
         classes = self._classes[codes].astype(np.uint32)
-        if self._design.mark:
-            codes = np.where(codes == ord(" "), np.uint32(ord(self._design.mark)), codes)
+        if self._pipeline.mark:
+            codes = np.where(codes == ord(" "), np.uint32(ord(self._pipeline.mark)), codes)
         return Encoded(codes | classes << np.uint32(24), np.cumsum([0, *map(len, normalized)]))
 
     def within_a_chunk(self, normalized: str) -> NDArray[np.uint32]:
-        """Code points that some one chunk has in a row, if the normalised text has this string."""
+        """Return the longest part of a normalized string that cannot be cut between chunks."""
         points = self.points([normalized]).ids
         opens = self._cuts_beside(points >> np.uint32(24))[0] != 0
         codes = points & np.uint32(CODE)
-        if self._design.mark:
-            opens |= codes == ord(self._design.mark)
+        if self._pipeline.mark:
+            opens |= codes == ord(self._pipeline.mark)
         stretches = pairwise([0, *np.flatnonzero(opens).tolist(), len(codes)])
         return max((codes[start:end] for start, end in stretches), key=len)
 
     def _classify(self, characters: str) -> list[int]:
-        design = self._design
-        if design.by_pattern:
+        pipeline = self._pipeline
+        if pipeline.by_pattern:
             sets = [(unicode.matching(p, characters), bit) for p, bit in _PATTERN_CLASSES.items()]
-            return [sum(bit for members, bit in sets if one in members) for one in characters]
+            return [sum(bit for members, bit in sets if char in members) for char in characters]
         classes = dict.fromkeys(characters, PLAIN)
-        if design.splitters:
-            words = set(self._split("a" + "".join(f"{one}{one}a" for one in characters)))
+        if pipeline.pre_tokenizers:
+            words = set(self._split("a" + "".join(f"{char}{char}a" for char in characters)))
             kept = set("".join(words))
-            for one in classes.keys() - {"a"}:
-                apart = ALONE if one in words else OTHER if one + one in words else PLAIN
-                classes[one] = apart if one in kept else DROPPED
-        for one in classes.keys() & {" ", design.mark}:
-            if classes[one] != DROPPED:
-                classes[one] |= STARTS * design.splits_at_mark
-                classes[one] |= COLLAPSES * (design.collapses and one == " ")
+            for char in classes.keys() - {"a"}:
+                apart = ALONE if char in words else OTHER if char + char in words else PLAIN
+                classes[char] = apart if char in kept else DROPPED
+        for char in classes.keys() & {" ", pipeline.mark}:
+            if classes[char] != DROPPED:
+                classes[char] |= STARTS * pipeline.splits_at_mark
+                classes[char] |= COLLAPSES * (pipeline.collapses and char == " ")
         return list(classes.values())
 
     def _edges(self, strings: Sequence[str], points: Encoded) -> NDArray[np.uint16]:
-        """A chunk may end only where a cluster may, and where the words would part in any case."""
+        """Return the edges of each string. A chunk may end only where a cluster and a word do."""
         classes, filled = np.append(points.ids >> 24, 0), points.lens > 0
         before = self._cuts_beside(classes[points.offsets[:-1]])[0] * filled
         after = self._cuts_beside(classes[points.offsets[1:] - 1])[1]
-        if self._design.by_pattern or self._design.collapses:
+        if self._pipeline.by_pattern or self._pipeline.collapses:
             after = after * filled
         starts, ends = self._cluster_edges(strings, filled)
         edges = (before | CLUSTER) * starts | (after | CLUSTER) * ends << 8
@@ -152,8 +155,8 @@ class Characters:
     def _cuts_beside(
         self, classes: NDArray[np.uint32]
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The kinds of cut that a point of each class allows before it, and after it."""
-        if self._design.by_pattern:
+        """Return the kinds of cut that a point of each class allows before it and after it."""
+        if self._pipeline.by_pattern:
             spaces = (classes == GAP) | (classes == MARK)
             in_word = (classes == LETTER) | (classes == NUMBER)
             before = AT_SPACE * spaces + AT_SIGN * (classes == SIGN)
@@ -164,36 +167,38 @@ class Characters:
     def _cluster_edges(
         self, strings: Sequence[str], filled: NDArray[np.bool_]
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Whether the normaliser keeps each apart from what comes before, and from what follows."""
+        """Return whether each string is normalized independently of the text before and after."""
         starts, ends = np.ones((2, len(strings)), np.bool_)
-        if self._design.by_grapheme:
-            starts &= ~unicode.are_graphemes(f"a{one[0]}" for one in strings)
-            ends &= ~unicode.are_graphemes(f"{one[-1]}a" for one in strings)
-            ends &= [one[-1] not in "\r\u200d" for one in strings]
+        if self._pipeline.by_grapheme:
+            starts &= ~unicode.are_graphemes(f"a{string[0]}" for string in strings)
+            ends &= ~unicode.are_graphemes(f"{string[-1]}a" for string in strings)
+            ends &= [string[-1] not in "\r\u200d" for string in strings]
         for normalize in self._up_to_each_form:
             starts &= filled  # The neighbours of a character that is removed come together.
-            firsts = [normalize(one)[:1] or "a" for one in strings]
-            starts &= ~unicode.joins_in_a_form(firsts, composing=self._composes)
+            firsts = [normalize(string)[:1] or "a" for string in strings]
+            starts &= ~unicode.joins_previous(firsts, composing=self._composes)
         return starts, ends
 
 
-def each(value: int, documents: int) -> Encoded:
+def repeated(value: int, documents: int) -> Encoded:
+    """Return this many documents, each of which holds only `value`."""
     return Encoded(np.full(documents, value, np.uint32), np.arange(documents + 1))
 
 
 def _strips_accents(step: dict[str, object]) -> bool:
-    """BERT's normaliser does that after NFD."""
-    asked = step.get("strip_accents")
-    return bool(step.get("lowercase") if asked is None else asked)
+    """Return whether this is a BertNormalizer that strips accents, which implies NFD."""
+    setting = step.get("strip_accents")
+    return bool(step.get("lowercase") if setting is None else setting)
 
 
 def _may_be_in_a_longer_grapheme(cluster: str) -> bool:
-    """Precompiled looks a grapheme of under six bytes up whole, and a longer one by characters.
+    """Return whether the cluster may be part of a grapheme that Precompiled treats differently.
 
+    Precompiled looks up a grapheme of under six bytes as a unit, and a longer one by characters.
     Hangul and conjuncts make graphemes that span clusters. Their letters have three bytes, so the
     part in one cluster is short only beside a character of two. Latin and Greek join nothing.
     """
-    widths = [len(one.encode()) for one in (*cluster[:2], *cluster[-2:])]
+    widths = [len(char.encode()) for char in (*cluster[:2], *cluster[-2:])]
     if widths[:2] == [3, 2] and not "\u1e00" <= cluster[0] <= "\u1fff":
         return True
     return widths[2:] == [2, 3] and not unicode.are_graphemes([f"a{cluster[-1]}"])[0]

@@ -1,4 +1,4 @@
-"""The three models, over a trie of the vocabulary."""
+"""The WordPiece, WordLevel and Unigram models, over a trie of the vocabulary."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,21 +9,22 @@ from tokenmill.engines.definition import Json
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.kernels import inlined, kernel
 
-Places = NDArray[np.int64]
+Offsets = NDArray[np.int64]
 Points = NDArray[np.uint32]
 Scores = NDArray[np.float64]
 Model = Callable[[Encoded], Encoded]
-"""From the code points of words to their ids."""
+"""Takes the code points of words, and returns their ids."""
 
 _NO_ID = 2**32 - 1
 _ROOT, _NOWHERE = 0, -1
 _NO_PIECE = -(2**63) + 1
-"""In place of a score. As a float it is a subnormal, which no trainer gives."""
+"""The score of a node that is no piece. As a float it is subnormal, which no trainer gives."""
 _UNKNOWN_PENALTY = 10.0
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def model_of(model: Json) -> Model:
+    """Return the function that encodes words with this `model` of tokenizer.json."""
     return _Unigram(model) if model["type"] == "Unigram" else _LongestMatch(model)
 
 
@@ -101,8 +102,8 @@ def _codes(text: str) -> Points:
 
 
 @inlined
-def _slot(edges: Places, key: int) -> int:
-    """Where the edge is, or the empty slot in which it would be."""
+def _slot(edges: Offsets, key: int) -> int:
+    """Return the slot of the edge, or the empty slot where it would be."""
     mask = (len(edges) >> 1) - 1
     slot = np.int64(np.uint64(key) * _MIX >> np.uint64(32)) & mask
     while edges[np.uint64(2 * slot)] != key and edges[np.uint64(2 * slot)] != 0:
@@ -116,10 +117,10 @@ def _key(node: int, code: int) -> int:
 
 
 @kernel
-def _insert(codes: Points, sizes: Places, edges: Places, nodes: Places) -> bool:
-    """Fills in each piece's node. False if the table gets too full."""
+def _insert(codes: Points, sizes: Offsets, edges: Offsets, nodes: Offsets) -> bool:
+    """Insert the pieces and fill in their nodes. Return False if the table gets too full."""
     edges[2 * _ROOT] = -1
-    at, room = 0, len(edges) // 4
+    at, free_slots = 0, len(edges) // 4
     for piece in range(len(sizes)):
         node = _ROOT
         for _ in range(sizes[piece]):
@@ -128,15 +129,15 @@ def _insert(codes: Points, sizes: Places, edges: Places, nodes: Places) -> bool:
             at += 1
             if edges[2 * node] == 0:
                 edges[2 * node], edges[2 * node + 1] = key, _NO_PIECE
-                room -= 1
-                if room == 0:
+                free_slots -= 1
+                if free_slots == 0:
                     return False
         nodes[piece] = node
     return True
 
 
 @kernel
-def _walk(edges: Places, codes: Points, start: int, end: int) -> int:
+def _walk(edges: Offsets, codes: Points, start: int, end: int) -> int:
     node = _ROOT
     for at in range(start, end):
         node = _slot(edges, _key(node, codes[at]))
@@ -148,30 +149,30 @@ def _walk(edges: Places, codes: Points, start: int, end: int) -> int:
 @kernel
 def _longest_match(
     codes: Points,
-    offsets: Places,
-    edges: Places,
+    offsets: Offsets,
+    edges: Offsets,
     piece_ids: Points,
     continued: int,
     longest: int,
     unknown: int,
     ids: Points,
-    ends: Places,
+    ends: Offsets,
 ) -> None:
     filled = 0
     for word in range(len(offsets) - 1):
         start, end = offsets[word], offsets[word + 1]
         node = _ROOT if end - start <= longest else _NOWHERE
         while start < end and node != _NOWHERE:
-            found = _NOWHERE
+            match = _NOWHERE
             for at in range(start, end):
                 node = _slot(edges, _key(node, codes[np.uint64(at)]))
                 if edges[np.uint64(2 * node)] == 0:
                     break
                 if edges[np.uint64(2 * node + 1)] != _NO_PIECE:
-                    found, start = node, at + 1
-            if found == _NOWHERE:
+                    match, start = node, at + 1
+            if match == _NOWHERE:
                 break
-            ids[filled] = piece_ids[found]
+            ids[filled] = piece_ids[match]
             filled += 1
             node = continued
         if start < end:
@@ -183,20 +184,20 @@ def _longest_match(
 @kernel
 def _viterbi(
     codes: Points,
-    offsets: Places,
-    edges: Places,
+    offsets: Offsets,
+    edges: Offsets,
     scores: Scores,
     piece_ids: Points,
     unknown: int,
     unknown_score: float,
     byte_ids: Points,
     best: Scores,
-    links: Places,
-    nodes: Places,
+    links: Offsets,
+    nodes: Offsets,
     ids: Points,
-    ends: Places,
+    ends: Offsets,
 ) -> None:
-    """Sums are taken in the reference's order, and of equal paths the first found stays."""
+    """Find each word's best path. Sums are in the reference's order; the first tie wins."""
     filled = 0
     for word in range(len(offsets) - 1):
         base = offsets[word]
@@ -205,21 +206,21 @@ def _viterbi(
         for at in range(size + 1):
             links[at] = -1
         for start in range(size):
-            node, single, so_far = _ROOT, False, best[start]
+            node, single, path_score = _ROOT, False, best[start]
             for at in range(start + 1, size + 1):
                 node = _slot(edges, _key(node, codes[np.uint64(base + at - 1)]))
                 if edges[np.uint64(2 * node)] == 0:
                     break
                 if edges[np.uint64(2 * node + 1)] != _NO_PIECE:
-                    score, to = scores[np.uint64(2 * node + 1)] + so_far, np.uint64(at)
+                    score, to = scores[np.uint64(2 * node + 1)] + path_score, np.uint64(at)
                     if links[to] < 0 or score > best[to]:
                         best[to], links[to], nodes[to] = score, start, node
                     single |= at == start + 1
             at = start + 1
-            if not single and (links[at] < 0 or unknown_score + so_far > best[at]):
-                best[at], links[at], nodes[at] = unknown_score + so_far, start, _NOWHERE
+            if not single and (links[at] < 0 or unknown_score + path_score > best[at]):
+                best[at], links[at], nodes[at] = unknown_score + path_score, start, _NOWHERE
 
-        at, after = size, size + 1  # Turn the links of the best path round.
+        at, after = size, size + 1  # Reverse the links of the best path.
         while at >= 0:
             before = links[at]
             links[at] = after
@@ -247,19 +248,19 @@ def _fused(
     codes: Points,
     start: int,
     end: int,
-    edges: Places,
+    edges: Offsets,
     piece_ids: Points,
     unknown: int,
     byte_ids: Points,
     ids: Points,
     filled: int,
 ) -> int:
-    """A run of unknown tokens is the piece that it spells, or else its bytes, or else one token."""
+    """Encode a run of unknown tokens: as one piece if it is one, else as bytes, else as unknown."""
     node = _walk(edges, codes, start, end)
     if node != _NOWHERE and edges[2 * node + 1] != _NO_PIECE:
         ids[filled] = piece_ids[node]
         return filled + 1
-    spelt = filled
+    written = filled
     for at in range(start, end):
         code = np.int64(codes[at])
         more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
@@ -268,8 +269,8 @@ def _fused(
             if byte_ids[byte] == _NO_ID:
                 ids[filled] = unknown
                 return filled + 1
-            ids[spelt] = byte_ids[byte]
-            spelt += 1
+            ids[written] = byte_ids[byte]
+            written += 1
             more -= 1
             byte = 0x80 | code >> 6 * max(more, 0) & 0x3F
-    return spelt
+    return written

@@ -1,6 +1,7 @@
-"""Facts about characters, found by trying them on the reference.
+"""Unicode properties of characters, found by running the reference on them.
 
-Its parts were built with several versions of Unicode, and none of those need be Python's.
+The reference's components were built with several versions of Unicode, which may all differ from
+Python's.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -20,43 +21,46 @@ _NFD, _NFKD = normalizers.NFD(), normalizers.NFKD()
 
 
 def normalizer_of(steps: Sequence[Json]) -> Callable[[str], str]:
+    """Return a function that applies these normalizer steps."""
     if not steps:
         return str
-    normalize: Callable[[str], str] = _stage("normalizer", "normalizers", steps).normalize_str
+    normalize: Callable[[str], str] = _component("normalizer", "normalizers", steps).normalize_str
     return normalize
 
 
-def splitter_of(steps: Sequence[Json]) -> Callable[[str], list[str]]:
-    splitter = _stage("pre_tokenizer", "pretokenizers", steps)
+def pre_tokenizer_of(steps: Sequence[Json]) -> Callable[[str], list[str]]:
+    """Return a function that splits text into words with these pre-tokenizer steps."""
+    splitter = _component("pre_tokenizer", "pretokenizers", steps)
     return lambda text: [word for word, _ in splitter.pre_tokenize_str(text)]
 
 
 def matching(pattern: str, characters: str) -> set[str]:
-    """Those of the characters that are in a class of the reference's regex library."""
+    """Return the characters that match a character class in the reference's regex library."""
     others = normalizers.Replace(Regex(pattern), "").normalize_str(characters)
     return set(characters).difference(others)
 
 
-def joins_in_a_form(characters: Sequence[str], *, composing: bool) -> NDArray[np.bool_]:
-    """Which a normal form may swap with the mark before them, or compose with what comes before."""
+def joins_previous(characters: Sequence[str], *, composing: bool) -> NDArray[np.bool_]:
+    """Return which characters a normal form may reorder or compose with the previous one."""
     joins = np.zeros(len(characters), np.bool_)
     for form in (_NFD, _NFKD):
-        firsts = np.array([ord(apart[0]) for apart in map(form.normalize_str, characters)])
+        firsts = np.array([ord(text[0]) for text in map(form.normalize_str, characters)])
         # Between marks of the highest class and of the lowest, any other mark causes a swap.
         rows = np.tile(np.array([0x345, 0, 0x334, ord("a")], "<u4"), (len(firsts), 1))
         rows[:, 1] = firsts
         joins |= (_decomposed(rows).reshape(rows.shape) != rows).any(axis=1)
         if composing:
-            joins |= _later_halves()[firsts]
+            joins |= _non_initial_parts()[firsts]
     return joins
 
 
 def are_graphemes(pairs: Iterable[str]) -> NDArray[np.bool_]:
-    """Which are one grapheme. Each is two characters, one of them ASCII."""
+    """Return which pairs are a single grapheme. One character of each pair is ASCII."""
     return np.fromiter(map(len, map(_grapheme_counter().normalize_str, pairs)), int) < 2
 
 
 def codes_of(text: str) -> NDArray[np.uint32]:
+    """Return the code points of the text."""
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
@@ -64,25 +68,25 @@ def _decomposed(codes: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return codes_of(_NFD.normalize_str(codes.tobytes().decode("utf-32-le")))
 
 
-def _stage(name: str, members: str, steps: Sequence[Json]) -> Any:
+def _component(name: str, members: str, steps: Sequence[Json]) -> Any:
     model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
     spec = {"model": model, name: {"type": "Sequence", members: steps}}
     return getattr(Tokenizer.from_buffer(orjson.dumps(spec)), name)
 
 
 @cache
-def _later_halves() -> NDArray[np.bool_]:
-    """For each code point, whether it is in a canonical decomposition but not at its start."""
+def _non_initial_parts() -> NDArray[np.bool_]:
+    """Return which code points occur in a canonical decomposition after its first position."""
     codes = np.r_[0xC0:0xD800, 0xF900 : _LAST_DECOMPOSED + 1]
-    found = _decomposed(np.stack([np.zeros_like(codes), codes], axis=1).astype("<u4"))
+    decomposed = _decomposed(np.stack([np.zeros_like(codes), codes], axis=1).astype("<u4"))
     later = np.zeros(CODE_POINTS, np.bool_)
-    later[found[1:][(found[1:] > 0) & (found[:-1] > 0)]] = True
+    later[decomposed[1:][(decomposed[1:] > 0) & (decomposed[:-1] > 0)]] = True
     return later
 
 
 @cache
 def _grapheme_counter() -> Any:
-    """A SentencePiece character map that turns each grapheme of under six bytes into one `x`.
+    """Return a SentencePiece character map that turns each grapheme of under six bytes into `x`.
 
     The map is a double-array trie, in which every first byte leads to the leaf at index 1.
     """

@@ -1,4 +1,4 @@
-"""Splits normalised chunks into words, as the pre-tokenizer does."""
+"""Splits normalized chunks into words, as the pre-tokenizer does."""
 
 from typing import Any
 
@@ -19,30 +19,31 @@ from tokenmill.engines.native.characters import (
     SIGN,
     STARTS,
 )
-from tokenmill.engines.native.design import Design
+from tokenmill.engines.native.pipeline import Pipeline
 
-Places = NDArray[np.int64]
+Offsets = NDArray[np.int64]
 Points = NDArray[np.uint32]
 
 
-def words_of(chunks: Encoded, design: Design) -> tuple[Encoded, Places]:
-    """The code points of each word, and the first word of each chunk."""
+def words_of(chunks: Encoded, pipeline: Pipeline) -> tuple[Encoded, Offsets]:
+    """Return the code points of each word, and the index of each chunk's first word."""
     points, offsets = chunks.ids, chunks.offsets
     starts, firsts = np.empty(len(points) + 1, np.int64), np.empty_like(offsets)
-    if design.by_pattern:
-        _by_pattern(points, offsets, design.splits_digits, starts, firsts)
+    if pipeline.by_pattern:
+        _by_pattern(points, offsets, pipeline.splits_digits, starts, firsts)
         codes = points & np.uint32(CODE)
     else:
         codes = np.empty(2 * len(points), np.uint32)
-        prefix = ord(design.mark) if design.prepends else -1
+        prefix = ord(pipeline.mark) if pipeline.prepends else -1
         _by_class(points, offsets, prefix, codes, starts, firsts)
     return Encoded(codes[: starts[firsts[-1]]], starts[: firsts[-1] + 1]), firsts
 
 
 @kernel
 def _by_class(
-    points: Points, offsets: Places, prefix: int, codes: Points, starts: Places, firsts: Places
+    points: Points, offsets: Offsets, prefix: int, codes: Points, starts: Offsets, firsts: Offsets
 ) -> None:
+    """Split where the class of the characters changes, and add `prefix` before each word."""
     words = filled = 0
     for chunk in range(len(offsets) - 1):
         firsts[chunk] = words
@@ -51,11 +52,11 @@ def _by_class(
             point: Any = np.int64(points[np.uint64(at)])
             kind, code = point >> 24, point & CODE
             if kind != DROPPED and not kind & last & COLLAPSES:
-                parts = kind & 3 != last & 3 or kind & 3 == ALONE
-                if parts or kind & STARTS:
+                splits = kind & 3 != last & 3 or kind & 3 == ALONE
+                if splits or kind & STARTS:
                     starts[words] = filled
                     words += 1
-                if parts and prefix >= 0 and code != prefix:
+                if splits and prefix >= 0 and code != prefix:
                     codes[filled] = prefix
                     filled += 1
                 codes[np.uint64(filled)] = code
@@ -67,16 +68,16 @@ def _by_class(
 
 @kernel
 def _by_pattern(
-    points: Points, offsets: Places, splits_digits: bool, starts: Places, firsts: Places
+    points: Points, offsets: Offsets, splits_digits: bool, starts: Offsets, firsts: Offsets
 ) -> None:
-    """As `patterns.UNIGRAM` does. Whatever lies between two matches is a word too."""
-    words, led = 0, LETTER | SIGN if splits_digits else LETTER | SIGN | NUMBER
+    """Split as `patterns.UNIGRAM` does. The text between two matches is also a word."""
+    words, may_follow_mark = 0, LETTER | SIGN if splits_digits else LETTER | SIGN | NUMBER
     for chunk in range(len(offsets) - 1):
         firsts[chunk] = words
         at, end, in_gap = offsets[chunk], offsets[chunk + 1], False
         while at < end:
             kind, stop = np.int64(points[at] >> 24), at + 1
-            if kind == MARK and stop < end and points[stop] >> 24 & led:
+            if kind == MARK and stop < end and points[stop] >> 24 & may_follow_mark:
                 kind = np.int64(points[stop] >> 24)
             if kind & LETTER:  # A joiner is a sign as well, but only after another sign.
                 kind = np.int64(LETTER)

@@ -28,13 +28,13 @@ def lines(path, tokens):
     ],
 )
 def test_raw_files_give_the_ids_of_the_hubs_tokenizer(
-    made, auto, hub, flores, tmp_path, repo, files, given
+    run_with, auto, hub, flores, tmp_path, repo, files, given
 ):
     (folder := tmp_path / "raw").mkdir()
     for name in files:
         shutil.copyfile(hub(repo, name), folder / name)
-    ours, theirs = auto(made(load=folder / given)), Tokenizer.from_file(str(hub(repo)))
-    assert ours(flores)["input_ids"] == [one.ids for one in theirs.encode_batch(flores)]
+    ours, theirs = auto(run_with(load=folder / given)), Tokenizer.from_file(str(hub(repo)))
+    assert ours(flores)["input_ids"] == [encoding.ids for encoding in theirs.encode_batch(flores)]
     pair = ours(flores[0], flores[1], return_token_type_ids=True)
     assert pair["input_ids"] == theirs.encode(flores[0], flores[1]).ids
     assert pair["token_type_ids"] == theirs.encode(flores[0], flores[1]).type_ids
@@ -54,7 +54,7 @@ def test_raw_files_give_the_ids_of_the_hubs_tokenizer(
         },
     ],
 )
-def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, options):
+def test_a_sentencepiece_model_gives_sentencepieces_ids(run_with, auto, tmp_path, options):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(example_texts()),
@@ -66,7 +66,7 @@ def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, op
     )
     (folder := tmp_path / "sp").mkdir()
     (folder / "mine.model").write_bytes(model.getvalue())
-    ours = auto(made(load=folder))
+    ours = auto(run_with(load=folder))
     texts = [*example_texts(), "  two  spaces ", "水 and\nlines", "a<turn>b"]
     theirs = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).encode(texts)
     assert ours(texts, add_special_tokens=False)["input_ids"] == theirs
@@ -74,7 +74,7 @@ def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, op
 
 
 @pytest.mark.parametrize(
-    ("options", "file", "said"),
+    ("options", "file", "message"),
     [
         ({"kind": "bpe"}, "vocab.json", "o200k pattern"),
         ({"kind": "bpe", "pattern": "gpt2"}, "vocab.json", "gpt2 pattern"),
@@ -83,36 +83,36 @@ def test_a_sentencepiece_model_gives_sentencepieces_ids(made, auto, tmp_path, op
         ({"kind": "word"}, "vocab.txt", "words split by basic_english"),
     ],
 )
-def test_exported_files_load_again_with_the_same_ids(made, auto, options, file, said):
-    trained = made(vocab_size=900, **options)
-    loaded = made(load=trained.tokenizer.path / file)
+def test_exported_files_load_again_with_the_same_ids(run_with, auto, options, file, message):
+    trained = run_with(vocab_size=900, **options)
+    loaded = run_with(load=trained.tokenizer.path / file)
     assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
-    assert said in loaded.warnings[-1]
+    assert message in loaded.warnings[-1]
 
 
-def test_an_unclear_vocabulary_asks_for_its_kind_and_case(made, auto, tmp_path):
+def test_an_unclear_vocabulary_asks_for_its_kind_and_case(run_with, auto, tmp_path):
     path = lines(tmp_path / "mine.txt", ["[UNK]", "नदी", "don", "'", "t"])
     with pytest.raises(InputError, match=r"Set tokenizer.kind \(--kind\)"):
-        made(load=path)
+        run_with(load=path)
     with pytest.raises(InputError, match=r"Set tokenizer\.lowercase"):
-        made(load=path, kind="word")
-    lower, cased = (made(load=path, kind="word", lowercase=flag) for flag in (True, False))
+        run_with(load=path, kind="word")
+    lower, cased = (run_with(load=path, kind="word", lowercase=flag) for flag in (True, False))
     assert auto(lower)("नदी Don't")["input_ids"] == [1, 2, 3, 4]
     assert auto(cased)("नदी Don't")["input_ids"] == [1, 0, 3, 4]
     assert not lower.warnings
 
 
 @pytest.mark.parametrize(("end", "encoding"), [("\r\n", "utf-8-sig"), (" \n", "utf-16")])
-def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(made, tmp_path, end, encoding):
-    clean = made(load=lines(tmp_path / "clean.txt", ["<unk>", *WORDS]))
+def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(run_with, tmp_path, end, encoding):
+    clean = run_with(load=lines(tmp_path / "clean.txt", ["<unk>", *WORDS]))
     (tmp_path / "vocab.txt").write_bytes(
         (end.join(["<unk>", *WORDS]) + "\n  \n\n").encode(encoding)
     )
-    assert made(load="vocab.txt").tokenizer.version == clean.tokenizer.version
+    assert run_with(load="vocab.txt").tokenizer.version == clean.tokenizer.version
 
 
 @pytest.mark.parametrize(
-    ("files", "said"),
+    ("files", "message"),
     [
         ({"vocab.txt": "<unk>\na\n\nb\n"}, "line 3: blank"),
         ({"vocab.txt": "<unk>\na\nb\na\n"}, "line 4: 'a' is also on line 2"),
@@ -133,25 +133,25 @@ def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(made, tmp_path, en
         ({"notes.md": ""}, "no vocabulary"),
     ],
 )
-def test_bad_files_are_refused_with_the_cause(made, tmp_path, files, said):
+def test_bad_files_are_refused_with_the_cause(run_with, tmp_path, files, message):
     (folder := tmp_path / "bad").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text)
     with pytest.raises(InputError, match="bad") as error:
-        made(load=folder)
-    assert said in str(error.value)
+        run_with(load=folder)
+    assert message in str(error.value)
 
 
-def test_a_hint_that_the_files_contradict_is_an_error(made, small_bpe):
+def test_a_hint_that_the_files_contradict_is_an_error(run_with, small_bpe):
     with pytest.raises(InputError, match="is bpe, not word"):
-        made(load=small_bpe, kind="word")
+        run_with(load=small_bpe, kind="word")
     with pytest.raises(InputError, match="lowercase does not apply"):
-        made(load=small_bpe, lowercase=True)
+        run_with(load=small_bpe, lowercase=True)
 
 
-def test_merges_from_an_unknown_pattern_ask_for_it(made, auto):
-    trained = made(vocab_size=900, pattern="[^.]+")
+def test_merges_from_an_unknown_pattern_ask_for_it(run_with, auto):
+    trained = run_with(vocab_size=900, pattern="[^.]+")
     with pytest.raises(InputError, match=r"set tokenizer\.pattern"):
-        made(load=trained.tokenizer.path / "vocab.json")
-    loaded = made(load=trained.tokenizer.path / "vocab.json", pattern="[^.]+")
+        run_with(load=trained.tokenizer.path / "vocab.json")
+    loaded = run_with(load=trained.tokenizer.path / "vocab.json", pattern="[^.]+")
     assert auto(loaded)(example_texts()) == auto(trained)(example_texts())

@@ -1,7 +1,7 @@
 """Splits UTF-8 as the published patterns of byte-level BPE do, without a regular expression.
 
-Which class a character is in is asked of the reference's own engine, so the two cannot disagree
-on a letter that Unicode added lately.
+The class of each character comes from the reference's regex engine, so the two agree on letters
+that Unicode added recently.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Regex, normalizers
 
+from tokenmill.engines import patterns
 from tokenmill.engines.kernels import kernel, subroutine
 
 Bytes = NDArray[np.uint8]
@@ -27,7 +28,7 @@ _CLASSES = {
     _LEAD: r"^\r\n\p{L}\p{N}",
 }
 _classes = np.zeros(0x110000, np.uint8)
-"""By code point. Every character is in some class, so 0 is one that has not been met yet."""
+"""By code point. Every character is in some class, so 0 is one that has not been seen yet."""
 
 GPT2, LLAMA3, O200K = range(3)
 
@@ -35,56 +36,66 @@ GPT2, LLAMA3, O200K = range(3)
 class Scanner(NamedTuple):
     style: int
     digits: int = 3
-    """The most in one piece. GPT-2's pattern has no limit."""
+    """The maximum number of digits in a piece. GPT-2's pattern has no limit."""
 
     def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
-        """The bounds of the pieces, from those of the documents. None has over `longest` bytes."""
+        """Return the bounds of the pieces, given the documents'. None is over `longest` bytes."""
         text = text.view()
         text.flags.writeable = False  # Numba would compile a second version for writable arrays.
         ends = np.empty(len(text) + 1, np.int64)
         return ends[: _scan(text, _classes_of(text), bounds, *self, longest, ends) + 1]
 
 
+SCANNERS = {
+    patterns.O200K: Scanner(O200K),
+    patterns.O200K_DIGITS: Scanner(O200K, digits=1),
+    patterns.LLAMA3: Scanner(LLAMA3),
+    patterns.QWEN2: Scanner(LLAMA3, digits=1),
+}
+
+
 def _classes_of(text: Bytes) -> Bytes:
-    """For each byte, those of its character."""
-    found, new = np.empty(len(text), np.uint8), np.zeros(len(_classes) >> 7, np.uint8)
-    if _classify(text, _classes, found, new):
+    """Return, for each byte, the classes of its character."""
+    byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(_classes) >> 7, np.uint8)
+    if _classify(text, _classes, byte_classes, new):
         points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
         characters = points.astype("<u4").tobytes().decode("utf-32-le")
-        learnt = np.zeros(len(points), np.uint8)
+        new_classes = np.zeros(len(points), np.uint8)
         for bit, members in _CLASSES.items():
             others = normalizers.Replace(Regex(f"[{members}]+"), "").normalize_str(characters)
-            learnt[~np.isin(points, np.frombuffer(others.encode("utf-32-le"), "<u4"))] |= bit
-        _classes[points] = learnt
-        _classify(text, _classes, found, new)
-    return found
+            new_classes[~np.isin(points, np.frombuffer(others.encode("utf-32-le"), "<u4"))] |= bit
+        _classes[points] = new_classes
+        _classify(text, _classes, byte_classes, new)
+    return byte_classes
 
 
 @kernel
-def _classify(text: Bytes, classes: Bytes, found: Bytes, new: Bytes) -> bool:
-    """Marks in `new` the blocks of 128 code points that `classes` lacks, and says if any."""
-    at, lacking = 0, False
+def _classify(text: Bytes, classes: Bytes, byte_classes: Bytes, new: Bytes) -> bool:
+    """Fill `byte_classes`. Mark in `new` the blocks of 128 code points not yet in `classes`."""
+    at, any_new = 0, False
     while at < len(text):
         point = text[at] + 0
         if point < 0x80:
-            found[at] = kind = classes[point]
+            byte_classes[at] = kind = classes[point]
             at += 1
         elif point < 0xE0:
             point = (point & 0x1F) << 6 | text[at + 1] & 0x3F
-            found[at] = found[at + 1] = kind = classes[point]
+            byte_classes[at] = byte_classes[at + 1] = kind = classes[point]
             at += 2
         elif point < 0xF0:
             point = (point & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F
-            found[at] = found[at + 1] = found[at + 2] = kind = classes[point]
+            byte_classes[at] = byte_classes[at + 1] = byte_classes[at + 2] = kind = classes[point]
             at += 3
         else:
             point = (point & 7) << 18 | (text[at + 1] & 0x3F) << 12
             point |= (text[at + 2] & 0x3F) << 6 | text[at + 3] & 0x3F
-            found[at] = found[at + 1] = found[at + 2] = found[at + 3] = kind = classes[point]
+            byte_classes[at] = byte_classes[at + 1] = byte_classes[at + 2] = byte_classes[
+                at + 3
+            ] = kind = classes[point]
             at += 4
         if kind == 0:
-            new[point >> 7], lacking = 1, True
-    return lacking
+            new[point >> 7], any_new = 1, True
+    return any_new
 
 
 @kernel
@@ -97,7 +108,7 @@ def _scan(
     longest: int,
     ends: Ints,
 ) -> int:
-    """Writes 0 and then where each piece ends, and gives the number of pieces."""
+    """Write 0 and then the end of each piece to `ends`, and return the number of pieces."""
     count = ends[0] = 0
     for document in range(len(bounds) - 1):
         at, stop = bounds[document], bounds[document + 1]
@@ -105,7 +116,7 @@ def _scan(
             kind, second, end = classes[at], at + _width(text[at]), at
             body = second if text[at] == 0x20 and second < stop else at
 
-            # Words, and the contraction that follows one or stands for one.
+            # Words, and the contraction that follows a word or stands alone.
             if style == O200K:
                 start = second if kind & _LEAD else at
                 end = lower = start
@@ -116,26 +127,30 @@ def _scan(
                 if end < stop and classes[end] & _LOWER:
                     while end < stop and classes[end] & _LOWER:
                         end += 1
-                elif lower > start or kind & _LOWER:  # The capitals at its end are given back.
+                elif (
+                    lower > start or kind & _LOWER
+                ):  # The capitals at its end start the next piece.
                     end = lower
                 elif end == start:
                     end = at
             if (end > at or style != O200K) and end + 1 < stop and text[end] == 0x27:
                 fold = 0 if style == GPT2 else 0x20
-                one = text[end + 1] | fold
-                two = text[end + 2] if end + 2 < stop else 0
-                both = one << 8 | two | fold
-                if one == 0x73 or one == 0x74 or one == 0x6D or one == 0x64:  # s, t, m, d
+                letter1 = text[end + 1] | fold
+                letter2 = text[end + 2] if end + 2 < stop else 0
+                both = letter1 << 8 | letter2 | fold
+                if (
+                    letter1 == 0x73 or letter1 == 0x74 or letter1 == 0x6D or letter1 == 0x64
+                ):  # s, t, m, d
                     end += 2
                 elif (
                     both == 0x7265
                     or both == 0x7665
                     or both == 0x6C6C
-                    or (fold and text[end + 1] == 0xC5 and two == 0xBF)
+                    or (fold and text[end + 1] == 0xC5 and letter2 == 0xBF)
                 ):  # re, ve, ll
                     end += 3
 
-            # Runs of one class, after the one character that may lead them.
+            # Runs of one class, after the one character that may precede them.
             if end == at:
                 run = classes[body] & (_LETTER | _NUMBER | _SIGN)
                 if style != GPT2:

@@ -11,15 +11,15 @@ Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 _MIX = 0x2545F4914F6CDD1D
-_AT_ONCE = 32
+_PREFETCH = 32
 """Strings are hashed this many ahead, so that their reads from memory overlap."""
 _HEAD = 3
-"""The words that every string is padded to. A fixed number spares an unpredictable branch."""
+"""The words that every string is padded to. A fixed number avoids an unpredictable branch."""
 _STRINGS, _WORDS = range(2)
 
 
-class Tally:
-    """A record is a string's count, hash and length, and then its bytes in words of eight."""
+class StringCounter:
+    """Counts byte strings. A record is a count, a hash, a length, and the bytes in 8-byte words."""
 
     def __init__(self) -> None:
         self._slots = np.zeros(1 << 12, np.int64)
@@ -27,24 +27,24 @@ class Tally:
         self._used = np.array([0, 1], np.int64)
 
     def add(self, text: Bytes, bounds: Ints, counts: Ints | None = None) -> None:
-        """The strings between `bounds`: once each, or `counts` times."""
+        """Count the strings between `bounds`: once each, or `counts` times."""
         padded = np.concatenate([text, np.zeros(8 * _HEAD, np.uint8)])
         # A copy, since Numba would compile the kernel a second time for a read-only array.
         times = np.array(() if counts is None else counts, np.int64)
-        hashes, done = np.empty((_AT_ONCE + 1, 1 + _HEAD), np.int64), 0
+        hashes, done = np.empty((_PREFETCH + 1, 1 + _HEAD), np.int64), 0
         while True:
             table = self._slots, self._records, self._used
             done = _add(padded, bounds, times, done, hashes, *table)
             if done == len(bounds) - 1:
                 return
-            if 4 * (self._used[_STRINGS] + _AT_ONCE) > len(self._slots):
+            if 4 * (self._used[_STRINGS] + _PREFETCH) > len(self._slots):
                 self._slots = np.zeros(2 * len(self._slots), np.int64)
                 _rehash(self._slots, self._records, self._used[_WORDS])
             else:
                 self._records.resize(len(self._records) * 3 // 2, refcheck=False)
 
     def totals(self) -> tuple[Bytes, Ints, Ints]:
-        """The distinct strings in the order of first sight, their bounds, and their counts."""
+        """Return the distinct strings in order of first occurrence, their bounds and counts."""
         strings, words = self._used
         text = np.empty(8 * (words - 3 * strings), np.uint8)
         bounds, counts = np.zeros(strings + 1, np.int64), np.empty(strings, np.int64)
@@ -54,7 +54,7 @@ class Tally:
 
 @subroutine
 def _word(text: Bytes, at: int, end: int) -> np.int64:
-    """Eight bytes, with zeros for any from `end` on. LLVM makes one read of them."""
+    """Return eight bytes, with zeros from `end` on. LLVM turns the loop into one read."""
     word, start = np.int64(0), np.uint64(at)
     for n in range(8):
         word |= np.int64(text[start + np.uint64(n)]) << 8 * n
@@ -63,8 +63,8 @@ def _word(text: Bytes, at: int, end: int) -> np.int64:
 
 
 @subroutine
-def _mixed(so_far: int, word: np.int64) -> Any:
-    product = (so_far ^ word) * _MIX
+def _mixed(state: int, word: np.int64) -> Any:
+    product = (state ^ word) * _MIX
     return product ^ product >> 32 & 0xFFFFFFFF
 
 
@@ -79,12 +79,12 @@ def _add(
     records: Ints,
     used: Ints,
 ) -> int:
-    """Adds strings from the `first` on, and gives the first that there was no room for."""
+    """Add the strings from `first` on, and return the first that there was no room for."""
     mask = len(slots) - 1
     while first < len(bounds) - 1:
-        last = first + _AT_ONCE if first + _AT_ONCE < len(bounds) else len(bounds) - 1
-        words = (3 + _HEAD) * _AT_ONCE + ((bounds[last] - bounds[first]) >> 3)
-        if 4 * (used[_STRINGS] + _AT_ONCE) > len(slots) or used[_WORDS] + words > len(records):
+        last = first + _PREFETCH if first + _PREFETCH < len(bounds) else len(bounds) - 1
+        words = (3 + _HEAD) * _PREFETCH + ((bounds[last] - bounds[first]) >> 3)
+        if 4 * (used[_STRINGS] + _PREFETCH) > len(slots) or used[_WORDS] + words > len(records):
             break
         for n in range(first, last):
             at, end = bounds[n], bounds[n + 1]
@@ -99,7 +99,7 @@ def _add(
         fetched = 0
         for n in range(last - first):
             fetched += records[slots[hashes[n, 0] & mask]]
-        hashes[_AT_ONCE, 0] = fetched  # Or the reads would be optimised away.
+        hashes[_PREFETCH, 0] = fetched  # Otherwise the compiler would remove the reads.
 
         for n in range(first, last):
             start, end, mixed = bounds[n], bounds[n + 1], hashes[n - first, 0]

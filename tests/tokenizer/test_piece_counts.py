@@ -12,11 +12,12 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from support import example_texts
 from tokenmill.engines import patterns
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.recipe.kinds import FAMILIES
-from tokenmill.tokenizer import pieces, scanning, wordpiece
-from tokenmill.tokenizer.designs import spec_of
+from tokenmill.tokenizer import piece_counts
 from tokenmill.tokenizer.export_formats import piece_bytes
-from tokenmill.tokenizer.splitting import count_pieces
+from tokenmill.tokenizer.kinds import wordpiece
+from tokenmill.tokenizer.piece_counts import count_pieces
+from tokenmill.tokenizer.pipeline import spec_of
+from tokenmill.tokenizer.scanner import GPT2, O200K, Scanner
 
 PATTERNS = {
     "gpt2": None,
@@ -51,11 +52,11 @@ def ours(tokenizer, texts):
     return count_pieces(spec_of(tokenizer), [batch[:0], batch[1:-1]]).as_dict()
 
 
-def theirs(tokenizer, texts, spelt=piece_bytes):
+def theirs(tokenizer, texts, decode=piece_bytes):
     normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
     split = tokenizer.pre_tokenizer.pre_tokenize_str
     counts = Counter(piece for text in texts for piece, _ in split(normalize(text)))
-    return {spelt(piece): count for piece, count in counts.items()}
+    return {decode(piece): count for piece, count in counts.items()}
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -78,16 +79,16 @@ def test_the_scanner_splits_mixed_strings_as_the_reference_does(name):
 @pytest.mark.parametrize(
     ("scanner", "pattern"),
     [
-        (scanning.Scanner(scanning.O200K), patterns.O200K),
+        (Scanner(O200K), patterns.O200K),
         (
-            scanning.Scanner(scanning.GPT2),
+            Scanner(GPT2),
             r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
         ),
     ],
     ids=["o200k", "gpt2"],
 )
 def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pattern):
-    """Those that are unassigned or for private use are tried in runs, which must stay whole."""
+    """Unassigned and private-use code points are tried in runs, which must not be split."""
     every = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     unassigned = r"\p{Cn}\p{Co}"
     named = normalizers.Replace(Regex(f"[{unassigned}]+"), "").normalize_str(every)
@@ -95,7 +96,7 @@ def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pa
     assert len(named) + len(rest) == len(every)
     texts = ["".join(f"a'{c}a{c}1" for c in named[n : n + 200]) for n in range(0, len(named), 200)]
     texts += [f"!{rest[n : n + 500]}!" for n in range(0, len(rest), 500)]
-    sizes = np.diff(scanner.split(*pieces.laid_flat(texts), 4000))
+    sizes = np.diff(scanner.split(*piece_counts.concatenated(texts), 4000))
     # Making a Python object of each piece would take ten times as long as marking its end does.
     mark = normalizers.Replace(Regex(rf"(?:{pattern})\K"), "\uffff\uffff")
     expected = [
@@ -108,9 +109,9 @@ def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pa
 
 @pytest.mark.parametrize("options", [{}, {"lowercase": True, "strip_accents": True}])
 def test_wordpiece_splits_each_distinct_chunk_once_and_gets_the_same_words(options):
-    family = FAMILIES["wordpiece"]
-    given_ = {**family.options, "normalize": "nfkc", "split_digits": True, **options}
-    tokenizer = wordpiece.design(given_, family.specials)
+    kind = wordpiece.KIND
+    given_ = {**kind.options, "normalize": "nfkc", "split_digits": True, **options}
+    tokenizer = kind.build(given_, kind.special_tokens)
 
     @settings(max_examples=25)
     @given(MIXED)
@@ -120,14 +121,14 @@ def test_wordpiece_splits_each_distinct_chunk_once_and_gets_the_same_words(optio
     check()
 
 
-def test_a_normaliser_that_looks_across_a_space_is_given_whole_documents():
+def test_a_normalizer_that_looks_across_a_space_is_given_whole_documents():
     tokenizer = Tokenizer(models.WordLevel())
     tokenizer.normalizer = normalizers.Replace("New York", "New_York")
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     assert ours(tokenizer, ["in New York"]) == {"in": 1, "New_York": 1}
 
 
-def test_the_scanner_reads_normalised_text():
+def test_the_scanner_reads_normalized_text():
     tokenizer = byte_level(patterns.O200K)
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
     assert ours(tokenizer, HARD_TEXTS) == theirs(tokenizer, HARD_TEXTS)
@@ -142,5 +143,5 @@ def test_a_piece_past_the_limit_is_cut_and_loses_nothing(pattern):
 def test_counts_are_summed_in_64_bits_however_many_parts_there_are():
     parts = [{}, *({f"w{n % 7}": 2**40 + n, "all": 1, f"own{n}": 2} for n in range(60))]
     parts += [{"\0" * n: 1 for n in range(20)}, {f"{n:012}": n + 1 for n in range(20_000)}] * 2
-    total = pieces.summed(map(pieces.Pieces.of, parts))
+    total = piece_counts.sum_counts(map(piece_counts.PieceCounts.of, parts))
     assert total.as_dict() == sum(map(Counter, parts), Counter())

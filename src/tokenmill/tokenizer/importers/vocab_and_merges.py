@@ -7,18 +7,20 @@ from tokenizers import pre_tokenizers
 from tokenizers.processors import RobertaProcessing
 
 from tokenmill.core.errors import InputError
-from tokenmill.recipe.kinds import FAMILIES
 from tokenmill.recipe.special_tokens import END_OF_TEXT, stated_roles, usual_roles
-from tokenmill.tokenizer import bpe
-from tokenmill.tokenizer.designs import Json, assemble, spec_of, special
 from tokenmill.tokenizer.export_formats import piece_bytes
-from tokenmill.tokenizer.found import Found
+from tokenmill.tokenizer.importers import ImportedTokenizer
+from tokenmill.tokenizer.kinds import bpe
 from tokenmill.tokenizer.origin import Hints
+from tokenmill.tokenizer.pipeline import Json, assemble, spec_of, special
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON
 from tokenmill.tokenizer.token_files import read_lines
 
 
-def read_vocab_and_merges(folder: Path, label: str, hints: Hints, config: Json) -> Found:
+def read_vocab_and_merges(
+    folder: Path, label: str, hints: Hints, config: Json
+) -> ImportedTokenizer:
+    """Return a byte-level BPE, inferring its special tokens and split pattern."""
     if not ((folder / VOCAB_JSON).exists() and (folder / MERGES).exists()):
         raise InputError(
             f"tokenizer {label}: BPE needs {VOCAB_JSON} and {MERGES}. Put both in one folder."
@@ -31,26 +33,26 @@ def read_vocab_and_merges(folder: Path, label: str, hints: Hints, config: Json) 
             f"tokenizer {label}: is not byte-level BPE as GPT-2's is, and these files do not say "
             "how it splits text. Give its tokenizer.json, or a folder from save_pretrained."
         )
-    made = {first + second for first, second in merges}
-    unmade = [t for t in vocab if len(t) > 2 and t not in made and t[0] + t[-1] in ("<>", "[]")]
-    roles = usual_roles(unmade)
+    merged = {first + second for first, second in merges}
+    specials = [t for t in vocab if len(t) > 2 and t not in merged and t[0] + t[-1] in ("<>", "[]")]
+    roles = usual_roles(specials)
     if roles.get("eos_token") == END_OF_TEXT:
         roles = {"bos_token": END_OF_TEXT, "unk_token": END_OF_TEXT} | roles
     warnings = []
-    pattern = hints.pattern or _pattern(made, label)
+    pattern = hints.pattern or _pattern(merged, label)
     if not hints.pattern:
         warnings.append(
             f"{MERGES} does not say how text is split. Its pieces fit the {pattern} pattern, so "
             "that is used. If that is wrong, set pattern."
         )
-    options = {**FAMILIES["bpe"].options, "pattern": pattern, "lowercase": bool(hints.lowercase)}
-    design = bpe.design(options, roles)
-    if {"<s>", "</s>", "<mask>"}.issubset(unmade):
+    options = {**bpe.KIND.options, "pattern": pattern, "lowercase": bool(hints.lowercase)}
+    template = bpe.build(options, roles)
+    if {"<s>", "</s>", "<mask>"}.issubset(specials):
         roles |= {"cls_token": "<s>", "sep_token": "</s>"}
-        design.post_processor = RobertaProcessing(("</s>", 0), ("<s>", 0), add_prefix_space=False)
+        template.post_processor = RobertaProcessing(("</s>", 0), ("<s>", 0), add_prefix_space=False)
     model = {"vocab": vocab, "merges": merges}
-    tokenizer = assemble(spec_of(design), model, [special(token) for token in unmade])
-    return Found(tokenizer, roles | stated_roles(config, vocab), {}, warnings)
+    tokenizer = assemble(spec_of(template), model, [special(token) for token in specials])
+    return ImportedTokenizer(tokenizer, roles | stated_roles(config, vocab), {}, warnings)
 
 
 def _vocab(path: Path, label: str) -> dict[str, int]:
@@ -58,7 +60,7 @@ def _vocab(path: Path, label: str) -> dict[str, int]:
         vocab = json.loads("\n".join(read_lines(path, label)))
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{label}, line {error.lineno}: not JSON ({error.msg}). Get a whole copy."
+            f"{label}, line {error.lineno}: not JSON ({error.msg}). Get a complete copy."
         ) from None
     numbers = list(vocab.values()) if isinstance(vocab, dict) else []
     if (
@@ -80,7 +82,7 @@ def _merges(path: Path, label: str, vocab: dict[str, int]) -> list[list[str]]:
             continue
         if len(pair) != 2:
             raise InputError(
-                f"{label}, line {number}: not two pieces with a space between. Mend the line."
+                f"{label}, line {number}: not two pieces with a space between. Fix the line."
             )
         for piece in (*pair, "".join(pair)):
             if piece not in vocab:
@@ -90,12 +92,12 @@ def _merges(path: Path, label: str, vocab: dict[str, int]) -> list[list[str]]:
                 )
         merges.append(pair)
     if not merges and len(vocab) > 1000:
-        raise InputError(f"{label}: has no merges, for {len(vocab):,} tokens. Get a whole copy.")
+        raise InputError(f"{label}: has no merges, for {len(vocab):,} tokens. Get a complete copy.")
     return merges
 
 
 def _pattern(pieces: set[str], label: str) -> str:
-    """The first pattern under which these pieces could have been learnt."""
+    """Return the first pattern with which these pieces could have been trained."""
     texts = []
     for piece in pieces:
         try:
@@ -105,7 +107,7 @@ def _pattern(pieces: set[str], label: str) -> str:
     # The start of a contraction, such as 'l, splits when it stands alone.
     texts = [text for text in texts if "'" not in text]
     for pattern in ("gpt2", "o200k"):
-        split = bpe.splitter(pattern).pre_tokenize_str
+        split = bpe.pre_tokenizer(pattern).pre_tokenize_str
         if all(len(split(text)) == 1 for text in texts if not text.isspace()):
             return pattern
     raise InputError(

@@ -1,4 +1,4 @@
-"""A tokenizer as it was read from someone else's files."""
+"""Readers for tokenizers that were made elsewhere, one for each file format."""
 
 from dataclasses import dataclass, field
 
@@ -6,8 +6,10 @@ from tokenizers import Tokenizer
 
 
 @dataclass
-class Found:
+class ImportedTokenizer:
     tokenizer: Tokenizer
     roles: dict[str, str] = field(default_factory=dict)
+    """Special tokens by role, such as `eos_token`."""
     config: dict[str, object] = field(default_factory=dict)
+    """The other entries of its tokenizer_config.json."""
     warnings: list[str] = field(default_factory=list)

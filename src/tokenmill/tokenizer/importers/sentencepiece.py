@@ -9,14 +9,15 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from tokenmill.core.errors import InputError
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.recipe.special_tokens import stated_roles, usual_roles
-from tokenmill.tokenizer.designs import Json, assemble, framed, spec_of, special
-from tokenmill.tokenizer.found import Found
+from tokenmill.tokenizer.importers import ImportedTokenizer
+from tokenmill.tokenizer.pipeline import Json, assemble, post_processor, spec_of, special
 
 _UNIGRAM, _BPE = 1, 2
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 
 
-def read_sentencepiece(path: Path, label: str, config: Json) -> Found:
+def read_sentencepiece(path: Path, label: str, config: Json) -> ImportedTokenizer:
+    """Convert a Unigram or BPE model of SentencePiece, and warn if its ids differ on probes."""
     data = path.read_bytes()
     try:
         reference = SentencePieceProcessor()
@@ -24,7 +25,7 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> Found:
     except (RuntimeError, OSError, ValueError):
         raise InputError(
             f"tokenizer {label}: not a SentencePiece model. If it is a Git LFS pointer or was cut "
-            "short, get a whole copy. Otherwise give the tokenizer.json."
+            "short, get a complete copy. Otherwise give the tokenizer.json."
         ) from None
     proto = sentencepiece_model_pb2.ModelProto.FromString(data)  # type: ignore[attr-defined]
     trainer = proto.trainer_spec
@@ -35,11 +36,11 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> Found:
         )
     pieces = [piece.piece for piece in proto.pieces]
     numbers = {name: getattr(reference, f"{name}_id")() for name in ("unk", "bos", "eos", "pad")}
-    own = {f"{name}_token": pieces[number] for name, number in numbers.items() if number >= 0}
+    declared = {f"{name}_token": pieces[number] for name, number in numbers.items() if number >= 0}
     marked = [
         piece.piece for piece in proto.pieces if piece.type in (_UNKNOWN, _CONTROL, _USER_DEFINED)
     ]
-    roles = usual_roles(marked) | own | stated_roles(config, set(pieces))
+    roles = usual_roles(marked) | declared | stated_roles(config, set(pieces))
     added = [
         special(p.piece) for p in proto.pieces if p.type == _CONTROL or p.piece in roles.values()
     ]
@@ -47,27 +48,27 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> Found:
         user = [p.piece for p in proto.pieces if p.type == _USER_DEFINED]
         added += [AddedToken(p, normalized=False) for p in user if p not in roles.values()]
 
-    design = Tokenizer(_model(proto, reference.unk_id()))
-    _add_pipeline(design, proto)
-    # The file does not say which a model expects. T5's has only an EOS, and Llama's wants its BOS.
-    if first := own.get("bos_token"):
-        design.post_processor = framed(first, None)
-    elif last := own.get("eos_token"):
-        design.post_processor = framed(None, last)
-    found = Found(assemble(spec_of(design), {}, added), roles)
-    found.warnings.append(
+    template = Tokenizer(_model(proto, reference.unk_id()))
+    _add_pipeline(template, proto)
+    # The file does not say which a model expects. T5's has only an EOS, and Llama's needs its BOS.
+    if first := declared.get("bos_token"):
+        template.post_processor = post_processor(first, None)
+    elif last := declared.get("eos_token"):
+        template.post_processor = post_processor(None, last)
+    imported = ImportedTokenizer(assemble(spec_of(template), {}, added), roles)
+    imported.warnings.append(
         "a bare SentencePiece model keeps its own ids. What a model's class adds, such as T5's "
         "sentinels or XLM-R's shift by one, needs that model's config.json beside it."
     )
     matched = [f"a{token.content}b" for token in added if not token.special]
     for text in (*HARD_TEXTS[:6], *matched[:1]):
-        if found.tokenizer.encode(text, add_special_tokens=False).ids != reference.encode(text):
-            found.warnings.append(
+        if imported.tokenizer.encode(text, add_special_tokens=False).ids != reference.encode(text):
+            imported.warnings.append(
                 f"SentencePiece itself gives other ids for {text[:40]!r}. "
                 "`tokenmill parity` shows how often that happens in your text."
             )
             break
-    return found
+    return imported
 
 
 def _model(proto: Any, unknown: int) -> models.Model:
@@ -90,13 +91,18 @@ def _add_pipeline(tokenizer: Tokenizer, proto: Any) -> None:
     if rules.precompiled_charsmap:
         steps.append(normalizers.Precompiled(rules.precompiled_charsmap))
     spans_words = any("▁" in piece.piece.lstrip("▁") for piece in proto.pieces)
-    tidy = rules.remove_extra_whitespaces
-    if tidy and rules.add_dummy_prefix and rules.name.startswith("nmt") and not spans_words:
+    removes_extra_spaces = rules.remove_extra_whitespaces
+    if (
+        removes_extra_spaces
+        and rules.add_dummy_prefix
+        and rules.name.startswith("nmt")
+        and not spans_words
+    ):
         # As T5 and XLM-R are on the Hub. These rules turn other white space into spaces.
         words = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(words)
     else:
-        if tidy:
+        if removes_extra_spaces:
             steps.append(normalizers.Replace(Regex(r"\A +| +\z| (?= )"), ""))
         if rules.add_dummy_prefix:
             steps.append(normalizers.Prepend("▁"))

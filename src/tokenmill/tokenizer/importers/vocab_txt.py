@@ -1,26 +1,25 @@
-"""A tokenizer from a bare vocab.txt, which says neither its kind nor its case."""
+"""A tokenizer from a bare vocab.txt, which records neither its kind nor its casing."""
 
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.recipe.kinds import FAMILIES
+from tokenmill.recipe.kinds import get_kind
 from tokenmill.recipe.special_tokens import stated_roles, usual_roles
-from tokenmill.tokenizer import word, wordpiece
-from tokenmill.tokenizer.designs import Json, assemble, spec_of, special
-from tokenmill.tokenizer.found import Found
+from tokenmill.tokenizer.importers import ImportedTokenizer
 from tokenmill.tokenizer.origin import Hints
-from tokenmill.tokenizer.saving import CLASS_SETTINGS
+from tokenmill.tokenizer.pipeline import Json, assemble, spec_of, special
+from tokenmill.tokenizer.pretrained import kind_config
 from tokenmill.tokenizer.stored import VOCAB_TXT
 from tokenmill.tokenizer.token_files import check_tokens, read_tokens
 
-_BERT_LONGEST_WORD = 100
-_PLAIN = 10
-"""Entries of a sort, for it to be no accident."""
+_MIN_EVIDENCE = 10
+"""The number of entries that must show a property before it is inferred."""
 
 
-def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> Found:
+def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> ImportedTokenizer:
+    """Return a WordPiece or word tokenizer, inferring what the hints and the config omit."""
     tokens = read_tokens(folder / VOCAB_TXT, label)
     check_tokens(tokens, label)
     if sum(len(token.split()) > 1 for token in tokens) > len(tokens) / 2:
@@ -37,33 +36,34 @@ def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> Foun
         )
     entries = [t for t in tokens if not (len(t) > 2 and t[0] + t[-1] in ("[]", "<>"))]
     inferred: list[str] = []
-    kind = hints.kind or _kind(entries, roles["unk_token"], label, inferred)
-    if kind not in ("wordpiece", "word"):
+    name = hints.kind or _kind(entries, roles["unk_token"], label, inferred)
+    kind = get_kind(name)
+    if kind.build_for_vocab_txt is None:
         raise InputError(
-            f"tokenizer {label}: a vocab.txt cannot be {kind}. Set kind to wordpiece or word."
+            f"tokenizer {label}: a vocab.txt cannot be {name}. Set kind to wordpiece or word."
         )
     lowercase = config.get("do_lower_case") if hints.lowercase is None else hints.lowercase
     if lowercase is None:
         lowercase = _is_lowercase(entries, label, inferred)
-    options = {**FAMILIES[kind].options, "lowercase": lowercase}
-    if kind == "word":
-        design = word.design(options, roles)
-    else:
+    options = {**kind.options, "lowercase": lowercase}
+    if "strip_accents" in options:
         options["strip_accents"] = _strips_accents(entries, lowercase, config, inferred)
-        design = wordpiece.design(options, roles, _BERT_LONGEST_WORD)
-    tokenizer = assemble(spec_of(design), {"vocab": vocab}, [special(t) for t in roles.values()])
-    said = f"taken as {'; '.join(inferred)}. If that is wrong, set kind or lowercase."
-    return Found(tokenizer, roles, dict(CLASS_SETTINGS[kind]), [said] if inferred else [])
+    template = kind.build_for_vocab_txt(options, roles)
+    tokenizer = assemble(spec_of(template), {"vocab": vocab}, [special(t) for t in roles.values()])
+    warning = f"taken as {'; '.join(inferred)}. If that is wrong, set kind or lowercase."
+    return ImportedTokenizer(
+        tokenizer, roles, kind_config(name, tokenizer), [warning] if inferred else []
+    )
 
 
 def _kind(entries: Sequence[str], unknown: str, label: str, inferred: list[str]) -> str:
     # A few hashtags and headings start with ## among words too.
     continuing = sum(entry.startswith("##") and entry.strip("#") != "" for entry in entries)
-    if continuing >= max(len(entries) / 50, 1 if unknown == "[UNK]" else _PLAIN):
+    if continuing >= max(len(entries) / 50, 1 if unknown == "[UNK]" else _MIN_EVIDENCE):
         inferred.append(f"WordPiece, since {continuing:,} entries start with ##")
         return "wordpiece"
     if continuing <= len(entries) / 1000 and unknown != "[UNK]":
-        inferred.append("words split by basic_english, since it has no ## pieces to speak of")
+        inferred.append("words split by basic_english, since it has almost no ## pieces")
         return "word"
     raise InputError(
         f"tokenizer {label}: its entries do not show whether it is WordPiece or words "
@@ -78,7 +78,7 @@ def _is_lowercase(entries: Sequence[str], label: str, inferred: list[str]) -> bo
     if upper and upper >= cased / 50:
         inferred.append(f"cased, since {upper:,} entries have capitals")
         return False
-    if not upper and cased >= _PLAIN:
+    if not upper and cased >= _MIN_EVIDENCE:
         inferred.append("lower-case, since no entry has a capital")
         return True
     raise InputError(
@@ -91,7 +91,7 @@ def _is_lowercase(entries: Sequence[str], label: str, inferred: list[str]) -> bo
 def _strips_accents(
     entries: Sequence[str], lowercase: bool, config: Json, inferred: list[str]
 ) -> bool:
-    """BERT does so when it lower-cases, but a vocabulary that has accents was made without."""
+    """Return whether to strip accents: uncased BERT does, unless its vocabulary has some."""
     if config.get("strip_accents") is not None:
         return bool(config["strip_accents"])
     if not lowercase:
