@@ -9,7 +9,7 @@ from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
 from tokenmill.features.report import describe, warnings_about
 from tokenmill.features.result import FeatureDetails, FeaturesResult
-from tokenmill.features.steps import EncodeStep, ReadStep
+from tokenmill.features.steps import EncodeStep, IndexStep, ReadStep
 from tokenmill.io.locations import download_files, locate_sources
 from tokenmill.io.parts import pack
 from tokenmill.io.scan import scan_record_files

@@ -6,6 +6,7 @@ from typing import ClassVar
 from pydantic import BaseModel
 
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.registry import KINDS
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.stage import build_corpus
@@ -14,7 +15,7 @@ from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import Recipe, TokenizerSettings
-from tokenmill.recipe.kinds import FAMILIES, OPTIONS
+from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 from tokenmill.store import Address
 from tokenmill.tokenizer.stage import load_like, train_each
@@ -124,7 +125,7 @@ def _candidates(
             unused = [
                 "load",
                 "like",
-                *(key for key in OPTIONS if key not in FAMILIES[kind].options),
+                *(key for key in OPTIONS if key not in get_kind(kind).options),
             ]
             changes = {key: None for key in settings.given() if key in unused}
             changes["kind"] = kind
@@ -164,8 +165,8 @@ def check_grid(recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int]) -> No
     if recipe.tokenizer.load and not kinds:
         raise InputError(f"{recipe.name}: loads its tokenizer. Give the kinds to train (--kind).")
     for kind in kinds:
-        if kind not in FAMILIES:
-            raise InputError(f'--kind: there is no "{kind}". Choose from {", ".join(FAMILIES)}.')
+        if kind not in KINDS:
+            raise InputError(f'--kind: there is no "{kind}". Choose from {", ".join(KINDS)}.')
     for size in sizes:
         if not 0 < size <= MAX_VOCAB_SIZE:
             raise InputError(

@@ -17,7 +17,7 @@ from tokenmill.execution.workspace import (
     stage_workspace,
 )
 from tokenmill.recipe import TokenizerKind, TokenizerSettings
-from tokenmill.recipe.kinds import FAMILIES, LIKE_OPTIONS, LOAD_OPTIONS
+from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, find_release
@@ -111,7 +111,7 @@ def load_like(workspace: Workspace, settings: TokenizerSettings) -> StoredTokeni
     [like] = workspace.build(load_steps(workspace, settings))
     workspace.warn(*like.warnings)
     for key in settings.given():
-        if key in LIKE_OPTIONS and key not in FAMILIES[like.kind].options:
+        if key in LIKE_OPTIONS and key not in get_kind(like.kind).options:
             raise InputError(
                 f"tokenizer.{key}: does not apply to {like.label}, whose kind is {like.kind}. "
                 "Remove it."
@@ -143,7 +143,13 @@ def train_each(
     # Where a kind allows it, only its largest size is trained, and the others are cut from that.
     by_size = sorted(steps, key=lambda label: candidates[label].vocab_size)
     largest = {candidates[label].kind: label for label in by_size}
-    train([label for label, step in steps.items() if not step.nests or label in largest.values()])
+    train(
+        [
+            label
+            for label, step in steps.items()
+            if not step.can_truncate or label in largest.values()
+        ]
+    )
     smaller = [label for label in steps if label not in results]
     for label in smaller:
         if isinstance(larger := results[largest[candidates[label].kind]], StoredTokenizer):
