@@ -11,7 +11,7 @@ from tokenmill.engines import loading
 from tokenmill.engines.encoded import Encoded, as_texts
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.reference import Reference
-from tokenmill.evaluation import decoding, metrics, words
+from tokenmill.evaluation import counts, round_trip, words
 from tokenmill.evaluation.segmenter import Segmenter
 from tokenmill.store.location import store_at
 
@@ -52,8 +52,8 @@ def tokenizer(request, small_bpe):
 )
 def test_continued_words_and_round_trips_are_the_librarys(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(words, "_PASSAGE", 40)
-    monkeypatch.setattr(decoding, "_FIRST_WINDOW", 2)
-    monkeypatch.setattr(decoding, "_WINDOW", 5)
+    monkeypatch.setattr(round_trip, "_FIRST_WINDOW", 2)
+    monkeypatch.setattr(round_trip, "_WINDOW", 5)
     texts = [text for text in mixed_texts(300) if "<|" not in text]
     texts += ["\x01ax ex e", "a x e a x e"]
     segmenter = segmenter_of(tokenizer, tmp_path)
@@ -66,20 +66,20 @@ def test_continued_words_and_round_trips_are_the_librarys(tokenizer, tmp_path, m
 
 @pytest.mark.parametrize("tokenizer", ["bpe", "wordpiece"], indirect=True)
 def test_plain_prose_needs_no_offsets(tokenizer, tmp_path, monkeypatch):
-    asked, honest = [], Reference.with_spans
+    calls, original = [], Reference.with_spans
     monkeypatch.setattr(
-        Reference, "with_spans", lambda self, texts: asked.extend(texts) or honest(self, texts)
+        Reference, "with_spans", lambda self, texts: calls.extend(texts) or original(self, texts)
     )
     texts = [" ".join(text.split()) for text in example_texts()]
     assert segmenter_of(tokenizer, tmp_path).measure(as_texts(texts)).continued_words > 0
-    assert asked == []
+    assert calls == []
 
 
-def test_words_that_are_counted_in_several_goes_give_the_same_figures(
+def test_words_that_are_counted_in_several_parts_give_the_same_scores(
     scores, small_bpe, written, monkeypatch
 ):
     [at_once] = scores([small_bpe], [written(example_texts(), name="set")])
-    monkeypatch.setattr(metrics, "_WORDS_KEPT", 20)
+    monkeypatch.setattr(counts, "_WORDS_KEPT", 20)
     assert scores([small_bpe], [written(example_texts()[::-1], name="set")]) == [at_once]
 
 
@@ -88,10 +88,10 @@ def test_a_mismatch_sends_scoring_to_the_reference(
 ):
     spec = json.loads((small_bpe / "tokenizer.json").read_text())
     (path := tmp_path / "own.json").write_text(json.dumps({**spec, "decoder": None}))
-    honest = FastBpe.encode
+    original = FastBpe.encode
 
     def encode(self, texts):
-        right = honest(self, texts)
+        right = original(self, texts)
         return Encoded.of(
             [right[i][1:] if "zebra" in t.as_py() else right[i] for i, t in enumerate(texts)]
         )

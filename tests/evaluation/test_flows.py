@@ -17,8 +17,8 @@ from tokenmill import TokenmillError
 from tokenmill.flows import compare_tokenizers, parity, pipeline
 
 recipe, toy, bpe = sys.argv[1:]
-said = {"compared": compare_tokenizers(recipe, tokenizers=[bpe], report="r.html", workers=1)}
-said["more"] = compare_tokenizers(recipe, tokenizers=[bpe, toy], workers=1)
+results = {"compared": compare_tokenizers(recipe, tokenizers=[bpe], report="r.html", workers=1)}
+results["more"] = compare_tokenizers(recipe, tokenizers=[bpe, toy], workers=1)
 for name, flow in {
     "gate": lambda: pipeline(recipe, workers=1),
     "parity": lambda: parity(bpe, against=toy, store=".tokenmill", workers=1),
@@ -26,12 +26,12 @@ for name, flow in {
     try:
         flow()
     except TokenmillError as error:
-        said[name] = str(error)
-open("said.json", "w").write(json.dumps(said, default=lambda one: one.model_dump(mode="json")))
+        results[name] = str(error)
+open("results.json", "w").write(json.dumps(results, default=lambda result: result.model_dump(mode="json")))
 """
 
 
-def ask(server, what, **filters):
+def query_server(server, what, **filters):
     return ask_prefect(server, f"{what}/filter", filters)
 
 
@@ -48,28 +48,28 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    said = json.loads((tmp_path / "said.json").read_text())
-    assert said["compared"]["stages"]["evaluate"] == {"built": 4, "cached": 0}
-    assert said["more"]["stages"]["evaluate"] == {"built": 4, "cached": 4}
-    assert "encode" not in said["more"]["stages"]
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["compared"]["stages"]["evaluate"] == {"built": 4, "cached": 0}
+    assert results["more"]["stages"]["evaluate"] == {"built": 4, "cached": 4}
+    assert "encode" not in results["more"]["stages"]
     assert "Fertility by language" in (tmp_path / "r.html").read_text()
-    assert "above the max of 1" in said["gate"]
-    assert "Ids differ" in said["parity"]
+    assert "above the max of 1" in results["gate"]
+    assert "Ids differ" in results["parity"]
     assert not list(tmp_path.glob(".tokenmill/releases/*/*"))
 
     named = {"name": {"any_": ["judged", small_bpe.name]}}
-    runs = ask(prefect_server, "flow_runs", flow_runs=named, sort="START_TIME_ASC")
+    runs = query_server(prefect_server, "flow_runs", flow_runs=named, sort="START_TIME_ASC")
     assert [run["state_type"] for run in runs] == ["COMPLETED", "COMPLETED", "FAILED", "FAILED"]
     *scored, checked = (
         {
             artifact["description"]: artifact["data"]
-            for artifact in ask(
+            for artifact in query_server(
                 prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}}
             )
         }
         for run in runs
     )
-    fertility = said["compared"]["evaluation"]["results"][0]["fertility"]
+    fertility = results["compared"]["evaluation"]["results"][0]["fertility"]
     for shown in scored:
         assert f"{fertility:.3f}" in shown["Scores"]
         chart = ElementTree.fromstring(base64.b64decode(shown["Chart of the scores"].split(",")[1]))

@@ -11,12 +11,15 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from support import example_texts
 from tokenmill.core.errors import InputError
 from tokenmill.evaluation import metrics
-from tokenmill.evaluation.catalog import METRICS, shown
-from tokenmill.evaluation.metrics import renyi_efficiency
+from tokenmill.evaluation.metrics import METRICS, renyi_efficiency
 from tokenmill.evaluation.words import code_points, tokens_over_each_word
 
 
-def test_every_metric_matches_a_count_on_paper(scores, toy, written):
+def shown(score, name):
+    return METRICS[name].format(METRICS[name].of(score))
+
+
+def test_every_metric_matches_a_count_by_hand(scores, toy, written):
     # the | pick ##ed | pick ##l ##ed .      and      pick | [UNK] | the
     [score] = scores([toy], [written(["the picked pickled.", "pick  né\tthe"])])
     assert (score.documents, score.words, score.tokens) == (2, 6, 10)
@@ -39,8 +42,8 @@ def test_renyi_efficiency_matches_the_examples_of_its_authors_scorer(monkeypatch
 
 @given(st.text("ab क\n\u00a0\u3000😀", max_size=20), st.data())
 def test_tokens_are_counted_for_each_word_that_they_touch(text, data):
-    places = st.integers(0, len(text))
-    spans = [sorted(pair) for pair in data.draw(st.lists(st.tuples(places, places), max_size=8))]
+    offsets = st.integers(0, len(text))
+    spans = [sorted(pair) for pair in data.draw(st.lists(st.tuples(offsets, offsets), max_size=8))]
     expected, at = [], 0
     for word in text.split():
         start = text.index(word, at)
@@ -75,7 +78,7 @@ def test_bytes_of_a_character_are_partial_in_byte_level_and_byte_fallback_models
         assert (score.tokens, score.partial_character_rate, score.round_trip) == (6, 4 / 6, 1)
 
 
-def test_text_that_spells_a_special_token_is_scored_as_text(scores, small_bpe, written):
+def test_text_that_contains_a_special_token_is_scored_as_text(scores, small_bpe, written):
     [score] = scores([small_bpe], [written(["<|endoftext|>"])])
     assert score.tokens > 3
     assert score.round_trip == 1
@@ -88,18 +91,18 @@ def test_a_tokenizer_that_drops_all_of_the_text_still_gets_a_score(scores, writt
 
 
 def test_the_interval_is_as_wide_as_the_standard_error_says(scores, toy, written):
-    chance = random.Random(0)
+    generator = random.Random(0)
     words = {"the": 1, "picked": 2, "pickled": 3}
-    documents = [chance.choices(list(words), k=12) for _ in range(600)]
+    documents = [generator.choices(list(words), k=12) for _ in range(600)]
     means = [statistics.mean(words[word] for word in document) for document in documents]
     reach = 1.96 * statistics.stdev(means) / math.sqrt(len(means))
     texts = [" ".join(document) for document in documents]
-    forwards, backwards, one = scores([toy], [written(t) for t in (texts, texts[::-1], ["the"])])
+    forwards, backwards, single = scores([toy], [written(t) for t in (texts, texts[::-1], ["the"])])
     assert forwards.fertility_interval == pytest.approx(
         (statistics.mean(means) - reach, statistics.mean(means) + reach), abs=reach * 0.15
     )
     assert backwards.fertility_interval == forwards.fertility_interval
-    assert one.fertility_interval is None
+    assert single.fertility_interval is None
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support import EXAMPLES, example_texts, in_process, run_here
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.evaluation.parity.differences import shortened
+from tokenmill.evaluation.parity.comparison import shortened
 from tokenmill.pipeline.parity import check_parity, parity_recipe
 
 GPT2 = "openai-community/gpt2"
@@ -33,8 +33,8 @@ def parity(common_store):
 
 def differences(result):
     return {
-        one.name: (one.id_differences, one.id_differences_with_special_tokens)
-        for one in result.implementations[1:]
+        row.name: (row.id_differences, row.id_differences_with_special_tokens)
+        for row in result.implementations[1:]
     }
 
 
@@ -60,9 +60,9 @@ def test_gpt2_agrees_on_flores_until_a_merge_is_removed(parity, hub, data, tmp_p
     assert (result.documents, result.decoding_differences, result.ids_differ) == (4018, 0, False)
 
     copy = edited(hub(GPT2), tmp_path / "copy.json", without(["Ġw", "ith"]))
-    whole, broken = Tokenizer.from_file(str(hub(GPT2))), Tokenizer.from_file(str(copy))
+    intact, broken = Tokenizer.from_file(str(hub(GPT2))), Tokenizer.from_file(str(copy))
     lines = english.read_text().splitlines()
-    expected = [n for n, x in enumerate(lines, 1) if whole.encode(x).ids != broken.encode(x).ids]
+    expected = [n for n, x in enumerate(lines, 1) if intact.encode(x).ids != broken.encode(x).ids]
     result = parity(copy, english, against=GPT2, show=2)
     assert result.id_differences == len(expected) > 100
     assert [(d.file, d.row) for d in result.differences] == [
@@ -71,7 +71,7 @@ def test_gpt2_agrees_on_flores_until_a_merge_is_removed(parity, hub, data, tmp_p
     assert result.decoding_differences == 0
 
 
-def test_the_command_exits_1_and_shows_where_ids_part(
+def test_the_command_exits_1_and_shows_where_ids_differ(
     command_here, small_bpe, common_store, tmp_path
 ):
     copy = edited(small_bpe / "tokenizer.json", tmp_path / "copy.json", without(["Ġt", "he"]))
@@ -80,7 +80,7 @@ def test_the_command_exits_1_and_shows_where_ids_part(
     vocabulary = Tokenizer.from_file(str(copy)).get_vocab()
     assert ran.status == 1
     assert (
-        f"""the ids part at token 1
+        f"""the ids differ at token 1
   text        " the"
   tokenizers  " t"={vocabulary["Ġt"]} "he"={vocabulary["he"]}
   tiktoken    " the"={vocabulary["Ġthe"]}
@@ -152,9 +152,9 @@ def test_a_difference_in_decoding_alone_is_counted_and_is_no_failure(
     )
     result = parity(toy, written(["the", "the pick."])["path"], against=other, show=5)
     assert (result.decoding_differences, result.ids_differ) == (1, False)
-    [one] = result.differences
-    assert (one.kind, one.row, one.position) == ("decoding", 2, 4)
-    assert [side.decoded for side in one.sides] == ["pick.", "pick ."]
+    [difference] = result.differences
+    assert (difference.kind, difference.row, difference.position) == ("decoding", 2, 4)
+    assert [side.decoded for side in difference.sides] == ["pick.", "pick ."]
 
 
 def test_a_sentencepiece_model_is_run_on_sentencepiece(parity, tmp_path):
@@ -185,7 +185,7 @@ def test_a_missing_implementation_is_named_with_its_extra(parity, small_bpe, mon
     ]
 
 
-def test_a_fault_of_our_engine_is_found_though_the_check_passed_before(
+def test_a_bug_in_our_engine_is_found_though_the_check_passed_before(
     parity, small_bpe, written, monkeypatch, tmp_path
 ):
     text = written(["a zebra", "the mill"])["path"]

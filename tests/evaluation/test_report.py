@@ -84,8 +84,8 @@ def test_users_text_stays_text_in_the_page(page):
     assert page.locator("script, img, b").count() == 0
     assert page.title() == "Tokenizer report: test"
     assert page.locator("#samples td .text").all_inner_texts().count(SCRIPT) == 3
-    for place in ("#scores", "#chart-fertility", "#settings"):
-        assert NAME.replace("\x1b", "\\x1b") in page.locator(place).text_content()
+    for selector in ("#scores", "#chart-fertility", "#settings"):
+        assert NAME.replace("\x1b", "\\x1b") in page.locator(selector).text_content()
 
 
 def test_token_colours_never_cut_a_devanagari_letter(page, small_bpe):

@@ -56,7 +56,7 @@ def test_an_empty_validation_split_is_a_warning(toy, written, common_store):
     recipe = {"sources": [written(["the"])], "corpus": {"holdout": 0}, "tokenizer": {"load": toy}}
     result = run_here(recipe, common_store)
     assert result.evaluation.results == []
-    assert any("validation: no document is held out" in one for one in result.warnings)
+    assert any("validation: no document is held out" in warning for warning in result.warnings)
     assert "nothing to score on" in result.evaluation.report.read_text()
 
 
@@ -110,7 +110,7 @@ def test_a_report_never_replaces_what_is_not_a_page(command_here, tmp_path, targ
 
 
 def test_one_more_tokenizer_or_set_costs_only_its_own_scores(demo, toy, written, tmp_path):
-    sets = [{**one, "parallel": True} for one in demo()["evaluate"]["sets"]]
+    sets = [{**text, "parallel": True} for text in demo()["evaluate"]["sets"]]
     assert run_here(demo(sets=sets), tmp_path).stages["evaluate"].built == 4
     stages = run_here(demo(sets=sets, compare=[toy]), tmp_path).stages
     built = {name: counts.built for name, counts in stages.items() if counts.built}

@@ -14,7 +14,8 @@ import pytest
 from support import absent, example_texts, read_npz
 from token_support import counting, invoke, lists, release_in, wide_tokenizer, write_folder
 from tokenmill import InputError, load_tokenizer, open_tokens
-from tokenmill.exports import llmc, selection, shards
+from tokenmill.exports import selection
+from tokenmill.exports.formats import llmc, shards
 from tokenmill.pipeline.export import export
 
 
@@ -59,8 +60,8 @@ def read_megatron(prefix):
     assert numbers[2 * count :] == tuple(range(count + 1))
     letter = {8: "H", 4: "i"}[code]
     assert len(data) == sum(numbers[:count]) * struct.calcsize(letter)
-    places = zip(numbers[:count], numbers[count : 2 * count], strict=True)
-    return [list(struct.unpack_from(f"<{length}{letter}", data, at)) for length, at in places]
+    entries = zip(numbers[:count], numbers[count : 2 * count], strict=True)
+    return [list(struct.unpack_from(f"<{length}{letter}", data, at)) for length, at in entries]
 
 
 def read_llmc(path):
@@ -128,7 +129,7 @@ def test_llmc_has_its_header_and_then_the_tokens(write, documents, tmp_path):
 
 def test_llmc_is_split_evenly_before_its_count_overflows(write, documents, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(llmc, "MOST_TOKENS", len(flat(documents)) // 3 - 1)
+        patch.setattr(llmc, "MAX_TOKENS", len(flat(documents)) // 3 - 1)
         write("llmc")
     parts = [read_llmc(path) for path in sorted(tmp_path.glob("v1.0*.bin"))]
     assert len(parts) == 4
@@ -187,11 +188,11 @@ def test_a_seed_gives_every_format_one_order_of_the_same_documents(write, docume
 
 
 def test_an_export_has_a_json_beside_it_that_says_what_its_ids_mean(write, run):
-    said = json.loads(Path(write("megatron").json["description"]).read_text())
+    description = json.loads(Path(write("megatron").json["description"]).read_text())
     definition = (run.tokenizer.path / "tokenizer.json").read_bytes()
-    assert said["tokenizer"]["sha256"] == hashlib.sha256(definition).hexdigest()
-    assert (said["dtype"], said["eod_id"]) == (run.tokens.dtype, run.tokens.eod_id)
-    assert (said["format"], said["release"]) == (1, "test@1")
+    assert description["tokenizer"]["sha256"] == hashlib.sha256(definition).hexdigest()
+    assert (description["dtype"], description["eod_id"]) == (run.tokens.dtype, run.tokens.eod_id)
+    assert (description["format"], description["release"]) == (1, "test@1")
 
 
 def test_an_npz_from_elsewhere_gets_the_dtype_that_its_ids_need(tmp_path):

@@ -20,13 +20,20 @@ def built(run):
 
 def test_a_recipe_writes_the_same_files_as_the_command(tmp_path, small_bpe):
     assert set(get_args(ExportFormat)) == set(FORMATS)
-    wanted = [{"format": name, "shuffle": 4, "out": f"recipe/{name}"} for name in FORMATS]
-    run = release_in(tmp_path, small_bpe, export=wanted)
-    for one in run.exports:
-        flags = "--format", one.format, "--shuffle", 4, "--out", tmp_path / "command" / one.format
+    settings = [{"format": name, "shuffle": 4, "out": f"recipe/{name}"} for name in FORMATS]
+    run = release_in(tmp_path, small_bpe, export=settings)
+    for export in run.exports:
+        flags = (
+            "--format",
+            export.format,
+            "--shuffle",
+            4,
+            "--out",
+            tmp_path / "command" / export.format,
+        )
         files = invoke("export", "test@1", "--store", run.store, *flags, "--json").json["files"]
-        assert [str(path).replace("/recipe/", "/command/") for path in one.files] == files
-        for path, other in zip(one.files, files, strict=True):
+        assert [str(path).replace("/recipe/", "/command/") for path in export.files] == files
+        for path, other in zip(export.files, files, strict=True):
             assert path.read_bytes() == (tmp_path / other).read_bytes()
 
 
@@ -59,11 +66,11 @@ def test_an_export_is_redone_only_when_it_or_its_copy_changed(tmp_path, small_bp
 
 
 def test_moving_the_project_builds_nothing_and_a_new_label_only_the_copy(tmp_path, small_bpe):
-    wanted = {"format": "shards", "out": "out"}
+    settings = {"format": "shards", "out": "out"}
     (tmp_path / "a").mkdir()
-    release_in(tmp_path / "a", small_bpe, export=wanted)
+    release_in(tmp_path / "a", small_bpe, export=settings)
     moved = shutil.move(tmp_path / "a", tmp_path / "b")
-    recipe = two_sources(moved, small_bpe, export=wanted)
+    recipe = two_sources(moved, small_bpe, export=settings)
     assert built(run_here(recipe, moved / "store")) == {}
     recipe["sources"][0]["name"] = "hi"
     assert built(run_here(recipe, moved / "store")) == {"export": 1}
@@ -118,10 +125,10 @@ def test_in_a_flow_exports_are_tasks_that_end_as_cached(tmp_path, small_bpe, pre
     assert read_npz(tmp_path / "kept_ids.npz") == read_npz(*run["tokens"]["shards"]["train"])
 
     expected = {"export npz train": "Cached", "copy-export kept": "Completed"}
-    asked = {"task_runs": {"name": {"any_": list(expected)}}}
+    query = {"task_runs": {"name": {"any_": list(expected)}}}
     for _ in range(150):  # The server records task runs a moment after they end.
-        found = httpx.post(f"{prefect_server}/task_runs/filter", json=asked, trust_env=False).json()
-        if (states := {one["name"]: one["state_name"] for one in found}) == expected:
+        found = httpx.post(f"{prefect_server}/task_runs/filter", json=query, trust_env=False).json()
+        if (states := {task["name"]: task["state_name"] for task in found}) == expected:
             break
         time.sleep(0.2)
     assert states == expected

@@ -70,13 +70,13 @@ def test_a_failure_while_files_are_swapped_puts_the_old_ones_back(
     assert contents(tmp_path) == before
 
 
-def test_a_killed_export_spares_the_old_one_and_the_next_clears_up(write, run, tmp_path):
+def test_a_killed_export_keeps_the_old_one_and_the_next_cleans_up(write, run, tmp_path):
     write("megatron", "--shuffle", 1)
     before = contents(tmp_path)
     code = """
 import os, sys
 from tokenmill.exports.target import Target
-from tokenmill.jobs.export import export
+from tokenmill.pipeline.export import export
 Target.describe = lambda *_: os.kill(os.getpid(), 9)
 export("test@1", "megatron", "a", store=sys.argv[1])
 """
@@ -136,9 +136,9 @@ def test_a_damaged_shard_is_not_passed_on(write, tmp_path):
 
 
 def test_one_npz_becomes_shards_with_a_tokenizer_that_has_its_ids(write, tmp_path, small_bpe):
-    asked = "shards", "--tokenizer", small_bpe
-    assert write(*asked, tokens=write_shard(tmp_path / "big.npz", [[600]])).status == 2
-    assert write(*asked, tokens=write_shard(tmp_path / "in.npz", [[599]], "int64")).status == 0
+    arguments = "shards", "--tokenizer", small_bpe
+    assert write(*arguments, tokens=write_shard(tmp_path / "big.npz", [[600]])).status == 2
+    assert write(*arguments, tokens=write_shard(tmp_path / "in.npz", [[599]], "int64")).status == 0
     tokens = open_tokens("a")
     assert (lists(tokens), tokens.vocab_size, tokens.dtype) == ([[599]], 600, "uint16")
 

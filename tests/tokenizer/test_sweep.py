@@ -3,7 +3,7 @@ import pytest
 
 from support import EXAMPLES, command, in_process, run_here
 from tokenmill import InputError, Recipe, TokenmillError
-from tokenmill.evaluation.scoring import ScoreStep
+from tokenmill.evaluation.step import ScoreStep
 from tokenmill.pipeline.sweep import Sweep
 from tokenmill.tokenizer import merging, wordpiece
 from tokenmill.tokenizer.count_step import CountStep

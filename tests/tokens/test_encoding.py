@@ -66,7 +66,7 @@ def test_a_document_of_70000_tokens_keeps_its_length(encode):
 def test_a_shard_is_an_uncompressed_npz_of_two_arrays(encode):
     result, _ = encode(["a"], words({"a": 3}))
     with zipfile.ZipFile(result.tokens.shards["train"][0]) as archive:
-        members = {(one.filename, one.compress_type) for one in archive.infolist()}
+        members = {(info.filename, info.compress_type) for info in archive.infolist()}
     assert members == {("ids.npy", zipfile.ZIP_STORED), ("lens.npy", zipfile.ZIP_STORED)}
 
 
@@ -128,11 +128,11 @@ def test_unigram_gives_no_special_id_from_text_even_after_normalising(encode, hu
         assert "/s>" in tokenizer.decode(body)
 
 
-def test_a_word_vocabulary_gives_the_unknown_token_for_a_spelt_special(encode):
+def test_a_word_vocabulary_gives_the_unknown_token_for_a_special_token_in_text(encode):
     assert encode(["a </s> <s> a"], words({"a": 3}))[1] == [[3, 0, 0, 3, 2]]
 
 
-def test_merges_that_spell_a_special_token_do_not_give_its_id(encode):
+def test_merges_that_form_a_special_token_do_not_give_its_id(encode):
     vocabulary = {"<": 0, "e": 1, ">": 2, "<e": 3, "<e>": 4}
     tokenizer = Tokenizer(models.BPE(vocabulary, [("<", "e"), ("<e", ">")]))
     tokenizer.add_special_tokens(["<e>"])
@@ -157,7 +157,9 @@ def test_bpe_dropout_is_switched_off(encode, small_bpe):
 def test_many_unknown_tokens_are_a_warning_and_past_the_limit_a_failure(encode):
     texts = ["a " * 97 + "x y z"]
     result, _ = encode(texts, words({"a": 3}))
-    assert any("3.00% of its tokens are the unknown token" in one for one in result.warnings)
+    assert any(
+        "3.00% of its tokens are the unknown token" in warning for warning in result.warnings
+    )
     with pytest.raises(TokenmillError, match=r"3\.00%.*max_unknown"):
         encode(texts, words({"a": 3}), max_unknown=0.02)
 

@@ -8,7 +8,7 @@ from support import example_texts, in_process, read_npz, run_here, write_jsonl
 from token_support import invoke, release_in, write_folder, write_shard
 from tokenmill.pipeline.checks import Plan
 from tokenmill.pipeline.run import walk
-from tokenmill.tokens.merging import write_merged
+from tokenmill.tokens.merged import write_merged
 
 
 @pytest.fixture(scope="module")
@@ -42,13 +42,13 @@ def test_counts_and_lengths_are_given_for_each_split_and_source(run):
         hindi = split["sources"]["hindi"]
         assert hindi["tokens"] == sum(lengths[: hindi["documents"]])
     for source in ("hindi", "english"):
-        assert sum(one["sources"][source]["documents"] for one in seen["splits"].values()) == 24
+        assert sum(split["sources"][source]["documents"] for split in seen["splits"].values()) == 24
 
 
 def test_the_histogram_has_a_bucket_for_each_power_of_two(tmp_path):
     path = write_shard(tmp_path / "a.npz", [[1] * length for length in (2, 3, 4, 7, 16)])
     buckets = invoke("inspect", path, "--json").json["splits"]["train"]["histogram"]
-    assert [tuple(one.values()) for one in buckets] == [
+    assert [tuple(bucket.values()) for bucket in buckets] == [
         (2, 3, 2),
         (4, 7, 2),
         (8, 15, 0),
@@ -120,7 +120,12 @@ def test_pieces_keep_the_spaces_that_depend_on_the_token_before(tmp_path):
     tokenizer.add_special_tokens(["<unk>"])
     tokenizer.save(str(tmp_path / "t.json"))
     run = released(tmp_path, ["a bc a"], tmp_path / "t.json", encode={"append_eod": False})
-    assert [one["text"] for one in view(run, 0, "--json").json["pieces"]] == ["a", " b", "c", " a"]
+    assert [piece["text"] for piece in view(run, 0, "--json").json["pieces"]] == [
+        "a",
+        " b",
+        "c",
+        " a",
+    ]
 
 
 def test_a_document_past_the_end_is_refused(run):
@@ -140,20 +145,20 @@ def test_one_npz_is_decoded_with_the_tokenizer_that_made_it_and_no_other(
     with runner:
         made = walk(Plan(context), runner.build)
     write_merged(context.store, made.tokens, made.tokenizer, tmp_path / "a.npz")
-    asked = "inspect", "a.npz", "--doc", 3, "--json"
-    assert invoke(*asked).json["text"] == example_texts()[3] + "<|endoftext|>"
+    arguments = "inspect", "a.npz", "--doc", 3, "--json"
+    assert invoke(*arguments).json["text"] == example_texts()[3] + "<|endoftext|>"
 
     (tmp_path / "here").rename("there")
-    assert invoke(*asked, "--store", "store").json["text"].startswith(example_texts()[3])
-    assert invoke(*asked, "--tokenizer", "there").json["row"] is None
+    assert invoke(*arguments, "--store", "store").json["text"].startswith(example_texts()[3])
+    assert invoke(*arguments, "--tokenizer", "there").json["row"] is None
     path = tmp_path / "there" / "tokenizer.json"
     definition = json.loads(path.read_text())
     definition["model"]["merges"].pop()
     path.write_text(json.dumps(definition))
-    assert "was not made with there" in invoke(*asked, "--tokenizer", "there").err
+    assert "was not made with there" in invoke(*arguments, "--tokenizer", "there").err
 
     write_shard(tmp_path / "a.npz", [[1]])
-    assert "describes other tokens" in invoke(*asked).err
+    assert "describes other tokens" in invoke(*arguments).err
     (tmp_path / "a.npz.json").unlink()
     assert "Name it with --tokenizer" in invoke("inspect", "a.npz", "--doc", 0).err
 

@@ -17,8 +17,8 @@ from tokenmill import InputError, StoreError, open_tokens
 from tokenmill.engines.bans import ban
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import find_release
-from tokenmill.tokens import maps
-from tokenmill.tokens.mapping import map_npz
+from tokenmill.tokens import mapped
+from tokenmill.tokens.npz import map_npz
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +37,8 @@ def test_the_splits_hold_each_text_once_with_the_ids_of_the_reference(run, small
     train, held = (open_tokens("test@1", s, run.store) for s in ("train", "validation"))
     assert len(run.tokens.shards["train"]) > 3
     assert len(held) > 0
-    assert lists(train) == [one for one in expected if one not in lists(held)]
-    assert lists(held) == [one for one in expected if one in lists(held)]
+    assert lists(train) == [ids for ids in expected if ids not in lists(held)]
+    assert lists(held) == [ids for ids in expected if ids in lists(held)]
 
 
 def test_a_reader_says_where_its_tokens_are_from(run):
@@ -118,14 +118,14 @@ import resource, sys, tokenmill
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 tokens = tokenmill.open_tokens(sys.argv[1])
 held = list(tokens)
-print(sum(int(one.sum()) for one in held), sum(int(one.sum()) for one in tokens.windows(5)))
+print(sum(int(ids.sum()) for ids in held), sum(int(ids.sum()) for ids in tokens.windows(5)))
 """
     assert python(code, tmp_path).split() == [str(sum(range(4000)))] * 2
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists its maps")
-def test_past_the_limit_on_maps_some_are_given_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(maps, "MOST_MAPS", 3)
+def test_past_the_limit_on_maps_some_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "MAX_MAPS", 3)
     tokens = open_tokens(write_folder(tmp_path, counting([[2]] * 20)))
     assert np.concatenate(list(tokens.windows(8, seed=None))).tolist() == list(range(40))
     assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 3
@@ -203,7 +203,7 @@ def test_a_shard_that_the_reference_did_not_reproduce_stays_refused(tmp_path, sm
 
 
 def test_a_release_without_tokens_or_without_that_split_says_so(run, tmp_path, small_bpe):
-    with pytest.raises(InputError, match=r'no split "test"\. Ask for train or validation'):
+    with pytest.raises(InputError, match=r'no split "test"\. Choose train or validation'):
         open_tokens("test@1", "test", run.store)
     with pytest.raises(InputError, match="NAME@latest"):
         open_tokens("test", store=run.store)
@@ -224,8 +224,8 @@ IDS, LENS = np.arange(5), np.array([2, 3])
         (lambda p: np.savez(p, ids=IDS.astype(object), lens=LENS), "pickled objects"),
         (lambda p: np.savez(p, ids=IDS, lens=LENS - 1), "adds up to 3"),
         (lambda p: np.savez(p, ids=IDS, lens=np.array([6, -1])), "does not divide up"),
-        (lambda p: p.write_bytes(write_shard(p, [[1]]).read_bytes()[:-30]), "not a whole npz"),
-        (lambda p: p.write_bytes(b""), "not a whole npz"),
+        (lambda p: p.write_bytes(write_shard(p, [[1]]).read_bytes()[:-30]), "not a valid npz"),
+        (lambda p: p.write_bytes(b""), "not a valid npz"),
         (lambda p: p.mkdir(), "has no tokenmill.json"),
         (lambda p: None, "no such file"),
     ],
@@ -237,11 +237,11 @@ def test_what_is_not_a_token_shard_is_refused_with_its_cause(tmp_path, write, ca
 
 
 def test_no_damaged_byte_in_an_npz_gives_any_other_error_than_an_explained_one(tmp_path):
-    whole = write_shard(tmp_path / "a.npz", [[1, 2], [3]]).read_bytes()
+    intact = write_shard(tmp_path / "a.npz", [[1, 2], [3]]).read_bytes()
     refused = 0
-    for place in range(len(whole)):
+    for offset in range(len(intact)):
         for flip in (1, 0xFF):
-            damaged = whole[:place] + bytes([whole[place] ^ flip]) + whole[place + 1 :]
+            damaged = intact[:offset] + bytes([intact[offset] ^ flip]) + intact[offset + 1 :]
             (tmp_path / "b.npz").write_bytes(damaged)
             try:
                 lists(open_tokens(tmp_path / "b.npz"))
@@ -262,7 +262,7 @@ def test_no_damaged_byte_in_an_npz_gives_any_other_error_than_an_explained_one(t
         ("tokenmill.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
     ],
 )
-def test_a_folder_that_was_not_copied_whole_does_not_open(tmp_path, name, change, cause):
+def test_a_folder_that_was_not_copied_completely_does_not_open(tmp_path, name, change, cause):
     path = write_folder(tmp_path, counting([[2], [3]])) / name
     path.write_bytes(change(path.read_bytes())) if change else path.unlink()
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):

@@ -111,9 +111,9 @@ def test_the_order_never_changes_since_resumed_runs_rely_on_it(mixed):
 @given(st.integers(0, 3000), st.integers())
 def test_a_shuffle_is_a_permutation_whether_taken_singly_or_in_blocks(size, key):
     order = Permutation(size, key)
-    whole = order.between(0, size).tolist()
-    assert sorted(whole) == list(range(size))
-    assert whole[:50] == [order(index) for index in range(min(size, 50))]
+    shuffled = order.between(0, size).tolist()
+    assert sorted(shuffled) == list(range(size))
+    assert shuffled[:50] == [order(index) for index in range(min(size, 50))]
 
 
 def test_a_shuffle_of_a_trillion_needs_no_table_and_does_not_overflow():

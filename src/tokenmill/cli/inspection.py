@@ -12,73 +12,93 @@ from tokenmill.tokens.document import DocumentView
 from tokenmill.tokens.inspection import Inspection, SplitLengths
 
 _BAR = 24
-_SOURCES_TO_A_TABLE = 4
+_SOURCES_PER_TABLE = 4
 _BETWEEN, _WITHIN = "│", "┆"
 
 
 def show(result: Result) -> None:
+    """Print an inspection or one document."""
     out = console()
     if isinstance(result, Inspection):
-        _print_facts(_whole_facts(result))
+        _print_lines(_overview(result))
         for name, split in result.splits.items():
             for table in (_counts(name, split), *_histograms(split)):
                 out.print()
                 out.print(table, soft_wrap=False)
     elif isinstance(result, DocumentView):
-        _print_facts(_document_facts(result))
+        _print_lines(_document_header(result))
         out.print()
-        out.print(_marked(result))
+        out.print(_with_boundaries(result))
 
 
-def _print_facts(lines: Lines) -> None:
+def _print_lines(lines: Lines) -> None:
     for heading, text in lines:
         console().print(f"{heading:<11}{printable(text)}")
 
 
-def _whole_facts(whole: Inspection) -> Lines:
-    exported = (
-        f", exported from {whole.release}" if whole.release not in (None, whole.place) else ""
-    )
-    yield "Place", f"{whole.place}{exported}"
-    yield "Tokens", f"{whole.tokens:,} as {whole.dtype}, in {counted(whole.documents, 'document')}"
-    if whole.tokenizer is None:
+def _overview(inspection: Inspection) -> Lines:
+    is_export = inspection.release not in (None, inspection.place)
+    exported = f", exported from {inspection.release}" if is_export else ""
+    yield "Location", f"{inspection.place}{exported}"
+    documents = counted(inspection.documents, "document")
+    yield "Tokens", f"{inspection.tokens:,} as {inspection.dtype}, in {documents}"
+    if inspection.tokenizer is None:
         yield "Tokenizer", "not known"
         return
-    name = whole.tokenizer["name"] or whole.tokenizer["version"]
-    yield "Tokenizer", f"{name}, with {whole.tokenizer['vocab_size']:,} tokens"
-    if whole.tokenizer["path"]:
-        yield "", str(whole.tokenizer["path"])
-    yield "EOD", "none" if whole.eod_id is None else f"{whole.eod_token} (id {whole.eod_id})"
-    if whole.bos_id is not None:
-        yield "BOS", f"id {whole.bos_id}"
+    name = inspection.tokenizer["name"] or inspection.tokenizer["version"]
+    yield "Tokenizer", f"{name}, with {inspection.tokenizer['vocab_size']:,} tokens"
+    if inspection.tokenizer["path"]:
+        yield "", str(inspection.tokenizer["path"])
+    yield (
+        "EOD",
+        "none" if inspection.eod_id is None else f"{inspection.eod_token} (id {inspection.eod_id})",
+    )
+    if inspection.bos_id is not None:
+        yield "BOS", f"id {inspection.bos_id}"
 
 
 def _counts(name: str, split: SplitLengths) -> Table:
+
     table = _table(name, "documents", "tokens", "share", "shortest", "median", "longest")
-    for label, one in [*split.sources.items(), ("(all)", split)]:
-        share = f"{one.tokens / split.tokens:.1%}" if split.tokens else ""
-        lengths = ["" if n is None else f"{n:,}" for n in (one.shortest, one.median, one.longest)]
+
+    for label, row in [*split.sources.items(), ("(all)", split)]:
+        share = f"{row.tokens / split.tokens:.1%}" if split.tokens else ""
+
+        lengths = ["" if n is None else f"{n:,}" for n in (row.shortest, row.median, row.longest)]
+
         table.add_row(
-            Text(printable(label)), f"{one.documents:,}", f"{one.tokens:,}", share, *lengths
+            Text(printable(label)), f"{row.documents:,}", f"{row.tokens:,}", share, *lengths
         )
+
     return table
 
 
 def _histograms(split: SplitLengths) -> Iterator[Table]:
-    """The first has a bar for all documents. Sources that do not fit go into further tables."""
+    """Yield tables of lengths by source. The first has bars, and more follow if needed."""
+
     if not split.histogram:
         return
+
     sources = list(split.sources.items()) if len(split.sources) > 1 else []
-    most = max(bucket.documents for bucket in split.histogram)
-    for start in range(0, len(sources) or 1, _SOURCES_TO_A_TABLE):
-        some = sources[start : start + _SOURCES_TO_A_TABLE]
-        table = _table("length", *(label for label, _ in some), "(all)")
+
+    tallest = max(bucket.documents for bucket in split.histogram)
+
+    for start in range(0, len(sources) or 1, _SOURCES_PER_TABLE):
+        group = sources[start : start + _SOURCES_PER_TABLE]
+
+        table = _table("length", *(label for label, _ in group), "(all)")
+
         table.add_column(no_wrap=False, overflow="crop")
-        columns = [{b.min: b.documents for b in one.histogram} for _, one in some]
+
+        columns = [{b.min: b.documents for b in lengths.histogram} for _, lengths in group]
+
         for bucket in split.histogram:
             counts = [*(column.get(bucket.min, 0) for column in columns), bucket.documents]
-            bar = "" if start else "█" * -(-_BAR * bucket.documents // most)
+
+            bar = "" if start else "█" * -(-_BAR * bucket.documents // tallest)
+
             table.add_row(f"{bucket.min:,}-{bucket.max:,}", *(f"{n:,}" for n in counts), bar)
+
         yield table
 
 
@@ -90,16 +110,16 @@ def _table(first: str, *headings: str) -> Table:
     return table
 
 
-def _document_facts(view: DocumentView) -> Lines:
+def _document_header(view: DocumentView) -> Lines:
     size = counted(len(view.ids), "token")
     yield "Document", f"{view.document:,} of {view.split} in {view.place}: {size}"
     if view.source is not None:
         yield "Source", view.source
-    yield "From", f"{view.file}, row {view.row}" if view.file else "only a release knows"
+    yield "From", f"{view.file}, row {view.row}" if view.file else "not known outside a release"
     yield "Marks", f"{_BETWEEN} ends a token; each {_WITHIN} is one that ends inside a character"
 
 
-def _marked(view: DocumentView) -> Text:
+def _with_boundaries(view: DocumentView) -> Text:
     text = Text()
     for piece in view.pieces:
         text.append(printable(piece.text))

@@ -5,12 +5,13 @@ from rich.table import Table
 
 from tokenmill.cli.terminal import console, printable
 from tokenmill.evaluation.parity.result import ParityResult
-from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
+from tokenmill.evaluation.parity.summary import HEADINGS, described, rows
 
-_ENOUGH_TO_TIME = 1_000_000
+_MIN_BYTES_TO_TIME = 1_000_000
 
 
 def print_parity(result: ParityResult) -> None:
+    """Print the table, the differences and the verdict."""
     out = console()
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     table.add_column("Tokenizer" if result.against else "Implementation", overflow="fold")
@@ -19,8 +20,8 @@ def print_parity(result: ParityResult) -> None:
     for row in rows(result):
         table.add_row(*row)
     out.print(table, soft_wrap=False)
-    if result.bytes < _ENOUGH_TO_TIME:
-        out.print("On so little text, the times say little.", style="dim")
+    if result.bytes < _MIN_BYTES_TO_TIME:
+        out.print("On so little text, the times are not reliable.", style="dim")
     for reason in result.not_run:
         out.print(printable(reason), style="yellow")
     for heading, lines in map(described, result.differences):

@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from tokenmill.cli.terminal import console, printable
-from tokenmill.evaluation.catalog import METRICS, Metric, by_set, cautions, columns, size_of_set
+from tokenmill.evaluation.metrics import METRICS, Metric
 from tokenmill.evaluation.score import Score
-from tokenmill.recipe.evaluate import MetricName
+from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set
 
-# In a narrow terminal, the last are left out.
-_HEADINGS: dict[MetricName, str] = {
+# In a narrow terminal, the last columns are left out.
+_HEADINGS = {
     "fertility": "\nFertility",
     "continued_words": "Continued\nwords",
     "isolated_fertility": "Isolated\nfertility",
@@ -23,18 +23,21 @@ _HEADINGS: dict[MetricName, str] = {
     "unknown_rate": "\nUnknown",
     "round_trip": "Round\ntrip",
 }
+_PLUGINS_AT = list(_HEADINGS).index("premium")
 _GAP = 2
-_ROOM_FOR_A_NAME = 18
+_MIN_NAME_WIDTH = 18
 
 
 def scores_table(scores: Sequence[Score]) -> RenderableType:
-    """The main metrics, a set at a time. The report and --json have them all."""
+    """Return the main metrics, set by set. The report and --json have them all."""
     own_words = any(score.own_words for score in scores)
-    metrics = [m for m in columns(scores, _HEADINGS) if own_words or m.words != "isolated"]
-    titles = ["\nTokenizer", "\nVocab", *(_HEADINGS[metric.name] for metric in metrics)]
+    names = list(_HEADINGS)
+    names[_PLUGINS_AT:_PLUGINS_AT] = filter(METRICS.plugin_version, METRICS)
+    metrics = [m for m in columns(scores, names) if own_words or m.words != "isolated"]
+    titles = ["\nTokenizer", "\nVocab", *map(_heading, metrics)]
     head = [Text(title, style="dim") for title in titles]
     sets = by_set(scores)
-    cells = {name: [_cells(one, rows, metrics) for one in rows] for name, rows in sets.items()}
+    cells = {name: [_cells(score, rows, metrics) for score in rows] for name, rows in sets.items()}
     widths = _widths([head, *(row for rows in cells.values() for row in rows)])
     parts: list[RenderableType] = [_grid([head], widths)]
     for name, (first, *_) in sets.items():
@@ -48,32 +51,38 @@ def scores_table(scores: Sequence[Score]) -> RenderableType:
     return Group(*parts)
 
 
-def _cells(score: Score, rivals: Sequence[Score], metrics: Sequence[Metric]) -> list[Text]:
+def _heading(metric: Metric) -> str:
+    """Return a column's heading, on two lines."""
+    start, _, last_word = printable(metric.title).rpartition(" ")
+    return _HEADINGS.get(metric.name, f"{start}\n{last_word}")
+
+
+def _cells(score: Score, others: Sequence[Score], metrics: Sequence[Metric]) -> list[Text]:
     name = printable(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
     return [
         Text(f"  {name}"),
         Text(f"{score.vocab_size:,}"),
         *(
-            Text(m.format(m.of(score)), style="bold green" if m.is_best(score, rivals) else "")
+            Text(m.format(m.of(score)), style="bold green" if m.is_best(score, others) else "")
             for m in metrics
         ),
     ]
 
 
 def _widths(rows: Sequence[Sequence[Text]]) -> list[int]:
-    """Of the columns that fit. Names are folded, and a figure is never cut."""
+    """Return the widths of the columns that fit. Names wrap, and a number is never cut."""
     names, *figures = (
         max(cell_len(line) for cell in column for line in cell.plain.split("\n"))
         for column in zip(*rows, strict=True)
     )
     room = console().width - sum(figures) - _GAP * len(figures)
-    while room < min(names, _ROOM_FOR_A_NAME) and len(figures) > 2:
+    while room < min(names, _MIN_NAME_WIDTH) and len(figures) > 2:
         room += figures.pop() + _GAP
-    return [min(names, max(room, _ROOM_FOR_A_NAME)), *figures]
+    return [min(names, max(room, _MIN_NAME_WIDTH)), *figures]
 
 
 def _grid(rows: Sequence[Sequence[Text]], widths: Sequence[int]) -> Table:
-    """Grids of the same widths line up, and a set's title can run across the columns."""
+    """Return one grid. Grids with the same widths line up, with set titles between them."""
     grid = Table.grid(padding=(0, _GAP))
     grid.add_column(width=widths[0], overflow="fold")
     for width in widths[1:]:

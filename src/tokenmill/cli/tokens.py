@@ -131,14 +131,14 @@ def inspect(
 
     def work() -> "Result":
         from tokenmill.tokens.document import view_document
-        from tokenmill.tokens.inspection import survey, verify_shards
+        from tokenmill.tokens.inspection import inspect_tokens, verify_shards
         from tokenmill.tokens.reader import list_tokens
 
         listing = list_tokens(tokens, store)
         if verify:
             verify_shards(listing, split)
         if doc is None:
-            return survey(listing, split)
+            return inspect_tokens(listing, split)
         return view_document(listing, listing.choose_split(split), doc, tokenizer, store)
 
     carry_out(work, as_json=as_json, debug=debug, show=show)

@@ -5,33 +5,48 @@ object is imported only when it is used, so the names are known to the recipe an
 cost.
 """
 
+import errno
+import pkgutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, Literal, TypeVar
 
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import InputError, TokenmillError
 
 T = TypeVar("T")
+
+_FIX = "Fix the plug-in, or uninstall it."
 
 
 class Registry(Mapping[str, T], Generic[T]):
     """The entries of one entry-point group, by name. The built-in ones come first."""
 
-    def __init__(self, group: str, target: str, names: str) -> None:
-        """`target` is the MODULE:OBJECT of a built-in entry, with a field for its name."""
-        self.group = group
+    def __init__(self, group: str, type_name: str, target: str, names: str) -> None:
+        """Register the built-in entries.
+
+        Args:
+            group: The entry-point group.
+            type_name: The class in `tokenmill.plugins` that every entry is an instance of.
+            target: The MODULE:OBJECT of a built-in entry, with a field for its name.
+            names: The built-in entries' names, separated by spaces.
+        """
+        self.group, self._type_name = group, type_name
         self._built_in = {
             name: EntryPoint(name, target.format(name=name, NAME=name.upper()), group)
             for name in names.split()
         }
         self._loaded: dict[str, T] = {}
+        self._versions: dict[str, str] = {}
 
     @cached_property
     def _entries(self) -> dict[str, list[EntryPoint]]:
         entries = {name: [entry] for name, entry in self._built_in.items()}
         for entry in sorted(_installed().select(group=self.group), key=lambda entry: entry.name):
             entries.setdefault(entry.name, []).append(entry)
+            # Read once: a long-running process keeps the old code when a package is upgraded.
+            self._versions[entry.name] = f"{entry.dist.name}=={entry.dist.version}"
         return entries
 
     def __iter__(self) -> Iterator[str]:
@@ -54,9 +69,41 @@ class Registry(Mapping[str, T], Generic[T]):
         return Literal[tuple(self)]
 
     def plugin_version(self, name: str) -> str | None:
-        """PACKAGE==VERSION of a plug-in's entry, for its steps' keys. None for a built-in one."""
-        package = self._entry(name).dist
-        return f"{package.name}=={package.version}" if package else None
+        """Return a plug-in's PACKAGE==VERSION, for its steps' keys. None for a built-in entry."""
+        return self._versions[name] if self._entry(name).dist else None
+
+    def check_version(self, name: str, version: str | None) -> None:
+        """In a worker, raise unless it has the `plugin_version` that is in the step's key."""
+        found = self.plugin_version(name) if name in self else None
+        if found != version:
+            raise InputError(
+                f'{self.group}: "{name}" is from {version} where the run started, but a worker has '
+                f"{found or 'no such plug-in'}. Install the same plug-ins on every machine, and "
+                "restart the processes that were running before you changed them."
+            )
+
+    @contextmanager
+    def plugin_errors(self, name: str) -> Iterator[None]:
+        """Wrap a call to an entry, so that an exception from a plug-in names the plug-in."""
+        try:
+            yield
+        except (TokenmillError, MemoryError):
+            raise
+        except Exception as error:
+            disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+            if disk_full or not self.plugin_version(name):
+                raise
+            raise TokenmillError(
+                f"{self._label(name)} failed ({type(error).__name__}: {error}). {_FIX} "
+                "--debug shows where it failed."
+            ) from error
+
+    def error(self, name: str, problem: str) -> InputError:
+        """Return an error that names the entry and its package, and then the problem."""
+        return InputError(f"{self._label(name)} {problem}. {_FIX}")
+
+    def _label(self, name: str) -> str:
+        return f'{self.group}: "{name}" of {self.plugin_version(name) or "tokenmill"}'
 
     def _entry(self, name: str) -> EntryPoint:
         entry, *others = self._entries[name]
@@ -68,21 +115,27 @@ class Registry(Mapping[str, T], Generic[T]):
         return entry
 
     def _load(self, entry: EntryPoint) -> T:
+        loaded: T
+        if entry.dist is None:
+            loaded = entry.load()
+            return loaded
+        expected = pkgutil.resolve_name(f"tokenmill.plugins:{self._type_name}")
         try:
-            loaded: T = entry.load()
+            loaded = entry.load()
         except Exception as error:  # A plug-in's import can raise anything.
-            if entry.dist is None:
-                raise
-            raise InputError(
-                f'{self.group}: "{entry.name}" of {_package(entry)} cannot be imported '
-                f"({type(error).__name__}: {error}). Fix the plug-in, or uninstall it."
-            ) from error
+            problem = f"cannot be imported ({type(error).__name__}: {error})"
+            raise self.error(entry.name, problem) from error
+        if not isinstance(loaded, expected):
+            problem = f"must be a tokenmill.plugins.{self._type_name}, but {entry.value} is a "
+            raise self.error(entry.name, problem + type(loaded).__name__)
+        if (name := getattr(loaded, "name", entry.name)) != entry.name:
+            raise self.error(entry.name, f'has the name "{name}", which must match its entry point')
         return loaded
 
 
 @cache
 def _installed() -> Any:
-    """Each scan reads every installed package's metadata, so all the groups share one."""
+    """Scan the entry points once for all groups, since it reads a file of every package."""
     return entry_points()
 
 
@@ -92,14 +145,16 @@ def _package(entry: EntryPoint) -> str:
 
 READERS: Registry[Any] = Registry(
     "tokenmill.readers",
+    "Reader",
     "tokenmill.io.readers.{name}:READER",
     "text jsonl json csv parquet arrow conllu",
 )
 KINDS: Registry[Any] = Registry(
-    "tokenmill.kinds", "tokenmill.tokenizer.kinds.{name}:KIND", "bpe unigram wordpiece word"
+    "tokenmill.kinds", "Kind", "tokenmill.tokenizer.kinds.{name}:KIND", "bpe unigram wordpiece word"
 )
 METRICS: Registry[Any] = Registry(
     "tokenmill.metrics",
+    "Metric",
     "tokenmill.evaluation.metrics:{NAME}",
     "fertility continued_words isolated_fertility isolated_continued_words bytes_per_token "
     "characters_per_token unknown_rate partial_character_rate round_trip vocabulary_use "
@@ -107,6 +162,7 @@ METRICS: Registry[Any] = Registry(
 )
 EXPORTS: Registry[Any] = Registry(
     "tokenmill.exports",
+    "ExportFormat",
     "tokenmill.exports.formats.{name}:FORMAT",
     "shards npz megatron nanogpt llmc parquet",
 )

@@ -1,1 +1,1 @@
-"""How well a tokenizer treats a text: the metrics, and the report on them."""
+"""How well a tokenizer encodes a text: the metrics, and the report on them."""

@@ -1,24 +1,27 @@
-"""`evaluate.require`: the bounds that a tokenizer must keep before anything is encoded."""
+"""`evaluate.require`: the bounds that a tokenizer must meet before anything is encoded."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
-from tokenmill.evaluation.catalog import METRICS
+from tokenmill.evaluation.metrics import METRICS, plugin_metrics
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store import Address
 
-_OF_PARALLEL_TEXT = ("premium", "gini")
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of one gate.
+
+    A gate that passes records no value of the last release, because the next run would change it.
+    """
+
     rule: str
     failures: tuple[str, ...]
-    """A gate that is met names no figure of the last release, which the next run would change."""
 
 
 class GateError(TokenmillError):
@@ -37,35 +40,39 @@ class GateError(TokenmillError):
 def check_gates(
     gates: Sequence[Gate], languages: Mapping[str, str | None], parallel: Mapping[str, str]
 ) -> None:
-    """Refuse a gate that no set could be held to. `languages` has every set's, by its name."""
+    """Raise InputError for a gate that cannot apply. `languages` maps each set to its language."""
+    plugin_metrics()  # Reports a broken plug-in now, and not after the training.
     for number, gate in enumerate(gates):
-        place = f"evaluate.require.{number}"
+        key = f"evaluate.require.{number}"
         names = [name for name, language in languages.items() if covers(gate, name, language)]
         if not names:
-            known = [name + f" ({one})" * bool(one) for name, one in languages.items()]
+            known = [
+                name + f" ({language})" * bool(language) for name, language in languages.items()
+            ]
             raise InputError(
-                f"{place}: no set matches {_scope(gate)}. The sets and their languages are "
+                f"{key}: no set matches {_scope(gate)}. The sets and their languages are "
                 f"{', '.join(known) or 'none'}. Name one of those, or add the set."
             )
-        if gate.metric in _OF_PARALLEL_TEXT and parallel.keys().isdisjoint(names):
+        if METRICS[gate.metric].parallel and parallel.keys().isdisjoint(names):
             raise InputError(
-                f"{place}: {gate.metric} needs parallel sets, and it covers none. "
+                f"{key}: {gate.metric} needs parallel sets, and it covers none. "
                 "Mark each translation with `parallel: true`."
             )
         highest = max(gate.min or 0, gate.max or 0)
-        if METRICS[gate.metric].style.endswith("%") and highest > 1:
+        if METRICS[gate.metric].format_spec.endswith("%") and highest > 1:
             raise InputError(
-                f"{place}: {gate.metric} is a share from 0 to 1. "
+                f"{key}: {gate.metric} is a share from 0 to 1. "
                 f"For {highest:g}%, write {highest / 100:g}."
             )
 
 
 def covers(gate: Gate, name: str, language: str | None) -> bool:
+    """Return whether the gate applies to a set."""
     return gate.set in (None, name) and gate.language in (None, language)
 
 
 def judge(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> Verdict:
-    """`before` is the last release's tokenizer on the same sets."""
+    """Check a gate. `before` has the scores of the last release's tokenizer on the same sets."""
     metric, earlier = METRICS[gate.metric], {score.set: score for score in before}
     values = {
         score.set: value
@@ -73,30 +80,31 @@ def judge(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> Verdi
         if covers(gate, score.set, score.language) and (value := metric.of(score)) is not None
     }
     failures = [
-        f"{gate.metric} on {name} is {value:.6g}, {fault}"
+        f"{gate.metric} on {name} is {value:.6g}, {violation}"
         for name, value in values.items()
-        for fault in _faults(gate, value, earlier.get(name))
+        for violation in _violations(gate, value, earlier.get(name))
     ]
     if not values:
+        metric_is_plugin = METRICS.plugin_version(gate.metric)
         failures.append(
             f"{gate.metric} has no value on {_scope(gate)}, since no document is held out there "
-            "or its script has no spaces"
+            f"or {'its plug-in gave none' if metric_is_plugin else 'its script has no spaces'}"
         )
     return Verdict(_rule(gate), tuple(failures))
 
 
-def _faults(gate: Gate, value: float, earlier: Score | None) -> Iterator[str]:
+def _violations(gate: Gate, value: float, earlier: Score | None) -> Iterator[str]:
     metric = METRICS[gate.metric]
     if gate.max is not None and value > gate.max:
         yield f"above the max of {gate.max:g}"
     if gate.min is not None and value < gate.min:
         yield f"below the min of {gate.min:g}"
-    if gate.max_loss is not None and earlier and (was := metric.of(earlier)) is not None:
-        loss = value - was if metric.better == "lower" else was - value
-        if loss > gate.max_loss * was + _ROUNDING:
-            share = f"{loss / was:.2%} " if was else ""
+    if gate.max_loss is not None and earlier and (previous := metric.of(earlier)) is not None:
+        loss = value - previous if metric.better == "lower" else previous - value
+        if loss > gate.max_loss * abs(previous) + _ROUNDING:
+            share = f"{loss / abs(previous):.2%} " if previous else ""
             yield (
-                f"{share}worse than {earlier.tokenizer}'s {was:.6g}, "
+                f"{share}worse than {earlier.tokenizer}'s {previous:.6g}, "
                 f"and max_loss is {gate.max_loss:g}"
             )
 

@@ -1,128 +1,196 @@
-"""Counts over a set, and the metrics that follow from them."""
+"""What a metric is, and the built-in ones. `METRICS` has these and the plug-ins' by name."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from tokenmill.core import registry
+from tokenmill.evaluation.score import Score
 
-from tokenmill.corpus.parquet import Documents
-from tokenmill.engines.encoded import as_texts, byte_offsets, bytes_of
-from tokenmill.evaluation.segmenter import Segmenter
-from tokenmill.evaluation.words import code_points, count_unspaced, passages
-from tokenmill.store.records import Record
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
+METRICS: registry.Registry["Metric"] = registry.METRICS
+NOT_APPLICABLE = "n/a"
 RENYI_ORDER = 2.5
-_RESAMPLES = 1000
-_GROUPS = 4096
-"""Documents are resampled in groups chosen by hash, so any order or size of set costs the same."""
-_MOST_UNSPACED = 0.25
-_WORDS_KEPT = 250_000
-_IDS_AT_ONCE = 1 << 22
+_RESERVED = {
+    *Score.model_fields,
+    *dir(Score),
+    "format",
+    "plugins",
+    "fertility_low",
+    "fertility_high",
+}
+"""Names that a score already uses: as an object, in its stored JSON or in the CSV."""
 
 
-class Isolated:
-    """Counts over words that are each encoded alone."""
+@dataclass(frozen=True)
+class TextBatch:
+    """A few megabytes of a set's documents, with their ids."""
 
-    def __init__(self, segmenter: Segmenter) -> None:
-        self._segmenter = segmenter
-        self._words = self._tokens = self._continued = 0
-
-    def add(self, words: Mapping[str, int]) -> None:
-        lens = self._segmenter.encode(as_texts(list(words))).lens
-        counts = np.fromiter(words.values(), np.int64)
-        self._words += int(counts.sum())
-        self._tokens += int(counts @ lens)
-        self._continued += int(counts[lens > 1].sum())
-
-    def metrics(self) -> Record:
-        return {
-            "isolated_words": self._words,
-            "isolated_fertility": _ratio(self._tokens, self._words),
-            "isolated_continued_words": _ratio(self._continued, self._words),
-        }
+    texts: Sequence[str]
+    ids: Sequence["NDArray[np.uint32]"]
+    """One read-only array for each text. No special token is added."""
+    token_bytes: Callable[[int], bytes]
+    """Returns the bytes of an id's token."""
 
 
-class Tally:
-    def __init__(self, segmenter: Segmenter, *takers: Callable[[Mapping[str, int]], None]) -> None:
-        """The takers are given the counts of the set's words, some at a time."""
-        self._segmenter, self._takers = segmenter, takers
-        self._words: Counter[str] = Counter()
-        self.ids: Counter[int] = Counter()
-        self.lengths: Counter[int] = Counter()
-        """Documents, by their number of tokens."""
-        self._groups = np.zeros((_GROUPS, 2), np.int64)
-        self._characters = self._bytes = self._unspaced = self._continued = self._restored = 0
+@dataclass
+class Totals:
+    """The counts for one tokenizer on one set, from which the metrics are computed."""
 
-    def add(self, documents: Documents) -> None:
-        if not len(texts := documents.texts):
-            return
-        encoded, continued, restored = self._segmenter.measure(texts)
-        self._continued += continued
-        self._restored += restored
-        for start in range(0, len(encoded.ids), _IDS_AT_ONCE):
-            counts = np.bincount(encoded.ids[start : start + _IDS_AT_ONCE])
-            used = np.flatnonzero(counts)
-            self.ids.update(dict(zip(used.tolist(), counts[used].tolist(), strict=True)))
-        self.lengths.update(encoded.lens.tolist())
-        data, offsets = bytes_of(texts), byte_offsets(texts) - byte_offsets(texts)[0]
-        self._bytes += len(data)
-        for start, end in passages(data):
-            points = code_points(str(data[start:end], "utf-8"))
-            self._characters += len(points)
-            self._unspaced += count_unspaced(points)
-        words = [self._count_words(data[start:end]) for start, end in pairwise(offsets.tolist())]
-        groups = documents.digests[:, 1] % _GROUPS
-        np.add.at(self._groups, groups, np.stack([encoded.lens, words], axis=1))
+    vocab_size: int
+    documents: int = 0
+    words: int = 0
+    characters: int = 0
+    bytes: int = 0
+    tokens: int = 0
+    ids: Counter[int] = field(default_factory=Counter)
+    """How often each id occurs."""
+    continued_words: int = 0
+    unknown_tokens: int = 0
+    partial_tokens: int = 0
+    round_trips: int = 0
+    isolated_words: int = 0
+    isolated_tokens: int = 0
+    isolated_continued_words: int = 0
+    counts: Counter[Any] = field(default_factory=Counter)
+    """The sum of what this metric's own `count` returned."""
 
-    def _count_words(self, document: memoryview) -> int:
-        total = 0
-        for start, end in passages(document):
-            words = str(document[start:end], "utf-8").split()
-            total += len(words)
-            self._words.update(words)
-            if len(self._words) > _WORDS_KEPT:
-                self.hand_words_over()
-        return total
 
-    def hand_words_over(self) -> None:
-        """Call it after the last documents."""
-        for take in self._takers:
-            take(self._words)
-        self._words = Counter()
+@dataclass(frozen=True)
+class Metric:
+    """One number for each tokenizer and set: how to compute it, and how to show it."""
 
-    @property
-    def has_words(self) -> bool:
-        return self._unspaced <= _MOST_UNSPACED * self._characters
+    name: str
+    title: str
+    better: Literal["lower", "higher"]
+    format_spec: str
+    """For Python's `format`. One that ends with % marks a share from 0 to 1."""
+    description: str
+    compute: Callable[[Totals], float | None]
+    """Returns the value, or None if the metric does not apply to the set."""
+    _: KW_ONLY
+    count: Callable[[TextBatch], Mapping[Any, float]] | None = None
+    """Counts what `Totals` lacks, in one batch. The sums over all batches are `Totals.counts`."""
+    words: Literal["running", "isolated"] | None = None
+    """The words that it depends on, if any. It does not apply to a set that has none."""
+    parallel: bool = False
+    """Whether `Translations` sets it afterwards, by comparing the parallel sets."""
 
-    def metrics(self, vocab_size: int) -> Record:
-        documents, tokens = self.lengths.total(), self.ids.total()
-        words = int(self._groups[:, 1].sum())
-        unknown, vocabulary = self._segmenter.unknown, self._segmenter.vocabulary
-        partial = sum(count for number, count in self.ids.items() if vocabulary.is_partial(number))
-        return {
-            "vocab_size": vocab_size,
-            "documents": documents,
-            "words": words,
-            "characters": self._characters,
-            "bytes": self._bytes,
-            "tokens": tokens,
-            "word_metrics_apply": self.has_words,
-            "fertility": _ratio(tokens, words),
-            "fertility_interval": bootstrap_interval(self._groups[self._groups[:, 1] > 0]),
-            "continued_words": _ratio(self._continued, words),
-            "bytes_per_token": _ratio(self._bytes, tokens),
-            "characters_per_token": _ratio(self._characters, tokens),
-            "unknown_rate": _ratio(0 if unknown is None else self.ids[unknown], tokens),
-            "partial_character_rate": _ratio(partial, tokens),
-            "round_trip": _ratio(self._restored, documents),
-            "vocabulary_use": _ratio(len(self.ids), vocab_size),
-            "renyi_efficiency": renyi_efficiency(sorted(self.ids.values()), vocab_size),
-        }
+    def __post_init__(self) -> None:
+        if self.better not in ("lower", "higher"):
+            raise ValueError(f'better is {self.better!r}, and must be "lower" or "higher"')
+        self.format(0.0)  # Fails now for a bad format_spec, and not after the scoring.
+
+    def of(self, score: Score) -> float | None:
+        """Return the metric's value in a score, or None if it does not apply there."""
+        has_words = score.word_metrics_apply or (self.words == "isolated" and score.own_words)
+        value: float | None = getattr(score, self.name, None)
+        return value if has_words or self.words is None else None
+
+    def format(self, value: float | None) -> str:
+        """Return the value as text. A share is never rounded to 0% or to 100%."""
+        if value is None:
+            return NOT_APPLICABLE
+        text = format(value, self.format_spec)
+        if text == "0.0%" and value > 0:
+            return "<0.1%"
+        return ">99.9%" if text == "100.0%" and value < 1 else text
+
+    def is_best(self, score: Score, among: Sequence[Score]) -> bool:
+        """Return whether the score has the best value. False if all the values are equal."""
+        values = {value for other in among if (value := self.of(other)) is not None}
+        pick = min if self.better == "lower" else max
+        return len(values) > 1 and self.of(score) == pick(values)
+
+
+# fmt: off
+FERTILITY = Metric(
+    "fertility", "Fertility", "lower", ".3f",
+    "Tokens per word, in running text.",
+    lambda totals: _ratio(totals.tokens, totals.words), words="running",
+)
+CONTINUED_WORDS = Metric(
+    "continued_words", "Continued words", "lower", ".1%",
+    "Words that two or more tokens overlap.",
+    lambda totals: _ratio(totals.continued_words, totals.words), words="running",
+)
+ISOLATED_FERTILITY = Metric(
+    "isolated_fertility", "Isolated fertility", "lower", ".3f",
+    "Tokens per word, with each word encoded alone.",
+    lambda totals: _ratio(totals.isolated_tokens, totals.isolated_words), words="isolated",
+)
+ISOLATED_CONTINUED_WORDS = Metric(
+    "isolated_continued_words", "Isolated continued", "lower", ".1%",
+    "Words that take two or more tokens when encoded alone.",
+    lambda totals: _ratio(totals.isolated_continued_words, totals.isolated_words), words="isolated",
+)
+BYTES_PER_TOKEN = Metric(
+    "bytes_per_token", "Bytes per token", "higher", ".2f",
+    "UTF-8 bytes of text per token.",
+    lambda totals: _ratio(totals.bytes, totals.tokens),
+)
+CHARACTERS_PER_TOKEN = Metric(
+    "characters_per_token", "Characters per token", "higher", ".2f",
+    "Code points of text per token.",
+    lambda totals: _ratio(totals.characters, totals.tokens),
+)
+UNKNOWN_RATE = Metric(
+    "unknown_rate", "Unknown", "lower", ".1%",
+    "Tokens that are the unknown token.",
+    lambda totals: _ratio(totals.unknown_tokens, totals.tokens),
+)
+PARTIAL_CHARACTER_RATE = Metric(
+    "partial_character_rate", "Partial characters", "lower", ".1%",
+    "Tokens whose bytes are not whole UTF-8 characters.",
+    lambda totals: _ratio(totals.partial_tokens, totals.tokens),
+)
+ROUND_TRIP = Metric(
+    "round_trip", "Round trip", "higher", ".1%",
+    "Documents that decode to themselves.",
+    lambda totals: _ratio(totals.round_trips, totals.documents),
+)
+VOCABULARY_USE = Metric(
+    "vocabulary_use", "Vocabulary in use", "higher", ".1%",
+    "The part of the vocabulary that occurs in the set.",
+    lambda totals: _ratio(len(totals.ids), totals.vocab_size),
+)
+RENYI_EFFICIENCY = Metric(
+    "renyi_efficiency", "Rényi efficiency", "higher", ".3f",
+    "Rényi entropy of the tokens (order 2.5), over the most that the vocabulary allows.",
+    lambda totals: renyi_efficiency(sorted(totals.ids.values()), totals.vocab_size),
+)
+PREMIUM = Metric(
+    "premium", "Premium", "lower", ".2f",
+    "Tokens for the same content, as a multiple of the pivot language's.",
+    lambda totals: None, parallel=True,
+)
+GINI = Metric(
+    "gini", "Gini", "lower", ".3f",
+    "Inequality of the parallel languages' token counts: 0 if all cost the same.",
+    lambda totals: None, parallel=True,
+)
+# fmt: on
+
+
+def plugin_metrics() -> tuple[tuple[str, str], ...]:
+    """Return the name and PACKAGE==VERSION of each plug-in's metric, once it is checked."""
+    plugins = [(name, version) for name in METRICS if (version := METRICS.plugin_version(name))]
+    for name, _ in plugins:
+        if name in _RESERVED:
+            raise METRICS.error(name, "needs another name, because a score already uses this one")
+        if METRICS[name].parallel:
+            raise METRICS.error(name, "sets parallel, which only premium and gini can")
+    return tuple(plugins)
 
 
 def renyi_efficiency(counts: list[int], vocab_size: int) -> float:
+    """Return the Rényi entropy of the token counts, divided by the log of the vocabulary size."""
+    import numpy as np
+
     if len(counts) < 2:
         return 0.0
     shares = np.array(counts) / sum(counts)
@@ -130,16 +198,5 @@ def renyi_efficiency(counts: list[int], vocab_size: int) -> float:
     return round(float(entropy / np.log(vocab_size)), 10)  # Processors differ in the last digits.
 
 
-def bootstrap_interval(groups: NDArray[np.int64]) -> list[float] | None:
-    """The 95% percentile interval of tokens over words. Each row is a group's tokens and words."""
-    if len(groups) < 2:
-        return None
-    random = np.random.RandomState(0)  # Its stream is the same in every version of numpy.
-    draws = random.randint(len(groups), size=(_RESAMPLES, len(groups)), dtype=np.int16)
-    tokens, words = groups.T.copy()
-    ratios = [tokens[drawn].sum() / words[drawn].sum() for drawn in draws]
-    return [round(float(end), 10) for end in np.percentile(ratios, [2.5, 97.5])]
-
-
-def _ratio(part: int, whole: int) -> float:
-    return part / whole if whole else 0.0
+def _ratio(part: int, total: int) -> float:
+    return part / total if total else 0.0

@@ -20,7 +20,7 @@ OVERLAP = "overlap.json"
 
 @dataclass(frozen=True)
 class OverlapStep(Step[list[list[int]]]):
-    """Gives, for each set, the positions of its documents that the shard has."""
+    """Returns, for each set, the positions of its documents that are in the shard."""
 
     kind = "overlap"
     code_version = 1
@@ -68,7 +68,7 @@ class OverlapStep(Step[list[list[int]]]):
 def _digests(
     store: Store, sets: tuple[tuple[Shard, ...], ...], cleaning: Cleaning
 ) -> list[list[bytes]]:
-    """Of each document as the corpus would hold it, since the sets themselves are not cleaned."""
+    """Hash each document after cleaning it as the corpus would. The sets are not cleaned."""
     from tokenmill.corpus.parquet import read_documents
 
     return [
@@ -85,7 +85,7 @@ def _digests(
 def count_overlap(
     build: Build, corpus: BuiltCorpus, cleaning: Cleaning, sets: Sequence[EvaluationSet]
 ) -> dict[str, int]:
-    """How many of each set's documents are in the train split, by the set's name."""
+    """Return how many of each set's documents are in the train split, by the set's name."""
     shards = tuple(text.shards for text in sets)
     found = build(
         [
@@ -95,6 +95,6 @@ def count_overlap(
         ]
     )
     return {
-        text.name: len({position for one in found for position in one[index]})
+        text.name: len({position for positions in found for position in positions[index]})
         for index, text in enumerate(sets)
     }

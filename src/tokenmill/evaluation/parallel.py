@@ -1,4 +1,4 @@
-"""What the same content costs in each language: premiums, and their Gini coefficient."""
+"""How many tokens the same content takes in each language: premiums, and their Gini."""
 
 import re
 from collections import Counter
@@ -7,20 +7,23 @@ from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
-from tokenmill.evaluation.scoring import Scored
 from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.evaluation.step import Scored
 
 _ENGLISH = re.compile(r"(^|[-_/])(en|eng|english)([-_.]|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Translations:
+    """The parallel sets of a run."""
+
     languages: Mapping[str, str]
-    """Of each parallel set, by its name. A set with no language is one of its own."""
+    """The language of each parallel set, by name. A set with no language uses its name."""
     pivot: str
 
     @classmethod
     def of(cls, languages: Mapping[str, str], pivot: str | None) -> "Translations | None":
+        """Choose the pivot language. Return None if there are no parallel sets."""
         known = list(dict.fromkeys(languages.values()))
         if not known and not pivot:
             return None
@@ -38,6 +41,7 @@ class Translations:
         return cls(languages, chosen if chosen in known else languages[chosen])
 
     def check(self, sets: Sequence[EvaluationSet]) -> None:
+        """Raise InputError unless every language has the same number of documents."""
         documents: Counter[str] = Counter()
         for text in sets:
             if text.parallel:
@@ -51,23 +55,24 @@ class Translations:
                 )
 
     def priced(self, scored: Sequence[Scored]) -> list[Scored]:
-        """One tokenizer's scores, with its premiums. Sets of one language are pooled."""
+        """Add premiums to one tokenizer's scores. Sets of one language are pooled."""
         costs: Counter[str] = Counter()
-        for score in (one.score for one in scored if one.score.set in self.languages):
+        for score in (row.score for row in scored if row.score.set in self.languages):
             costs[self.languages[score.set]] += score.tokens
         if not costs[self.pivot]:
             return list(scored)
         return [
-            one.with_fields(
+            row.with_fields(
                 pivot=self.pivot,
-                premium=costs[self.languages[one.score.set]] / costs[self.pivot],
+                premium=costs[self.languages[row.score.set]] / costs[self.pivot],
                 gini=gini(costs.values()),
             )
-            if one.score.set in self.languages
-            else one
-            for one in scored
+            if row.score.set in self.languages
+            else row
+            for row in scored
         ]
 
 
 def gini(costs: Collection[int]) -> float:
+    """Return the Gini coefficient of the token counts: 0 if they are all equal."""
     return sum(abs(a - b) for a in costs for b in costs) / (2 * len(costs) * sum(costs))

@@ -1,10 +1,12 @@
 """The scores of one tokenizer on one set."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 
 class Score(BaseModel):
     """One tokenizer on one set. docs/evaluation.md defines the fields."""
+
+    model_config = ConfigDict(extra="allow")  # A plug-in's metric is a field under its own name.
 
     tokenizer: str
     set: str
@@ -16,7 +18,7 @@ class Score(BaseModel):
     bytes: int
     tokens: int
     word_metrics_apply: bool
-    """False for a script without spaces, where a "word" is a whole phrase."""
+    """False for a script without spaces, where a "word" is an entire phrase."""
     fertility: float
     fertility_interval: tuple[float, float] | None
     continued_words: float

@@ -1,4 +1,4 @@
-"""The engine, with what the metrics need beside ids: offsets, and decoding."""
+"""An engine, with what the metrics need besides ids: offsets and decoding."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,8 +13,8 @@ from tokenmill.engines.definition import Definition, parts
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
 from tokenmill.engines.loading import Fast
 from tokenmill.engines.native.design import NAME as NATIVE
-from tokenmill.evaluation import continued
-from tokenmill.evaluation.decoding import Decoder, Spellings
+from tokenmill.evaluation import continued_words
+from tokenmill.evaluation.round_trip import Decoder, TokenBytes
 from tokenmill.evaluation.vocabulary import Pieces
 from tokenmill.recipe import EngineChoice
 from tokenmill.store import Store, StoredFile
@@ -26,7 +26,7 @@ Spans = NDArray[np.int64]
 """For each token, its first character and the one after its last."""
 
 
-class Segmented(NamedTuple):
+class Measured(NamedTuple):
     encoded: Encoded
     continued_words: int
     restored: int
@@ -42,45 +42,47 @@ class Segmenter:
         self.vocabulary = Pieces(definition.spec, definition.added, engine.reference.piece)
         self._decoder = Decoder(definition, engine.reference, self.vocabulary)
         decoders = [step["type"] for step in parts(definition.spec["decoder"])]
-        self._decodes_to_spelling = decoders == ["ByteLevel"]
-        self._chunks, self._spellings = None, None
+        self._decodes_to_bytes = decoders == ["ByteLevel"]
+        self._chunks, self._token_bytes = None, None
         if engine.name == NATIVE:
-            self._chunks = continued.ByChunks(cast("Native", engine.fast), engine.reference)
+            self._chunks = continued_words.ByChunks(cast("Native", engine.fast), engine.reference)
         elif engine.fast:
-            self._spellings = _spellings(engine.fast, definition, self.vocabulary)
+            self._token_bytes = _token_bytes(engine.fast, definition, self.vocabulary)
 
-    def measure(self, texts: Texts) -> Segmented:
-        """Raises MismatchError, as the engine does."""
-        reference, spelt = self.engine.reference, np.zeros(len(texts), np.bool_)
+    def measure(self, texts: Texts) -> Measured:
+        """Encode the texts, and count continued words and round trips. May raise MismatchError."""
+        reference, exact = self.engine.reference, np.zeros(len(texts), np.bool_)
         if self._chunks:
             encoded, split_words = self.encode(texts), self._chunks.count(texts)
-        elif self._spellings:
+        elif self._token_bytes:
             encoded = self.encode(texts)
-            spelt = self._spellings.exact(texts, encoded)
-            ids = encoded.ids if spelt.all() else encoded.ids[np.repeat(spelt, encoded.lens)]
-            split_words = continued.by_sizes(texts.filter(spelt), ids, self._spellings.sizes)
-            split_words += int(continued.by_offsets(reference, texts.filter(~spelt))[1].sum())
+            exact = self._token_bytes.exact(texts, encoded)
+            ids = encoded.ids if exact.all() else encoded.ids[np.repeat(exact, encoded.lens)]
+            split_words = continued_words.by_sizes(
+                texts.filter(exact), ids, self._token_bytes.sizes
+            )
+            split_words += int(continued_words.by_offsets(reference, texts.filter(~exact))[1].sum())
         else:
-            encoded, counts = continued.by_offsets(reference, texts)
+            encoded, counts = continued_words.by_offsets(reference, texts)
             split_words = int(counts.sum())
-        restored = spelt & self._decodes_to_spelling
+        restored = exact & self._decodes_to_bytes
         for index in np.flatnonzero(~restored).tolist():
             text = bytes_of(texts[index : index + 1])
             restored[index] = self._decoder.restores(encoded[index], text)
-        return Segmented(encoded, split_words, int(restored.sum()))
+        return Measured(encoded, split_words, int(restored.sum()))
 
     def segment(self, texts: Texts) -> Iterator[tuple[list[int], Spans]]:
-        """On the reference."""
+        """Yield each text's ids and character spans, from the reference engine."""
         encoded, spans = self.engine.reference.with_spans(texts)
         for start, end in pairwise(encoded.offsets.tolist()):
             yield encoded.ids[start:end].tolist(), spans[start:end]
 
 
-_SPELLINGS: WeakKeyDictionary[Fast, Spellings] = WeakKeyDictionary()
+_TOKEN_BYTES: WeakKeyDictionary[Fast, TokenBytes] = WeakKeyDictionary()
 
 
-def _spellings(fast: Fast, definition: Definition, vocabulary: Pieces) -> Spellings:
-    """Kept as long as the engine is, since a worker scores one tokenizer on set after set."""
-    if fast not in _SPELLINGS:
-        _SPELLINGS[fast] = Spellings(definition, vocabulary)
-    return _SPELLINGS[fast]
+def _token_bytes(fast: Fast, definition: Definition, vocabulary: Pieces) -> TokenBytes:
+    """Cache the table with the engine, since a worker scores one tokenizer on many sets."""
+    if fast not in _TOKEN_BYTES:
+        _TOKEN_BYTES[fast] = TokenBytes(definition, vocabulary)
+    return _TOKEN_BYTES[fast]

@@ -1,4 +1,4 @@
-"""The sets that a run scores on."""
+"""The sets that tokenizers are scored on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,11 +25,12 @@ class EvaluationSet:
     holdout: float | None = None
     """If given, the set is the validation split of the shards. Otherwise it is all of them."""
     words: tuple[Shard, ...] = ()
-    """The set's own words, a line each."""
+    """The set's own words, one on each line."""
     parallel: bool = False
     named_by_path: bool = False
 
     def documents(self, context: BuildContext) -> Iterator["Documents"]:
+        """Yield the documents to score, in batches."""
         from tokenmill.corpus.parquet import read_documents
 
         bound = self._highest_hash(context.store)
@@ -43,6 +44,7 @@ class EvaluationSet:
                 context.advance(shard.bytes * len(batch) // shard.documents)
 
     def own_words(self, store: Store) -> Iterator[str]:
+        """Yield the words that the set itself supplies, as CoNLL-U does."""
         from tokenmill.corpus.parquet import read_documents
 
         for shard in self.words:
@@ -51,7 +53,7 @@ class EvaluationSet:
                     yield from sentence.split("\n")
 
     def _highest_hash(self, store: Store) -> int:
-        """The validation documents that are scored are those with a hash below this."""
+        """Return the bound below which a validation document's hash must be for it to be scored."""
         import numpy as np
 
         from tokenmill.corpus.parquet import read_digests
@@ -66,11 +68,12 @@ class EvaluationSet:
 
 
 def validation_name(language: str | None) -> str:
+    """Return the name of a language's validation set."""
     return f"validation-{language}" if language else "validation"
 
 
 def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
-    """One a language. A language with no document held out has a set with no shards."""
+    """Return one set for each language. It has no shards if no document was held out."""
     languages = [read.source.language for read in corpus.sources]
     return [
         EvaluationSet(
@@ -88,25 +91,31 @@ def validation_sets(corpus: BuiltCorpus) -> list[EvaluationSet]:
 
 
 def given_sets(
-    wanted: Sequence[SetSettings], names: Sequence[str], sources: Sequence[ReadSource]
+    settings: Sequence[SetSettings], names: Sequence[str], sources: Sequence[ReadSource]
 ) -> list[EvaluationSet]:
+    """Return the recipe's `evaluate.sets`, from the sources that were read for them."""
+
     return [
         EvaluationSet(
             name,
-            one.language,
+            entry.language,
             read.shards,
             words=read.words,
-            parallel=one.parallel,
-            named_by_path=not one.name,
+            parallel=entry.parallel,
+            named_by_path=not entry.name,
         )
-        for one, name, read in zip(wanted, names, sources, strict=True)
+        for entry, name, read in zip(settings, names, sources, strict=True)
     ]
 
 
 def distinct(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
-    """The names, with a number after any that is in use. Tables group by name."""
+    """Return the names, with a number after any that is already taken."""
+
     given = list(taken)
+
     for name in names:
         candidates = (name, *(f"{name} ({n})" for n in range(2, len(given) + 2)))
-        given.append(next(one for one in candidates if one not in given))
+
+        given.append(next(candidate for candidate in candidates if candidate not in given))
+
     return given[len(taken) :]

@@ -14,7 +14,6 @@ from tokenmill.evaluation.report.background import background_of
 from tokenmill.evaluation.report.names import names_in
 from tokenmill.evaluation.report.step import ReportStep
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored, ScoreStep
 from tokenmill.evaluation.sets import (
     EvaluationSet,
     distinct,
@@ -22,6 +21,7 @@ from tokenmill.evaluation.sets import (
     validation_name,
     validation_sets,
 )
+from tokenmill.evaluation.step import Scored, ScoreStep
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.recipe import EvaluateSettings
 from tokenmill.recipe.sources import labels_of

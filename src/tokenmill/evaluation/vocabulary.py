@@ -1,4 +1,4 @@
-"""What each id of a tokenizer stands for, as bytes and as something to read."""
+"""What each id of a tokenizer stands for, as bytes and as readable text."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _BYTE_OF = {character: byte for byte, character in byte_alphabet().items()}
 
 
 class Pieces:
-    """It keeps no list of its own, but asks `piece` for what is not an added token."""
+    """Looks up an id in `added`, and otherwise with `piece`. It keeps no table of its own."""
 
     def __init__(
         self, spec: Json, added: dict[int, str], piece: Callable[[int], str | None]
@@ -23,37 +23,41 @@ class Pieces:
         self.byte_level = any(stage["type"] == "ByteLevel" for stage in stages)
         self._byte_fallback = bool(spec["model"].get("byte_fallback"))
 
-    def spelling(self, number: int) -> bytes:
-        if number in self.added:
-            return self.added[number].encode()
-        piece = self._piece(number) or ""
+    def token_bytes(self, id_: int) -> bytes:
+        """Return the bytes that a token stands for."""
+        if id_ in self.added:
+            return self.added[id_].encode()
+        piece = self._piece(id_) or ""
         if self._byte_fallback and (byte := _BYTE.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         if self.byte_level and _BYTE_OF.keys() >= set(piece):
             return bytes(_BYTE_OF[character] for character in piece)
         return piece.encode()
 
-    def is_partial(self, number: int) -> bool:
-        """Whether its bytes are not whole UTF-8 characters."""
+    def is_partial(self, id_: int) -> bool:
+        """Return whether a token's bytes are not valid UTF-8 on their own."""
         try:
-            self.spelling(number).decode()
+            self.token_bytes(id_).decode()
         except UnicodeDecodeError:
             return True
         return False
 
-    def readable(self, number: int) -> str:
-        known = number in self.added or self._piece(number) is not None
-        return self.spelling(number).decode(errors="backslashreplace") if known else "(no token)"
+    def readable(self, id_: int) -> str:
+        """Return a token's text, with invalid bytes escaped."""
+        known = id_ in self.added or self._piece(id_) is not None
+        return self.token_bytes(id_).decode(errors="backslashreplace") if known else "(no token)"
 
 
 class Vocabulary(Pieces):
+    """All the pieces of a tokenizer.json."""
+
     def __init__(self, definition: bytes) -> None:
         spec = orjson.loads(definition)
         listed = spec["model"]["vocab"]
         added = {token["id"]: token["content"] for token in spec["added_tokens"]}
         self.pieces: dict[int, str] = (
-            {number: piece for piece, number in listed.items()}
+            {id_: piece for piece, id_ in listed.items()}
             if isinstance(listed, dict)
-            else {number: piece for number, (piece, _) in enumerate(listed)}
+            else {id_: piece for id_, (piece, _) in enumerate(listed)}
         ) | added
         super().__init__(spec, added, self.pieces.get)

@@ -1,4 +1,4 @@
-"""Words in running text, and the scripts that have none."""
+"""Words in running text, and the scripts that put no spaces between words."""
 
 import re
 import sys
@@ -31,7 +31,7 @@ _UNSPACED = (
 
 
 def passages(data: memoryview) -> Iterator[tuple[int, int]]:
-    """Ranges of UTF-8 that part no word, so that a very long document needs no very long array."""
+    """Yield byte ranges that split no word, so that a long document needs no long array."""
     start = 0
     while start < len(data):
         space = _SPACE.search(data, start + _PASSAGE)
@@ -41,20 +41,22 @@ def passages(data: memoryview) -> Iterator[tuple[int, int]]:
 
 
 def code_points(text: str) -> Points:
+    """Return the text as an array of code points."""
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 
 def in_a_word(points: Points) -> NDArray[np.bool_]:
+    """Return which code points are not white space."""
     return np.invert(_white_space()[points])
 
 
 def word_edges(points: Points) -> NDArray[np.int64]:
-    """Where each word starts and ends, by turns."""
+    """Return the start and the end of each word, alternating."""
     return np.flatnonzero(np.diff(in_a_word(points), prepend=False, append=False))
 
 
 def tokens_over_each_word(points: Points, spans: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For each word of `text.split()`, how many of the tokens' spans share a character with it."""
+    """Return, for each word of `text.split()`, how many token spans overlap it."""
     edges = word_edges(points)
     starts, ends = edges[0::2], edges[1::2]
     spans = spans[spans[:, 1] > spans[:, 0]]
@@ -64,7 +66,7 @@ def tokens_over_each_word(points: Points, spans: NDArray[np.int64]) -> NDArray[n
 
 
 def count_unspaced(points: Points) -> int:
-    """Characters of scripts that put no space between words."""
+    """Count the characters of scripts that put no space between words."""
     return int(np.count_nonzero(_unspaced()[points]))
 
 

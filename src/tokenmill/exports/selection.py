@@ -1,4 +1,4 @@
-"""The documents of one export, in its order, a few megabytes at a time."""
+"""The documents of one export, in the export's order, a few megabytes at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.tokens.joined import Joined, MappedShard
 from tokenmill.tokens.listing import ShardFile
+from tokenmill.tokens.mapped import JoinedShards, MappedShard
 from tokenmill.tokens.permutation import Permutation
 
 BATCH_TOKENS = 1 << 22
@@ -15,13 +15,15 @@ _BLOCK_DOCUMENTS = 1 << 16
 
 
 class Batch(NamedTuple):
-    """Whole documents, in the export's dtype, little-endian."""
+    """Complete documents: their ids end to end, little-endian, and the length of each."""
 
     ids: NDArray[Any]
     lens: NDArray[np.int32]
 
 
 class Selection:
+    """What a format writes: `documents` documents, with `tokens` ids of `dtype` in all."""
+
     def __init__(
         self,
         files: Sequence[ShardFile],
@@ -29,27 +31,28 @@ class Selection:
         shuffle: int | None,
         advance: Callable[[int], None],
     ) -> None:
-        """`advance` is told how many more tokens have been taken."""
-        self._joined = Joined(files, keep=True)  # A shuffle comes back to every shard.
+        """`advance` is called with the number of tokens in each batch."""
+        self._joined = JoinedShards(files, keep=True)  # A shuffle comes back to every shard.
         self._advance = advance
         self.files, self.shuffle = files, shuffle
         self.dtype = np.dtype(dtype).newbyteorder("<")
         self.documents, self.tokens = self._joined.documents, self._joined.tokens
 
     def of(self, file: ShardFile) -> "Selection":
-        """One of its shards, in corpus order."""
+        """Return the selection of one shard, in corpus order."""
         return Selection([file], self.dtype.name, None, self._advance)
 
     def batches(self) -> Iterator[Batch]:
+        """Yield the documents, about four million tokens at a time."""
         for ids, lens in self._in_order() if self.shuffle is None else self._shuffled(self.shuffle):
             yield Batch(np.ascontiguousarray(ids, self.dtype), lens.astype("<i4"))
             self._advance(len(ids))
 
     def _in_order(self) -> Iterator[Batch]:
         for file in self.files:
-            shard = MappedShard(file)  # Not kept, so that its pages leave this process with it.
+            shard = MappedShard(file)  # Not kept, so that its pages are freed after use.
             bounds = shard.bounds()
-            for first, last in _runs(bounds):
+            for first, last in _batch_ranges(bounds):
                 yield Batch(shard.ids[bounds[first] : bounds[last]], shard.lens[first:last])
 
     def _shuffled(self, seed: int) -> Iterator[Batch]:
@@ -62,18 +65,18 @@ class Selection:
                 documents.append(self._joined.document(number))
                 size += len(documents[-1])
                 if size >= BATCH_TOKENS:
-                    yield _gathered(documents)
+                    yield _concatenate(documents)
                     documents, size = [], 0
             if documents:
-                yield _gathered(documents)
+                yield _concatenate(documents)
 
 
-def _gathered(documents: Sequence[NDArray[Any]]) -> Batch:
+def _concatenate(documents: Sequence[NDArray[Any]]) -> Batch:
     return Batch(np.concatenate(documents), np.fromiter(map(len, documents), np.int32))
 
 
-def _runs(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
-    """Ranges of documents that fit a batch, or that are one longer document."""
+def _batch_ranges(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+    """Yield ranges of documents that fit in a batch. A longer document is a range of its own."""
     first = 0
     while first < len(bounds) - 1:
         last = max(first + 1, int(bounds.searchsorted(bounds[first] + BATCH_TOKENS, "right")) - 1)

@@ -3,10 +3,9 @@
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.workspace import Build, Workspace
-from tokenmill.exports.copying import CopyStep
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.result import ExportResult
-from tokenmill.exports.step import ExportStep
+from tokenmill.exports.step import CopyStep, ExportStep
 from tokenmill.exports.target import Target
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokens.index import Tokens

@@ -1,8 +1,8 @@
-"""The step that writes one export into the store."""
+"""The steps that write an export into the store, and copy it to the recipe's `out`."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.core.errors import StoreError
@@ -19,6 +19,8 @@ from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
 
 @dataclass(frozen=True)
 class StoredExport:
+    """An export in the store."""
+
     artifact: Artifact
     target: Target
     description: Record
@@ -28,6 +30,8 @@ class StoredExport:
 
 @dataclass(frozen=True)
 class ExportStep(Step[StoredExport]):
+    """Writes one split of the token shards in one format."""
+
     kind = "export"
     code_version = 1
 
@@ -36,6 +40,11 @@ class ExportStep(Step[StoredExport]):
     format: str
     split: str
     shuffle: int | None
+    plugin: str | None = field(init=False)
+    """The version of the format's plug-in, on the machine that started the run."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "plugin", FORMATS.plugin_version(self.format))
 
     @property
     def label(self) -> str:
@@ -43,25 +52,29 @@ class ExportStep(Step[StoredExport]):
 
     @property
     def size(self) -> int:
-        return self._width * sum(one.tokens for s in self._splits for one in self.tokens.files(s))
+        return self._bytes_per_id * sum(
+            f.tokens for s in self._splits for f in self.tokens.files(s)
+        )
 
     @property
     def needs(self) -> Sequence[str]:
         return self.tokens.version, self.tokenizer.version
 
     def settings(self) -> Record:
-        return {"format": self.format, "split": self.split, "shuffle": self.shuffle}
+        plugin = {"plugin": self.plugin} if self.plugin else {}
+        return {"format": self.format, "split": self.split, "shuffle": self.shuffle, **plugin}
 
     def inputs(self) -> object:
         return {"tokens": self.tokens.version, "tokenizer": self.tokenizer.version}
 
     def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.exports.writing import write_export
+        from tokenmill.exports.writer import write_export
 
+        FORMATS.check_version(self.format, self.plugin)
         for split in self._splits:
-            for one in self.tokens.files(split):
-                if not context.store.is_remote:  # There, fetching it does the same.
-                    context.store.read(one.file)  # Holds it to its hash, before it is mapped.
+            for token_file in self.tokens.files(split):
+                if not context.store.is_remote:  # A remote file is checked when it is fetched.
+                    context.store.read(token_file.file)  # Checks its hash before it is mapped.
         target = self._target(context.folder)
         prefix = context.folder / target.stem
         description = write_export(
@@ -70,7 +83,7 @@ class ExportStep(Step[StoredExport]):
             self.split,
             self.shuffle,
             prefix,
-            lambda tokens: context.advance(tokens * self._width),
+            lambda tokens: context.advance(tokens * self._bytes_per_id),
         )
         target.describe(prefix, description)
         return Outcome({name: description[name] for name in ("documents", "tokens")})
@@ -85,7 +98,7 @@ class ExportStep(Step[StoredExport]):
         return SPLITS if self.split == "all" else (self.split,)
 
     @property
-    def _width(self) -> int:
+    def _bytes_per_id(self) -> int:
         return 2 if self.tokenizer.dtype == "uint16" else 4
 
     def _target(self, folder: Path) -> Target:
@@ -93,25 +106,27 @@ class ExportStep(Step[StoredExport]):
         return Target(format_, folder / self.split if format_.suffix else folder)
 
     def _listing(self, store: Store) -> Listing:
-        """Without labels, which are not in the key. The copy outside the store gets them."""
+        """List the shards without names, which are not in the key. `CopyStep` adds them."""
         splits = {
             split: [
                 ShardFile(
-                    store.address(one.file),
-                    one.documents,
-                    one.tokens,
+                    store.address(token_file.file),
+                    token_file.documents,
+                    token_file.tokens,
                     shard.source,
-                    stored=(store, one.file),
+                    stored=(store, token_file.file),
                 )
                 for shard in self.tokens.shards
-                if (one := shard.splits.get(split))
+                if (token_file := shard.splits.get(split))
             ]
             for split in SPLITS
         }
         tokenizer, framing = replace(self.tokenizer, label=""), self.tokens.framing
         artifact = store.artifact(tokenizer.version)
         if artifact is None:
-            raise StoreError(f"{store.address(tokenizer.version)}: damaged. Run again to mend it.")
+            raise StoreError(
+                f"{store.address(tokenizer.version)}: damaged. Run again to rebuild it."
+            )
         return Listing(
             f"export {self.format}",
             self.tokens.version,
@@ -119,3 +134,86 @@ class ExportStep(Step[StoredExport]):
             splits,
             tokenizer_files=[store.path(file, keep=True) for file in artifact.files.values()],
         )
+
+
+@dataclass(frozen=True)
+class CopyStep(Step[None]):
+    """Keeps a copy of an export where the recipe's `out` says.
+
+    Its artifact is empty. Its notes have the size and time of each copied file, so the step runs
+    again when one of them changes.
+    """
+
+    kind = "copy-export"
+    code_version = 1
+    stays_here = True
+
+    export: StoredExport
+    target: Target
+    out: str
+    tokenizer: str
+    labels: tuple[str, ...]
+
+    @property
+    def stage(self) -> str:
+        return "export"
+
+    @property
+    def label(self) -> str:
+        return self.out
+
+    @property
+    def size(self) -> int:
+        return sum(self.export.artifact.files[name].size for name in self._new_names)
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return (self.export.artifact.version,)
+
+    @property
+    def description(self) -> Record:
+        stored = self.export.description
+        return {
+            **stored,
+            "tokenizer": {**stored["tokenizer"], "name": self.tokenizer},
+            "sources": list(self.labels),
+            "files": list(self._new_names.values()),
+        }
+
+    def settings(self) -> Record:
+        return {"out": self.out, "tokenizer": self.tokenizer, "sources": list(self.labels)}
+
+    def inputs(self) -> object:
+        return {"export": self.export.artifact.version}
+
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        try:
+            return bool(artifact.notes["stamps"] == self._file_stats())
+        except OSError:
+            return False
+
+    def build(self, context: BuildContext) -> Outcome:
+        self.target.check()
+        with self.target.drafting() as prefix:
+            for name, new_name in self._new_names.items():
+                file, copy = self.export.artifact.files[name], prefix.with_name(new_name)
+                context.store.copy(file, copy)
+                context.advance(file.size)
+            self.target.describe(prefix, self.description)
+        return Outcome({}, {"stamps": self._file_stats()})
+
+    def open(self, store: Store, artifact: Artifact) -> None:
+        return None
+
+    @property
+    def _new_names(self) -> dict[str, str]:
+        names, stem = self.export.description["files"], self.export.target.stem
+        if not self.target.format.suffix:
+            return {name: name for name in names}
+        return {name: self.target.stem + name.removeprefix(stem) for name in names}
+
+    def _file_stats(self) -> list[list[int]]:
+        """Return sizes and mtimes. With inodes or ctimes, moving the project would copy again."""
+        paths = [self.target.folder / name for name in self._new_names.values()]
+        stats = [path.stat() for path in (*paths, self.target.description)]
+        return [[stat.st_size, stat.st_mtime_ns] for stat in stats]

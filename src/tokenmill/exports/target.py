@@ -1,7 +1,6 @@
-"""Where an export goes. What is there is replaced only when the new one is whole."""
+"""Where an export goes. Old files are replaced only when the new export is complete."""
 
 import json
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,20 +11,22 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.locks import locked
 from tokenmill.core.outputs import check_writable, flush_to_disk, write_json
 from tokenmill.core.urls import is_url, without_secrets
-from tokenmill.exports.formats import Format
+from tokenmill.exports.formats import FORMATS, ExportFormat
 from tokenmill.store.records import Record
 from tokenmill.tokens.listing import MANIFEST
 
 
 @dataclass(frozen=True)
 class Target:
-    format: Format
+    """The paths of an export in one format."""
+
+    format: ExportFormat
     path: Path
     """What a trainer is given: the folder, or the prefix."""
 
     @classmethod
-    def at(cls, format_: Format, out: str, start: Path) -> "Target":
-        """A PREFIX that is typed with its suffix does not get it twice."""
+    def at(cls, format_: ExportFormat, out: str, start: Path) -> "Target":
+        """Resolve `out` against `start`. If it ends with the format's suffix, that is removed."""
         if is_url(out):
             raise InputError(
                 f"{without_secrets(out)}: an export is written to a disk. Give a local path, or "
@@ -56,13 +57,9 @@ class Target:
         return Path(f"{self.main}.json") if self.format.suffix else self.path / MANIFEST
 
     def check(self) -> None:
-        """Raises if it cannot be written, or if that would lose what is not an export."""
+        """Raise InputError if the export cannot be written, or would overwrite other data."""
         check_writable(self.main, folder=not self.format.suffix)
-        if self.format.name == "parquet" and self.main.exists():
-            from tokenmill.exports.parquet import holds_other_columns
-
-            if holds_other_columns(self.main):
-                raise InputError(f"{self.main}: holds other data than ids. Choose another prefix.")
+        self._check_replaceable(self.main)
         if not self.format.suffix and self.path.exists():
             used = any(not path.name.startswith(".") for path in self.path.iterdir())
             old = self._old_description()
@@ -74,9 +71,12 @@ class Target:
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
-        """The prefix to write at, in an empty folder. End with `describe`."""
+        """Yield a prefix in an empty folder, and then move the files there into place.
+
+        Call `describe` before the block ends.
+        """
         self.folder.mkdir(parents=True, exist_ok=True)
-        # One name, under a lock: what a killed export left is cleared away by the next.
+        # The name is fixed, so the next export removes what a killed one left.
         work = self.folder / f".{self.description.name}.draft"
         with locked(work.with_suffix(".lock")):
             shutil.rmtree(work, ignore_errors=True)
@@ -89,35 +89,43 @@ class Target:
                 shutil.rmtree(work, ignore_errors=True)
 
     def describe(self, prefix: Path, description: Record) -> None:
+        """Write the JSON description beside the files at `prefix`."""
         write_json(prefix.with_name(self.description.name), description)
 
+    def _check_replaceable(self, path: Path) -> None:
+        with FORMATS.plugin_errors(self.format.name):
+            if path.exists() and not self.format.may_replace(path):
+                raise InputError(f"{path}: holds other data than ids. Choose another prefix.")
+
     def _swap(self, new: Path, old: Path) -> None:
-        """All the old files leave before a new one comes, so a new .bin never meets an old .idx."""
+        """Move all old files out before any new one in, so a new .bin never has an old .idx."""
         names = sorted(path.name for path in new.iterdir() if path.name != self.description.name)
         for path in new.iterdir():
             flush_to_disk(path)
-        leaving = [self.folder / name for name in dict.fromkeys([*names, *self._old_names()])]
-        for path in leaving:
+        old_names = self._old_names()
+        replaced = [self.folder / name for name in dict.fromkeys([*names, *old_names])]
+        for path in replaced:
             check_writable(path, folder=False)
-        moves = [(path, old / path.name) for path in leaving if path.exists()]
+            if path.name not in old_names:
+                self._check_replaceable(path)
+        moves = [(path, old / path.name) for path in replaced if path.exists()]
         moves += [(new / name, self.folder / name) for name in names]
-        made = []
+        done = []
         try:
             for source, destination in moves:
                 source.replace(destination)
-                made.append((source, destination))
+                done.append((source, destination))
             (new / self.description.name).replace(self.description)
         except BaseException:
-            for source, destination in reversed(made):
+            for source, destination in reversed(done):
                 destination.replace(source)
             raise
 
     def _old_names(self) -> list[str]:
-        """The files of the export that is there, which may be more than the new one has."""
-        own = rf"{re.escape(self.stem)}(_\d+)?\.(bin|idx)" if self.format.suffix else r"[^./][^/]*"
+        """Return the files of the existing export, which may have more than the new one."""
         listed = self._old_description().get("files")
         names = map(str, listed) if isinstance(listed, list) else ()
-        return [name for name in names if re.fullmatch(own, name)]
+        return [name for name in names if self.format.owns(self.stem, name)]
 
     def _old_description(self) -> Record:
         with suppress(OSError, ValueError, TypeError):

@@ -20,8 +20,8 @@ from tokenmill.store.location import Location
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, find_release, open_release
 from tokenmill.tokenizer.stored import DEFINITION
-from tokenmill.tokens.mapping import map_npz
-from tokenmill.tokens.maps import Maps
+from tokenmill.tokens.mapped import MapCache
+from tokenmill.tokens.npz import map_npz
 
 Example = dict[str, Any]
 
@@ -71,7 +71,7 @@ class FeatureSet(Sequence[Example]):
         self._folder, self._listing, self._split = folder, listing, split
         self._entries = listing["splits"][split]
         self._store = store
-        self._mapped = Maps[_Shard](cached=bool(store and store.is_remote))
+        self._mapped = MapCache[_Shard](cached=bool(store and store.is_remote))
         if store is None:  # Mapped now, they stay those that were checked.
             list(self._shards)
         self._starts = list(accumulate((entry["examples"] for entry in self._entries), initial=0))

@@ -10,13 +10,14 @@ from prefect.events import emit_event
 
 from tokenmill.core.results import Work
 from tokenmill.core.text import counted, literal
-from tokenmill.evaluation.catalog import Metric, by_set, cautions, columns, size_of_set
 from tokenmill.evaluation.gates import GateError
+from tokenmill.evaluation.metrics import Metric
 from tokenmill.evaluation.parity.result import ParityResult
-from tokenmill.evaluation.parity.wording import HEADINGS, described, rows
+from tokenmill.evaluation.parity.summary import HEADINGS, described, rows
 from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.sweep_result import SweepResult
 from tokenmill.store.location import store_at

@@ -10,7 +10,7 @@ from tokenmill.io.files import find_files
 from tokenmill.pipeline.checks import Plan
 from tokenmill.pipeline.place import Place
 from tokenmill.recipe import EngineChoice, Recipe
-from tokenmill.tokens.merging import write_merged
+from tokenmill.tokens.merged import write_merged
 from tokenmill.tokens.result import TokensResult
 
 

@@ -9,10 +9,10 @@ from tokenmill.core.progress import current_progress
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.result import Exported
 from tokenmill.exports.target import Target
-from tokenmill.exports.writing import write_export
-from tokenmill.tokens.finding import with_tokenizer
+from tokenmill.exports.writer import write_export
 from tokenmill.tokens.inspection import verify_shards
 from tokenmill.tokens.reader import list_tokens
+from tokenmill.tokens.tokenizer_lookup import with_tokenizer
 
 
 def export(
@@ -35,7 +35,7 @@ def export(
     if split != "all":
         split = listing.choose_split(split)
         listing = replace(listing, splits={split: listing.splits[split]})
-    if not listing.store and target.main.resolve() == Path(listing.place).resolve():
+    if not listing.store and target.main.resolve() == Path(listing.location).resolve():
         raise InputError(f"{target.main}: is what is being exported. Choose another --out.")
     target.check()
     with ExitStack() as stack:

@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.corpus.stage import BuiltCorpus, CorpusStage
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored
 from tokenmill.evaluation.stage import EvaluationStage
+from tokenmill.evaluation.step import Scored
 from tokenmill.execution.runner import Runner
 from tokenmill.execution.steps import Step
 from tokenmill.execution.worker_options import choose_workers

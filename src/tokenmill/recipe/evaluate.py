@@ -1,27 +1,17 @@
 """The recipe's `evaluate`."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from tokenmill.core.registry import METRICS
 from tokenmill.recipe.section import Section, Text, Texts, listed
 from tokenmill.recipe.sources import Source
 
-MetricName = Literal[
-    "fertility",
-    "continued_words",
-    "isolated_fertility",
-    "isolated_continued_words",
-    "bytes_per_token",
-    "characters_per_token",
-    "unknown_rate",
-    "partial_character_rate",
-    "round_trip",
-    "vocabulary_use",
-    "renyi_efficiency",
-    "premium",
-    "gini",
-]
+if TYPE_CHECKING:
+    MetricName = str
+else:
+    MetricName = METRICS.choices
 
 
 class SetSettings(Source):

@@ -1,12 +1,16 @@
 """The recipe's `export`."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tokenmill.core.registry import EXPORTS
 from tokenmill.recipe.section import Section, Text
 
-ExportFormat = Literal["shards", "npz", "megatron", "nanogpt", "llmc", "parquet"]
+if TYPE_CHECKING:
+    ExportFormat = str
+else:
+    ExportFormat = EXPORTS.choices
 
 
 class ExportSettings(Section):

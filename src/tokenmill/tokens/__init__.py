@@ -1,1 +1,1 @@
-"""Token shards: writing them, listing them, and copying them out."""
+"""Token shards: the steps that write them, and the reader for training loops."""

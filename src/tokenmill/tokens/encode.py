@@ -1,19 +1,57 @@
-"""The step that encodes one corpus shard."""
+"""The step that encodes one corpus shard, with its settings and its result."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from tokenmill.core.errors import TokenmillError
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.engines.bans import reason_for_ban
 from tokenmill.execution.steps import BuildContext, Outcome, Step
-from tokenmill.recipe import EngineChoice
+from tokenmill.recipe import EncodeSettings, EngineChoice
+from tokenmill.recipe.encode import marker_tokens
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokenizer.stored import StoredTokenizer
+
+_UNKNOWN_WARNING_RATE = 0.01
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The BOS and EOD ids that are added to each document, and the dtype of the ids."""
+
+    dtype: str
+
+    bos: int | None
+
+    eod: int | None
+
+    markers: tuple[str, ...]
+
+    """The BOS and EOD tokens in use."""
+
+    allowed: tuple[str, ...]
+    """The special tokens that become their id where the text contains them."""
+
+    @classmethod
+    def of(cls, tokenizer: StoredTokenizer, settings: EncodeSettings) -> "Framing":
+        """Resolve the settings against a tokenizer. Raise InputError if it lacks a token."""
+        bos, eod = marker_tokens(settings, tokenizer.label, tokenizer.roles, tokenizer.added)
+
+        return cls(
+            tokenizer.dtype,
+            tokenizer.added[bos] if bos else None,
+            tokenizer.added[eod] if eod else None,
+            tuple(sorted({token for token in (bos, eod) if token})),
+            tuple(sorted(set(settings.allowed_special))),
+        )
 
 
 @dataclass(frozen=True)
 class TokenFile:
+    """The npz of one split of one shard."""
+
     file: StoredFile
     documents: int
     tokens: int
@@ -21,6 +59,8 @@ class TokenFile:
 
 @dataclass(frozen=True)
 class TokenShard:
+    """The result of encoding one corpus shard."""
+
     source: int
     version: str
     key: str
@@ -31,7 +71,9 @@ class TokenShard:
     text_tokens: int
     unknown: int
     spelling_special: int
+    """Documents whose text contains a special token."""
     dropped: int
+    """Documents that gave no token."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +116,7 @@ class EncodeStep(Step[TokenShard]):
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import Engine, MismatchError
-        from tokenmill.tokens.writing import write_tokens
+        from tokenmill.tokens.shard_writer import write_tokens
 
         def attempt() -> Outcome:
             allowed, markers = self.framing.allowed, self.framing.markers
@@ -85,7 +127,7 @@ class EncodeStep(Step[TokenShard]):
 
         try:
             return attempt()
-        except MismatchError:
+        except MismatchError:  # The fast engine is now banned, so this uses the reference.
             return attempt()
 
     def open(self, store: Store, artifact: Artifact) -> TokenShard:
@@ -95,3 +137,28 @@ class EncodeStep(Step[TokenShard]):
             if f"{split}.npz" in artifact.files
         }
         return TokenShard(self.source, artifact.version, self.key, splits, **artifact.notes)
+
+
+def check_unknown(
+    shards: Sequence[TokenShard], labels: Sequence[str], limit: float | None
+) -> list[str]:
+    """Return a warning for each source with many unknown tokens. Raise if one exceeds `limit`."""
+    unknown: Counter[int] = Counter()
+    tokens: Counter[int] = Counter()
+    for shard in shards:
+        unknown[shard.source] += shard.unknown
+        tokens[shard.source] += shard.text_tokens
+    warnings = []
+    for source, count in unknown.items():
+        rate = count / max(1, tokens[source])
+        message = f"{labels[source]}: {rate:.2%} of its tokens are the unknown token"
+        if limit is not None and rate > limit:
+            raise TokenmillError(
+                f"{message}, above encode.max_unknown ({limit:.2%}). "
+                "Use a tokenizer that covers its script, or raise the limit."
+            )
+        if rate > _UNKNOWN_WARNING_RATE:
+            warnings.append(
+                f"{message}, so that text is lost. Use a tokenizer that covers its script."
+            )
+    return warnings

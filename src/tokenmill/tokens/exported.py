@@ -1,4 +1,4 @@
-"""Token shards outside a store, and the JSON that describes every export."""
+"""Token shards outside a store, and the JSON description of an export."""
 
 import json
 from collections.abc import Iterator
@@ -10,18 +10,18 @@ from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError
 from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokens.listing import MANIFEST, Listing, ShardFile, Vocabulary
-from tokenmill.tokens.mapping import map_npz
+from tokenmill.tokens.npz import map_npz
 
 _TOKENIZER_FIELDS = {"name", "version", "sha256", "vocab_size", "largest_id"}
 
 
 def describe(vocabulary: Vocabulary, documents: int, tokens: int) -> Record:
-    """The fields that every description has."""
+    """Return the fields that every description has."""
     return {"format": FORMAT, **asdict(vocabulary), "documents": documents, "tokens": tokens}
 
 
 def shard_entry(path: Path, source: int | None) -> Record:
-    """How a folder's manifest lists a shard."""
+    """Return a shard's entry for the manifest of an exported folder."""
     arrays, crc32 = map_npz(path)
     return {
         "file": path.name,
@@ -34,6 +34,7 @@ def shard_entry(path: Path, source: int | None) -> Record:
 
 
 def list_folder(folder: Path) -> Listing:
+    """List the shards of an exported folder, from its manifest."""
     manifest = folder / MANIFEST
     record = _read(manifest) if manifest.is_file() else {}
     if "splits" not in record:
@@ -41,7 +42,7 @@ def list_folder(folder: Path) -> Listing:
             f"{folder}: has no {MANIFEST} that lists token shards. Give a folder that "
             "`tokenmill export --format shards` wrote, one npz, or a release such as hi-en@3."
         )
-    with _understanding(manifest):
+    with _damage_errors(manifest):
         splits = {
             split: [_listed_shard(folder, entry) for entry in entries]
             for split, entries in record["splits"].items()
@@ -52,29 +53,43 @@ def list_folder(folder: Path) -> Listing:
 
 
 def list_npz(path: Path) -> Listing:
+    """List one npz, with the description beside it if there is one."""
+
     arrays, crc32 = map_npz(path)
+
     if not all(
         name in arrays and arrays[name].ndim == 1 and arrays[name].dtype.kind in "iu"
         for name in ("ids", "lens")
     ):
-        has = ", ".join(f"{name} {one.dtype}{list(one.shape)}" for name, one in arrays.items())
+        found = ", ".join(
+            f"{name} {array.dtype}{list(array.shape)}" for name, array in arrays.items()
+        )
+
         raise InputError(
             f"{path}: does not hold `ids` and `lens` as flat arrays of integers "
-            f"(it has {has or 'no array'}). Give an npz that `tokenmill encode` wrote."
+            f"(it has {found or 'no array'}). Give an npz that `tokenmill encode` wrote."
         )
+
     shard = ShardFile(path, len(arrays["lens"]), len(arrays["ids"]), crc32=crc32)
+
     dtype, fingerprint = arrays["ids"].dtype.name, digest_of_value(crc32)
-    beside = path.with_name(f"{path.name}.json")
-    if not beside.is_file():
+
+    description = path.with_name(f"{path.name}.json")
+
+    if not description.is_file():
         return Listing(str(path), fingerprint, Vocabulary(dtype), {"train": [shard]})
-    record = _read(beside)
-    with _understanding(beside):
-        said = record["documents"], record["tokens"], record["dtype"]
-        if said != (shard.documents, shard.tokens, dtype):
+
+    record = _read(description)
+
+    with _damage_errors(description):
+        described = record["documents"], record["tokens"], record["dtype"]
+
+        if described != (shard.documents, shard.tokens, dtype):
             raise InputError(
-                f"{beside}: describes other tokens than {path.name} holds. "
+                f"{description}: describes other tokens than {path.name} holds. "
                 "Copy the two files together, or remove this one."
             )
+
         return _listing(path, fingerprint, record, {record.get("split", "train"): [shard]})
 
 
@@ -100,7 +115,7 @@ def _listed_shard(folder: Path, entry: Record) -> ShardFile:
 
 
 def _read(path: Path) -> Record:
-    with _understanding(path):
+    with _damage_errors(path):
         record: Record = json.loads(path.read_bytes())
         if record["format"] > FORMAT:
             raise InputError(
@@ -111,7 +126,7 @@ def _read(path: Path) -> Record:
 
 
 @contextmanager
-def _understanding(path: Path) -> Iterator[None]:
+def _damage_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:

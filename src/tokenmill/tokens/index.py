@@ -8,8 +8,7 @@ from tokenmill.corpus.shards import SPLITS
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
-from tokenmill.tokens.encode import TokenFile, TokenShard
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.encode import Framing, TokenFile, TokenShard
 from tokenmill.tokens.result import TokensResult
 
 INDEX = "tokens.json"
@@ -17,14 +16,18 @@ INDEX = "tokens.json"
 
 @dataclass(frozen=True)
 class Tokens:
+    """All the token shards of a corpus, in corpus order."""
+
     version: str
     framing: Framing
     shards: tuple[TokenShard, ...]
 
     def files(self, split: str) -> list[TokenFile]:
+        """Return the npz files of a split."""
         return [shard.splits[split] for shard in self.shards if split in shard.splits]
 
     def result(self, store: Store) -> TokensResult:
+        """Return the summary that `--json` prints."""
         files = {split: self.files(split) for split in SPLITS}
         reasons = [shard.engine_reason for shard in self.shards if shard.engine_reason]
         return TokensResult(
@@ -75,7 +78,7 @@ class IndexStep(Step[Tokens]):
         }
         index = {**self.settings(), "tokenizer_sha256": self.tokenizer.sha256, "splits": splits}
         (context.folder / INDEX).write_text(json.dumps(index, indent=1))
-        return Outcome({split: sum(one["tokens"] for one in splits[split]) for split in SPLITS})
+        return Outcome({split: sum(entry["tokens"] for entry in splits[split]) for split in SPLITS})
 
     def open(self, store: Store, artifact: Artifact) -> Tokens:
         return Tokens(artifact.version, self.framing, self.shards)

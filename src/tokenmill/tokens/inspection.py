@@ -1,4 +1,4 @@
-"""Counts and lengths of what was encoded, by split and source. Only `lens` is read."""
+"""Counts and lengths of encoded documents, by split and source. Only `lens` is read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from tokenmill.core.results import Result
-from tokenmill.tokens.joined import MappedShard
 from tokenmill.tokens.listing import Listing, ShardFile
-from tokenmill.tokens.mapping import verify_npz
+from tokenmill.tokens.mapped import MappedShard
+from tokenmill.tokens.npz import verify_npz
 
 
 class Bucket(BaseModel):
@@ -27,15 +27,16 @@ class Lengths(BaseModel):
     tokens: int
     shortest: int | None
     median: int | None
-    """Of an even number, the lower of the middle two."""
+    """With an even number of documents, the lower of the middle two."""
     longest: int | None
     histogram: list[Bucket]
     """Each bucket is twice as wide as the one before."""
 
     @classmethod
     def of(cls, lengths: Counter[int], **more: Any) -> Self:
+        """Summarise `lengths`, which maps a length to its number of documents."""
         ordered, documents = sorted(lengths), lengths.total()
-        so_far = zip(ordered, accumulate(lengths[length] for length in ordered), strict=True)
+        cumulative = zip(ordered, accumulate(lengths[length] for length in ordered), strict=True)
         by_bits: Counter[int] = Counter()
         for length, count in lengths.items():
             by_bits[length.bit_length()] += count
@@ -43,7 +44,7 @@ class Lengths(BaseModel):
             documents=documents,
             tokens=sum(length * count for length, count in lengths.items()),
             shortest=min(ordered, default=None),
-            median=next((length for length, count in so_far if 2 * count >= documents), None),
+            median=next((length for length, count in cumulative if 2 * count >= documents), None),
             longest=max(ordered, default=None),
             histogram=[
                 Bucket(min=2**bits // 2, max=2**bits - 1, documents=by_bits[bits])
@@ -60,6 +61,8 @@ class SplitLengths(Lengths):
 
 
 class Inspection(Result):
+    """What `inspect` prints."""
+
     place: str
     release: str | None
     documents: int
@@ -72,16 +75,17 @@ class Inspection(Result):
     splits: dict[str, SplitLengths]
 
 
-def survey(listing: Listing, split: str | None) -> Inspection:
+def inspect_tokens(listing: Listing, split: str | None) -> Inspection:
+    """Count the documents and tokens of a split, or of every split if it is None."""
     names = listing.splits if split is None else [listing.choose_split(split)]
     splits = {name: _split_lengths(listing, listing.splits[name]) for name in names}
     vocabulary, files = listing.vocabulary, listing.tokenizer_files
     path = str(files[0].parent) if files else None
     return Inspection(
-        place=listing.place,
+        place=listing.location,
         release=listing.release,
-        documents=sum(one.documents for one in splits.values()),
-        tokens=sum(one.tokens for one in splits.values()),
+        documents=sum(lengths.documents for lengths in splits.values()),
+        tokens=sum(lengths.tokens for lengths in splits.values()),
         dtype=vocabulary.dtype,
         tokenizer={**vocabulary.tokenizer, "path": path} if vocabulary.tokenizer else None,
         eod_token=vocabulary.eod_token,
@@ -92,20 +96,21 @@ def survey(listing: Listing, split: str | None) -> Inspection:
 
 
 def verify_shards(listing: Listing, split: str | None) -> None:
+    """Read every local shard, and raise InputError if one does not match its checksums."""
     for file in listing.files(split):
-        if not file.is_remote:  # That is held to its hash when it is fetched.
+        if not file.is_remote:  # A remote file's hash is checked when it is fetched.
             MappedShard(file).bounds()
             verify_npz(file.local_path())
 
 
 def _split_lengths(listing: Listing, files: Sequence[ShardFile]) -> SplitLengths:
-    whole: Counter[int] = Counter()
+    all_lengths: Counter[int] = Counter()
     by_source: dict[str, Counter[int]] = {}
     for file in files:
         lengths, counts = np.unique(np.diff(MappedShard(file).bounds()), return_counts=True)
         found = dict(zip(lengths.tolist(), counts.tolist(), strict=True))
-        whole.update(found)
+        all_lengths.update(found)
         if (label := listing.label(file.source)) is not None:
             by_source.setdefault(label, Counter()).update(found)
     sources = {label: Lengths.of(lengths) for label, lengths in by_source.items()}
-    return SplitLengths.of(whole, shards=len(files), sources=sources)
+    return SplitLengths.of(all_lengths, shards=len(files), sources=sources)

@@ -1,4 +1,4 @@
-"""Which npz files make up some tokens, and what their ids mean."""
+"""The list of npz files that make up some tokens, and the tokenizer behind their ids."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer.stored import StoredTokenizer
 
 MANIFEST = "tokenmill.json"
-"""The listing of an exported folder."""
+"""The file that lists the shards of an exported folder."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, tokenizer: "StoredTokenizer", eod: int | None, bos: int | None) -> "Vocabulary":
-        facts = {
+        fields = {
             "name": tokenizer.label,
             "version": tokenizer.version,
             "sha256": tokenizer.definition.sha256,
@@ -36,16 +36,18 @@ class Vocabulary:
             "largest_id": tokenizer.largest_id,
         }
         eod_token = next((token for token, id_ in tokenizer.added.items() if id_ == eod), None)
-        return cls(tokenizer.dtype, eod, bos, eod_token, facts)
+        return cls(tokenizer.dtype, eod, bos, eod_token, fields)
 
     @property
     def size(self) -> int | None:
-        """The rows that an embedding needs: holes put the largest id above the count of tokens."""
+        """The rows that an embedding needs: the largest id plus one, since ids may have gaps."""
         return int(self.tokenizer["largest_id"]) + 1 if self.tokenizer else None
 
 
 @dataclass(frozen=True)
 class ShardFile:
+    """One npz of a listing."""
+
     path: Address
     documents: int
     tokens: int
@@ -53,7 +55,7 @@ class ShardFile:
     """None if it is not known, or if the shard mixes sources."""
     corpus_shard: int | None = None
     crc32: dict[str, int] | None = None
-    """Outside a store a file can be replaced, so it is held to these when it is mapped."""
+    """Checked when the file is mapped, since a file outside a store can be replaced."""
     stored: tuple[Store, StoredFile] | None = None
 
     @property
@@ -61,13 +63,15 @@ class ShardFile:
         return not isinstance(self.path, Path)
 
     def local_path(self) -> Path:
-        """See `Store.path`."""
+        """Return a path on this machine. A remote file is fetched first, by `Store.path`."""
         return self.stored[0].path(self.stored[1]) if self.stored else Path(self.path)
 
 
 @dataclass(frozen=True)
 class Listing:
-    place: str
+    """The shards of a release, an exported folder or one npz, by split."""
+
+    location: str
     """A release with its number, or an absolute path."""
     fingerprint: str
     vocabulary: Vocabulary
@@ -75,26 +79,27 @@ class Listing:
     labels: list[str] = field(default_factory=list)
     release: str | None = None
     tokenizer_files: list[Path] = field(default_factory=list)
-    """All in one folder. One npz comes without them."""
+    """They are all in one folder. A single npz has none."""
     store: Store | None = None
     """Set only for a release."""
 
     def choose_split(self, split: str | None) -> str:
-        """Unset: the only split that was exported, else train."""
+        """Check a split's name. None means the only split that was exported, else train."""
         if split is None:
             return next(iter(self.splits)) if len(self.splits) == 1 else "train"
         if split not in self.splits:
             raise InputError(
-                f'{self.place}: has no split "{split}". Ask for {" or ".join(self.splits)}.'
+                f'{self.location}: has no split "{split}". Choose {" or ".join(self.splits)}.'
             )
         return split
 
     def label(self, source: int | None) -> str | None:
+        """Return the name of a source, or its number if it has no name."""
         if source is None:
             return None
         return self.labels[source] if self.labels else str(source)
 
     def files(self, split: str | None) -> list[ShardFile]:
-        """Unset: those of every split."""
+        """Return the files of a split, or of every split if it is None."""
         names = self.splits if split is None else [self.choose_split(split)]
         return [file for name in names for file in self.splits[name]]

@@ -1,24 +1,43 @@
-"""Uncompressed npz files, written in pieces, and the same bytes every time."""
+"""Uncompressed npz files: written in pieces with reproducible bytes, and mapped into memory.
 
+`np.load(npz, mmap_mode="r")` ignores the mode and reads everything, so this module maps the arrays
+itself.
+"""
+
+import ctypes
+import math
+import mmap
+import os
+import struct
+import weakref
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from tokenmill.core.errors import InputError
+
 _EPOCH = (1980, 1, 1, 0, 0, 0)
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
 class Column(NamedTuple):
+    """A flat array of `length` values, given in pieces."""
+
     dtype: str
     length: int
     pieces: Iterable[NDArray[Any]]
 
 
 def write_npz(path: Path, columns: Mapping[str, Column]) -> None:
+    """Write the columns as the arrays of an npz."""
     with zipfile.ZipFile(path, "w", zipfile.ZIP_STORED) as archive:
         for name, column in columns.items():
             dtype = np.dtype(column.dtype).newbyteorder("<")
@@ -31,3 +50,95 @@ def write_npz(path: Path, columns: Mapping[str, Column]) -> None:
                     written += len(piece)
             if written != column.length:
                 raise ValueError(f"{name}: {written} values were given, not {column.length}")
+
+
+class MappedNpz(NamedTuple):
+    arrays: dict[str, NDArray[Any]]
+    """Read-only. They hold no open file, and the map lasts as long as any view of them."""
+    crc32: dict[str, int]
+    """The archive's checksum of each array. It identifies a file without reading the data."""
+
+
+def map_npz(path: Path) -> MappedNpz:
+    """Map an npz. Raise InputError unless it is an intact, uncompressed npz of numbers."""
+    with _read_errors(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        members = {
+            member.filename.removesuffix(".npy"): member
+            for member in archive.infolist()
+            if member.filename.endswith(".npy")
+        }
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
+            raise InputError(
+                f"{path}: is compressed, so it cannot be mapped. "
+                "Save it with np.savez, not np.savez_compressed."
+            )
+        data = np.asarray(_Map(file))
+        return MappedNpz(
+            {name: _array(file, data, member) for name, member in members.items()},
+            {name: member.CRC for name, member in members.items()},
+        )
+
+
+def verify_npz(path: Path) -> None:
+    """Read the whole file, and raise InputError unless it matches its own checksums."""
+    with _read_errors(path), zipfile.ZipFile(path) as archive:
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} does not match its checksum")
+
+
+@contextmanager
+def _read_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check that it can be read.") from None
+    except Exception as error:  # zipfile and numpy's header parser raise many kinds on damage.
+        raise InputError(
+            f"{path}: not a valid npz of numbers ({error}). Copy it, or make it, again."
+        ) from error
+
+
+def _array(file: BinaryIO, data: NDArray[np.uint8], member: zipfile.ZipInfo) -> NDArray[Any]:
+    file.seek(member.header_offset)
+    start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+    read_header = _HEADER_READERS.get(npy.read_magic(file))
+    if read_header is None:
+        raise ValueError(f"{member.filename} has an unknown npy version")
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError(f"{member.filename} holds pickled objects")
+    offset = file.tell()
+    end = offset + math.prod(shape) * dtype.itemsize
+    if end != start + member.file_size or end > len(data):
+        raise ValueError(f"{member.filename} is not as long as its header says")
+    return data[offset:end].view(dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+class _Map:
+    """A map of a file that keeps no descriptor open, as `mmap.mmap` does before Python 3.13."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        size = os.fstat(file.fileno()).st_size
+        address = _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+        if address == ctypes.c_void_p(-1).value:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        # Not at exit, when a daemon thread may still be reading.
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    region = (ctypes.c_void_p, ctypes.c_size_t)
+    libc.mmap.argtypes = [*region, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    libc.mmap.restype = ctypes.c_void_p
+    libc.munmap.argtypes = region
+    return libc

@@ -1,4 +1,4 @@
-"""A seeded shuffle of 0 to n-1 that is worked out for each index, and never held in memory.
+"""A seeded shuffle of 0 to n-1 that is computed for each index, and never held in memory.
 
 Stored exports and resumed runs rely on the order, so it must never change. It is plain integer
 arithmetic, which gives the same order with every version of numpy and on every machine.
@@ -25,7 +25,7 @@ class Permutation:
         self._size = size
         self._columns = math.isqrt(max(size - 1, 0)) + 1
         self._rows = max(1, -(-size // self._columns))
-        # A small grid mixes slowly: six rounds favour some orders of five, measurably.
+        # A small grid mixes slowly: with five items, six rounds are measurably biased.
         rounds = 6 if size > _SMALL else 24
         digest = hashlib.shake_256(" ".join(map(str, key)).encode()).digest(8 * rounds)
         self._keys = [
@@ -40,7 +40,7 @@ class Permutation:
         return index
 
     def between(self, start: int, stop: int) -> NDArray[np.int64]:
-        """What calling it gives for each index of the range."""
+        """Return the shuffled value of each index from `start` up to `stop`."""
         indices = self._step(np.arange(start, stop, dtype=np.int64))
         while (outside := indices >= self._size).any():
             indices[outside] = self._step(indices[outside])

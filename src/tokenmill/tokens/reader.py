@@ -14,8 +14,8 @@ from tokenmill.store.cache import local_cache
 from tokenmill.store.location import Location, nearest_store
 from tokenmill.store.releases import REFERENCE
 from tokenmill.tokens.exported import list_folder, list_npz
-from tokenmill.tokens.joined import Joined
 from tokenmill.tokens.listing import Listing
+from tokenmill.tokens.mapped import JoinedShards
 from tokenmill.tokens.released import list_release
 from tokenmill.tokens.windows import WindowOptions, Windows
 
@@ -32,12 +32,12 @@ def open_tokens(
     reader = TokenReader(listing, listing.choose_split(split))
     reader._latest = listing.store is not None and os.fspath(tokens).endswith("@latest")
     ranks = os.environ.get("WORLD_SIZE", "")
-    reader._warn_of_latest(int(ranks) if ranks.isdecimal() else 1)
+    reader._warn_about_latest(int(ranks) if ranks.isdecimal() else 1)
     return reader
 
 
 def list_tokens(tokens: Location, store: Location | None) -> Listing:
-    """A path wins over a release."""
+    """List the shards of a folder, an npz or a release. An existing path comes first."""
     reference = os.fspath(tokens)
     path = Path(reference).expanduser()
     if reference and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
@@ -58,13 +58,13 @@ class TokenReader(Sequence[NDArray[Any]]):
 
     def __init__(self, listing: Listing, split: str) -> None:
         self._listing = listing
-        self._joined = Joined(listing.splits[split])
+        self._joined = JoinedShards(listing.splits[split])
         self._latest = False
         self.split = split
         self.release = listing.release
         """`NAME@N`. None for an npz or a folder that was not exported from a release."""
         self.tokenizer: str | None = listing.vocabulary.tokenizer.get("name")
-        """Its folder. For one npz, the name that it was given by, if that is known."""
+        """The tokenizer's folder. For one npz, the tokenizer's name, if that is known."""
         if listing.tokenizer_files:
             self.tokenizer = str(listing.tokenizer_files[0].parent)
         self.token_count = self._joined.tokens
@@ -98,12 +98,12 @@ class TokenReader(Sequence[NDArray[Any]]):
 
     def __repr__(self) -> str:
         counts = f"{len(self):,} documents, {self.token_count:,} tokens"
-        return f"<tokens of {self._listing.place}, {self.split}: {counts}>"
+        return f"<tokens of {self._listing.location}, {self.split}: {counts}>"
 
     def __reduce__(self) -> tuple[Callable[..., "TokenReader"], tuple[object, ...]]:
         listing = self._listing
         store = str(listing.store) if listing.store else None
-        return _reopen, (listing.place, store, self.split, listing.fingerprint)
+        return _reopen, (listing.location, store, self.split, listing.fingerprint)
 
     def windows(
         self,
@@ -118,25 +118,25 @@ class TokenReader(Sequence[NDArray[Any]]):
         position_ids: bool = False,
         labels: bool = False,
     ) -> Windows:
-        """One rank's training sequences for one epoch: int64 arrays of `length` tokens.
+        """Return one rank's training sequences for one epoch: int64 arrays of `length` tokens.
 
         Args:
             length: Tokens in a window. Windows run across documents and shards.
             seed: With `epoch`, decides the order. None keeps corpus order.
-            epoch: Each has an order of its own.
-            rank: Which of the `world_size` equal, disjoint shares to give.
+            epoch: Each epoch has its own order.
+            rank: Which of the `world_size` equal, disjoint shares to return.
             world_size: How many ranks there are.
             start: How many windows this rank has already taken in this epoch.
             weights: Each source's share of the windows. A source that is not named is left out.
-            position_ids: Give a dict, with `input_ids` and positions that restart at each document.
-            labels: Give a dict, with `input_ids` and the `labels` that transformers expects.
+            position_ids: Return dicts of `input_ids` and positions that restart at each document.
+            labels: Return dicts of `input_ids` and the `labels` that transformers expects.
         """
         options = WindowOptions(
             length, seed, epoch, rank, world_size, start, weights, position_ids, labels
         )
-        self._warn_of_latest(options.world_size)
+        self._warn_about_latest(options.world_size)
         if seed is not None:
-            self._warn_of_small_cache()
+            self._warn_about_small_cache()
         windows = Windows(self, options)
         if not (len(windows) or options.start):
             warnings.warn(
@@ -145,16 +145,16 @@ class TokenReader(Sequence[NDArray[Any]]):
             )
         return windows
 
-    def _by_source(self) -> dict[str, Joined]:
+    def _by_source(self) -> dict[str, JoinedShards]:
         labels = [self._listing.label(file.source) for file in self._joined.files]
         pairs = list(zip(labels, self._joined.files, strict=True))
         return {
-            label: Joined([file for its, file in pairs if its == label])
+            label: JoinedShards([file for source, file in pairs if source == label])
             for label in dict.fromkeys(labels)
             if label is not None
         }
 
-    def _warn_of_small_cache(self) -> None:
+    def _warn_about_small_cache(self) -> None:
         size = sum(f.stored[1].size for f in self._joined.files if f.stored and f.is_remote)
         if size and size > (limit := local_cache().limit):
             warnings.warn(
@@ -164,7 +164,7 @@ class TokenReader(Sequence[NDArray[Any]]):
                 stacklevel=3,
             )
 
-    def _warn_of_latest(self, ranks: int) -> None:
+    def _warn_about_latest(self, ranks: int) -> None:
         if self._latest and ranks > 1:
             self._latest = False
             warnings.warn(
@@ -174,14 +174,15 @@ class TokenReader(Sequence[NDArray[Any]]):
             )
 
 
-def _reopen(place: str, store: str | None, split: str, fingerprint: str) -> TokenReader:
+def _reopen(location: str, store: str | None, split: str, fingerprint: str) -> TokenReader:
+    """Unpickle a reader. Saved pickles name this function, so it must keep its module and name."""
     if store:
-        listing = list_release(nearest_store(store, place), place, check=False)
+        listing = list_release(nearest_store(store, location), location, check=False)
     else:
-        listing = list_tokens(place, None)
+        listing = list_tokens(location, None)
     if listing.fingerprint != fingerprint:
         raise InputError(
-            f"{place}: holds other tokens than when this reader was pickled. "
-            "Put those back, or open it anew."
+            f"{location}: holds other tokens than when this reader was pickled. "
+            "Restore those, or open the tokens again."
         )
     return TokenReader(listing, split)

@@ -16,9 +16,9 @@ _MANY_PARTS = 200
 
 
 def list_release(store: Store, reference: str, *, check: bool = True) -> Listing:
-    """`check` is false for a release that the process which sent us here has just checked."""
+    """List a release's shards. `check=False` skips checks that a parent process has made."""
     release = find_release(store, reference)
-    # On S3 each part costs two requests, and one page of a listing has a thousand files' sizes.
+    # On S3, checking a part costs two requests, but one listing gives 1,000 files' sizes.
     by_listing = store.is_remote and len(release.artifacts) > _MANY_PARTS
     if not store.is_remote or (check and not by_listing):
         check_parts(store, release)
@@ -37,21 +37,21 @@ def list_release(store: Store, reference: str, *, check: bool = True) -> Listing
     if check and by_listing:
         _check_sizes(store, release, chain(*index["splits"].values()))
     return Listing(
-        place=str(release),
+        location=str(release),
         fingerprint=file.version,
         vocabulary=Vocabulary.of(tokenizer, index["eod_id"], index["bos_id"]),
         splits=splits,
         labels=release.labels,
         release=str(release),
-        tokenizer_files=[store.path(one, keep=True) for one in artifact.files.values()],
+        tokenizer_files=[store.path(part, keep=True) for part in artifact.files.values()],
         store=store,
     )
 
 
 def _shard(store: Store, entry: Record) -> ShardFile:
     file = StoredFile(**entry["file"])
-    facts = entry["documents"], entry["tokens"], entry["source"], entry["corpus_shard"]
-    return ShardFile(store.address(file), *facts, stored=(store, file))
+    fields = entry["documents"], entry["tokens"], entry["source"], entry["corpus_shard"]
+    return ShardFile(store.address(file), *fields, stored=(store, file))
 
 
 def _check_sizes(store: Store, release: Release, entries: Iterable[Record]) -> None:
@@ -63,22 +63,22 @@ def _check_sizes(store: Store, release: Release, entries: Iterable[Record]) -> N
 
 
 def _refuse_banned(store: Store, release: Release, tokenizer: str, versions: set[str]) -> None:
-    """Once an engine is banned, a shard is good only if another engine has given its bytes."""
+    """Raise if a banned engine wrote a shard, unless another engine gave the same bytes."""
     if not any(tokenizer in name for name in store.backend.children("bans")):
         return
-    own = [f"{key}.json" for key, version in release.steps.items() if version in versions]
-    doubted, reason = set(versions), "a fast engine once differed"
-    for name in chain(own, store.backend.children("keys")):
+    own_keys = [f"{key}.json" for key, version in release.steps.items() if version in versions]
+    unconfirmed, reason = set(versions), "a fast engine once differed"
+    for name in chain(own_keys, store.backend.children("keys")):
         record = store.read_record(f"keys/{name}")
-        if record and record["version"] in doubted:
+        if record and record["version"] in unconfirmed:
             if found := reason_for_ban(store, record["notes"]["engine"], tokenizer):
                 reason = found
             else:
-                doubted.remove(record["version"])
-        if not doubted:
+                unconfirmed.remove(record["version"])
+        if not unconfirmed:
             return
     raise StoreError(
-        f"{release}: {len(doubted)} of its shards came from an engine that has since differed "
+        f"{release}: {len(unconfirmed)} of its shards came from an engine that has since differed "
         f"from the reference on this tokenizer ({reason}), so their ids may be wrong. "
         "Run its recipe again, and use the release that the run names."
     )

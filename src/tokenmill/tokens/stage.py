@@ -5,10 +5,8 @@ from collections import Counter
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.workspace import Build, Workspace
 from tokenmill.tokenizer.stored import StoredTokenizer
-from tokenmill.tokens.encode import EncodeStep
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
 from tokenmill.tokens.index import IndexStep, Tokens
-from tokenmill.tokens.unknown import check_unknown
 
 
 class TokenStage:

@@ -1,4 +1,4 @@
-"""One way to turn a tokenizer's text into ids and back, and the two that every tokenizer has."""
+"""The interface of an implementation, and the two that every tokenizer has."""
 
 import json
 from abc import ABC, abstractmethod
@@ -16,14 +16,14 @@ from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store, StoredFile
 
-Native: TypeAlias = Encoded | Sequence[Sequence[int] | NDArray[np.uint32]]
-"""Each document's ids, in whatever form is quickest for the implementation."""
+DocumentIds: TypeAlias = Encoded | Sequence[Sequence[int] | NDArray[np.uint32]]
+"""Each document's ids, in the type that is fastest for the implementation."""
 
 NO_ID = 2**32 - 1
 """Stands for a token that the vocabulary does not have."""
 
 
-class Subject:
+class TokenizerUnderTest:
     """The tokenizer that is being checked."""
 
     def __init__(self, store: Store, file: StoredFile) -> None:
@@ -33,15 +33,15 @@ class Subject:
         self.definition = encode_only(data)
         self.vocabulary = Vocabulary(data)
         self.library = Tokenizer.from_buffer(data)
-        self.ids = {piece: number for number, piece in self.vocabulary.pieces.items()}
+        self.ids = {piece: id_ for id_, piece in self.vocabulary.pieces.items()}
         self.before: list[int] = []
         self.after: list[int] = []
-        for before, after in self._frames():
+        for before, after in self._added_by_post_processors():
             self.before = [self.ids.get(token, NO_ID) for token in before] + self.before
             self.after += [self.ids.get(token, NO_ID) for token in after]
 
-    def _frames(self) -> Iterator[tuple[list[str], list[str]]]:
-        """The special tokens that it adds, by name: the ids noted beside them may be stale."""
+    def _added_by_post_processors(self) -> Iterator[tuple[list[str], list[str]]]:
+        """Yield the tokens added before and after a text, by name, since their ids may be stale."""
         for processor in parts(self.spec["post_processor"]):
             if "cls" in processor:
                 yield [processor["cls"][0]], [processor["sep"][0]]
@@ -58,59 +58,62 @@ class Subject:
 class Implementation(ABC):
     name: str
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, tokenizer: TokenizerUnderTest) -> None:
+        self.tokenizer = tokenizer
 
     @abstractmethod
-    def encode(self, texts: Texts) -> Native:
-        """With no special token added, and those in the text treated as text. This is timed."""
+    def encode(self, texts: Texts) -> DocumentIds:
+        """Encode without adding special tokens, and treat those in the text as text. Timed."""
 
-    def framed(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
-        """With the special tokens that the tokenizer adds."""
-        return [self.subject.before + ids + self.subject.after for ids in bare]
+    def with_special_tokens(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
+        """Return the ids with the special tokens that the tokenizer adds."""
+        return [self.tokenizer.before + ids + self.tokenizer.after for ids in bare]
 
     def decode(self, ids: list[int]) -> str:
-        return str(self.subject.library.decode(ids, skip_special_tokens=False))
+        """Decode the ids, special tokens included."""
+        return str(self.tokenizer.library.decode(ids, skip_special_tokens=False))
 
 
 class HuggingFace(Implementation):
-    def __init__(self, subject: Subject, name: str = "tokenizers") -> None:
-        super().__init__(subject)
-        self.name = name
-        self._reference = _Framing(subject)
+    """Hugging Face tokenizers, which is the reference."""
 
-    def encode(self, texts: Texts) -> Native:
+    def __init__(self, tokenizer: TokenizerUnderTest, name: str = "tokenizers") -> None:
+        super().__init__(tokenizer)
+        self.name = name
+        self._reference = _ReferenceWithPostProcessor(tokenizer)
+
+    def encode(self, texts: Texts) -> DocumentIds:
         return self._reference.encode(texts)
 
-    def framed(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
-        return self._reference.framed(texts)
+    def with_special_tokens(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
+        return self._reference.with_special_tokens(texts)
 
 
-class _Framing(Reference):
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject.definition)
-        if (processor := subject.library.post_processor) is not None:
+class _ReferenceWithPostProcessor(Reference):
+    def __init__(self, tokenizer: TokenizerUnderTest) -> None:
+        super().__init__(tokenizer.definition)
+        if (processor := tokenizer.library.post_processor) is not None:
             self._tokenizer.post_processor = processor
 
-    def framed(self, texts: Texts) -> list[list[int]]:
+    def with_special_tokens(self, texts: Texts) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=True)
         return [encoding.ids for encoding in encodings]
 
 
-class Ours(Implementation):
-    """The engine that `encode` uses. Its time includes the checks that it makes as it goes."""
+class Tokenmill(Implementation):
+    """The engine that `encode` uses. Its time includes its checks against the reference."""
 
-    def __init__(self, subject: Subject) -> None:
-        super().__init__(subject)
-        self._engine = _Unsparing(subject.store, subject.file)
+    def __init__(self, tokenizer: TokenizerUnderTest) -> None:
+        super().__init__(tokenizer)
+        self._engine = _EngineWithoutFallback(tokenizer.store, tokenizer.file)
         self.name = f"tokenmill ({self._engine.name})"
 
-    def encode(self, texts: Texts) -> Native:
+    def encode(self, texts: Texts) -> DocumentIds:
         return self._engine.encode(texts)
 
 
-class _Unsparing(Engine):
-    """Where a run would drop a fast engine that went wrong, a parity check shows what it gave."""
+class _EngineWithoutFallback(Engine):
+    """Returns a fast engine's wrong ids, where a run would switch to the reference."""
 
     def encode(self, texts: Texts) -> Encoded:
         try:
@@ -121,6 +124,7 @@ class _Unsparing(Engine):
             return self.fast.encode(texts)
 
 
-def as_lists(native: Native, which: range) -> list[list[int]]:
-    documents = (native[index] for index in which)
+def as_lists(encoded: DocumentIds, indices: range) -> list[list[int]]:
+    """Return the ids of some documents as Python lists."""
+    documents = (encoded[index] for index in indices)
     return [ids.tolist() if isinstance(ids, np.ndarray) else list(ids) for ids in documents]

@@ -19,8 +19,8 @@ from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
     from tokenmill.engines.encoded import Texts
-    from tokenmill.evaluation.parity.differences import Place
-    from tokenmill.evaluation.parity.implementation import Implementation, Subject
+    from tokenmill.evaluation.parity.comparison import Origin
+    from tokenmill.evaluation.parity.implementation import Implementation, TokenizerUnderTest
 
 _FINDINGS = "parity.json"
 
@@ -34,13 +34,13 @@ class ParityStep(Step[Findings]):
     against: StoredTokenizer | None
     sentencepiece_model: Path | None
     shards: tuple[Shard, ...]
-    """With none, the built-in hard strings are used."""
+    """If there are none, the built-in hard strings are used."""
     origins: tuple[ShardOrigin, ...]
     show: int
 
     @property
     def label(self) -> str:
-        return " against ".join(one.label for one in self._tokenizers)
+        return " against ".join(tokenizer.label for tokenizer in self._tokenizers)
 
     @property
     def size(self) -> int:
@@ -49,46 +49,53 @@ class ParityStep(Step[Findings]):
     @property
     def needs(self) -> Sequence[str]:
         shards = (version for shard in self.shards for version in shard.versions)
-        return [*(one.version for one in self._tokenizers), *shards]
+        return [*(tokenizer.version for tokenizer in self._tokenizers), *shards]
 
     @property
     def _tokenizers(self) -> list[StoredTokenizer]:
-        return [one for one in (self.tokenizer, self.against) if one]
+        return [tokenizer for tokenizer in (self.tokenizer, self.against) if tokenizer]
 
     def settings(self) -> Record:
         return {"show": self.show}
 
     def inputs(self) -> object:
         return {
-            "tokenizers": [one.definition.sha256 for one in self._tokenizers],
+            "tokenizers": [tokenizer.definition.sha256 for tokenizer in self._tokenizers],
             "sentencepiece": self.sentencepiece_model and digest_of_file(self.sentencepiece_model),
             "shards": [shard.content for shard in self.shards],
         }
 
     def find(self, store: Store) -> None:
-        """Never reused: it checks and times the libraries that are installed today."""
+        """Never reuse a result: the step checks and times the libraries that are installed now."""
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.parity.comparison import Comparison
-        from tokenmill.evaluation.parity.implementation import HuggingFace, Ours, Subject
+        from tokenmill.evaluation.parity.implementation import (
+            HuggingFace,
+            TokenizerUnderTest,
+            Tokenmill,
+        )
         from tokenmill.evaluation.parity.independent import UnavailableError
 
-        subjects = [Subject(context.store, one.definition) for one in self._tokenizers]
+        tested = [
+            TokenizerUnderTest(context.store, tokenizer.definition)
+            for tokenizer in self._tokenizers
+        ]
         implementations: list[Implementation]
         not_run = []
         if self.against:
-            labels = (one.label for one in self._tokenizers)
-            implementations = list(map(HuggingFace, subjects, labels))
+            labels = (tokenizer.label for tokenizer in self._tokenizers)
+            implementations = list(map(HuggingFace, tested, labels))
         else:
-            implementations = [HuggingFace(subjects[0]), Ours(subjects[0])]
+            implementations = [HuggingFace(tested[0]), Tokenmill(tested[0])]
             try:
-                implementations.append(self._independent(subjects[0]))
+                implementations.append(self._independent(tested[0]))
             except UnavailableError as error:
                 not_run.append(str(error))
         comparison = Comparison(implementations, self.show)
         with _on_one_thread():
-            for texts, places in self._batches(context):
-                comparison.add(texts, places)
+            for texts, origins in self._batches(context):
+                comparison.add(texts, origins)
             findings = comparison.findings()
         findings.not_run = not_run
         (context.folder / _FINDINGS).write_bytes(findings.model_dump_json().encode())
@@ -97,24 +104,26 @@ class ParityStep(Step[Findings]):
     def open(self, store: Store, artifact: Artifact) -> Findings:
         return Findings.model_validate_json(store.read(artifact.files[_FINDINGS]))
 
-    def _independent(self, subject: "Subject") -> "Implementation":
-        from tokenmill.evaluation.parity.independent import UnavailableError
-        from tokenmill.evaluation.parity.with_python_bert import PythonBert
-        from tokenmill.evaluation.parity.with_sentencepiece import SentencePiece
-        from tokenmill.evaluation.parity.with_tiktoken import Tiktoken
+    def _independent(self, tokenizer: "TokenizerUnderTest") -> "Implementation":
+        from tokenmill.evaluation.parity.independent import (
+            PythonBert,
+            SentencePiece,
+            Tiktoken,
+            UnavailableError,
+        )
 
-        model = subject.spec["model"]["type"]
-        if model == "BPE" and subject.vocabulary.byte_level:
-            return Tiktoken(subject)
+        model = tokenizer.spec["model"]["type"]
+        if model == "BPE" and tokenizer.vocabulary.byte_level:
+            return Tiktoken(tokenizer)
         if model == "WordPiece":
-            return PythonBert(subject)
+            return PythonBert(tokenizer)
         if self.sentencepiece_model:
-            return SentencePiece(subject, self.sentencepiece_model.read_bytes())
+            return SentencePiece(tokenizer, self.sentencepiece_model.read_bytes())
         if model == "WordLevel":
             raise UnavailableError("There is no independent implementation of a word vocabulary.")
         raise UnavailableError.of(SentencePiece.name, "the tokenizer has no .model file beside it")
 
-    def _batches(self, context: BuildContext) -> Iterator[tuple["Texts", Sequence["Place"]]]:
+    def _batches(self, context: BuildContext) -> Iterator[tuple["Texts", Sequence["Origin"]]]:
         from tokenmill.corpus.parquet import read_documents
         from tokenmill.engines.encoded import as_texts
 
@@ -130,7 +139,7 @@ class ParityStep(Step[Findings]):
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """So that the times can be compared. The library reads this variable at every call."""
+    """Keep tokenizers on one thread, so that times compare. It reads this at every call."""
     before = os.environ.get("TOKENIZERS_PARALLELISM", "true")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     try:

@@ -8,13 +8,13 @@ import jinja2
 from rich import filesize
 
 from tokenmill.core.text import counted
-from tokenmill.evaluation import catalog
+from tokenmill.evaluation import tables
 from tokenmill.evaluation.examples import Examples
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.charts import colours, draw_charts
-from tokenmill.evaluation.scoring import Scored
-from tokenmill.evaluation.spelling import visible
+from tokenmill.evaluation.step import Scored
+from tokenmill.evaluation.token_bytes import visible
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store
 
@@ -24,7 +24,7 @@ _UNUSED = 40
 
 @dataclass(frozen=True)
 class Extremes:
-    """One tokenizer's longest tokens, and those that no set needed."""
+    """One tokenizer's longest tokens, and those that occur in no set."""
 
     size: int
     longest: list[str]
@@ -41,18 +41,19 @@ class Page:
         verdicts: Sequence[Verdict],
     ) -> None:
         self._store, self._background, self._verdicts = store, background, verdicts
-        self._scores = [one.score for one in scored]
-        self._definitions = {one.score.tokenizer: one.definition for one in scored}
+        self._scores = [row.score for row in scored]
+        self._definitions = {row.score.tokenizer: row.definition for row in scored}
         self._examples = {
-            (one.score.set, one.score.tokenizer): Examples.model_validate_json(
-                store.read(one.examples)
+            (row.score.set, row.score.tokenizer): Examples.model_validate_json(
+                store.read(row.examples)
             )
-            for one in scored
+            for row in scored
         }
         lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
         self.charts = draw_charts(self._scores, lengths, background.sweep)
 
     def html(self) -> str:
+        """Render the page."""
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("tokenmill.evaluation.report", "."),
             autoescape=True,
@@ -65,16 +66,16 @@ class Page:
             counted=counted,
             grouped="{:,}".format,
             size=filesize.decimal,
-            size_of_set=catalog.size_of_set,
-            cautions=catalog.cautions,
+            size_of_set=tables.size_of_set,
+            cautions=tables.cautions,
         )
-        metrics = catalog.columns(self._scores)
+        metrics = tables.columns(self._scores)
         return pages.get_template("page.html").render(
             background=self._background,
             verdicts=self._verdicts,
-            sets=catalog.by_set(self._scores),
+            sets=tables.by_set(self._scores),
             metrics=metrics,
-            parallel=catalog.by_set(s for s in self._scores if s.premium is not None),
+            parallel=tables.by_set(s for s in self._scores if s.premium is not None),
             colours=colours(list(self._definitions)),
             charts=self.charts,
             examples=self._examples,
@@ -86,12 +87,12 @@ class Page:
         pieces = {n: piece for n, piece in vocabulary.pieces.items() if n not in vocabulary.added}
         used = {n for (_, name), e in self._examples.items() if name == tokenizer for n in e.used}
         unused = sorted(pieces.keys() - used)
-        # Single characters are there to spell anything, so it is no surprise that they go unused.
-        learnt = (n for n in unused if len(vocabulary.spelling(n).decode(errors="ignore")) > 1)
+        # Leave out single characters: a vocabulary has them all, so many are always unused.
+        learned = (n for n in unused if len(vocabulary.token_bytes(n).decode(errors="ignore")) > 1)
         longest = heapq.nsmallest(_LONGEST, pieces, key=lambda n: (-len(pieces[n]), n))
         return Extremes(
             len(vocabulary.pieces),
             [vocabulary.readable(n) for n in longest],
             len(unused),
-            [vocabulary.readable(n) for n, _ in zip(learnt, range(_UNUSED), strict=False)],
+            [vocabulary.readable(n) for n, _ in zip(learned, range(_UNUSED), strict=False)],
         )

@@ -8,7 +8,7 @@ from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.names import Names
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored
+from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import FORMAT, Record
@@ -49,7 +49,7 @@ class ReportStep(Step[EvaluationResult]):
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
-        from tokenmill.evaluation.report.spreadsheet import as_csv
+        from tokenmill.evaluation.tables import as_csv
 
         scored = [replace(one, score=self.names.shown(one.score)) for one in self.scored]
         scores = [one.score for one in scored]

@@ -1,6 +1,7 @@
-"""Counts the words that two or more tokens overlap: the one metric that needs offsets.
+"""Counts continued words: those that two or more tokens overlap.
 
-Only the reference has offsets, so it is asked only where the ids leave the answer open.
+This is the only metric that needs offsets. Only the slow reference engine has them, so it is used
+only where the ids do not give the answer.
 """
 
 from typing import TYPE_CHECKING
@@ -24,21 +25,21 @@ from tokenmill.evaluation.words import (
 if TYPE_CHECKING:
     from tokenmill.engines.native.engine import Native
 
-_AT_ONCE = 1 << 17
-_REMEMBERED = 1 << 18
-_LEADS = " \t\n"
-_ONE_WORD = f"^[{_LEADS}]*[^" + "".join(f"\\x{{{code:x}}}" for code in SPACES) + "]+$"
+_BATCH_BYTES = 1 << 17
+_CACHED_CHUNKS = 1 << 18
+_LEADING_SPACES = " \t\n"
+_ONE_WORD = f"^[{_LEADING_SPACES}]*[^" + "".join(f"\\x{{{code:x}}}" for code in SPACES) + "]+$"
 
 
 def by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
-    """The ids, and the count for each text."""
-    batches = [_by_offsets(reference, batch) for batch in in_batches(texts, _AT_ONCE)]
+    """Encode with the reference, and return the ids and each text's continued words."""
+    batches = [_by_offsets(reference, batch) for batch in in_batches(texts, _BATCH_BYTES)]
     counts = np.concatenate([np.empty(0, np.int64), *(counts for _, counts in batches)])
     return Encoded.joined([encoded for encoded, _ in batches]), counts
 
 
 def _by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
-    """They are counted as one text, with a space between each two."""
+    """Count one batch as a single text, with a space between documents."""
     encoded, spans = reference.with_spans(texts)
     strings = texts.to_pylist()
     starts = np.cumsum([0, *(len(string) + 1 for string in strings)])
@@ -49,14 +50,14 @@ def _by_offsets(reference: Reference, texts: Texts) -> tuple[Encoded, NDArray[np
 
 
 def by_sizes(texts: Texts, ids: NDArray[np.uint32], sizes: NDArray[np.int32]) -> int:
-    """For texts that their tokens spell byte for byte. `sizes` has the bytes of each id."""
+    """Count in texts that equal their tokens' bytes. `sizes` has the length of each id."""
     data = bytes_of(texts)
     firsts = np.cumsum(pc.binary_length(texts).to_numpy())[:-1]
     token_ends = np.cumsum(sizes[ids], dtype=np.int64)
     continued = 0
     for start, end in passages(data):
         in_word = _bytes_in_words(data[start:end])
-        joined = in_word[1:] & in_word[:-1]  # Each byte but the first, to the one before.
+        joined = in_word[1:] & in_word[:-1]  # Whether a byte continues the previous one's word.
         joined[_between(firsts, start, end) - 1] = False
         inner = _between(token_ends, start, end) - 1
         words = np.cumsum(~joined, dtype=np.int32)[inner[joined[inner]]]
@@ -64,8 +65,8 @@ def by_sizes(texts: Texts, ids: NDArray[np.uint32], sizes: NDArray[np.int32]) ->
     return continued
 
 
-def _between(places: NDArray[np.int64], start: int, end: int) -> NDArray[np.int64]:
-    return places[np.searchsorted(places, start, "right") : np.searchsorted(places, end)] - start
+def _between(offsets: NDArray[np.int64], start: int, end: int) -> NDArray[np.int64]:
+    return offsets[np.searchsorted(offsets, start, "right") : np.searchsorted(offsets, end)] - start
 
 
 def _bytes_in_words(data: memoryview) -> NDArray[np.bool_]:
@@ -74,30 +75,35 @@ def _bytes_in_words(data: memoryview) -> NDArray[np.bool_]:
 
 
 class ByChunks:
-    """For the native engine. The tokens of a chunk and their offsets owe nothing to the others."""
+    """Counts for the native engine, where each chunk is tokenized independently."""
 
     def __init__(self, native: "Native", reference: Reference) -> None:
         from tokenmill.engines.native.memo import Memo
 
         self._native, self._reference = native, reference
-        self._counts = Memo(native.characters, AT_WORD, _REMEMBERED)
-        self._for_a_space = int(native.encode(as_texts(list(_LEADS))).lens.max())
+        self._counts = Memo(native.characters, AT_WORD, _CACHED_CHUNKS)
+        self._tokens_per_space = int(native.encode(as_texts(list(_LEADING_SPACES))).lens.max())
 
     def count(self, texts: Texts) -> int:
-        whole = self._native.attempt(texts)[1]
+        """Return the number of continued words in the texts."""
+        needs_reference = self._native.attempt(texts)[1]
         if self._native.design.by_grapheme:
             # Where Precompiled removes a text's first character, all of its offsets are one short.
             firsts = pc.utf8_slice_codeunits(texts, 0, 1).to_pylist()
-            whole |= np.array([not self._reference.normalize(first) for first in firsts], np.bool_)
-        by_chunks = self._counts.values(texts.filter(~whole), self._of_chunks).ids.sum(dtype=int)
-        return int(by_chunks + by_offsets(self._reference, texts.filter(whole))[1].sum())
+            needs_reference |= np.array(
+                [not self._reference.normalize(first) for first in firsts], np.bool_
+            )
+        by_chunks = self._counts.values(texts.filter(~needs_reference), self._of_chunks).ids.sum(
+            dtype=int
+        )
+        return int(by_chunks + by_offsets(self._reference, texts.filter(needs_reference))[1].sum())
 
     def _of_chunks(self, chunks: Texts) -> Encoded:
         tokens = self._native.encode(chunks).lens
         one_word = pc.match_substring_regex(chunks, _ONE_WORD).to_numpy(zero_copy_only=False)
-        word_sizes = pc.binary_length(pc.ascii_ltrim(chunks, _LEADS)).to_numpy()
+        word_sizes = pc.binary_length(pc.ascii_ltrim(chunks, _LEADING_SPACES)).to_numpy()
         spaces = np.diff(byte_offsets(chunks)) - word_sizes
-        surely = one_word & (tokens > 1 + spaces * self._for_a_space)
-        counts, open_ = surely.astype(np.uint32), (tokens > 1) & ~surely
-        counts[open_] = by_offsets(self._reference, chunks.filter(open_))[1]
+        certain = one_word & (tokens > 1 + spaces * self._tokens_per_space)
+        counts, uncertain = certain.astype(np.uint32), (tokens > 1) & ~certain
+        counts[uncertain] = by_offsets(self._reference, chunks.filter(uncertain))[1]
         return Encoded(counts, np.arange(len(chunks) + 1))

@@ -1,22 +1,30 @@
-"""Several npz shards as one run of tokens, and one of documents."""
+"""Memory-mapped shards, and several of them as one sequence of tokens and of documents."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError
+from tokenmill.store.cache import local_cache
 from tokenmill.tokens.listing import ShardFile
-from tokenmill.tokens.mapping import map_npz
-from tokenmill.tokens.maps import Maps
+from tokenmill.tokens.npz import map_npz
+
+T = TypeVar("T")
+MAX_MAPS = 20_000
+"""Linux allows a process 65,530 maps by default."""
+_CHECKS_PER_CACHE_SIZE = 20
 
 
 class MappedShard:
+    """The `ids` and `lens` of one npz, checked against its listing."""
+
     def __init__(self, file: ShardFile, path: Path | None = None) -> None:
         arrays, crc32 = map_npz(path or file.local_path())
         if file.crc32 not in (None, crc32):
@@ -31,7 +39,7 @@ class MappedShard:
         self._bounds: NDArray[np.int64] | None = None
 
     def bounds(self) -> NDArray[np.int64]:
-        """Where each document starts, and where the last one ends."""
+        """Return the offset of each document, and then the end of the last one."""
         if self._bounds is None:
             bounds = np.zeros(len(self.lens) + 1, np.int64)
             np.cumsum(self.lens, dtype=np.int64, out=bounds[1:])
@@ -44,15 +52,55 @@ class MappedShard:
         return self._bounds
 
 
-class Joined:
-    """A shard is mapped when it is first needed. With `keep` it outlasts its place in the cache."""
+class MapCache(Generic[T]):
+    """The shards that a reader has mapped, by number.
+
+    With `cached`, the maps of files that the local cache has evicted are dropped, since such a file
+    uses disk space until then.
+    """
+
+    def __init__(self, *, cached: bool) -> None:
+        self._cached = cached
+        self._shards: dict[int, T] = {}
+        self._files: dict[int, tuple[Path, int]] = {}
+        self._bytes_since_check = 0
+        self.get = self._shards.get
+
+    def add(self, number: int, path: Path, map_: Callable[[Path], T]) -> T:
+        """Map the file at `path` with `map_`, keep the result and return it."""
+        if len(self._shards) >= MAX_MAPS:
+            self._files.pop(self._shards.popitem()[0], None)
+        shard = self._shards[number] = map_(path)
+        if self._cached:
+            stat = path.stat()
+            self._files[number] = path, stat.st_ino
+            self._bytes_since_check += stat.st_size
+            if self._bytes_since_check * _CHECKS_PER_CACHE_SIZE > local_cache().limit:
+                self._drop_evicted()
+        return shard
+
+    def _drop_evicted(self) -> None:
+        self._bytes_since_check = 0
+        for number, (path, inode) in self._files.copy().items():
+            with suppress(FileNotFoundError):
+                if path.stat().st_ino == inode:
+                    continue
+            self._shards.pop(number, None)
+            self._files.pop(number, None)
+
+
+class JoinedShards:
+    """Several shards, end to end. A shard is mapped when it is first needed.
+
+    With `keep`, a remote shard stays mapped after the local cache has evicted it.
+    """
 
     def __init__(self, files: Sequence[ShardFile], *, keep: bool = False) -> None:
         self.files = files
         self._token_starts = [0, *accumulate(file.tokens for file in files)]
         self._document_starts = [0, *accumulate(file.documents for file in files)]
         self.tokens, self.documents = self._token_starts[-1], self._document_starts[-1]
-        self._mapped = Maps[MappedShard](cached=not keep and any(f.is_remote for f in files))
+        self._mapped = MapCache[MappedShard](cached=not keep and any(f.is_remote for f in files))
 
     def shard(self, number: int) -> MappedShard:
         shard = self._mapped.get(number)
@@ -62,37 +110,42 @@ class Joined:
         return shard
 
     def locate(self, document: int) -> tuple[int, int]:
-        """The number of its shard, and its place there."""
+        """Return the number of a document's shard, and the document's index in that shard."""
         number = bisect_right(self._document_starts, document) - 1
         return number, document - self._document_starts[number]
 
     def document(self, document: int) -> NDArray[Any]:
-        number, place = self.locate(document)
+        """Return a document's ids, as a read-only view."""
+        number, index = self.locate(document)
         shard = self.shard(number)
         bounds = shard.bounds()
-        return shard.ids[bounds[place] : bounds[place + 1]]
+        return shard.ids[bounds[index] : bounds[index + 1]]
 
     def span(self, start: int, length: int) -> NDArray[np.int64]:
+        """Return a copy of `length` ids from `start`, across documents and shards."""
         starts = self._token_starts
         number = bisect_right(starts, start) - 1
         if start + length <= starts[number + 1]:
             offset = start - starts[number]
             return self.shard(number).ids[offset : offset + length].astype(np.int64)
-        pieces = [shard.ids[max(at, 0) : at + length] for shard, at in self._under(start, length)]
+        pieces = [
+            shard.ids[max(offset, 0) : offset + length]
+            for shard, offset in self._overlapping(start, length)
+        ]
         return np.concatenate(pieces, dtype=np.int64)
 
     def positions(self, start: int, length: int) -> NDArray[np.int64]:
-        """Counts from 0 at the start of the span, and again at the start of each document."""
+        """Return a span's position ids. They start at 0, and again at each document."""
         restarts = np.zeros(length, np.int64)
-        for shard, at in self._under(start, length):
+        for shard, offset in self._overlapping(start, length):
             bounds = shard.bounds()
-            first, last = bounds.searchsorted((at, at + length))
-            inside = bounds[first:last] - at
+            first, last = bounds.searchsorted((offset, offset + length))
+            inside = bounds[first:last] - offset
             restarts[inside] = inside
         return np.arange(length) - np.maximum.accumulate(restarts)
 
-    def _under(self, start: int, length: int) -> list[tuple[MappedShard, int]]:
-        """The shards that a span touches, each with the span's start as counted from its own."""
+    def _overlapping(self, start: int, length: int) -> list[tuple[MappedShard, int]]:
+        """Return each shard that a span overlaps, with the span's start relative to it."""
         starts = self._token_starts
         numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, start + length - 1))
         return [(self.shard(number), start - starts[number]) for number in numbers]

@@ -1,4 +1,4 @@
-"""Finds the tokenizer behind some tokens, and makes sure that it is the one."""
+"""Finds the tokenizer that made some tokens, and checks that it is the right one."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,48 +12,53 @@ from tokenmill.execution.steps import perform
 from tokenmill.store import Artifact, Store
 from tokenmill.store.location import nearest_store, store_at
 from tokenmill.tokenizer.stored import DEFINITION, StoredTokenizer
-from tokenmill.tokens.joined import MappedShard
 from tokenmill.tokens.listing import Listing, Vocabulary
+from tokenmill.tokens.mapped import MappedShard
 
 
 @contextmanager
 def with_tokenizer(listing: Listing, given: str | None, store: str | None) -> Iterator[Listing]:
-    """The listing with its tokenizer's files, which for one npz may be temporary.
+    """Yield the listing with its tokenizer's files. For one npz they may be temporary.
 
-    They are `given`, else the listing's own, else in the store, else where the npz's JSON says.
+    The tokenizer is `given`, else the listing's own, else the one in the store, else the one that
+    the npz's description names.
     """
-    known = listing.vocabulary.tokenizer
+    recorded = listing.vocabulary.tokenizer
     if listing.tokenizer_files and not given:
-        _check_own(listing)
+        _check_tokenizer_files(listing)
         yield listing
         return
-    name = given or known.get("name")
+    name = given or recorded.get("name")
     if not name:
-        raise InputError(f"{listing.place}: does not say its tokenizer. Name it with --tokenizer.")
-    holder = None
+        raise InputError(
+            f"{listing.location}: does not record its tokenizer. Name it with --tokenizer."
+        )
+    tokenizer_store = None
     with suppress(InputError):
-        holder = nearest_store(store, name)
+        tokenizer_store = nearest_store(store, name)
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
-        artifact = holder.artifact(known["version"]) if holder and not given else None
-        if holder is None or artifact is None:
+        artifact = (
+            tokenizer_store.artifact(recorded["version"]) if tokenizer_store and not given else None
+        )
+        if tokenizer_store is None or artifact is None:
             try:
-                holder, artifact = _load(name, store_at(folder), holder)
+                tokenizer_store, artifact = _load(name, store_at(folder), tokenizer_store)
             except InputError as error:
                 if given:
                     raise
                 raise InputError(
-                    f"{listing.place}: its tokenizer, {name}, cannot be loaded from here. "
+                    f"{listing.location}: its tokenizer, {name}, cannot be loaded from here. "
                     "Say where it is with --tokenizer."
                 ) from error
-        vocabulary = _agreed(listing, StoredTokenizer.of(name, artifact))
-        files = [holder.path(file, keep=True) for file in artifact.files.values()]
+        vocabulary = _checked_vocabulary(listing, StoredTokenizer.of(name, artifact))
+        files = [tokenizer_store.path(file, keep=True) for file in artifact.files.values()]
         yield replace(listing, vocabulary=vocabulary, tokenizer_files=files)
 
 
-def _check_own(listing: Listing) -> None:
-    wanted = listing.vocabulary.tokenizer["sha256"]
+def _check_tokenizer_files(listing: Listing) -> None:
+    expected = listing.vocabulary.tokenizer["sha256"]
     for path in listing.tokenizer_files:
-        if not path.is_file() or (path.name == DEFINITION and digest_of_file(path) != wanted):
+        if not path.is_file() or (path.name == DEFINITION and digest_of_file(path) != expected):
             raise InputError(
                 f"{path}: is missing, or is not what these tokens were made with. "
                 "Copy the folder again, or name the tokenizer with --tokenizer."
@@ -68,19 +73,20 @@ def _load(name: str, scratch: Store, releases: Store | None) -> tuple[Store, Art
     return scratch, perform(step, scratch, force=False, advance=lambda _: None).artifact
 
 
-def _agreed(listing: Listing, tokenizer: StoredTokenizer) -> Vocabulary:
+def _checked_vocabulary(listing: Listing, tokenizer: StoredTokenizer) -> Vocabulary:
     vocabulary = listing.vocabulary
     if vocabulary.tokenizer:
         fits = vocabulary.tokenizer["sha256"] == tokenizer.definition.sha256
-    else:  # Nothing says which it was, so all that can be checked is that it has every id.
+    else:  # No tokenizer is recorded, so check only that this one has every id.
         ids = [MappedShard(file).ids for file in listing.files(None)]
         fits = all(
-            0 <= one.min(initial=0) <= one.max(initial=0) <= tokenizer.largest_id for one in ids
+            0 <= array.min(initial=0) <= array.max(initial=0) <= tokenizer.largest_id
+            for array in ids
         )
         vocabulary = Vocabulary.of(tokenizer, None, None)
     if not fits:
         raise InputError(
-            f"{listing.place}: was not made with {tokenizer.label} as that is now. "
+            f"{listing.location}: was not made with {tokenizer.label} as that is now. "
             "Name the tokenizer that made it with --tokenizer."
         )
     return vocabulary

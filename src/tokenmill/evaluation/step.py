@@ -3,9 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tokenmill.engines.bans import REFERENCE, reason_for_ban
+from tokenmill.evaluation.metrics import METRICS, plugin_metrics
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -16,17 +17,29 @@ from tokenmill.tokenizer.stored import StoredTokenizer
 
 SCORES = "scores.json"
 EXAMPLES = "examples.json"
+# fmt: off
+_STORED_ORDER = (
+    "vocab_size", "documents", "words", "characters", "bytes", "tokens", "word_metrics_apply",
+    "fertility", "fertility_interval", "continued_words", "bytes_per_token", "characters_per_token",
+    "unknown_rate", "partial_character_rate", "round_trip", "vocabulary_use", "renyi_efficiency",
+    "isolated_words", "isolated_fertility", "isolated_continued_words",
+)
+"""The first keys of scores.json. Another order would give the same scores another version."""
+# fmt: on
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A score, with the stored files that the report needs."""
+
     version: str
     score: Score
     examples: StoredFile
     definition: StoredFile
-    """The tokenizer's."""
+    """The tokenizer.json that was scored."""
 
     def with_fields(self, **fields: object) -> "Scored":
+        """Return a copy whose score has these fields changed."""
         return replace(self, score=self.score.model_copy(update=fields))
 
 
@@ -38,8 +51,10 @@ class ScoreStep(Step[Scored]):
     tokenizer: StoredTokenizer
     text: EvaluationSet
     held_out: bool
-    """The set is known to have been kept from this tokenizer's training."""
+    """Whether the set is known to be held out from this tokenizer's training."""
     engine: EngineChoice = "auto"
+    plugins: tuple[tuple[str, str], ...] = field(default_factory=plugin_metrics)
+    """The name and version of each plug-in's metric, on the machine that started the run."""
 
     @property
     def label(self) -> str:
@@ -58,8 +73,12 @@ class ScoreStep(Step[Scored]):
     def _sketch(self) -> StoredFile | None:
         return None if self.held_out else self.tokenizer.sketch
 
+    @property
+    def _plugin_record(self) -> Record:
+        return {"plugins": dict(self.plugins)} if self.plugins else {}
+
     def settings(self) -> Record:
-        return {"holdout": self.text.holdout, "held_out": self.held_out}
+        return {"holdout": self.text.holdout, "held_out": self.held_out, **self._plugin_record}
 
     def inputs(self) -> object:
         return {
@@ -76,39 +95,42 @@ class ScoreStep(Step[Scored]):
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import MismatchError
 
+        for name, version in self.plugins:
+            METRICS.check_version(name, version)
         try:
             return self._score(context)
         except MismatchError:  # That engine is now banned.
             return self._score(context)
 
     def _score(self, context: BuildContext) -> Outcome:
+        from tokenmill.evaluation.counts import SetCounter
         from tokenmill.evaluation.examples import SAMPLES, BareWords, examples_of
-        from tokenmill.evaluation.metrics import Isolated, Tally
         from tokenmill.evaluation.segmenter import Segmenter
         from tokenmill.tokenizer.sketch import Sketch
 
         segmenter = Segmenter(context.store, self.tokenizer.definition, self.engine)
         sketch = self._sketch and Sketch(context.store.read(self._sketch))
-        isolated, bare, seen = Isolated(segmenter), BareWords(), 0
+        bare, seen = BareWords(), 0
         own_words = Counter(self.text.own_words(context.store))
-        isolated.add(own_words)
-        tally = Tally(segmenter, bare.add, *([] if own_words else [isolated.add]))
+        metrics = [name for name in _STORED_ORDER if name in METRICS] + list(dict(self.plugins))
+        counter = SetCounter(segmenter, self.tokenizer.vocab_size, metrics, own_words, bare.add)
         first: list[str] = []
         for documents in self.text.documents(context):
-            tally.add(documents)
+            counter.add(documents)
             first += documents.texts[: SAMPLES - len(first)].to_pylist()
             if sketch:
                 seen += sum(map(sketch.has_seen, documents.texts.to_pylist()))
-        tally.hand_words_over()
         scores = {
-            **tally.metrics(self.tokenizer.vocab_size),
-            **isolated.metrics(),
+            **dict.fromkeys(_STORED_ORDER),
+            **counter.finish(),
             "own_words": bool(own_words),
             "seen_in_training": seen if sketch or self.held_out else None,
             "trained_on_set": seen > 0,
         }
-        (context.folder / SCORES).write_text(json.dumps({"format": FORMAT, **scores}, indent=1))
-        examples = examples_of(first, tally, bare, segmenter)
+        # With the plug-ins' versions in it, a new title for the same values rebuilds the report.
+        stored = {"format": FORMAT, **scores, **self._plugin_record}
+        (context.folder / SCORES).write_text(json.dumps(stored, indent=1))
+        examples = examples_of(first, counter, bare, segmenter)
         (context.folder / EXAMPLES).write_bytes(examples.model_dump_json().encode())
         return Outcome(scores, {"engine": segmenter.engine.name})
 

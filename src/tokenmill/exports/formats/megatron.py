@@ -1,17 +1,23 @@
-"""PREFIX.bin and PREFIX.idx: Megatron's indexed dataset, with one sequence to a document."""
+"""PREFIX.bin and PREFIX.idx: Megatron's indexed dataset, with one sequence per document."""
 
 import struct
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
+from tokenmill.exports.formats import BIN_FILES, ExportFormat, any_file
 
-from tokenmill.exports.selection import Selection
+if TYPE_CHECKING:
+    from tokenmill.exports.selection import Selection
+
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"uint16": 8, "int32": 4}
 
 
-def write(selection: Selection, prefix: Path) -> None:
+def write(selection: "Selection", prefix: Path) -> None:
+    """Write the ids and their index in one pass."""
+    import numpy as np
+
     count, code = selection.documents, _DTYPE_CODES[selection.dtype.name]
     with Path(f"{prefix}.bin").open("wb") as data, Path(f"{prefix}.idx").open("wb") as index:
         index.write(_HEADER.pack(b"MMIDIDX\0\0", 1, code, count, count + 1))
@@ -35,3 +41,6 @@ def write(selection: Selection, prefix: Path) -> None:
                 index.write(values.data)
             data.write(ids.data)
             done += len(lens)
+
+
+FORMAT = ExportFormat("megatron", ".bin", write, file_pattern=BIN_FILES, may_replace=any_file)

@@ -1,4 +1,4 @@
-"""Encodes one corpus shard into an npz for each split."""
+"""The worker's side of the encode step: one corpus shard in, one npz for each split out."""
 
 import json
 from collections import Counter
@@ -15,13 +15,15 @@ from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.spelling import Spotter
 from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store.records import Record
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.encode import Framing
 from tokenmill.tokens.npz import Column, write_npz
 
 DROPPED = "dropped.json"
 
 
 class _Split:
+    """Collects one split's documents, and adds their BOS and EOD."""
+
     def __init__(self, framing: Framing) -> None:
         self._framing = framing
         self._ids: list[NDArray[Any]] = []
@@ -49,13 +51,14 @@ class _Split:
 def write_tokens(
     context: BuildContext, shard: Shard, holdout: float, engine: Engine, framing: Framing
 ) -> Outcome:
+    """Encode a shard into the step's folder, and return its counts."""
     splits = {name: _Split(framing) for name in SPLITS}
     specials = Spotter(token.encode() for token in engine.definition.as_text)
     counts: Counter[str] = Counter(spelling_special=0, unknown=0, text_tokens=0)
     dropped: list[int] = []
     for documents in read_documents(context.store, shard):
         encoded = engine.encode(documents.texts)
-        # A normaliser may leave nothing of a document. It then gets no entry, and so no EOD.
+        # A normalizer may remove all of a document. It then gets no entry, and no EOD.
         has_tokens = encoded.lens > 0
         dropped += documents.positions[~has_tokens].tolist()
         held = held_out(documents.digests, holdout)

@@ -1,4 +1,4 @@
-"""Whether ids decode to their text, found without decoding more of them at once than need be."""
+"""Checks that ids decode to their text, and decodes as few of them as it can."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.vocabulary import Pieces
 
 _FIRST_WINDOW, _WINDOW = 24, 1 << 16
-"""In tokens. Where a tokenizer loses case or spacing, the first few usually show it."""
+"""In tokens. If a tokenizer loses case or spacing, the first few tokens usually show it."""
 _LOCAL = ("ByteFallback", "ByteLevel", "Fuse", "Metaspace", "WordPiece")
 
 
@@ -20,15 +20,16 @@ class Decoder:
         self._in_windows = _is_local(list(parts(definition.spec["decoder"])))
 
     def restores(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
+        """Return whether the ids decode to exactly this UTF-8 text."""
         start = done = 0
         while True:
             end = start + (_WINDOW if start else _FIRST_WINDOW) if self._in_windows else len(ids)
             while end < len(ids) and self._vocabulary.is_partial(int(ids[end - 1])):
                 end += 1
-            # A decoder treats the first token apart, so a window starts with the one before it.
-            lead = ids[start - 1 : start].tolist() if start else []
-            known = len(self._decode(lead)) if lead else 0
-            decoded = self._decode(lead + ids[start:end].tolist())[known:].encode()
+            # A decoder treats the first token differently, so decode the previous one too.
+            previous = ids[start - 1 : start].tolist() if start else []
+            known = len(self._decode(previous)) if previous else 0
+            decoded = self._decode(previous + ids[start:end].tolist())[known:].encode()
             if text[done : done + len(decoded)].tobytes() != decoded:
                 return False
             start, done = end, done + len(decoded)
@@ -37,7 +38,7 @@ class Decoder:
 
 
 def _is_local(steps: list[Json]) -> bool:
-    """Whether what a token adds to the text owes nothing to the tokens after it."""
+    """Return whether a token's decoded text is independent of the tokens after it."""
     kinds = [step["type"] for step in steps]
     fused = kinds[kinds.index("Fuse") :] if "Fuse" in kinds else []
     return set(fused) <= {"Fuse", "Strip"} and all(
@@ -48,31 +49,36 @@ def _is_local(steps: list[Json]) -> bool:
     )
 
 
-class Spellings:
-    """The bytes of each id of a byte-level vocabulary, but for its added tokens."""
+class TokenBytes:
+    """The bytes of each id of a byte-level vocabulary, except for its added tokens."""
 
     def __init__(self, definition: Definition, vocabulary: Pieces) -> None:
-        numbers = {*definition.spec["model"]["vocab"].values()}
-        spelt = [b"\xff"] * (max(numbers.union(vocabulary.added)) + 1)  # No text has this byte.
-        for number in numbers.difference(vocabulary.added):
-            spelt[number] = vocabulary.spelling(number)
-        self._spelt = pa.array(spelt, pa.large_binary())
-        self.sizes = np.fromiter(map(len, spelt), np.int32, len(spelt))
+        ids = {*definition.spec["model"]["vocab"].values()}
+        table = [b"\xff"] * (max(ids.union(vocabulary.added)) + 1)  # No text has this byte.
+        for id_ in ids.difference(vocabulary.added):
+            table[id_] = vocabulary.token_bytes(id_)
+        self._table = pa.array(table, pa.large_binary())
+        self.sizes = np.fromiter(map(len, table), np.int32, len(table))
 
     def exact(self, texts: Texts, encoded: Encoded) -> NDArray[np.bool_]:
-        """Which texts their tokens spell byte for byte."""
-        if len(texts) > 1 and self._spells(encoded.ids, bytes_of(texts)):
+        """Return, for each text, whether it equals the bytes of its tokens."""
+        if len(texts) > 1 and self._matches(encoded.ids, bytes_of(texts)):
             ends = np.concatenate([[0], np.cumsum(self.sizes[encoded.ids])])[encoded.offsets]
             if np.array_equal(np.diff(ends), np.diff(byte_offsets(texts))):
                 return np.ones(len(texts), np.bool_)
-        each = (self._spells(encoded[i], bytes_of(texts[i : i + 1])) for i in range(len(texts)))
-        return np.fromiter(each, np.bool_, len(texts))
+        matches = (self._matches(encoded[i], bytes_of(texts[i : i + 1])) for i in range(len(texts)))
+        return np.fromiter(matches, np.bool_, len(texts))
 
-    def _spells(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
+    def _matches(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
+
         done = 0
+
         for start in range(0, len(ids), _WINDOW):
-            spelt = bytes_of(self._spelt.take(ids[start : start + _WINDOW])).tobytes()
-            if text[done : done + len(spelt)].tobytes() != spelt:
+            data = bytes_of(self._table.take(ids[start : start + _WINDOW])).tobytes()
+
+            if text[done : done + len(data)].tobytes() != data:
                 return False
-            done += len(spelt)
+
+            done += len(data)
+
         return done == len(text)

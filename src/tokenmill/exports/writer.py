@@ -1,4 +1,4 @@
-"""Writes an export's files in an empty folder, and describes them."""
+"""Writes an export's files into an empty folder, and returns their description."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -6,39 +6,42 @@ from dataclasses import replace
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.exports.formats import Format
+from tokenmill.exports.formats import FORMATS, ExportFormat
 from tokenmill.exports.selection import Selection
 from tokenmill.store.records import Record
 from tokenmill.tokens.exported import describe
-from tokenmill.tokens.joined import MappedShard
 from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
+from tokenmill.tokens.mapped import MappedShard
 
 
 def write_export(
     listing: Listing,
-    format_: Format,
+    format_: ExportFormat,
     split: str,
     shuffle: int | None,
     prefix: Path,
     advance: Callable[[int], None],
 ) -> Record:
-    """`prefix` starts the files' names. A folder's shards go by their splits, beside it."""
+    """Write a split at `prefix`, and return the description.
+
+    In a folder format, the files are beside `prefix` and are named after their splits.
+    """
     splits = listing.splits if split == "all" else {split: listing.splits[split]}
     files = [file for shards in splits.values() for file in shards]
     documents, tokens = sum(f.documents for f in files), sum(f.tokens for f in files)
     if not tokens:
         raise InputError(
-            f"{listing.place}: its {split} split has no documents, so there is nothing to export. "
-            "Export another split, or change corpus.holdout."
+            f"{listing.location}: its {split} split has no documents, so there is nothing to "
+            "export. Export another split, or change corpus.holdout."
         )
     vocabulary = _checked_vocabulary(listing.vocabulary, files, format_)
-    entries = {
-        name: format_.write(
-            Selection(shards, vocabulary.dtype, shuffle, advance),
-            prefix if format_.suffix else prefix.with_name(name),
-        )
-        for name, shards in splits.items()
-    }
+    entries = {}
+    for name, shards in splits.items():
+        selection = Selection(shards, vocabulary.dtype, shuffle, advance)
+        start = prefix if format_.suffix else prefix.with_name(name)
+        with FORMATS.plugin_errors(format_.name):
+            entries[name] = format_.write(selection, start)
+    _check_written(format_, prefix)
     if not format_.suffix:
         for path in listing.tokenizer_files:
             shutil.copyfile(path, prefix.with_name(path.name))
@@ -54,10 +57,20 @@ def write_export(
     }
 
 
+def _check_written(format_: ExportFormat, prefix: Path) -> None:
+    """Raise unless the format wrote the files that it declares, since only those are copied."""
+    if not (paths := sorted(prefix.parent.iterdir())):
+        raise FORMATS.error(format_.name, "wrote no file")
+    for path in paths:
+        if not (path.is_file() and format_.owns(prefix.name, path.name)):
+            problem = f"wrote {path.name}, which is not a file with its suffix or its file_pattern"
+            raise FORMATS.error(format_.name, problem)
+
+
 def _checked_vocabulary(
-    vocabulary: Vocabulary, files: Sequence[ShardFile], format_: Format
+    vocabulary: Vocabulary, files: Sequence[ShardFile], format_: ExportFormat
 ) -> Vocabulary:
-    """Where no tokenizer is known, the ids themselves say which dtype holds them."""
+    """Check that the format can hold the ids. With no tokenizer, choose the dtype from them."""
     if vocabulary.size:
         format_.check_vocabulary(vocabulary.size)
         return vocabulary

@@ -1,0 +1,164 @@
+"""Counts a set's documents, batch by batch, and computes the metrics from the totals."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.corpus.parquet import Documents
+from tokenmill.engines.encoded import Encoded, Texts, as_texts, byte_offsets, bytes_of
+from tokenmill.evaluation.metrics import METRICS, TextBatch, Totals
+from tokenmill.evaluation.segmenter import Segmenter
+from tokenmill.evaluation.words import code_points, count_unspaced, passages
+from tokenmill.store.records import Record
+
+_RESAMPLES = 1000
+_GROUPS = 4096
+"""Documents are resampled in groups chosen by hash, so a set's order and size do not matter."""
+_MAX_UNSPACED = 0.25
+_WORDS_KEPT = 250_000
+_BATCH_IDS = 1 << 22
+_TOTALS_IN_A_SCORE = (
+    "vocab_size",
+    "documents",
+    "words",
+    "characters",
+    "bytes",
+    "tokens",
+    "isolated_words",
+)
+
+
+class SetCounter:
+    """Counts one set. Call `add` for each batch of documents, and then `finish`."""
+
+    def __init__(
+        self,
+        segmenter: Segmenter,
+        vocab_size: int,
+        metrics: Sequence[str],
+        own_words: Mapping[str, int],
+        on_words: Callable[[Mapping[str, int]], None],
+    ) -> None:
+        """Start with no documents.
+
+        Args:
+            segmenter: The tokenizer to score.
+            vocab_size: The size of its vocabulary.
+            metrics: The names of the metrics to compute.
+            own_words: The words for the isolated metrics. If empty, the text's words are used.
+            on_words: Called with the counts of the text's words, a part at a time.
+        """
+        self._segmenter, self._on_words = segmenter, on_words
+        self._counts: dict[str, Counter[Any]] = {name: Counter() for name in metrics}
+        self._words: Counter[str] = Counter()
+        self._groups = np.zeros((_GROUPS, 2), np.int64)
+        self._unspaced, self._has_own_words = 0, bool(own_words)
+        self.totals = Totals(vocab_size)
+        self.lengths: Counter[int] = Counter()
+        """How many documents have each number of tokens."""
+        self._add_isolated(own_words)
+
+    @property
+    def has_words(self) -> bool:
+        """False if the set is in a script that puts no spaces between words."""
+        return self._unspaced <= _MAX_UNSPACED * self.totals.characters
+
+    def add(self, documents: Documents) -> None:
+        """Encode and count one batch."""
+        if not len(texts := documents.texts):
+            return
+        totals = self.totals
+        encoded, continued, restored = self._segmenter.measure(texts)
+        totals.continued_words += continued
+        totals.round_trips += restored
+        for start in range(0, len(encoded.ids), _BATCH_IDS):
+            counts = np.bincount(encoded.ids[start : start + _BATCH_IDS])
+            used = np.flatnonzero(counts)
+            totals.ids.update(dict(zip(used.tolist(), counts[used].tolist(), strict=True)))
+        self.lengths.update(encoded.lens.tolist())
+        data, offsets = bytes_of(texts), byte_offsets(texts) - byte_offsets(texts)[0]
+        totals.bytes += len(data)
+        for start, end in passages(data):
+            points = code_points(str(data[start:end], "utf-8"))
+            totals.characters += len(points)
+            self._unspaced += count_unspaced(points)
+        words = [self._count_words(data[start:end]) for start, end in pairwise(offsets.tolist())]
+        groups = documents.digests[:, 1] % _GROUPS
+        np.add.at(self._groups, groups, np.stack([encoded.lens, words], axis=1))
+        self._add_metric_counts(texts, encoded)
+
+    def finish(self) -> Record:
+        """Return the fields of the score that follow from the counts."""
+        self._flush_words()
+        totals, unknown = self.totals, self._segmenter.unknown
+        is_partial = self._segmenter.vocabulary.is_partial
+        totals.documents, totals.tokens = self.lengths.total(), totals.ids.total()
+        totals.words = int(self._groups[:, 1].sum())
+        totals.unknown_tokens = 0 if unknown is None else totals.ids[unknown]
+        totals.partial_tokens = sum(count for id_, count in totals.ids.items() if is_partial(id_))
+        return {
+            **{name: getattr(totals, name) for name in _TOTALS_IN_A_SCORE},
+            "word_metrics_apply": self.has_words,
+            "fertility_interval": bootstrap_interval(self._groups[self._groups[:, 1] > 0]),
+            **{name: self._compute(name) for name in self._counts},
+        }
+
+    def _add_metric_counts(self, texts: Texts, encoded: Encoded) -> None:
+        functions = {name: count for name in self._counts if (count := METRICS[name].count)}
+        if not functions:
+            return
+        read_only = replace(encoded, ids=encoded.ids.view())
+        read_only.ids.flags.writeable = False
+        ids = tuple(read_only[index] for index in range(len(texts)))
+        batch = TextBatch(tuple(texts.to_pylist()), ids, self._segmenter.vocabulary.token_bytes)
+        for name, count in functions.items():
+            with METRICS.plugin_errors(name):
+                self._counts[name].update({**count(batch)})  # Only a mapping is accepted.
+
+    def _compute(self, name: str) -> float | None:
+        totals = replace(self.totals, ids=self.totals.ids.copy(), counts=self._counts[name])
+        with METRICS.plugin_errors(name):
+            value = METRICS[name].compute(totals)
+            if value is not None and not math.isfinite(value):
+                raise ValueError(f"compute returned {value}, and not a finite number or None")
+        return None if value is None else float(value)
+
+    def _count_words(self, document: memoryview) -> int:
+        total = 0
+        for start, end in passages(document):
+            words = str(document[start:end], "utf-8").split()
+            total += len(words)
+            self._words.update(words)
+            if len(self._words) > _WORDS_KEPT:
+                self._flush_words()
+        return total
+
+    def _flush_words(self) -> None:
+        self._on_words(self._words)
+        if not self._has_own_words:
+            self._add_isolated(self._words)
+        self._words = Counter()
+
+    def _add_isolated(self, words: Mapping[str, int]) -> None:
+        lens = self._segmenter.encode(as_texts(list(words))).lens
+        counts = np.fromiter(words.values(), np.int64)
+        self.totals.isolated_words += int(counts.sum())
+        self.totals.isolated_tokens += int(counts @ lens)
+        self.totals.isolated_continued_words += int(counts[lens > 1].sum())
+
+
+def bootstrap_interval(groups: NDArray[np.int64]) -> list[float] | None:
+    """Return the 95% interval of tokens per word. Each row has one group's tokens and words."""
+    if len(groups) < 2:
+        return None
+    random = np.random.RandomState(0)  # Its stream is the same in every version of numpy.
+    draws = random.randint(len(groups), size=(_RESAMPLES, len(groups)), dtype=np.int16)
+    tokens, words = groups.T.copy()
+    ratios = [tokens[drawn].sum() / words[drawn].sum() for drawn in draws]
+    return [round(float(end), 10) for end in np.percentile(ratios, [2.5, 97.5])]

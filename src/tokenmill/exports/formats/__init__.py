@@ -1,0 +1,73 @@
+"""What an export format is. `FORMATS` has the built-in ones and the plug-ins' by name.
+
+A built-in format is the `FORMAT` of the module with its name. A run imports that module even when
+it has nothing to do, so the module imports numpy and pyarrow inside its functions.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.registry import EXPORTS, Registry
+from tokenmill.store.records import Record
+
+if TYPE_CHECKING:
+    from tokenmill.exports.selection import Selection
+
+FORMATS: Registry["ExportFormat"] = EXPORTS
+BIN_FILES = r"(_\d+)?\.(bin|idx)"
+"""The files of all the .bin formats, since an export in one of them may replace another's."""
+
+
+def has_description(path: Path) -> bool:
+    """Return whether a file has an export's JSON description beside it."""
+    return Path(f"{path}.json").is_file()
+
+
+def any_file(path: Path) -> bool:
+    """Allow any file to be replaced. This is for suffixes that a corpus never has."""
+    return True
+
+
+@dataclass(frozen=True)
+class ExportFormat:
+    """A file format for token ids."""
+
+    name: str
+    suffix: str | None
+    """What follows PREFIX in the name of the main file. None if PREFIX is a folder of shards."""
+    write: Callable[["Selection", Path], list[Record] | None]
+    """Writes the documents at a prefix. For a folder, it returns the entries of the manifest."""
+    _: KW_ONLY
+    max_vocab_size: int = 2**31
+    """The format holds the ids below this."""
+    file_pattern: str | None = None
+    """With several files, a regular expression for what follows PREFIX in all of their names."""
+    may_replace: Callable[[Path], bool] = has_description
+    """Whether an existing file with one of the export's names may be overwritten."""
+
+    def __reduce__(self) -> tuple[Callable[[str], "ExportFormat"], tuple[str]]:
+        """Pickle only the name, since a plug-in's functions may be lambdas."""
+        return _format_named, (self.name,)
+
+    def check_vocabulary(self, size: int) -> None:
+        """Raise InputError if the format cannot hold ids up to `size` - 1."""
+        if size > self.max_vocab_size:
+            raise InputError(
+                f"export {self.name}: holds ids below {self.max_vocab_size:,}, and these go up to "
+                f"{size - 1:,}. Use llmc, megatron or shards, or a smaller vocabulary."
+            )
+
+    def owns(self, stem: str, name: str) -> bool:
+        """Return whether an export whose prefix ends with `stem` may have a file of this name."""
+        if not self.suffix:
+            return bool(re.fullmatch(r"[^./][^/]*", name))
+        ending = self.file_pattern or re.escape(self.suffix)
+        return bool(re.fullmatch(f"{re.escape(stem)}(?:{ending})", name))
+
+
+def _format_named(name: str) -> ExportFormat:
+    return FORMATS[name]

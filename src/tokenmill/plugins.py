@@ -1,0 +1,41 @@
+"""The classes that a plug-in uses. docs/plugins.md shows how.
+
+Each is imported on first use, so a plug-in can import this module while a registry is loading it.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tokenmill.evaluation.metrics import Metric, TextBatch, Totals
+    from tokenmill.exports.formats import ExportFormat
+    from tokenmill.exports.selection import Selection
+    from tokenmill.io.readers import Failure, Input, Reader
+
+__all__ = [
+    "ExportFormat",
+    "Failure",
+    "Input",
+    "Metric",
+    "Reader",
+    "Selection",
+    "TextBatch",
+    "Totals",
+]
+
+_MODULES = {
+    "ExportFormat": "tokenmill.exports.formats",
+    "Failure": "tokenmill.io.readers",
+    "Input": "tokenmill.io.readers",
+    "Metric": "tokenmill.evaluation.metrics",
+    "Reader": "tokenmill.io.readers",
+    "Selection": "tokenmill.exports.selection",
+    "TextBatch": "tokenmill.evaluation.metrics",
+    "Totals": "tokenmill.evaluation.metrics",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tokenmill.plugins' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
