@@ -179,7 +179,8 @@ def test_an_export_never_replaces_the_corpus(run, example, tmp_path):
 )
 def test_the_schema_lists_a_plugin_only_while_it_is_installed(example, section, key, name):
     def choices(env):
-        return json.dumps(command("schema", env=env).json["$defs"][section]["properties"][key])
+        schema = command("schema", env=env).json["$defs"][section]
+        return json.dumps(schema.get("anyOf", [schema])[0]["properties"][key])
 
     assert f'"{name}"' in choices(example)
     assert f'"{name}"' not in choices({})

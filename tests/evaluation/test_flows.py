@@ -27,7 +27,7 @@ for name, flow in {
         flow()
     except TokenmillError as error:
         results[name] = str(error)
-open("results.json", "w").write(json.dumps(results, default=lambda result: result.model_dump(mode="json")))
+open("results.json", "w").write(json.dumps(results, default=lambda r: r.model_dump(mode="json")))
 """
 
 
@@ -74,7 +74,7 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
         assert f"{fertility:.3f}" in shown["Scores"]
         chart = ElementTree.fromstring(base64.b64decode(shown["Chart of the scores"].split(",")[1]))
         assert f"{fertility:.2f}" in chart.itertext()
-    assert "the ids part at token" in checked["Parity"]
+    assert "the ids differ at token" in checked["Parity"]
 
 
 def test_a_comparison_needs_a_tokenizer_that_exists(demo, tmp_path):

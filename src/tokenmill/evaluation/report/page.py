@@ -14,7 +14,7 @@ from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.charts import colours, draw_charts
 from tokenmill.evaluation.step import Scored
-from tokenmill.evaluation.token_bytes import visible
+from tokenmill.evaluation.tables import visible
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store
 
