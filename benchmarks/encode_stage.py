@@ -39,20 +39,19 @@ def bare(corpus: Path) -> dict[str, object]:
 
 
 def stage(corpus: Path) -> dict[str, object]:
-    from tokenmill.evaluation.parity.differences import Place
-    from tokenmill.pipeline.checks import Plan
+    import tokenmill
+    from tokenmill.pipeline.commands import CommandOptions, start_command
     from tokenmill.recipe.parser import recipe_from_flags
 
-    sections = {"sources": str(corpus), "tokenizer": {"load": GPT2}, "corpus": {"holdout": 0}}
-    recipe = recipe_from_flags(sections | {"encode": {"append_eod": False}})
-    with Place().working_on(recipe) as (context, runner):
-        plan = Plan(context)
-        tokenizer, built = plan.tokenizer.load(runner.build), plan.corpus.build(runner.build)
+    recipe = recipe_from_flags({"sources": str(corpus), "tokenizer": {"load": GPT2}})
+    with start_command(recipe, CommandOptions()):  # The stages share its store and its workers.
+        tokenizer = tokenmill.train_tokenizer(load=GPT2)
+        built = tokenmill.build_corpus(corpus, holdout=0)
         started = time.perf_counter()
-        tokens = plan.tokens.encode(runner.build, built, tokenizer)
+        tokens = tokenmill.encode_corpus(built, tokenizer, append_eod=False)
         seconds = time.perf_counter() - started
-        ids = _digest(np.load(p)["ids"] for p in tokens.result(context.store).shards["train"])
-    return {"seconds": seconds, "ids": ids, "mb": built.result().bytes / 1e6}
+        ids = _digest(np.load(path)["ids"] for path in tokens.shards["train"])
+    return {"seconds": seconds, "ids": ids, "mb": built.bytes / 1e6}
 
 
 def _digest(pieces) -> str:

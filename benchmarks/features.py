@@ -21,14 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import open_features
-from tokenmill.execution.runner import Runner
-from tokenmill.execution.workspace import Workspace
+from tokenmill import build_features, open_features
 from tokenmill.io.streams import decompressed
-from tokenmill.pipeline.checks import Plan
-from tokenmill.pipeline.run import walk
-from tokenmill.recipe.parser import recipe_from_flags
-from tokenmill.store.location import store_at
 from tokenmill.tokenizer.pretrained import auto_tokenizer
 
 Record = dict[str, Any]
@@ -89,10 +83,8 @@ def loop_step(name: str, tokenizer: Any) -> Callable[[Record], tuple[Ids, Ids]]:
 
 def run_stage(name: str, path: Path, options: argparse.Namespace) -> Path:
     section = {"format": name, "sources": [path], "holdout": 0}
-    recipe = recipe_from_flags({"tokenizer": {"load": options.tokenizer}, "features": section})
-    store = store_at(path.parent / "store")
-    with Runner(store, workers=options.workers) as runner:
-        return walk(Plan(Workspace(recipe, store)), runner.build).features.result.path
+    store = path.parent / "store"
+    return build_features(options.tokenizer, **section, store=store, workers=options.workers).path
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.workspace import Workspace
@@ -23,8 +23,8 @@ def run_locally(recipe: Recipe, *, prefect: bool, **options: Any) -> RunResult:
         def as_flow() -> RunResult:
             from tokenmill.flows import pipeline
 
-            checked = {"store": str(workspace.store), "force": list(workspace.force)}
-            return pipeline(recipe, **options | checked)
+            checked: Any = {"store": str(workspace.store), "force": list(workspace.force)}
+            return cast(RunResult, pipeline(recipe, **options | checked))
 
         return _choose_and_run(
             workspace,
@@ -44,7 +44,8 @@ def sweep_locally(
         def as_flow() -> SweepResult:
             from tokenmill.flows import sweep
 
-            return sweep(recipe, kinds, sizes, **options | {"store": str(workspace.store)})
+            checked: Any = {"store": str(workspace.store)}
+            return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
 
         return _choose_and_run(
             workspace,

@@ -50,7 +50,8 @@ def pipeline(
         exports = [tasks.export_tokens(tokens, **dict(item), **run) for item in recipe.export]
         if recipe.features:
             features = tasks.build_features(tokenizer, **dict(recipe.features), **run)
-        return tasks.publish_release(
+        release: RunResult = tasks.publish_release(
             corpus=corpus, tokenizer=tokenizer, evaluation=scores, tokens=tokens,
             exports=exports, features=features, recipe=recipe, **run,
         )  # fmt: skip
+    return release

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from support import ROOT, command, example_texts, run_here, write_jsonl, write_recipe
+from support import ROOT, building_on, command, example_texts, run_here, write_jsonl, write_recipe
 from tokenmill import InputError, Recipe, TokenmillError, open_tokens
-from tokenmill.execution.runner import Runner
 from tokenmill.pipeline.maintenance.verify import verify
 from tokenmill.recipe.tasks import TaskSettings, settings_for
 from tokenmill.store.location import store_at
+from tokenmill.workers import WorkerPool
 
 
 def test_a_stage_takes_its_own_settings_over_the_default_ones(tmp_path):
@@ -37,18 +37,19 @@ def test_a_shard_that_keeps_failing_lets_the_others_finish_and_is_named(tmp_path
     steps = [FaultyStep(name, gate) for name in ("dies", "a", "b", "c")]
     tasks = {"encode": TaskSettings(retries=1, backoff=0)}
 
-    with Runner(store, workers=1, tasks=tasks) as runner:
-        said = []
-        runner.progress.log = lambda stage, line: said.append(line)
-        with pytest.raises(TokenmillError, match="encode dies: its worker was ended by SIGKILL"):
-            runner.build(steps)
+    said = []
+    with (
+        building_on(store, WorkerPool(1), tasks, log=lambda _, line: said.append(line)) as runner,
+        pytest.raises(TokenmillError, match="encode dies: its worker was ended by SIGKILL"),
+    ):
+        runner.build(steps)
     own = [line for line in said if line.startswith("building")]
     assert own == ["building dies", "building dies", "building a", "building b", "building c"]
 
     gate.touch()
-    with Runner(store, workers=1) as runner:
+    with building_on(store, WorkerPool(1)) as runner:
         assert runner.build(steps) == ["dies", "a", "b", "c"]
-    assert (runner.counts["encode"].built, runner.counts["encode"].cached) == (1, 3)
+    assert (runner.log.counts["encode"].built, runner.log.counts["encode"].cached) == (1, 3)
 
 
 def test_a_time_out_stops_a_step_that_is_stuck_in_native_code(tmp_path, monkeypatch):
@@ -59,7 +60,7 @@ def test_a_time_out_stops_a_step_that_is_stuck_in_native_code(tmp_path, monkeypa
     store.prepare()
     tasks = {"default": TaskSettings(retries=0, timeout=1.5)}
     with (
-        Runner(store, tasks=tasks) as runner,
+        building_on(store, WorkerPool(), tasks) as runner,
         pytest.raises(TokenmillError, match=r"time-out of 1\.5 s"),
     ):
         runner.build([FaultyStep("hangs", tmp_path / "gate")])

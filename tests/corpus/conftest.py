@@ -3,7 +3,8 @@ import itertools
 import pytest
 
 from support import in_process
-from tokenmill.corpus.stage import build_corpus
+from tokenmill import build_corpus
+from tokenmill.corpus.result import record_corpus
 
 
 @pytest.fixture
@@ -13,9 +14,9 @@ def corpus_of(tmp_path):
     class Built:
         def __init__(self, *sources, store="store", **settings):
             recipe = {"sources": sources, "corpus": settings, "tokenizer": {}, "folder": tmp_path}
-            context, runner = in_process(recipe, tmp_path / f".{store}")
-            with runner:
-                self.run = build_corpus(context, runner, runner.build)
+            with in_process(recipe, tmp_path / f".{store}") as (workspace, checked):
+                corpus = build_corpus(checked.sources, **dict(checked.corpus), **workspace.options)
+                self.run = record_corpus(workspace, checked.name, corpus)
             self.result, self.warnings = self.run.corpus, self.run.warnings
             self.built = {stage: counts.built for stage, counts in self.run.stages.items()}
 

@@ -8,8 +8,9 @@ import pytest
 
 from support import in_process, write_jsonl
 from tokenmill import InputError, TokenmillError
-from tokenmill.corpus.stage import CorpusStage
 from tokenmill.io.parts import Part, pack
+from tokenmill.pipeline.checks import check_inputs
+from tokenmill.pipeline.run import run_stages
 
 TEXTS = [f"document {n} " + "शब्द " * (n % 40) for n in range(600)]
 
@@ -92,11 +93,12 @@ def test_a_bad_line_deep_in_a_large_file_is_named_and_earlier_shards_are_kept(tm
 
 def test_a_file_that_changes_under_the_run_is_not_stored_under_its_old_key(tmp_path, corpus_of):
     path = write_jsonl(tmp_path / "a.jsonl", ["before"])
-    context, runner = in_process({"sources": [path], "tokenizer": {}}, tmp_path / ".store")
-    stage = CorpusStage(context)
-    write_jsonl(path, ["after!"])
-    with runner, pytest.raises(TokenmillError, match="changed while it was being read"):
-        stage.build(runner.build)
+    recipe = {"sources": [path], "tokenizer": {}}
+    with in_process(recipe, tmp_path / ".store") as (workspace, checked):
+        check_inputs(workspace, checked)
+        write_jsonl(path, ["after!"])
+        with pytest.raises(TokenmillError, match="changed while it was being read"):
+            run_stages(workspace, checked)
     write_jsonl(path, ["before"])
     assert corpus_of("a.jsonl").texts == ["before"]
 

@@ -1,9 +1,8 @@
 import pytest
 
 from support import in_process, run_here, write_jsonl
-from tokenmill import InputError
+from tokenmill import InputError, build_corpus
 from tokenmill.corpus.sampling import draw_sample
-from tokenmill.corpus.stage import CorpusStage
 from tokenmill.execution.steps import BuildContext
 
 ENGLISH = [f"en {n:05} " + "x" * 41 for n in range(18_000)]
@@ -19,10 +18,10 @@ def sample_of(tmp_path):
         ]
         corpus = {"holdout": holdout, "shard_mb": 0.3}
         recipe = {"sources": sources, "tokenizer": settings, "corpus": corpus}
-        context, runner = in_process(recipe, tmp_path / "store")
-        with runner:
-            sample = draw_sample(CorpusStage(context).build(runner.build), context.recipe.tokenizer)
-        context = BuildContext(context.store, tmp_path, lambda _: None)
+        with in_process(recipe, tmp_path / "store") as (workspace, checked):
+            built = build_corpus(sources, **corpus, **workspace.options)
+        sample = draw_sample(built.details, checked.tokenizer)
+        context = BuildContext(workspace.store, tmp_path, lambda _: None)
         batches = [batch for shard in sample.shards for batch in shard.documents(context)]
         return sample, [text for batch in batches for text in batch.texts.to_pylist()]
 

@@ -5,10 +5,10 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from typer.testing import CliRunner
 
-from support import EXAMPLES, Ran, in_process, write_jsonl
+from support import EXAMPLES, Ran, build_in_this_process, in_process, write_jsonl
 from tokenmill.cli import app
-from tokenmill.evaluation.stage import EvaluationStage
 from tokenmill.execution.pool import WorkerPool
+from tokenmill.pipeline.comparison import score_on_sets
 
 
 @pytest.fixture(scope="session")
@@ -20,8 +20,7 @@ def common_store(common_folder):
 @pytest.fixture
 def command_here(monkeypatch, demo, common_store):
     """Like `support.command`, but in this process, which has the libraries loaded already."""
-    _, runner = in_process(demo(), common_store)
-    monkeypatch.setattr(WorkerPool, "run", staticmethod(runner.pool.run))
+    monkeypatch.setattr(WorkerPool, "run", staticmethod(build_in_this_process))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # As a command does.
 
@@ -69,11 +68,8 @@ def scores(common_store):
             "tokenizer": {"load": names[0]},
             "evaluate": {"sets": sets, "compare": names, **more},
         }
-        context, runner = in_process(recipe, common_store)
-        with runner:
-            stage = EvaluationStage(context)
-            stage.prepare(runner.build)
-            return [one.score for one in stage.score(runner.build, None, [], trained=False)]
+        with in_process(recipe, common_store) as (workspace, checked):
+            return score_on_sets(workspace, checked, None).results
 
     return score
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from support import EXAMPLES, absent, in_process, run_here, write_jsonl
 from tokenmill.cli.scores import scores_table
 from tokenmill.orchestration.artifacts import scores_markdown
-from tokenmill.pipeline.sweep import Sweep
+from tokenmill.pipeline.sweep import run_sweep
 
 SCRIPT = "<script>document.title = 'run'</script> </span><img src=x> {{ 7 * 7 }}"
 NAME = "=1+1|<b>$x^$</b>*[a](b)*\x1b[31m"
@@ -84,8 +84,8 @@ def test_users_text_stays_text_in_the_page(page):
     assert page.locator("script, img, b").count() == 0
     assert page.title() == "Tokenizer report: test"
     assert page.locator("#samples td .text").all_inner_texts().count(SCRIPT) == 3
-    for place in ("#scores", "#chart-fertility", "#settings"):
-        assert NAME.replace("\x1b", "\\x1b") in page.locator(place).text_content()
+    for selector in ("#scores", "#chart-fertility", "#settings"):
+        assert NAME.replace("\x1b", "\\x1b") in page.locator(selector).text_content()
 
 
 def test_token_colours_never_cut_a_devanagari_letter(page, small_bpe):
@@ -125,9 +125,8 @@ def test_the_page_lists_split_words_extreme_tokens_the_mix_and_the_settings(page
 
 
 def test_a_sweep_charts_fertility_against_vocabulary_size(opened, demo, tmp_path):
-    context, runner = in_process(demo(), tmp_path)
-    with runner:
-        swept = Sweep.of(context.recipe, tmp_path, ["bpe", "wordpiece"], [400, 600]).walk(runner)
+    with in_process(demo(), tmp_path) as (workspace, recipe):
+        swept = run_sweep(workspace, recipe, ["bpe", "wordpiece"], [400, 600])
     page, events = opened(swept.evaluation.report)
     labels = page.locator("#chart-sweep text").all_text_contents()
     assert {"bpe", "wordpiece", "vocabulary size", "fertility", "validation-hi"} <= set(labels)

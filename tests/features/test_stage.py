@@ -7,7 +7,6 @@ import pytest
 from support import EXAMPLES, run_here
 from tokenmill import InputError, Recipe, open_features
 from tokenmill.core.digests import digest_of_file
-from tokenmill.features.narrowing import features_only
 
 
 def questions(passages, each=3):
@@ -190,8 +189,8 @@ def test_a_dumped_recipe_reads_back():
 
 def test_building_only_the_features_of_a_larger_recipe_leaves_its_releases_alone():
     small = Recipe.from_file(EXAMPLES / "qa.yaml")
-    assert features_only(small) == small
-    narrowed = features_only(small.with_overrides({"encode": True, "name": "all"}))
+    assert small.features_only() == small
+    narrowed = small.with_overrides({"encode": True, "name": "all"}).features_only()
     assert (narrowed.name, narrowed.encode) == ("all-features", False)
     with pytest.raises(InputError, match='"features" is missing'):
-        features_only(EXAMPLES / "hi-en.yaml")
+        Recipe.from_file(EXAMPLES / "hi-en.yaml").features_only()

@@ -13,21 +13,22 @@ from tokenmill.execution import runner
 from tokenmill.orchestration.flow import served_flow
 from tokenmill.recipe.tasks import TaskSettings
 from tokenmill.store.location import store_at
-from tokenmill.orchestration.task_runs import TaskSubmitter
+from tokenmill.core.progress import current_progress
+from tokenmill.execution.workspace import Workspace
 from tokenmill.execution.worker_options import choose_workers
 
-runner.MOST_TASKS, runner._GROUPS = 5, 2
+runner.MAX_TASKS, runner._GROUPS = 5, 2
 gate = Path("gate").absolute()
 
 @served_flow
 def grouped(recipe: str, names: str) -> None:
     (store := store_at("store")).prepare()
     workers, tasks = choose_workers(store, 1, "local"), {"default": TaskSettings(backoff=0)}
-    with runner.Runner(store, workers=workers, tasks=tasks) as run:
-        run.progress.retry = lambda *_: gate.touch()
-        run.progress.log = lambda stage, line: print(recipe, line)
+    with runner.Runner(store, workers, tasks) as run:
+        current_progress().retry = lambda *_: gate.touch()
+        current_progress().log = lambda stage, line: print(recipe, line)
         steps = [FaultyStep(name, gate) for name in names.split()]
-        assert TaskSubmitter(run)(steps) == names.split()
+        assert Workspace(run).build(steps) == names.split()
 
 grouped("six", "a dies b c d e")
 grouped("seven", "a dies b c d e f")

@@ -29,7 +29,7 @@ def versions(result):
     }
 
 
-def test_the_flow_gives_the_versions_of_the_walk_and_its_tasks_are_then_cached(
+def test_the_flow_gives_the_versions_of_a_run_without_prefect_and_its_tasks_are_then_cached(
     tmp_path, prefect_server
 ):
     arguments = ["run", EXAMPLES / "hi-en.yaml", "--store", tmp_path / "a", "--json"]
@@ -37,15 +37,18 @@ def test_the_flow_gives_the_versions_of_the_walk_and_its_tasks_are_then_cached(
     walked = run_here(EXAMPLES / "hi-en.yaml", tmp_path / "b").model_dump(mode="json")
     assert (versions(first), first["stages"]) == (versions(walked), walked["stages"])
 
-    count = first["steps"]["built"]
+    steps = first["steps"]["built"]
+    count = steps + 6  # The stages are tasks too.
     runs = {run["name"]: run for run in task_runs(prefect_server, "demo", count)}
-    assert {run["state_name"] for run in runs.values()} == {"Completed"}
+    # Local files need no download.
+    states = {run["state_name"] for name, run in runs.items() if not name.startswith("download_")}
+    assert states == {"Completed"}
     upstream = {one["id"] for one in runs["encode hindi 0"]["task_inputs"]["wait_for"]}
     names = {name.split()[0] for name, run in runs.items() if run["id"] in upstream}
     assert names == {"ingest", "train-tokenizer"}
 
     again = command(*arguments, env={"PREFECT_API_URL": prefect_server}).json
-    assert (again["release"], again["steps"]) == ("demo@1", {"built": 0, "cached": count})
+    assert (again["release"], again["steps"]) == ("demo@1", {"built": 0, "cached": steps})
     assert [run["state_name"] for run in task_runs(prefect_server, "demo", count)] == [
         "Cached"
     ] * count

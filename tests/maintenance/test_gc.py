@@ -7,9 +7,8 @@ import pytest
 import tokenmill
 from support import in_process
 from tokenmill import InputError, TokenmillError
-from tokenmill.pipeline.checks import Plan
-from tokenmill.pipeline.release import conclude
-from tokenmill.pipeline.run import walk
+from tokenmill.pipeline.release import publish_release
+from tokenmill.pipeline.run import run_stages
 
 
 def collect(project, *flags):
@@ -83,11 +82,10 @@ def test_what_a_running_flow_has_taken_from_the_cache_stays(project):
     project.run(encode={"append_eod": False})
     project.run(encode={})
     project.edit(encode={"append_eod": False})
-    context, runner = in_process(project.recipe, project.store)
-    with runner:
-        products = walk(Plan(context), runner.build)
+    with in_process(project.recipe, project.store) as (workspace, recipe):
+        results = run_stages(workspace, recipe)
         assert collect(project)["removed"] == ["test@1"]
-        result = conclude(context, products, runner)
+        result = publish_release(**results, recipe=recipe, **workspace.options)
     assert (result.release, result.steps.built) == ("test@3", 0)
     assert project.ask("verify").status == 0
 

@@ -6,8 +6,9 @@ import pytest
 from support import EXAMPLES, command, in_process, run_here
 from tokenmill import InputError, Recipe, TokenmillError
 from tokenmill.core.registry import KINDS
-from tokenmill.evaluation.scoring import ScoreStep
-from tokenmill.pipeline.sweep import Sweep
+from tokenmill.deployments.local import sweep_locally
+from tokenmill.evaluation.step import ScoreStep
+from tokenmill.pipeline.sweep import run_sweep
 from tokenmill.tokenizer import merges
 from tokenmill.tokenizer.count_step import CountStep
 from tokenmill.tokenizer.kinds import wordpiece
@@ -16,8 +17,8 @@ DEMO = Recipe.from_file(EXAMPLES / "hi-en.yaml")
 
 
 def swept(store, kinds, sizes, recipe=DEMO):
-    with in_process(recipe, store)[1] as runner:
-        return Sweep.of(recipe, store, kinds, sizes).walk(runner)
+    with in_process(recipe, store) as (workspace, _):
+        return run_sweep(workspace, recipe, kinds, sizes)
 
 
 def errors(result):
@@ -101,7 +102,7 @@ def test_a_recipe_that_loads_is_swept_by_kind(tmp_path):
 )
 def test_a_bad_grid_is_refused_before_any_work(tmp_path, kinds, sizes, said):
     with pytest.raises(InputError, match=said):
-        Sweep.of(DEMO, tmp_path / "store", kinds, sizes)
+        sweep_locally(DEMO, kinds, sizes, prefect=False, store=tmp_path / "store")
     assert not (tmp_path / "store").exists()
 
 

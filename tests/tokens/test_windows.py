@@ -111,9 +111,9 @@ def test_the_order_never_changes_since_resumed_runs_rely_on_it(mixed):
 @given(st.integers(0, 3000), st.integers())
 def test_a_shuffle_is_a_permutation_whether_taken_singly_or_in_blocks(size, key):
     order = Permutation(size, key)
-    whole = order.between(0, size).tolist()
-    assert sorted(whole) == list(range(size))
-    assert whole[:50] == [order(index) for index in range(min(size, 50))]
+    shuffled = order.between(0, size).tolist()
+    assert sorted(shuffled) == list(range(size))
+    assert shuffled[:50] == [order(index) for index in range(min(size, 50))]
 
 
 def test_a_shuffle_of_a_trillion_needs_no_table_and_does_not_overflow():
@@ -178,8 +178,8 @@ def test_a_pickle_is_small_however_many_shards_have_been_read(tmp_path):
         ({"start": 441}, "a rank has 440 windows"),
         ({"start": -1}, "start is -1"),
         ({"weights": {"lrage": 1}}, "Name some of large, small, tiny"),
-        ({"weights": {"large": -1}}, "weighs -1"),
-        ({"weights": {"large": float("nan")}}, "weighs nan"),
+        ({"weights": {"large": -1}}, "has weight -1"),
+        ({"weights": {"large": float("nan")}}, "has weight nan"),
         ({"weights": {}}, "no weight is above 0"),
         ({"weights": [0.5, 0.5]}, "by its name"),
         ({"weights": {"large": 1, "tiny": 1}}, '"tiny" has 3 tokens'),

@@ -20,6 +20,7 @@ from faulty_step import FaultyStep
 from seaweed import find_weed
 from support import (
     TOKENMILL,
+    building_on,
     command,
     example_texts,
     run_here,
@@ -29,7 +30,6 @@ from support import (
     write_recipe,
 )
 from tokenmill import InputError, TokenmillError
-from tokenmill.execution.runner import Runner
 from tokenmill.execution.worker_options import choose_workers
 from tokenmill.recipe.tasks import TaskSettings
 from tokenmill.store import Store
@@ -99,9 +99,10 @@ def assert_same(result, local, read=lambda path: Path(path).read_bytes()):
         assert list(map(read, result["tokens"]["shards"][split])) == [p.read_bytes() for p in paths]
 
 
-def runner_on(cluster, store, **settings):
+def runner_on(cluster, store, log=None, **settings):
     tasks = {"default": TaskSettings(**{"retries": 0, "backoff": 0} | settings)}
-    return Runner(store, workers=choose_workers(store, None, cluster.address), tasks=tasks)
+    workers = choose_workers(store, None, cluster.address)
+    return building_on(store, workers, tasks, log=log or (lambda *_: None))
 
 
 def steps_running(worker):
@@ -168,8 +169,7 @@ def test_a_time_out_and_a_crash_cost_one_attempt_and_the_output_reaches_the_driv
     cluster, store, tmp_path
 ):
     logged = []
-    with runner_on(cluster, store, timeout=6) as runner:
-        runner.progress.log = lambda stage, line: logged.append(line)
+    with runner_on(cluster, store, lambda _, line: logged.append(line), timeout=6) as runner:
         steps = [FaultyStep(name, tmp_path / "gate") for name in ("hangs", "dies", "a")]
         hung, died, built = runner.try_each(steps)
     assert "encode hangs: took longer than its time-out of 6 s" in str(hung)
@@ -187,7 +187,7 @@ from tokenmill.execution.runner import Runner
 from tokenmill.store.location import store_at
 from tokenmill.execution.worker_options import choose_workers
 store = store_at({str(store)!r})
-Runner(store, workers=choose_workers(store, 1, {cluster.address!r})).build(
+Runner(store, choose_workers(store, 1, {cluster.address!r})).run(
     [FaultyStep("hangs", Path("no gate"))]
 )"""
     driver = subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent.parent)
@@ -225,7 +225,7 @@ def test_a_worker_that_cannot_see_the_store_or_a_source_is_named_before_any_work
 
     (tmp_path / "a.txt").write_text("Text.")
     with runner_on(cluster, store) as runner:
-        runner.pool.require([str(private / "a.txt")])
+        runner.workers.require([str(private / "a.txt")])
         with pytest.raises(InputError, match=r"cannot see /proc/self/cwd/a\.txt\. Mount it"):
             runner.build(steps)
     assert not list(tmp_path.glob("store/keys/*"))
@@ -275,7 +275,7 @@ def test_a_cluster_that_loses_every_worker_ends_the_run_with_one_message(cluster
             cluster.kill(worker)
 
     with runner_on(cluster, store, retries=50) as runner:
-        assert runner.pool.size == 2
+        assert runner.workers.size == 2
         threading.Thread(target=kill_all).start()
         with (
             dask.config.set(SHORT_TIMEOUT),
@@ -291,7 +291,7 @@ def test_a_scheduler_that_does_not_answer_is_named_unless_there_is_nothing_to_do
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
         with (
             dask.config.set(SHORT_TIMEOUT),
-            Runner(store, workers=choose_workers(store, 1, address)) as run,
+            building_on(store, choose_workers(store, 1, address)) as run,
         ):
             assert run.build([]) == []
             with pytest.raises(TokenmillError, match=f"--cluster {address}: cannot use Dask's"):
@@ -317,7 +317,7 @@ def test_tls_comes_from_dasks_own_settings(store, tmp_path, monkeypatch):
     with LocalCluster(n_workers=1, protocol="tls://", security=keys, **options) as secure:
 
         def build():
-            with Runner(store, workers=choose_workers(store, 1, secure.scheduler_address)) as run:
+            with building_on(store, choose_workers(store, 1, secure.scheduler_address)) as run:
                 return run.build([FaultyStep("a", tmp_path)])
 
         with (

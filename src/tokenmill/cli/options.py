@@ -10,7 +10,8 @@ from tokenmill.core.registry import EXPORTS, READERS
 if TYPE_CHECKING:
     from tokenmill.recipe import Recipe
 
-    InputFormat = ExportFormat = str
+    InputFormat = str
+    ExportFormat = str
 else:
     InputFormat, ExportFormat = READERS.choices, EXPORTS.choices
 

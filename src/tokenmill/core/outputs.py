@@ -22,7 +22,7 @@ def check_writable(path: Path, *, folder: bool, flag: str = "--out") -> None:
 
 
 @contextmanager
-def drafts_for(folder: Path) -> Iterator[Path]:
+def staging_folder(folder: Path) -> Iterator[Path]:
     """Yield a temporary folder. If the block succeeds, its files move into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=folder) as name:

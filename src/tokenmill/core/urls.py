@@ -16,10 +16,10 @@ def without_secrets(path: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", path))
 
 
-def scrubbed(value: object) -> object:
+def redact_urls(value: object) -> object:
     """Return a JSON value with the secrets removed from every URL in it."""
     if isinstance(value, dict):
-        return {key: scrubbed(item) for key, item in value.items()}
+        return {key: redact_urls(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [scrubbed(item) for item in value]
+        return [redact_urls(item) for item in value]
     return without_secrets(value) if isinstance(value, str) else value

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tokenmill.corpus.ingest import Ingested
 from tokenmill.store import Artifact, Store
-from tokenmill.store.releases import Release, whole_part
+from tokenmill.store.releases import Release, intact_part
 
 ORIGINS = "origins.json"
 
@@ -64,4 +64,4 @@ def origins_in(store: Store, artifact: Artifact) -> list[ShardOrigin]:
 
 
 def read_origins(store: Store, release: Release) -> list[ShardOrigin]:
-    return origins_in(store, whole_part(store, release, release.origins))
+    return origins_in(store, intact_part(store, release, release.origins))

@@ -15,7 +15,6 @@ from tokenmill.evaluation.parallel import Translations
 from tokenmill.evaluation.report.background import background_of, names_in
 from tokenmill.evaluation.report.step import ReportStep
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored, ScoreStep
 from tokenmill.evaluation.sets import (
     EvaluationSet,
     distinct,
@@ -23,6 +22,7 @@ from tokenmill.evaluation.sets import (
     validation_name,
     validation_sets,
 )
+from tokenmill.evaluation.step import Scored, ScoreStep
 from tokenmill.execution.workspace import (
     RunOptions,
     Workspace,
@@ -35,7 +35,7 @@ from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store.records import Record
-from tokenmill.store.releases import latest_release, whole_part
+from tokenmill.store.releases import intact_part, latest_release
 from tokenmill.tokenizer.load_step import load_steps_to_compare
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
@@ -114,6 +114,7 @@ def evaluate_tokenizer(
         evaluator.prepare()
         trained = bool(own.corpus and text and own.corpus.version == text.version)
         scored = evaluator.score(text, [own.stored], trained=trained)
+        # A recipe with only features has no text either, and gets an empty report.
         if not (scored or text or workspace.name):
             raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
         verdicts = evaluator.check_gates(text, own.stored, scored)
@@ -201,7 +202,7 @@ class Evaluator:
         needs_last = any(gate.max_loss is not None for gate in self._settings.require)
         if needs_last and (last := self._last_released(tokenizer)):
             before = [item.score for item in self._score([last], self._all_sets(corpus), ())]
-        return [gates.judge(gate, own, before) for gate in self._settings.require]
+        return [gates.check_gate(gate, own, before) for gate in self._settings.require]
 
     def report_step(
         self,
@@ -266,7 +267,7 @@ class Evaluator:
         done = self._workspace.build(steps)
         rows = [done[n * len(sets) : (n + 1) * len(sets)] for n in range(len(tokenizers))]
         if self._translations:
-            rows = [self._translations.priced(row) for row in rows]
+            rows = [self._translations.with_premiums(row) for row in rows]
         return [scored for column in zip(*rows, strict=True) for scored in column]
 
     def _last_released(self, current: StoredTokenizer) -> StoredTokenizer | None:
@@ -275,5 +276,5 @@ class Evaluator:
         release = latest_release(store, name.removesuffix("-trial"))
         if release is None or release.meaning == current.definition.sha256:
             return None
-        artifact = whole_part(store, release, release.parts["tokenizer"])
+        artifact = intact_part(store, release, release.parts["tokenizer"])
         return StoredTokenizer.of(str(release), artifact)

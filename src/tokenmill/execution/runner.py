@@ -147,7 +147,8 @@ class Runner:
         new = []  # A step that this run has done already gets no second task.
         for index, (step, artifact) in enumerate(zip(steps, found, strict=True)):
             earlier = self.log.steps.get(StepId.of(step))
-            results.append(artifact and Done(artifact, built=bool(earlier and earlier.built)))
+            built = earlier is not None and earlier.built
+            results.append(Done(artifact, built) if artifact else None)
             if not (earlier and artifact):
                 new.append(index)
         if new and not self._cached_only:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Protocol, TypedDict, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PrivateAttr
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.progress import current_progress
@@ -94,8 +94,8 @@ class StageResult(Result):
     """What a stage function returns. Its fields are for people, and later stages use the rest."""
 
     version: str
-    _provenance: Provenance | None = None
-    _details: Any = None
+    _provenance: Provenance | None = PrivateAttr(None)
+    _details: Any = PrivateAttr(None)
 
     @property
     def provenance(self) -> Provenance:

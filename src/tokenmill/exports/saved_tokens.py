@@ -9,10 +9,10 @@ from tokenmill.core.progress import current_progress
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.result import Exported
 from tokenmill.exports.target import Target
-from tokenmill.exports.writing import write_export
-from tokenmill.tokens.finding import with_tokenizer
+from tokenmill.exports.writer import write_export
 from tokenmill.tokens.inspection import verify_shards
 from tokenmill.tokens.reader import list_tokens
+from tokenmill.tokens.tokenizer_lookup import with_tokenizer
 
 
 def export_saved_tokens(
@@ -35,7 +35,7 @@ def export_saved_tokens(
     if split != "all":
         split = listing.choose_split(split)
         listing = replace(listing, splits={split: listing.splits[split]})
-    if not listing.store and target.main.resolve() == Path(listing.place).resolve():
+    if not listing.store and target.main.resolve() == Path(listing.location).resolve():
         raise InputError(f"{target.main}: is what is being exported. Choose another --out.")
     target.check()
     with ExitStack() as stack:
@@ -47,7 +47,7 @@ def export_saved_tokens(
         width = 2 if listing.vocabulary.dtype == "uint16" else 4
         progress = current_progress()
         progress.expect("export", width * sum(f.tokens for f in listing.files(None)))
-        with target.drafting() as prefix:
+        with target.staging() as prefix:
             description = write_export(
                 listing,
                 target.format,

@@ -11,10 +11,9 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
-from tokenmill.exports.copying import CopyStep
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.result import ExportDetails, ExportResult
-from tokenmill.exports.step import ExportStep
+from tokenmill.exports.step import CopyStep, ExportStep
 from tokenmill.exports.target import Target
 from tokenmill.recipe import ExportSettings
 from tokenmill.recipe.export import ExportFormat

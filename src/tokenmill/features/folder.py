@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tokenmill.core.errors import InputError, StoreError
-from tokenmill.core.outputs import check_writable, drafts_for, write_json
+from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
@@ -69,7 +69,7 @@ def copy_features(store: Store, version: str, folder: Path) -> dict[str, list[Pa
     if index is None:
         raise StoreError(f"{store.address(version)}: damaged. Run again to rebuild it.")
     listing = read_listing(store.folder(version))
-    with drafts_for(folder) as staging:
+    with staging_folder(folder) as staging:
         for name in (DEFINITION, CONFIG):
             (staging / name).write_bytes(store.read(index.files[name]))
         for split, entries in listing["splits"].items():

@@ -18,7 +18,7 @@ from prefect.states import Cancelled
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.progress import current_progress
-from tokenmill.core.urls import scrubbed
+from tokenmill.core.urls import redact_urls
 from tokenmill.execution.runner import current_tracker
 from tokenmill.execution.workspace import SharedOptions, Workspace
 from tokenmill.orchestration.connection import (
@@ -42,7 +42,7 @@ _OVERRIDES = ("kind", "vocab_size", "max_seq_length")
 class ServedFlow(Flow[P, R]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         """Return the parameters that the server records, without the secrets in URLs."""
-        return {k: scrubbed(v) for k, v in super().serialize_parameters(parameters).items()}
+        return {k: redact_urls(v) for k, v in super().serialize_parameters(parameters).items()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(signature(self.fn).parameters, args, strict=False)) | kwargs

@@ -16,7 +16,7 @@ from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.tokenizer.stage import load_like, load_steps, train_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train_step import specials_for
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.encode import Framing
 
 
 def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:

@@ -29,7 +29,7 @@ from tokenmill.store.location import named_store
 from tokenmill.tokenizer import output_folder as tokenizer_folder
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import add_model_card
-from tokenmill.tokens.merging import write_merged
+from tokenmill.tokens.merged import write_merged
 from tokenmill.tokens.result import TokensResult
 
 

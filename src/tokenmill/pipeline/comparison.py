@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.outputs import check_writable, drafts_for
+from tokenmill.core.outputs import check_writable, staging_folder
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.corpus.stage import build_corpus
 from tokenmill.evaluation.result import EvaluationResult
@@ -82,6 +82,6 @@ def _check_report_target(target: Path | None) -> None:
 
 
 def _copy_report(evaluation: EvaluationResult, target: Path) -> Path:
-    with drafts_for(target.parent) as folder:
+    with staging_folder(target.parent) as folder:
         (folder / target.name).write_bytes(evaluation.report.read_bytes())
     return target.absolute()

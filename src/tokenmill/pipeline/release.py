@@ -7,7 +7,7 @@ from typing import TypedDict, TypeVar, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.results import JobResult, Lines
-from tokenmill.core.urls import scrubbed
+from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.result import CorpusResult
 from tokenmill.evaluation.result import EvaluationResult
@@ -203,7 +203,7 @@ def _draft(name: str, recipe: Recipe, results: StageResults, log: RunLog) -> Rel
         artifacts=list(dict.fromkeys([*parts.values(), *shards])),
         steps=log.versions,
         commits={source.label: source.commit for source in sources if source.commit},
-        recipe={key: scrubbed(value) for key, value in recipe.model_dump(mode="json").items()},
+        recipe={key: redact_urls(value) for key, value in recipe.model_dump(mode="json").items()},
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.outputs import check_writable, drafts_for, write_json
+from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.urls import is_url
 from tokenmill.corpus.cleaning import RowFilter
@@ -99,7 +99,7 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         vocab_size=next(vocab_size for minimum, vocab_size in _VOCAB_SIZES if size >= minimum),
         megabytes=size / 1e6,
     )
-    with drafts_for(out.parent) as drafts:
+    with staging_folder(out.parent) as drafts:
         (drafts / out.name).write_bytes(text.encode())
         write_json(drafts / _SCHEMA, recipe_schema())
     return Started(recipe=out.absolute())

@@ -8,7 +8,7 @@ from tokenmill.core.parallel import parallel_map
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.stages import STAGES
 from tokenmill.core.text import counted, some
-from tokenmill.core.urls import scrubbed
+from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import short
 from tokenmill.execution.runner import NotBuiltError
@@ -93,7 +93,9 @@ class _Changes:
 
     def later_stages(self) -> Iterator[tuple[str, StageStatus]]:
         """Yield each main stage of the recipe, with the settings of it that changed."""
-        now = {key: scrubbed(value) for key, value in self._recipe.model_dump(mode="json").items()}
+        now = {
+            key: redact_urls(value) for key, value in self._recipe.model_dump(mode="json").items()
+        }
         before = self.last.recipe if self.last else now
         for name, stage in STAGES.items():
             if stage.sections and now[stage.sections[0]]:

@@ -64,18 +64,10 @@ def get_kind(name: str) -> Kind:
             f'tokenizer kind "{name}" is not installed. Install the plug-in that provides it. '
             f"The installed kinds are {', '.join(KINDS)}."
         )
-    kind = KINDS[name]
-    entry = f'{KINDS.group}: "{name}" of {KINDS.plugin_version(name)}'
-    if not isinstance(kind, Kind):
-        raise InputError(
-            f"{entry} is a {type(kind).__name__}, not a Kind. Point the entry point at an "
-            "instance of tokenmill.recipe.kinds.Kind, or uninstall the plug-in."
-        )
+    kind: Kind = KINDS[name]
     if unknown := [option for option in kind.options if option not in OPTIONS]:
-        raise InputError(
-            f'{entry} has the option "{unknown[0]}", which is not a key of the recipe. '
-            f"Choose its options from {', '.join(OPTIONS)}."
-        )
+        problem = f'has the option "{unknown[0]}", which is not one of {", ".join(OPTIONS)}'
+        raise KINDS.error(name, problem)
     return kind
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.urls import scrubbed
+from tokenmill.core.urls import redact_urls
 from tokenmill.recipe.plain_yaml import Document, KeyPath
 from tokenmill.recipe.recipe import Recipe
 
@@ -132,14 +132,13 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
     elif kind in ("model_type", "dict_type"):
-        cause = (
-            f"{scrubbed(error['input'])!r} is not a group of settings. Write `key: value` under it"
-        )
+        cause = f"{redact_urls(error['input'])!r} is not a group of settings. "
+        cause += "Write `key: value` under it"
     elif kind in ("too_short", "string_too_short"):
         cause = "it is empty. Give it a value"
     else:
         expected = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
-        cause = f"{scrubbed(error['input'])!r} is not valid. {expected.replace('tuple', 'list')}"
+        cause = f"{redact_urls(error['input'])!r} is not valid. {expected.replace('tuple', 'list')}"
     return f"{key}: {cause}" if key else cause
 
 

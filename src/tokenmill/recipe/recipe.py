@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -43,7 +44,7 @@ class Recipe(Section):
     """Retries and time-outs: the `default`, and those of any stage."""
     folder: Path = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
-    _parent: str | None = None
+    _parent: str | None = PrivateAttr(None)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Recipe":

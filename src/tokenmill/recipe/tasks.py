@@ -9,7 +9,8 @@ from tokenmill.core.stages import STAGES
 from tokenmill.recipe.section import Section
 
 if TYPE_CHECKING:
-    Stage = TaskGroup = str
+    Stage = str
+    TaskGroup = str
 else:
     Stage = Literal[tuple(STAGES)]
     TaskGroup = Literal[("default", *(stage.retries for stage in STAGES.values()))]

@@ -149,10 +149,10 @@ def open_release(store: Store, reference: str) -> Release:
 def check_parts(store: Store, release: Release) -> None:
     """Raise StoreError unless all parts of a release are intact."""
     store.backend.hold(*release.artifacts)
-    parallel_map(partial(whole_part, store, release), release.artifacts)
+    parallel_map(partial(intact_part, store, release), release.artifacts)
 
 
-def whole_part(store: Store, release: Release, version: str) -> Artifact:
+def intact_part(store: Store, release: Release, version: str) -> Artifact:
     """Return one part of a release, or raise StoreError if it is damaged or missing."""
     artifact = store.artifact(version)
     if artifact is None:

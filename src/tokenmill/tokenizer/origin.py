@@ -9,7 +9,7 @@ from tokenmill.core.digests import digest_of_bytes, digest_of_file
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
-from tokenmill.store.releases import REFERENCE, find_release, whole_part
+from tokenmill.store.releases import REFERENCE, find_release, intact_part
 from tokenmill.tokenizer import hub
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, SKETCH, VOCAB_JSON, VOCAB_TXT
 
@@ -87,7 +87,7 @@ def locate(
     if REFERENCE.fullmatch(reference):
         release_store = releases or store
         release = find_release(release_store, reference)
-        files = whole_part(release_store, release, release.parts["tokenizer"]).files
+        files = intact_part(release_store, release, release.parts["tokenizer"]).files
         stored = {name: file for name, file in files.items() if name in _tokenizer_files({*files})}
         digests = {name: file.sha256 for name, file in stored.items()}
         return Origin(digests, stored=stored, release_store=release_store)

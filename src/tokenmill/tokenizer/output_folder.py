@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenmill.core.errors import InputError, StoreError
-from tokenmill.core.outputs import check_writable, drafts_for, write_json
+from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.store import Store
 from tokenmill.store.records import FORMAT
 from tokenmill.tokenizer.card import CARD, CARD_START
@@ -54,7 +54,7 @@ def copy_tokenizer(
     }
     readme = folder / CARD
     has_other_readme = readme.exists() and not readme.read_bytes().startswith(CARD_START.encode())
-    with drafts_for(folder) as drafts:
+    with staging_folder(folder) as drafts:
         for name, file in artifact.files.items():
             (
                 drafts / (_ALTERNATIVE_CARD if name == CARD and has_other_readme else name)

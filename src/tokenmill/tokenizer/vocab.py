@@ -123,10 +123,10 @@ class Vocab:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one token a line. The default index is not saved."""
-        from tokenmill.core.outputs import drafts_for
+        from tokenmill.core.outputs import staging_folder
 
         data, target = as_lines(self._tokens), Path(path).resolve()
-        with drafts_for(target.parent) as drafts:
+        with staging_folder(target.parent) as drafts:
             (drafts / target.name).write_bytes(data)
 
     def __len__(self) -> int:

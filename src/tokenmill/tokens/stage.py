@@ -14,11 +14,9 @@ from tokenmill.execution.workspace import (
 from tokenmill.recipe import EncodeSettings
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
-from tokenmill.tokens.encode import EncodeStep
-from tokenmill.tokens.framing import Framing
+from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
 from tokenmill.tokens.index import IndexStep, Tokens
 from tokenmill.tokens.result import TokensResult
-from tokenmill.tokens.unknown import check_unknown
 
 
 class EncodedCorpus(NamedTuple):

@@ -8,7 +8,7 @@ from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.scoring import Scored
+from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import FORMAT, Record
@@ -66,7 +66,7 @@ class ReportStep(Step[EvaluationResult]):
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
-        from tokenmill.evaluation.report.spreadsheet import as_csv
+        from tokenmill.evaluation.tables import as_csv
 
         scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
         scores = [item.score for item in scored]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from json import loads  # Here, the name json is taken by the JSON reader's module.
 from typing import BinaryIO, NamedTuple, TextIO
 
-from tokenmill.core.errors import InputError
 from tokenmill.core.registry import READERS
 from tokenmill.io.streams import COMPRESSED_SUFFIXES, open_text, split_lines
 from tokenmill.recipe import Unit
@@ -100,14 +99,12 @@ class Reader:
 
 def get_reader(name: str) -> Reader:
     """Returns the built-in or installed reader with this name."""
-    reader = READERS[name]
-    if not isinstance(reader, Reader):
-        problem = f"is a {type(reader).__name__}. Make it a tokenmill.io.readers.Reader"
-    elif not set(reader.options).issubset(READ_OPTIONS):
-        problem = f"has the options {reader.options!r}. Choose among {READ_OPTIONS!r}"
-    else:
-        return reader
-    raise InputError(f'{READERS.group}: "{name}" of {READERS.plugin_version(name)} {problem}.')
+    reader: Reader = READERS[name]
+    if not set(reader.options).issubset(READ_OPTIONS):
+        raise READERS.error(
+            name, f"has the options {reader.options!r}, not all in {READ_OPTIONS!r}"
+        )
+    return reader
 
 
 def plugin_settings(formats: Iterable[str]) -> dict[str, object]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from tokenmill.core.text import some
 from tokenmill.corpus.origins import files_in
 from tokenmill.store import Store
-from tokenmill.store.releases import Release, whole_part
+from tokenmill.store.releases import Release, intact_part
 
 Fingerprints = dict[str, list[str]]
 """For each file's name, the hashes of its ranges."""
@@ -79,5 +79,5 @@ def fingerprints(files: Iterable[tuple[str, str]]) -> Fingerprints:
 
 def released_files(store: Store, release: Release) -> list[Fingerprints]:
     """Return the files of each source of a release."""
-    origins = whole_part(store, release, release.origins)
+    origins = intact_part(store, release, release.origins)
     return [fingerprints(files) for files in files_in(store, origins)]

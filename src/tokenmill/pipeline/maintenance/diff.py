@@ -13,7 +13,7 @@ from tokenmill.pipeline.maintenance.changes import (
 )
 from tokenmill.pipeline.maintenance.versions import SetScore
 from tokenmill.store import Store
-from tokenmill.store.releases import Release, find_release, whole_part
+from tokenmill.store.releases import Release, find_release, intact_part
 from tokenmill.tokenizer.stored import DEFINITION
 
 
@@ -125,7 +125,7 @@ def _source_diffs(store: Store, a: Release, b: Release) -> list[SourceDiff]:
 
 
 def _pieces(store: Store, release: Release) -> dict[str, int]:
-    definition = whole_part(store, release, release.parts["tokenizer"]).files[DEFINITION]
+    definition = intact_part(store, release, release.parts["tokenizer"]).files[DEFINITION]
     spec = json.loads(store.read(definition))
     vocab = spec["model"]["vocab"]
     pieces = vocab if isinstance(vocab, dict) else {entry[0]: n for n, entry in enumerate(vocab)}

@@ -12,7 +12,7 @@ from tokenmill.corpus.concat import open_corpus
 from tokenmill.corpus.origins import read_origins
 from tokenmill.store import Address, Store, StoredFile
 from tokenmill.store.records import Record
-from tokenmill.store.releases import REFERENCE, Release, all_releases, find_release, whole_part
+from tokenmill.store.releases import REFERENCE, Release, all_releases, find_release, intact_part
 from tokenmill.tokens.index import INDEX
 
 
@@ -105,10 +105,10 @@ def _lineage_of(release: Release, others: list[Release], shards: list[ShardLinea
 def _shards(store: Store, release: Release) -> list[ShardLineage]:
     if "corpus" not in release.parts:
         return []
-    corpus = open_corpus(store, whole_part(store, release, release.parts["corpus"]))
+    corpus = open_corpus(store, intact_part(store, release, release.parts["corpus"]))
     tokens: list[dict[str, Address]] = [{} for _ in corpus.members]
     if "tokens" in release.parts:
-        index = store.read(whole_part(store, release, release.parts["tokens"]).files[INDEX])
+        index = store.read(intact_part(store, release, release.parts["tokens"]).files[INDEX])
         for split, entries in json.loads(index)["splits"].items():
             for entry in entries:
                 tokens[entry["corpus_shard"]][split] = store.address(StoredFile(**entry["file"]))

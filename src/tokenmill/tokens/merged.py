@@ -1,0 +1,66 @@
+"""The output of `tokenmill encode`: all the train shards as one npz outside the store."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.outputs import flush_to_disk, staging_folder, write_json
+from tokenmill.store import Store
+from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.tokens.encode import TokenFile
+from tokenmill.tokens.exported import describe
+from tokenmill.tokens.index import Tokens
+from tokenmill.tokens.listing import Vocabulary
+from tokenmill.tokens.npz import Column, map_npz, write_npz
+
+
+def write_merged(store: Store, tokens: Tokens, tokenizer: StoredTokenizer, out: Path) -> None:
+    """Write the train split to `out`, one shard at a time, with `out`.json to describe it."""
+
+    files, framing = tokens.files("train"), tokens.framing
+
+    count, documents = sum(f.tokens for f in files), sum(f.documents for f in files)
+
+    lens: list[NDArray[Any]] = []
+
+    def checked(shard: TokenFile) -> dict[str, NDArray[Any]]:
+
+        if digest_of_file(path := store.path(shard.file)) != shard.file.sha256:
+            raise store.damaged(shard.file)
+
+        return map_npz(path).arrays
+
+    def ids(temporary: Path) -> Iterator[NDArray[Any]]:
+        """Yield each shard's ids, while threads hash the next and flush the previous ones."""
+
+        with ThreadPoolExecutor(1) as thread, ThreadPoolExecutor(1) as flusher:
+            ahead, flushes = [thread.submit(checked, file) for file in files[:1]], []
+
+            for position in range(len(files)):
+                ahead += [
+                    thread.submit(checked, file) for file in files[position + 1 : position + 2]
+                ]
+
+                shard = ahead.pop(0).result()
+
+                lens.append(shard["lens"].copy())
+
+                yield shard["ids"]
+
+                flushes.append(flusher.submit(flush_to_disk, temporary))
+
+        for flush in flushes:  # The system reports a failed write only once.
+            flush.result()
+
+    description = describe(Vocabulary.of(tokenizer, framing.eod, framing.bos), documents, count)
+
+    with staging_folder(out.parent) as folder:
+        column = Column(framing.dtype, count, ids(temporary := folder / out.name))
+
+        write_npz(temporary, {"ids": column, "lens": Column("int32", documents, lens)})
+
+        write_json(folder / f"{out.name}.json", description)
