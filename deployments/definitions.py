@@ -39,7 +39,7 @@ def schedule_of(schedule_options: ScheduleOptions) -> Schedule | None:
 
 
 def nightly(timezone: str) -> Schedule:
-    [cron] = [one["cron"] for entry in _entries() for one in entry.get("schedules", ())]
+    [cron] = [item["cron"] for entry in _entries() for item in entry.get("schedules", ())]
     return CronSchedule(cron=cron, timezone=timezone)
 
 

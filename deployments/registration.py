@@ -62,8 +62,8 @@ def describe_deployments(
     return Deployed(
         ui=without_secrets(settings.ui_url or api.removesuffix("/api")),
         api=api,
-        deployments=[one.full_name for one in deployments],
+        deployments=[item.full_name for item in deployments],
         schedule=when,
         pool=deployments[0].work_pool_name,
-        warnings=[w for one in targets if schedule for w in schedule_warnings(one.recipe)],
+        warnings=[w for item in targets if schedule for w in schedule_warnings(item.recipe)],
     )

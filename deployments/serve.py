@@ -62,9 +62,9 @@ def serving(
 ) -> Iterator[Service]:
     schedule, settings = schedule_of(schedule_options), get_current_settings()
     deployments = [
-        d for one in targets for d in deployments_of(one, schedule, worker_options, None)
+        d for target in targets for d in deployments_of(target, schedule, worker_options, None)
     ]
-    stores = {one.store for one in targets}
+    stores = {target.store for target in targets}
     for store in stores:
         store.prepare()
     with ExitStack() as stack:

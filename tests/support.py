@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -156,3 +157,8 @@ def building_on(store, workers, tasks=None, force=(), **listeners):
     vars(progress := Progress()).update(listeners)
     with reporting_to(progress), Runner(store, workers, tasks) as runner:
         yield Workspace(runner, force=force)
+
+
+def python_blocks(page):
+    """The Python examples of a page of the manual."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)

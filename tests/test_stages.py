@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from support import (
     EXAMPLES,
     build_in_this_process,
     example_texts,
+    python_blocks,
     read_npz,
     write_jsonl,
     write_recipe,
@@ -307,3 +309,9 @@ def test_in_a_notebook_the_stages_run_and_show_as_tables(tmp_path):
     printed, shown = (cell.outputs[-1] for cell in notebook.cells)
     assert "".join(o.text for o in notebook.cells[0].outputs).endswith("notes@1 False\n"), printed
     assert "&lt;b&gt;a&lt;/b&gt;: 1 document" in shown.data["text/html"]
+
+
+def test_the_manuals_first_example_runs(tmp_path):
+    shutil.copytree(EXAMPLES / "corpus", tmp_path / "corpus")
+    exec(python_blocks("python.md")[0], names := {})
+    assert len(names["documents"]) == names["corpus"].documents["train"] > 0

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 
-from support import EXAMPLES, task_runs, write_jsonl
+from support import EXAMPLES, python_blocks, task_runs, write_jsonl
 
 SCRIPT = """
 import sys, threading
@@ -120,3 +120,8 @@ def test_a_bad_shard_fails_its_stage_and_leaves_the_finished_shards_completed(
         "ingest bad 0": "Failed",
         "build_corpus": "Failed",
     }
+
+
+def test_the_manuals_flow_runs(tmp_path, prefect_server):
+    ran = run_script(python_blocks("python.md")[1], tmp_path, prefect_server)
+    assert (tmp_path / "store" / "releases" / "notes" / "1.json").exists(), ran.stderr

@@ -99,9 +99,9 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         vocab_size=next(vocab_size for minimum, vocab_size in _VOCAB_SIZES if size >= minimum),
         megabytes=size / 1e6,
     )
-    with staging_folder(out.parent) as drafts:
-        (drafts / out.name).write_bytes(text.encode())
-        write_json(drafts / _SCHEMA, recipe_schema())
+    with staging_folder(out.parent) as staging:
+        (staging / out.name).write_bytes(text.encode())
+        write_json(staging / _SCHEMA, recipe_schema())
     return Started(recipe=out.absolute())
 
 

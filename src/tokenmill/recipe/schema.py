@@ -13,7 +13,7 @@ def recipe_schema() -> dict[str, Any]:
             notes = {
                 key: field.pop(key) for key in ("title", "description", "default") if key in field
             }
-            forms = [one for form in field.get("anyOf", [field]) for one in _short_forms(form)]
+            forms = [item for form in field.get("anyOf", [field]) for item in _short_forms(form)]
             optional = [] if name in model.get("required", ()) else [{"type": "null"}]
             model["properties"][name] = {**notes, "anyOf": forms + optional}
     for name, model in schema["$defs"].items():

@@ -54,11 +54,11 @@ def copy_tokenizer(
     }
     readme = folder / CARD
     has_other_readme = readme.exists() and not readme.read_bytes().startswith(CARD_START.encode())
-    with staging_folder(folder) as drafts:
+    with staging_folder(folder) as staging:
         for name, file in artifact.files.items():
             (
-                drafts / (_ALTERNATIVE_CARD if name == CARD and has_other_readme else name)
+                staging / (_ALTERNATIVE_CARD if name == CARD and has_other_readme else name)
             ).write_bytes(store.read(file))
-        write_json(drafts / DESCRIPTION, description)
+        write_json(staging / DESCRIPTION, description)
     for name in set(_OTHER_FORMATS) - set(artifact.files):  # Left by an earlier tokenizer.
         (folder / name).unlink(missing_ok=True)

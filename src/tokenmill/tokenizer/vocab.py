@@ -126,8 +126,8 @@ class Vocab:
         from tokenmill.core.outputs import staging_folder
 
         data, target = as_lines(self._tokens), Path(path).resolve()
-        with staging_folder(target.parent) as drafts:
-            (drafts / target.name).write_bytes(data)
+        with staging_folder(target.parent) as staging:
+            (staging / target.name).write_bytes(data)
 
     def __len__(self) -> int:
         return len(self._tokens)
