@@ -101,7 +101,8 @@ def test_init_accepts_a_plugins_files(tmp_path):
 def test_an_entry_point_that_is_not_a_reader_is_named(install, texts_in):
     install(pairs="read")
     with pytest.raises(
-        InputError, match=r'"pairs" of pairs==1\.0 is a function\. Make it a .*Reader'
+        InputError,
+        match=r'"pairs" of pairs==1\.0 must be a tokenmill.plugins.Reader, but .* is a function',
     ):
         texts_in("a.pairs", PAIRS)
     assert texts_in("a.txt", "still read") == ["still read"]

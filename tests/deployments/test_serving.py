@@ -146,7 +146,11 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     )
     after = api.tasks(grown, len(before) + 2)
     built = {name for name, state in after.items() if state != "Cached"}
-    assert built == {"ingest wire 3", "concat", "encode wire 3", "index"}
+    assert built == {"ingest wire 3", "concat", "encode wire 3", "index"} | {
+        "build_corpus",
+        "encode_corpus",
+        "publish_release",
+    }
     old, new = (json.loads((releases / f"{n}.json").read_text()) for n in (1, 2))
     assert old["parts"]["tokenizer"] == new["parts"]["tokenizer"]
     assert "pipeline/news: news@1 (unchanged), 0 built" in served.log.read_text()

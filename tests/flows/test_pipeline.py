@@ -41,7 +41,7 @@ def test_the_flow_gives_the_versions_of_a_run_without_prefect_and_its_tasks_are_
     count = steps + 6  # The stages are tasks too.
     runs = {run["name"]: run for run in task_runs(prefect_server, "demo", count)}
     # Local files need no download.
-    states = {run["state_name"] for name, run in runs.items() if not name.startswith("download_")}
+    states = {run["state_name"] for name, run in runs.items() if name != "download_sources"}
     assert states == {"Completed"}
     upstream = {one["id"] for one in runs["encode hindi 0"]["task_inputs"]["wait_for"]}
     names = {name.split()[0] for name, run in runs.items() if run["id"] in upstream}
@@ -70,8 +70,11 @@ def test_bad_input_is_not_retried_and_makes_no_release(tmp_path, prefect_server,
     assert ran.status == 2
     assert "a.jsonl, line 2: not valid JSON" in ran.err.splitlines()[-1]
     assert "Traceback" not in ran.err
-    failed = [run for run in task_runs(prefect_server, "bad", 2) if run["state_name"] == "Failed"]
-    assert [(run["name"], run["run_count"]) for run in failed] == [("ingest {odd} name 0", 1)]
+    failed = [run for run in task_runs(prefect_server, "bad", 4) if run["state_name"] == "Failed"]
+    assert {run["name"]: run["run_count"] for run in failed} == {
+        "ingest {odd} name 0": 1,
+        "build_corpus": 1,
+    }
     assert not (tmp_path / ".tokenmill" / "releases").exists()
 
 

@@ -85,7 +85,7 @@ def test_in_a_users_flow_shards_are_task_runs_that_are_retried_alone_and_then_ca
     assert {run["state_name"] for run in first} == {"Completed"}
     shards = [run for run in first if run["name"] in ("encode notes 0", "encode hi 0")]
     assert sorted(run["run_count"] for run in shards) == [1, 2]
-    [stage] = [run for run in first if run["name"].startswith("encode_corpus")]
+    [stage] = [run for run in first if run["name"] == "encode_corpus"]
     assert stage["run_count"] == 1
     for shard in shards:
         assert stage["id"] in {parent["id"] for parent in shard["task_inputs"]["__parents__"]}
@@ -115,7 +115,7 @@ def test_a_bad_shard_fails_its_stage_and_leaves_the_finished_shards_completed(
     ran = run_script(FAILING, tmp_path, prefect_server)
     assert "bad.jsonl, line 2: not valid JSON" in ran.stdout, ran.stderr
     runs = task_runs(prefect_server, "failing", 3)
-    assert {run["name"].partition("-")[0]: run["state_name"] for run in runs} == {
+    assert {run["name"]: run["state_name"] for run in runs} == {
         "ingest good 0": "Completed",
         "ingest bad 0": "Failed",
         "build_corpus": "Failed",

@@ -78,7 +78,7 @@ def test_a_sweep_takes_a_plugin_kind_beside_a_built_in_one(tmp_path):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("KIND = {}", '"chars" of my-kinds==1.0 is a dict, not a Kind'),
+        ("KIND = {}", '"chars" of my-kinds==1.0 must be a tokenmill.plugins.Kind'),
         (CHARS + "KIND.options['depth'] = 3", 'has the option "depth"'),
     ],
     ids=["not a Kind", "unknown option"],

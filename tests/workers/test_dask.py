@@ -250,14 +250,14 @@ def test_a_worker_with_another_tokenizers_is_refused_even_if_it_joins_late(
     (other / "METADATA").write_text("Metadata-Version: 2.1\nName: tokenizers\nVersion: 0.19.1\n")
     refusal = r"Dask worker tcp://\S+: has tokenizers 0\.19\.1, and this machine has 0\.2"
     with runner_on(cluster, store) as early:
-        assert early.pool.size == 2
+        assert early.workers.size == 2
         [different] = cluster.add_workers(PYTHONPATH=other.parent)
         try:
             with runner_on(cluster, store) as runner, pytest.raises(InputError, match=refusal):
                 runner.build([FaultyStep("a", tmp_path)])
             assert not list(tmp_path.glob("store/keys/*"))
 
-            wait_for(lambda: early.pool.size == 3)
+            wait_for(lambda: early.workers.size == 3)
             with pytest.raises(InputError, match=refusal):
                 early.build([FaultyStep(name, tmp_path) for name in "abc"])
         finally:

@@ -50,7 +50,8 @@ def stage_task(stage: Callable[P, R]) -> Task[P, R]:
         return result
 
     description = (stage.__doc__ or "").partition("\n")[0]
-    return Task(run_stage, name=stage.__name__, description=description, **_NO_CACHE)
+    name = stage.__name__
+    return Task(run_stage, name=name, task_run_name=name, description=description, **_NO_CACHE)
 
 
 @contextmanager

@@ -112,7 +112,9 @@ def features_to_folder(recipe: Recipe, out: Path, options: CommandOptions) -> Fe
     """Build the recipe's features, and copy them with their tokenizer into `out`."""
     feature_folder.check_target(out)
     with start_command(recipe, options) as workspace:
-        features = run_stages(workspace, recipe)["features"]
+        results = run_stages(workspace, recipe)
+        add_model_card(workspace, results["tokenizer"])  # `stages.card` is a released JSON field.
+        features = results["features"]
         assert features
         shards = feature_folder.copy_features(workspace.store, features.version, out)
     copied = features.model_copy(update={"path": out.absolute(), "shards": shards})
