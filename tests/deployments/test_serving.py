@@ -129,6 +129,9 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
 
     added = write_jsonl(served.folder / "new.jsonl", example_texts()[40:])
     added.rename(served.folder / "data" / "2.jsonl")
+    worker = frozen_worker(served.process)  # This run then lasts until the next one is due.
+    until(lambda: api.runs("CANCELLED"))
+    worker.resume()
     until(lambda: (releases / "2.json").exists())
     [schedule] = served.deployment["schedules"]
     route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
@@ -137,7 +140,8 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     until(lambda: len(served.process.children()) == 1)  # Only the server is left.
 
     # A frozen tokenizer needs no counts.
-    before = api.tasks(idle, served.first.steps.built - served.first.stages["count"].built)
+    steps = served.first.steps.built - served.first.stages["count"].built
+    before = api.tasks(idle, steps + 5)  # The stages are tasks too.
     assert set(before.values()) == {"Cached"}
     grown = next(
         run
