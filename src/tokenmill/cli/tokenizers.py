@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from tokenmill.pipeline.sweep import SweepResult
 
 _KINDS = ", ".join(KINDS)
+_CAUTION = (
+    "The tokens of superbpe cross spaces, so a prompt that ends between words may end inside a "
+    "token. Fertility can rank tokenizers wrongly for a model's loss."
+)
 
 
 def train(
     inputs: options.Inputs,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write the tokenizer to.")],
     vocab_size: Annotated[int, Option(help="Pieces in all, special tokens included.")] = 32_000,
-    kind: Annotated[str | None, Option(help=f"{_KINDS}. Default: bpe.")] = None,
+    kind: Annotated[str | None, Option(help=f"{_KINDS}. Default: bpe. {_CAUTION}")] = None,
     like: Annotated[
         str | None,
         Option(
@@ -46,7 +50,14 @@ def train(
     ] = None,
     split_digits: Annotated[bool, Option("--split-digits", help="A token for each digit.")] = False,
     max_token_length: Annotated[
-        int | None, Option(help="In bytes for bpe, else in characters.")
+        int | None, Option(help="In bytes for bpe and superbpe, else in characters.")
+    ] = None,
+    transition_point: Annotated[
+        float | None,
+        Option(help="Where superbpe starts to cross spaces: a share (default 0.75) or a size."),
+    ] = None,
+    max_token_words: Annotated[
+        int | None, Option(help="The most words in a token of superbpe. Default: 4.")
     ] = None,
     batch_size: Annotated[int, Option(help="Words given to the trainer at a time.")] = 1000,
     sample_mb: Annotated[
@@ -82,6 +93,8 @@ def train(
             "pattern": pattern,
             "split_digits": split_digits or None,
             "max_token_length": max_token_length,
+            "transition_point": transition_point,
+            "max_token_words": max_token_words,
             "batch_size": batch_size,
             "sample_mb": sample_mb,
         }
@@ -101,7 +114,7 @@ def sweep(
     recipe: Annotated[Path, Argument(metavar="RECIPE", help="A YAML recipe.")],
     kind: Annotated[
         list[str] | None,
-        Option(help=f"{_KINDS}. Repeat it, or use commas. Default: the recipe's."),
+        Option(help=f"{_KINDS}. Repeat it, or use commas. Default: the recipe's. {_CAUTION}"),
     ] = None,
     vocab_size: Annotated[
         list[str] | None,

@@ -150,7 +150,10 @@ READERS: Registry[Any] = Registry(
     "text jsonl json csv parquet arrow conllu",
 )
 KINDS: Registry[Any] = Registry(
-    "tokenmill.kinds", "Kind", "tokenmill.tokenizer.kinds.{name}:KIND", "bpe unigram wordpiece word"
+    "tokenmill.kinds",
+    "Kind",
+    "tokenmill.tokenizer.kinds.{name}:KIND",
+    "bpe unigram wordpiece word superbpe",
 )
 METRICS: Registry[Any] = Registry(
     "tokenmill.metrics",

@@ -19,6 +19,19 @@ O200K_DIGITS = O200K.replace("{1,3}", "")
 
 KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
 
+PHRASE_STOPS = ".!?:\u0964\u0965\u061f\u06d4\u1362"
+"""A space after one of these starts a new phrase, since a prompt often ends there."""
+_TEXT = r"[^\s\p{N}]+"
+PHRASES = (
+    rf"[^\S\r\n]?{_TEXT}(?:(?<![{PHRASE_STOPS}]) {_TEXT})*"
+    rf"(?:[\r\n]+|(?<![{PHRASE_STOPS}]) (?=\p{{N}}))?|\p{{N}}{{1,3}}|{_SPACES}"
+)
+"""For superwords: words with single spaces between them, up to a stop, a digit or a line break.
+
+No fast engine reproduces it. Letters and marks are in one class, so it never parts them.
+"""
+PHRASES_DIGITS = PHRASES.replace("{1,3}", "")
+
 # The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 
 # Letters with their marks and joiners, numbers, other signs, and spaces that precede none of those.

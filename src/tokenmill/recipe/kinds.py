@@ -18,10 +18,11 @@ TEXT_OPTIONS: Options = {
     "split_digits": False,
 }
 LIMIT_OPTIONS: Options = {"min_frequency": 1, "max_token_length": None}
+SUPERWORD_OPTIONS: Options = {"transition_point": 0.75, "max_token_words": 4}
 
-OPTIONS = ("pattern", *TEXT_OPTIONS, *LIMIT_OPTIONS)
+OPTIONS = ("pattern", *TEXT_OPTIONS, *LIMIT_OPTIONS, *SUPERWORD_OPTIONS)
 """The keys of the recipe's `tokenizer` that a kind may accept."""
-LIKE_OPTIONS = tuple(LIMIT_OPTIONS)
+LIKE_OPTIONS = (*LIMIT_OPTIONS, *SUPERWORD_OPTIONS)
 """The options that do not change how text is split, and so may be given with `like`."""
 LOAD_OPTIONS = ("kind", "lowercase", "pattern")
 """The keys that may be given with `load`, because a bare vocabulary file does not record them."""

@@ -49,7 +49,8 @@ class TokenizerSettings(SampleSettings):
     like: Text | None = None
     """A tokenizer whose pipeline and special tokens are kept, with a new vocabulary."""
     kind: TokenizerKind | None = None
-    """Unset: bpe. With `load`, it says what a bare vocab.txt is."""
+    """Unset: bpe. The tokens of superbpe cross spaces, which changes where a prompt may end, and
+    its lower fertility need not mean a lower loss. With `load`, it says what a vocab.txt is."""
     vocab_size: int = 32_000
     """The number of tokens, special tokens included."""
     special_tokens: SpecialTokens = ()
@@ -65,7 +66,11 @@ class TokenizerSettings(SampleSettings):
     split_digits: bool | None = None
     """Make each digit a token of its own."""
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
-    """In bytes for bpe, and in characters for the other kinds."""
+    """In bytes for bpe and superbpe, and in characters for the other kinds."""
+    transition_point: float | None = Field(default=None, gt=0, le=MAX_VOCAB_SIZE)
+    """Where superbpe starts to merge across spaces: a share of vocab_size, or a number of tokens."""
+    max_token_words: int | None = Field(default=None, ge=2, le=100)
+    """The most words in a token of superbpe."""
     batch_size: int = Field(default=1000, ge=1)
     """The batch size, in words, of the trainer in tokenizers. It never changes the result."""
     freeze: bool = False
@@ -147,5 +152,11 @@ class TokenizerSettings(SampleSettings):
                 f"vocab_size {self.vocab_size} is impossible: the special tokens and the alphabet "
                 f"need at least {smallest}, and the limit is {MAX_VOCAB_SIZE:,}. Choose a size "
                 "between them, such as 32000"
+            )
+        point = self.transition_point or 1
+        if point > 1 and (point % 1 or not max(smallest, 256) <= point <= self.vocab_size):
+            raise ValueError(
+                f"transition_point {point:.10g} is impossible. Give a share of vocab_size, such as "
+                f"0.75, or a number of tokens from {max(smallest, 256)} to {self.vocab_size}"
             )
         return self

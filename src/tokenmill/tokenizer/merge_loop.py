@@ -26,6 +26,8 @@ _SPAN, _HASH, _TAIL, _SHIFT = range(4)
 """Columns of `tokens`: the cells, the hashes with and without the prefix, _BASE ** len(tail)."""
 _WEIGHT, _TIMES, _PAIR = range(3)
 """Columns of `neighbours`, the tokens beside the pair that is being merged."""
+_BYTES, _WORDS, _STARTS_IN_WORD, _ENDS_IN_WORD = range(4)
+"""Columns of `sizes`, which has rows only if there are `Limits`. Its last row has the limits."""
 _PAIRS, _POSITIONS, _QUEUED, _TOKENS, _MERGES = range(5)
 """How much of each array is in use."""
 
@@ -44,8 +46,33 @@ class Text(NamedTuple):
     """The pieces before cell `ends[n]`, and after `ends[n - 1]`, each occur `weights[n]` times."""
 
 
+class Limits(NamedTuple):
+    """What a merge may make, when the seeds are the tokens of a byte-level BPE."""
+
+    seeds: Sequence[bytes]
+    max_bytes: int
+    max_words: int
+    specials: int
+    """The number of seeds that are special tokens. They come first, and no merge makes one."""
+
+    def sizes(self, vocab_size: int) -> Ints:
+        table = np.zeros((vocab_size + 2, 4), np.int64)
+        table[: len(self.seeds)] = [
+            (len(seed), len(seed.split()), not seed[:1].isspace(), not seed[-1:].isspace())
+            for seed in self.seeds
+        ]
+        table[-1, [_BYTES, _WORDS]] = self.max_bytes, self.max_words
+        return table
+
+
 def merge_pairs(
-    text: Text, seeds: Sequence[str], prefix: str, vocab_size: int, min_count: int, longest: int
+    text: Text,
+    seeds: Sequence[str],
+    prefix: str,
+    vocab_size: int,
+    min_count: int,
+    longest: int,
+    limits: Limits | None = None,
 ) -> Cells:
     """Return the merges as rows of left id, right id and new id. This overwrites `text.cells`.
 
@@ -60,6 +87,9 @@ def merge_pairs(
     ]
     tokens[: len(seeds), _HASH:] = np.array(hashes, np.uint64).view(np.int64)
     long_seeds = np.flatnonzero([len(tail) > 1 for tail in tails])
+    sizes = np.empty((0, 4), np.int64)
+    if limits:
+        sizes, long_seeds = limits.sizes(vocab_size), np.arange(limits.specials)
 
     size, room = len(text.cells), 2 * len(tokens)
     buckets = np.zeros(1 << min(size, 16 * vocab_size).bit_length(), np.int32)
@@ -75,7 +105,7 @@ def merge_pairs(
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, min_count, buckets, pairs, positions, queue, used)
     inputs, scratch = (runs, min_count, longest, tokens, long_seeds), (neighbours, touched, merged)
-    state = buckets, positions, merges, used
+    state = buckets, positions, merges, used, sizes
     while not _merge(text.cells, text.ends, text.weights, pairs, queue, *inputs, *state, *scratch):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
@@ -148,6 +178,17 @@ def _replace_top(count: int, key: int, queue: Ints, size: int) -> None:
     queue[at, 0], queue[at, 1] = count, key
 
 
+@subroutine
+def _fits(a: int, b: int, new: int, sizes: Ints) -> bool:
+    """Fill the row of the token that `a` and `b` would make. Return whether the limits allow it."""
+    shared_word = sizes[a, _ENDS_IN_WORD] & sizes[b, _STARTS_IN_WORD]
+    sizes[new, _BYTES] = length = sizes[a, _BYTES] + sizes[b, _BYTES]
+    sizes[new, _WORDS] = words = sizes[a, _WORDS] + sizes[b, _WORDS] - shared_word
+    sizes[new, _STARTS_IN_WORD] = sizes[a, _STARTS_IN_WORD]
+    sizes[new, _ENDS_IN_WORD] = sizes[b, _ENDS_IN_WORD]
+    return bool(length <= sizes[-1, _BYTES] and words <= sizes[-1, _WORDS])
+
+
 @kernel
 def _index(
     cells: Cells,
@@ -198,6 +239,7 @@ def _merge(
     positions: Cells,
     merges: Cells,
     used: Ints,
+    sizes: Ints,
     neighbours: Ints,
     touched: Ints,
     merged: Cells,
@@ -226,6 +268,8 @@ def _merge(
         for n in range(len(long_seeds)):
             if tokens[long_seeds[n], _HASH] == full_hash:
                 new = long_seeds[n]
+        if len(sizes) and (new < used[_TOKENS] or not _fits(a, b, new, sizes)):
+            continue
         used[_TOKENS] += new == used[_TOKENS]
         middle, span = tokens[a, _SPAN], tokens[a, _SPAN] + tokens[b, _SPAN]
         tokens[new, _SPAN], tokens[new, _HASH] = span, full_hash

@@ -30,7 +30,8 @@ _CLASSES = {
 _classes = np.zeros(0x110000, np.uint8)
 """By code point. Every character is in some class, so 0 is one that has not been seen yet."""
 
-GPT2, LLAMA3, O200K = range(3)
+GPT2, LLAMA3, O200K, PHRASES = range(4)
+_STOPS = tuple(int.from_bytes(stop.encode()) for stop in patterns.PHRASE_STOPS)
 
 
 class Scanner(NamedTuple):
@@ -51,6 +52,8 @@ SCANNERS = {
     patterns.O200K_DIGITS: Scanner(O200K, digits=1),
     patterns.LLAMA3: Scanner(LLAMA3),
     patterns.QWEN2: Scanner(LLAMA3, digits=1),
+    patterns.PHRASES: Scanner(PHRASES),
+    patterns.PHRASES_DIGITS: Scanner(PHRASES, digits=1),
 }
 
 
@@ -133,7 +136,9 @@ def _scan(
                     end = lower
                 elif end == start:
                     end = at
-            if (end > at or style != O200K) and end + 1 < stop and text[end] == 0x27:
+            if style == PHRASES:
+                end = _phrase_end(text, classes, at, stop)
+            elif (end > at or style != O200K) and end + 1 < stop and text[end] == 0x27:
                 fold = 0 if style == GPT2 else 0x20
                 letter1 = text[end + 1] | fold
                 letter2 = text[end + 2] if end + 2 < stop else 0
@@ -185,9 +190,32 @@ def _scan(
 
             while at < end:
                 at = at + longest if end - at > longest else end
+                while style == PHRASES and at < end and text[at] & 0xC0 == 0x80:
+                    at -= 1  # A phrase is split again, so it must hold whole characters.
                 count += 1
                 ends[count] = at
     return count
+
+
+@subroutine
+def _phrase_end(text: Bytes, classes: Bytes, at: int, stop: int) -> int:
+    """Return the end of the phrase that starts at `at`, or `at` if none does."""
+    end = at + _width(text[at]) if classes[at] & (_SPACE | _NEWLINE) == _SPACE else at
+    if end == stop or classes[end] & (_SPACE | _NUMBER):
+        return at
+    while True:
+        last = 0  # The bytes of the word's last character.
+        while end < stop and not classes[end] & (_SPACE | _NUMBER):
+            last = (last << 8 if text[end] & 0xC0 == 0x80 else 0) | text[end]
+            end += 1
+        if end + 1 >= stop or text[end] != 0x20 or classes[end + 1] & _SPACE or last in _STOPS:
+            break
+        end += 1
+        if classes[end] & _NUMBER:
+            return end
+    while end < stop and classes[end] & _NEWLINE:
+        end += 1
+    return end
 
 
 @subroutine

@@ -54,6 +54,8 @@ def train_tokenizer(
     pattern: str | None = None,
     split_digits: bool | None = None,
     max_token_length: int | None = None,
+    transition_point: float | None = None,
+    max_token_words: int | None = None,
     batch_size: int = 1000,
     sample_mb: float = 1000,
     temperature: float = 1,

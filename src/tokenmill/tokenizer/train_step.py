@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -73,15 +74,18 @@ class TrainStep(Step[StoredTokenizer]):
         added = template.specials | {
             t: special(t) for t in specials.tokens if t not in template.specials
         }
+
+        def read_counts(shard: Counted) -> PieceCounts:
+            return PieceCounts.read(store.read(shard.pieces))
+
         data = TrainingData(
             template.spec,
             tuple(added),
             settings.vocab_size,
             {**kind.options, **training_settings(settings), "batch_size": settings.batch_size},
-            lambda: sum_counts(
-                PieceCounts.read(store.read(shard.pieces)) for shard in self.counted
-            ),
+            lambda: sum_counts(map(read_counts, self.counted)),
             json.loads(store.read(self.larger.definition))["model"] if self.larger else None,
+            shard_counts=[partial(read_counts, shard) for shard in self.counted],
         )
         data.require_room(1)
         with importing_transformers():

@@ -32,6 +32,8 @@ class TrainingData:
     larger: Json | None = None
     """The model that the same data gave with a larger `vocab_size`, if there is one."""
     warnings: list[str] = field(default_factory=list)
+    shard_counts: Sequence[Callable[[], PieceCounts]] = ()
+    """Each returns the counts of one shard, for a kind whose sum would not fit in memory."""
 
     @property
     def reserved(self) -> list[str]:
