@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from tokenmill.core.digests import digest_of_bytes
+from tokenmill.engines.patterns import SUPERWORDS
 
 Json = dict[str, Any]
 
@@ -77,6 +78,11 @@ def parts(component: Json | None) -> Iterator[Json]:
             yield from parts(member)
     elif component:
         yield component
+
+
+def splits_into_phrases(pre_tokenizer: Json | None) -> bool:
+    """Return whether this is the pre-tokenizer of `kind: superbpe`."""
+    return any(part.get("pattern", {}).get("Regex") in SUPERWORDS for part in parts(pre_tokenizer))
 
 
 def _pieces(model: Json) -> set[str]:

@@ -22,15 +22,14 @@ KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
 PHRASE_STOPS = ".!?:\u0964\u0965\u061f\u06d4\u1362"
 """A space after one of these starts a new phrase, since a prompt often ends there."""
 _TEXT = r"[^\s\p{N}]+"
-PHRASES = (
-    rf"[^\S\r\n]?{_TEXT}(?:(?<![{PHRASE_STOPS}]) {_TEXT})*"
-    rf"(?:[\r\n]+|(?<![{PHRASE_STOPS}]) (?=\p{{N}}))?|\p{{N}}{{1,3}}|{_SPACES}"
-)
+_PHRASE = rf"[^\S\r\n]?{_TEXT}(?:(?<![{PHRASE_STOPS}]) {_TEXT})*[\r\n]*"
+PHRASES = rf"{_PHRASE}| ?\p{{N}}{{1,3}}|{_SPACES}"
 """For superwords: words with single spaces between them, up to a stop, a digit or a line break.
 
 No fast engine reproduces it. Letters and marks are in one class, so it never parts them.
 """
-PHRASES_DIGITS = PHRASES.replace("{1,3}", "")
+PHRASES_DIGITS = rf"{_PHRASE}|\p{{N}}|{_SPACES}"
+SUPERWORDS = (PHRASES, PHRASES_DIGITS)
 
 # The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 

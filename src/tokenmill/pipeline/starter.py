@@ -39,7 +39,7 @@ corpus:
   dedup: false  # true keeps only the first copy of each document.
 
 tokenizer:
-  kind: bpe  # Or unigram, wordpiece or word. For an existing tokenizer, give only `load: ID`.
+  kind: bpe  # Or superbpe, unigram, wordpiece, word. For an existing one, give only `load: ID`.
   vocab_size: {vocab_size}  # Chosen for about {megabytes:.2g} MB of text.
   # freeze: true  # Keep the released tokenizer when the data grows, so that no id changes.
 

@@ -40,7 +40,9 @@ class Candidate(BaseModel):
 
 
 class SweepResult(JobResult):
-    CAPTION: ClassVar[str] = "Tokens a word (bytes a token). Fewer tokens are better."
+    CAPTION: ClassVar[str] = (
+        "Tokens a word (bytes a token). Fewer tokens are cheaper, but need not give a lower loss."
+    )
 
     corpus: CorpusResult
     candidates: list[Candidate]

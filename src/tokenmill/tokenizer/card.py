@@ -14,6 +14,12 @@ from tokenmill.tokenizer.stored import VOCAB_JSON, StoredTokenizer
 
 CARD = "README.md"
 CARD_START = "---\nlibrary_name: transformers\ntags: [tokenizer, tokenmill]\n---\n"
+_SUPERWORDS = (
+    "Some tokens hold several words. A prompt that ends between two words may end where training "
+    "had no token boundary, so end prompts at a full stop, a colon or a special token. Fewer "
+    "tokens a word need not mean a lower loss. There is no vocab.json or merges.txt, since their "
+    "readers split text at every space."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class CardStep(Step[str]):
         lines += [f"# {spec['model']['type']} tokenizer, {tokenizer.vocab_size:,} tokens", ""]
         lines += [f"Version `{tokenizer.version}`. {self.origin or 'Trained with tokenmill.'}", ""]
         lines += ["Load this folder with `AutoTokenizer.from_pretrained`."]
+        if tokenizer.kind == "superbpe":
+            lines += ["", _SUPERWORDS]
         lines += _table(
             "Training data",
             ("Source", "Language", "Training documents", "Bytes, before sampling"),

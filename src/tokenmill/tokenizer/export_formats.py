@@ -5,8 +5,8 @@ from binascii import b2a_base64
 from collections.abc import Iterable
 from operator import itemgetter
 
-from tokenmill.engines.definition import byte_alphabet, parts
-from tokenmill.engines.patterns import KNOWN
+from tokenmill.engines.definition import byte_alphabet, parts, splits_into_phrases
+from tokenmill.engines.patterns import KNOWN, SUPERWORDS
 from tokenmill.tokenizer.pipeline import Json, is_byte_level
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
 from tokenmill.tokenizer.token_files import as_lines
@@ -38,7 +38,9 @@ def exported(spec: Json) -> dict[str, bytes]:
             return {}
     files = {}
     merges = "".join([f"{first} {second}\n" for first, second in model["merges"]])
-    if merges.count(" ") == merges.count("\n") == len(model["merges"]):  # No piece has either.
+    has_plain_pieces = merges.count(" ") == merges.count("\n") == len(model["merges"])
+    # Their readers split text at every space, and so would never give a superword.
+    if has_plain_pieces and not splits_into_phrases(spec["pre_tokenizer"]):
         files[VOCAB_JSON] = json.dumps(vocab, ensure_ascii=False).encode()
         files[MERGES] = f"#version: 0.2\n{merges}".encode()
     return files | _for_tiktoken(spec, vocab, added)
@@ -82,6 +84,7 @@ def _single_pattern(splits: Iterable[Json]) -> str | None:
             {"pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
         ]:
+            matches_all = pattern in (*KNOWN, *SUPERWORDS)
             # tiktoken drops the text between matches, so the second branch takes that.
-            return pattern if pattern in KNOWN else rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
+            return pattern if matches_all else rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+"
     return None

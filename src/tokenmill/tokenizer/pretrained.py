@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, models
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.engines.definition import splits_into_phrases
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.recipe.kinds import get_kind, kind_of
 from tokenmill.store import nearest_store
@@ -84,6 +85,10 @@ def kind_config(name: str, tokenizer: Tokenizer) -> dict[str, object]:
 
 def kind_name(tokenizer: Tokenizer, config: Mapping[str, object]) -> str:
     """Return the kind that the config records, or else the built-in kind of the model."""
+    if KIND_KEY not in config and isinstance(tokenizer.model, models.BPE):
+        splitter = tokenizer.pre_tokenizer
+        if splitter is not None and splits_into_phrases(json.loads(splitter.__getstate__())):
+            return "superbpe"
     return str(config.get(KIND_KEY) or kind_of(type(tokenizer.model).__name__))
 
 

@@ -172,7 +172,8 @@ def _scan(
                         if not (classes[end] & _NEWLINE or (style == O200K and text[end] == 0x2F)):
                             break
                         end += 1
-                elif kind & _NUMBER:
+                elif kind & _NUMBER or (style == PHRASES and digits > 1 and classes[body] & _NUMBER):
+                    end = body
                     for _ in range(digits):
                         if end < stop and classes[end] & _NUMBER:
                             end += _width(text[end])
@@ -208,11 +209,11 @@ def _phrase_end(text: Bytes, classes: Bytes, at: int, stop: int) -> int:
         while end < stop and not classes[end] & (_SPACE | _NUMBER):
             last = (last << 8 if text[end] & 0xC0 == 0x80 else 0) | text[end]
             end += 1
-        if end + 1 >= stop or text[end] != 0x20 or classes[end + 1] & _SPACE or last in _STOPS:
+        if end + 1 >= stop or text[end] != 0x20 or last in _STOPS:
+            break
+        if classes[end + 1] & (_SPACE | _NUMBER):
             break
         end += 1
-        if classes[end] & _NUMBER:
-            return end
     while end < stop and classes[end] & _NEWLINE:
         end += 1
     return end

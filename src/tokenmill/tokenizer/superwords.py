@@ -3,6 +3,10 @@
 The first stage is ordinary BPE on the words of the phrases. The second encodes the phrases with
 those merges, and goes on merging. Nearly every phrase is distinct, so the counts are about as large
 as the text. They are read a shard at a time, once for each stage.
+
+Unlike the paper's, the second stage counts a phrase twice if its script takes several bytes a
+letter. A sample is measured in bytes, and a megabyte of Hindi has half the words of one of English.
+With plain counts, most superwords would go to the Latin script.
 """
 
 from collections.abc import Iterator
@@ -11,6 +15,7 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.tokenizer.export_formats import piece_bytes
@@ -25,7 +30,7 @@ from tokenmill.tokenizer.training_data import TrainingData
 
 Ints = NDArray[np.int64]
 
-MAX_TOKENS = 1 << 25
+MAX_TOKENS = 25_000_000
 """The most tokens of text that the second stage holds. This bounds its memory."""
 _SLICE_BYTES = 1 << 22
 
@@ -48,8 +53,12 @@ def train_superwords(data: TrainingData) -> Json:
         data.options["max_token_words"],
         specials,
     )
-    text, stride = _encoded_sample(data, PhraseEncoder(model))
-    min_count = -(-data.options["min_frequency"] // stride)
+    parts = _encoded_sample(data, PhraseEncoder(model))
+    # No pair that occurs fewer than min_frequency times can reach this.
+    heaviest = max((int(part.weights.max(initial=1)) for part in parts), default=1)
+    min_count = (data.options["min_frequency"] - 1) * heaviest + 1
+    text = _as_text(parts, data.vocab_size)
+    del parts
     rows = merge_pairs(text, pieces, "", data.vocab_size, min_count, MAX_CELLS, limits)
     merges = list(model["merges"])
     for left, right, _ in rows.tolist():
@@ -96,33 +105,47 @@ class _Encoded:
 
     ids: pa.LargeListArray
     counts: Ints
+    weights: NDArray[np.int8]
 
     def where(self, kept: NDArray[np.bool_]) -> "_Encoded":
-        return _Encoded(self.ids.filter(kept), self.counts[kept])
+        return _Encoded(self.ids.filter(kept), self.counts[kept], self.weights[kept])
 
     def sampled(self, sampler: _Sampler) -> "_Encoded":
         counts = sampler.counts(self.counts)
-        return _Encoded(self.ids, counts).where(counts > 0)
+        return replace(self, counts=counts).where(counts > 0)
 
 
-def _encoded_sample(data: TrainingData, encoder: PhraseEncoder) -> tuple[Text, int]:
-    """Return at most MAX_TOKENS tokens of phrases, and n if those are every n-th phrase."""
+def _weights(phrases: pa.LargeBinaryArray) -> NDArray[np.int8]:
+    """Return 2 for a phrase whose characters take over 1.5 bytes on average, and else 1."""
+    characters = pc.utf8_length(phrases.view(pa.large_string())).to_numpy()
+    is_wide = pc.binary_length(phrases).to_numpy() > 1.5 * characters
+    return np.where(is_wide, 2, 1).astype(np.int8)
+
+
+def _encoded_sample(data: TrainingData, encoder: PhraseEncoder) -> list[_Encoded]:
+    """Return the phrases, or every 2nd, 4th, 8th... of them, so that MAX_TOKENS is not passed."""
     parts: list[_Encoded] = []
     sampler = _Sampler(1)
     for phrases in _phrase_counts(data):
         counts = sampler.counts(phrases.counts)
-        part = _Encoded(encoder.encode(phrases.distinct.filter(counts > 0)), counts[counts > 0])
+        kept = phrases.distinct.filter(counts > 0)
+        part = _Encoded(encoder.encode(kept), counts[counts > 0], _weights(kept))
         parts.append(part.where(np.diff(part.ids.offsets.to_numpy()) > 1))
         while sum(len(part.ids.values) for part in parts) > MAX_TOKENS:
             sampler, half = _Sampler(2 * sampler.stride), _Sampler(2)
             parts = [part.sampled(half) for part in parts]
+    return parts
 
-    gap, size = data.vocab_size, 1
+
+def _as_text(parts: list[_Encoded], gap: int) -> Text:
+    """Return the phrases as the merge loop takes them: those of one weight together."""
+    size = 1
     cells = np.full(1 + sum(len(p.ids.values) + len(p.ids) for p in parts), gap, np.int32)
     ends, weights = [np.ones(1, np.int64)], [np.zeros(1, np.int64)]
     for part in parts:
-        order = np.argsort(-part.counts, kind="stable")
-        ids, counts = part.ids.take(order), part.counts[order]
+        counts = part.counts * part.weights
+        order = np.argsort(-counts, kind="stable")
+        ids, counts = part.ids.take(order), counts[order]
         offsets = ids.offsets.to_numpy()[1:]
         with_gaps = np.insert(ids.values.to_numpy(), offsets, gap)
         cells[size : size + len(with_gaps)] = with_gaps
@@ -130,4 +153,4 @@ def _encoded_sample(data: TrainingData, encoder: PhraseEncoder) -> tuple[Text, i
         ends.append(size + offsets[lasts] + lasts + 1)
         weights.append(counts[lasts])
         size += len(with_gaps)
-    return Text(cells, np.concatenate(ends), np.concatenate(weights)), sampler.stride
+    return Text(cells, np.concatenate(ends), np.concatenate(weights))
