@@ -22,9 +22,11 @@ class Seen(NamedTuple):
 class Loopback(ThreadingHTTPServer):
     """`faults[name]` is what a file's next GETs meet: a status, (status, headers) or "drop"."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.files, self.commits, self.branches = {}, {}, {}
         self.faults = defaultdict(deque)
         self.seen = []

@@ -2,6 +2,9 @@ import gzip
 import hashlib
 import json
 import random
+import shutil
+import ssl
+import subprocess
 import time
 import zipfile
 from email.utils import formatdate
@@ -11,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from loopback import Loopback
-from support import run_here
+from support import absent, run_here
 from tokenmill import InputError, StoreError, TokenmillError
 from tokenmill.execution import runner
 from tokenmill.io.remote import http
@@ -68,6 +71,51 @@ def test_retry_after_is_honoured_and_other_errors_back_off(server, corpus_of, pa
     server.faults["a.jsonl"] += [(429, {"Retry-After": "7"}), 500, (503, {"Retry-After": later})]
     assert corpus_of(server.a).result.sources[0].documents == len(TEXTS)
     assert [pause for pause in pauses if pause] == [7, 1, 4, pytest.approx(90, abs=10), 16]
+
+
+def test_the_wait_in_a_ratelimit_header_is_honoured(server, corpus_of, pauses):
+    server.faults["a.jsonl"] += [(429, {"RateLimit": '"resolvers";r=0;t=55'})]
+    assert corpus_of(server.a).texts == TEXTS
+    assert pauses[0] == 55
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("format", ["json", "jsonl"])
+def test_the_head_of_a_remote_file_is_read_in_the_format_that_is_set(
+    server, corpus_of, name, format
+):
+    server.files[name] = b'{"text": "one"}\n{"text": "two"}\n'
+    source = {"path": f"{server.url}/{name}", "format": format, "max_documents": 1}
+    assert corpus_of(source).texts == ["one"]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_documents": 1}])
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.jsonl", "a.parquet", "download"])
+def test_a_sign_in_page_in_place_of_a_download_is_an_error(server, corpus_of, name, limit):
+    server.files[name] = b"\n<!doctype html>\n<html><body>Sign in</body></html>"
+    with pytest.raises(InputError, match=f"/{name}: is a web page"):
+        corpus_of({"path": f"{server.url}/{name}", **limit})
+
+
+def test_the_systems_certificates_are_trusted(tmp_path, corpus_of, monkeypatch, pauses):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    if not shutil.which("openssl"):
+        absent("openssl is not installed")
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(http, "_client", http._client.__wrapped__)
+    with Loopback(tls) as server:
+        server.files["a.txt"] = b"over TLS"
+        with pytest.raises(TokenmillError, match=r"certificate is not trusted.*SSL_CERT_FILE"):
+            corpus_of(f"{server.url}/a.txt")
+        system = ssl.get_default_verify_paths()._replace(openssl_cafile=str(certificate))
+        monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: system)
+        assert corpus_of(f"{server.url}/a.txt").texts == ["over TLS"]
 
 
 def test_a_metadata_request_is_retried_with_backoff(server, corpus_of, pauses):

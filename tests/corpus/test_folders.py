@@ -1,5 +1,9 @@
 import os
+import shutil
 
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from support import run_here
@@ -90,3 +94,26 @@ def test_a_huge_file_is_refused_as_one_document_before_it_is_hashed(tmp_path, co
         file.truncate(10**12)
     with pytest.raises(InputError, match=r"huge\.txt, line 1: .*64 MiB.*unit: line"):
         corpus_of("huge.txt")
+
+
+def test_parquets_summary_files_are_not_data(tmp_path, corpus_of):
+    table, collected = pa.table({"text": ["one", "two"]}), []
+    pq.write_to_dataset(table, tmp_path / "d", metadata_collector=collected)
+    pq.write_metadata(table.schema, tmp_path / "d" / "_common_metadata")
+    pq.write_metadata(table.schema, tmp_path / "d" / "_metadata", collected)
+    (tmp_path / "d" / "_SUCCESS").touch()
+    for path in ("d", f"local://{tmp_path}/d"):
+        built = corpus_of(path)
+        assert (built.texts, built.warnings) == (["one", "two"], [])
+
+
+def test_a_saved_dataset_is_read_at_a_url_and_in_an_archive(tmp_path, corpus_of):
+    splits = {name: datasets.Dataset.from_dict({"text": [name]}) for name in ("train", "test")}
+    datasets.DatasetDict(splits).save_to_disk(str(tmp_path / "saved"))
+    shutil.make_archive(str(tmp_path / "saved"), "zip", tmp_path, "saved")
+    url = f"local://{tmp_path}/saved"
+    assert corpus_of(f"{url}/train").texts == ["train"]
+    for source in ({"path": url}, {"dataset": url}, {"path": "zip://::saved.zip"}):
+        assert corpus_of({**source, "split": "test"}).texts == ["test"]
+        with pytest.raises(InputError, match="several splits"):
+            corpus_of(source)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import zipfile
 
 import datasets
 import pyarrow as pa
@@ -12,7 +13,7 @@ from huggingface_hub import HfFileSystem, constants
 from loopback import Loopback
 from support import command, task_runs, write_recipe
 from tokenmill import InputError
-from tokenmill.io.remote import http
+from tokenmill.io.remote import download, http
 
 CARD = """---
 configs:
@@ -155,3 +156,66 @@ def test_a_loading_script_is_never_run_and_partial_parquet_is_called_partial(ser
 def test_a_wrong_name_is_refused_with_the_right_ones(server, corpus_of, change, message):
     with pytest.raises(InputError, match=message):
         corpus_of({**HINDI, **change})
+
+
+def test_sources_of_one_repository_share_its_commit_and_its_listing(server, corpus_of):
+    corpus_of(HINDI, {**HINDI, "split": "test", "name": "test"})
+    both = [request.path for request in server.seen if "/api/" in request.path]
+    server.seen.clear()
+    HfFileSystem.clear_instance_cache()
+    datasets.load_dataset_builder("org/corpus", "hi", revision=server.first)
+    own = [request.path for request in server.seen if "/tree/" in request.path]
+    assert sum("/tree/" in path for path in both) == len(own) > 0
+    assert sum(path.endswith("/revision/main") for path in both) == 1
+
+
+def test_a_url_on_the_hub_gets_the_token_and_no_other_host_does(server, corpus_of):
+    server.token = "hf_loopback"
+    url = f"{server.url}/datasets/org/corpus/resolve/main/hi/test-0.jsonl"
+    assert corpus_of(url).texts == ["परीक्षा"]
+    with Loopback() as other:
+        other.files["a.jsonl"] = other.files["b.jsonl"] = FILES["hi/train-1.jsonl"].encode()
+        server.faults["train-1.jsonl"] += [(302, {"Location": f"{other.url}/b.jsonl"})]
+        moved = url.replace("test-0", "train-1")
+        assert corpus_of(f"{other.url}/a.jsonl", moved).texts == ["तीन", "तीन"]
+        assert other.gets("b.jsonl")
+        assert not any("Authorization" in request.headers for request in other.seen)
+
+
+def test_a_file_too_large_for_http_is_left_to_the_hubs_client(server, corpus_of, monkeypatch):
+    monkeypatch.setattr(download, "_MAX_WITHOUT_XET", 0)
+    assert corpus_of(HINDI).texts == ["एक", "दो", "तीन"]
+    assert all("hf_hub" in request.headers["user-agent"] for request in server.gets(".jsonl"))
+
+
+def test_data_dir_chooses_a_folder_as_in_load_dataset(server, corpus_of, tmp_path):
+    files = {"hi/a.jsonl": lines("एक"), "en/a.jsonl": lines("one"), "en/b.jsonl": lines("two")}
+    server.commit("org/folders", files)
+    for name, content in files.items():
+        (path := tmp_path / "local" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+    for dataset, root in [("org/folders", ""), ("local", ""), ("json", "local/")]:
+        assert corpus_of({"dataset": dataset, "data_dir": f"{root}hi"}).texts == ["एक"]
+        source = {"dataset": dataset, "data_dir": f"{root}en"}
+        assert corpus_of(source).texts == ["one", "two"]
+        assert corpus_of({**source, "data_files": "b.*"}).texts == ["two"]
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_documents": 3}])
+def test_a_datasets_zip_is_read_by_its_members(server, corpus_of, tmp_path, limit):
+    (tmp_path / "local").mkdir()
+    with zipfile.ZipFile(path := tmp_path / "local" / "data.zip", "w") as archive:
+        archive.writestr("d/b.txt", "three")
+        archive.writestr("d/a.txt", "one\ntwo\n")
+        archive.writestr("__MACOSX/d/a.txt", "not text")
+    server.commit("org/zipped", {"data.zip": path.read_bytes()})
+    for dataset in ("org/zipped", "local"):
+        assert corpus_of({"dataset": dataset, **limit}).texts == ["one", "two", "three"]
+
+
+def test_a_dataset_may_be_conllu_or_json_whose_card_names_the_field(server, corpus_of):
+    server.commit("org/trees", {"train.conllu": "# text = Go.\n1\tGo." + "\t_" * 8 + "\n"})
+    assert corpus_of({"dataset": "org/trees"}).texts == ["Go."]
+    card = "---\nconfigs:\n- {config_name: default, data_files: a.json, field: rows}\n---\n"
+    server.commit("org/keyed", {"README.md": card, "a.json": '{"rows": [{"text": "one"}]}'})
+    assert corpus_of({"dataset": "org/keyed"}).texts == ["one"]

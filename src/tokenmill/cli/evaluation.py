@@ -32,6 +32,7 @@ def evaluate(
     lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    field: options.FieldFlag = None,
     input_format: options.FormatFlag = None,
     encoding: options.Encoding = None,
     on_error: options.OnError = "stop",
@@ -48,7 +49,7 @@ def evaluate(
         from tokenmill.pipeline.comparison import score_on_sets
         from tokenmill.recipe.parser import recipe_from_flags
 
-        reading = unit, text_field, input_format, encoding, on_error, split
+        reading = unit, text_field, input_format, encoding, on_error, split, field
         sources = [options.source(path, *reading) for path in dict.fromkeys(inputs)]
         sets = [{**source, "parallel": parallel} for source in sources]
         sections = {
@@ -78,6 +79,7 @@ def parity(
     lowercase: BareLowercase = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    field: options.FieldFlag = None,
     input_format: options.FormatFlag = None,
     encoding: options.Encoding = None,
     on_error: options.OnError = "stop",
@@ -95,7 +97,7 @@ def parity(
         from tokenmill.pipeline.parity import check_parity, parity_recipe
 
         text = options.source(
-            inputs or [], unit, text_field, input_format, encoding, on_error, split
+            inputs or [], unit, text_field, input_format, encoding, on_error, split, field
         )
         bare = {"kind": kind, "lowercase": lowercase}
         recipe = parity_recipe(tokenizer, against, text, bare)

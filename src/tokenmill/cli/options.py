@@ -39,6 +39,10 @@ UnitFlag = Annotated[
     Option("--unit", help="What one document of plain text is. Default: file."),
 ]
 TextField = Annotated[str, Option(help="The field of a record that holds the text.")]
+FieldFlag = Annotated[
+    str | None,
+    Option("--field", metavar="KEY", help="The key of a JSON file that holds the records."),
+]
 Collapse = Annotated[
     bool,
     Option("--collapse-whitespace", help="Turn a run of newlines, or of spaces, into just one."),
@@ -74,10 +78,11 @@ def source(
     encoding: str | None,
     on_error: str,
     split: str | None,
+    field: str | None = None,
 ) -> dict[str, object]:
     """Return a recipe's source, from INPUT and the flags that say how to read it."""
     reading = {"unit": unit, "text_field": text_field, "format": input_format, "encoding": encoding}
-    return {"path": path, **reading, "on_error": on_error, "split": split}
+    return {"path": path, **reading, "on_error": on_error, "split": split, "field": field}
 
 
 def read_recipe(path: Path, assignments: list[str] | None) -> "Recipe":

@@ -55,6 +55,7 @@ def train(
     collapse_whitespace: options.Collapse = False,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    field: options.FieldFlag = None,
     input_format: options.FormatFlag = None,
     encoding: options.Encoding = None,
     on_error: options.OnError = "stop",
@@ -85,7 +86,9 @@ def train(
             "batch_size": batch_size,
             "sample_mb": sample_mb,
         }
-        source = options.source(inputs, unit, text_field, input_format, encoding, on_error, split)
+        source = options.source(
+            inputs, unit, text_field, input_format, encoding, on_error, split, field
+        )
         sections = {
             "sources": source,
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},

@@ -39,6 +39,7 @@ def encode(
     engine: options.Engine = "auto",
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
+    field: options.FieldFlag = None,
     input_format: options.FormatFlag = None,
     encoding: options.Encoding = None,
     on_error: options.OnError = "stop",
@@ -58,7 +59,7 @@ def encode(
 
         sections = {
             "sources": options.source(
-                inputs, unit, text_field, input_format, encoding, on_error, split
+                inputs, unit, text_field, input_format, encoding, on_error, split, field
             ),
             "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
             "tokenizer": {"load": tokenizer, "kind": kind, "lowercase": lowercase},

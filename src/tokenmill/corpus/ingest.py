@@ -1,12 +1,13 @@
 """The step that turns a pack of files, or a range of one, into corpus shards."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tokenmill.core.digests import digest_of_bytes
+from tokenmill.core.errors import InputError
 from tokenmill.corpus.cleaning import Cleaning, RowFilter
 from tokenmill.corpus.shards import Shard, remember_sizes
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -16,6 +17,8 @@ from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
 _REPORT_EVERY = 1 << 18
+_READERS_VERSION = 2
+"""Version 1 misread some tables, and ended some bzip2 and xz files early."""
 
 
 class Head(NamedTuple):
@@ -90,6 +93,8 @@ class IngestStep(Step[Ingested]):
         # A remote part's format may not be known yet, so any option could matter.
         used = (get_reader(name).options if name else READ_OPTIONS for name in formats)
         options = {name: getattr(self.options, name) for name in sorted({"on_error"}.union(*used))}
+        if not self.options.field:
+            options.pop("field", None)
         sizes = {"shard_bytes": self._shard_limit, "head": self.head}
         return {**options, **self.cleaning.settings(), **sizes, **plugin_settings(formats)}
 
@@ -110,11 +115,10 @@ class IngestStep(Step[Ingested]):
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.corpus.parquet import ShardWriter, measures_in
 
-        options = replace(self.options, head_only=self.parts[0].remote is not None)
-        row_filter, state = RowFilter(options, self.cleaning), _ReadState()
+        row_filter, state = self._row_filter(), _ReadState()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
-        for ordinal, row, text, characters in self._documents(context, row_filter, state):
+        for ordinal, row, text, characters in self._documents(context.advance, row_filter, state):
             writer = writer or ShardWriter(context.folder / f"{len(shards):05}.parquet")
             writer.add(text, characters, ordinal, row)
             if writer.bytes >= limit:
@@ -127,10 +131,33 @@ class IngestStep(Step[Ingested]):
                 with (context.folder / shard["file"]).open("rb") as file:
                     remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
         counts = {"skipped": dict(row_filter.skipped), "changed": dict(+row_filter.changed)}
-        return Outcome({"shards": shards}, {**counts, **vars(state)})
+        return Outcome({"shards": shards}, {**counts, **vars(state), "readers": _READERS_VERSION})
+
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        """Files that older readers may have misread are read again, once, and compared."""
+        if "readers" in artifact.notes or not any(map(_was_at_risk, self.parts)):
+            return True
+        topic = ["read again", _READERS_VERSION, self.key, artifact.version]
+        if not (memo := store.recall(topic)):
+            store.remember(topic, memo := {"same": self._gives(artifact)})
+        return bool(memo["same"])
+
+    def _gives(self, artifact: Artifact) -> bool:
+        documents = size = 0
+        try:
+            for _, _, text, _ in self._documents(lambda _: None, self._row_filter(), _ReadState()):
+                documents, size = documents + 1, size + len(text)
+        except InputError:
+            return False
+        shards = artifact.statistics["shards"]
+        return [documents, size] == [sum(s[key] for s in shards) for key in ("documents", "bytes")]
+
+    def _row_filter(self) -> RowFilter:
+        options = replace(self.options, head_only=self.parts[0].remote is not None)
+        return RowFilter(options, self.cleaning)
 
     def _documents(
-        self, context: BuildContext, row_filter: RowFilter, state: _ReadState
+        self, advance: Callable[[int], None], row_filter: RowFilter, state: _ReadState
     ) -> Iterator[tuple[int, int, bytes, int]]:
         head = self.head
         before = reported = unreported = 0
@@ -150,7 +177,7 @@ class IngestStep(Step[Ingested]):
                         return
                     unreported += len(text)
                     if unreported > _REPORT_EVERY:
-                        context.advance((now := before + file.tell()) - reported)
+                        advance((now := before + file.tell()) - reported)
                         reported, unreported = now, 0
             before += part.size
 
@@ -161,4 +188,11 @@ class IngestStep(Step[Ingested]):
             )
             for entry in artifact.statistics["shards"]
         )
-        return Ingested(self.source, self.parts, shards, **artifact.notes)
+        notes = {name: value for name, value in artifact.notes.items() if name != "readers"}
+        return Ingested(self.source, self.parts, shards, **notes)
+
+
+def _was_at_risk(part: Part) -> bool:
+    # A remote part is left alone, since its shard must stay usable without the network.
+    at_risk = part.format == "csv" or part.name.lower().endswith((".bz2", ".xz"))
+    return at_risk and not part.remote

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import BinaryIO
 
-from tokenmill.core.digests import digest_of_range
-from tokenmill.core.errors import InputError
 from tokenmill.core.registry import READERS
 from tokenmill.core.text import some
 from tokenmill.corpus.cleaning import RowFilter
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.files import File
-from tokenmill.io.parts import Part
-from tokenmill.io.readers import ReadOptions
-from tokenmill.io.scan import ScanCache, check_sha256, scan_text_files
+from tokenmill.io.files import File, with_members
+from tokenmill.io.parts import Part, detect_content, open_raw
+from tokenmill.io.readers import ReadOptions, get_reader
+from tokenmill.io.scan import ScanCache, check_sha256, digests_of, scan_text_files
+from tokenmill.io.signatures import binary_error
 from tokenmill.recipe import Source
 
 _LARGE_DOCUMENT = 1_000_000
@@ -28,14 +27,20 @@ class ScannedSource:
 
 def read_options(source: Source) -> ReadOptions:
     """Returns the source's settings that readers use."""
-    return ReadOptions(source.text_field, source.unit or "file", source.encoding, source.on_error)
+    return ReadOptions(
+        source.text_field,
+        source.unit or "file",
+        source.encoding,
+        source.on_error,
+        field=source.field,
+    )
 
 
 def scan_source(
     workspace: Workspace, source: Source, label: str, files: Sequence[File], shard_bytes: int
 ) -> ScannedSource:
     """Hashes the files, reads the source's first document, and returns its parts."""
-    options = read_options(source)
+    options, files = read_options(source), with_members(files)
     topic = [str(workspace.folder), source.model_dump(exclude={"name", "language", "weight"})]
     with ScanCache(workspace, topic) as cache:
         scans = scan_text_files(cache, workspace.store, files, source.format, options, shard_bytes)
@@ -45,15 +50,17 @@ def scan_source(
             _check_sha256(cache, [file for file in files if not file.origin], source.sha256)
         for file in binary:
             if not file.listed:
-                raise InputError(
-                    f"{file.location}: a binary file, not text. Give a text file instead."
-                )
+                with open_raw(file.path, file.stored, workspace.store) as raw:
+                    raise binary_error(file.location, detect_content(file, raw, None, None).head)
         _warn_of_large_documents(workspace, parts, source)
         firsts = ((file, found[0]) for file, found in zip(files, scans, strict=True) if found)
         has_text = any(_has_text(cache, file, part, options) for file, part in firsts)
     if binary:
         workspace.warn(f"{label}: left out binary files: {some([f.name for f in binary])}.")
-    if len(formats := {part.format.replace("jsonl", "json") for part in parts}) > 1:
+    formats = {part.format.replace("jsonl", "json") for part in parts if part.size}
+    if source.field and not any("field" in get_reader(name).options for name in formats):
+        workspace.warn(f"{label}: field has no effect, since it is for JSON files. Remove it.")
+    if len(formats) > 1:
         workspace.warn(
             f"{label}: mixes {' and '.join(sorted(formats))} files, and all are read. "
             "If some are not corpus text, narrow the path with a glob."
@@ -62,10 +69,7 @@ def scan_source(
 
 
 def _check_sha256(cache: ScanCache, files: Sequence[File], expected: str) -> None:
-    digests = cache.get_all(
-        files, lambda _, size: ("sha256", partial(digest_of_range, start=0, end=size))
-    )
-    for file, digest in zip(files, digests, strict=True):
+    for file, digest in zip(files, digests_of(cache, files), strict=True):
         check_sha256(file, digest, expected)
 
 

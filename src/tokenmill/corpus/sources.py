@@ -42,7 +42,7 @@ def download(workspace: Workspace, sources: Sequence[SourceFiles]) -> dict[Remot
 
     The first file of a large source is checked first, so a wrong `text_field` costs little.
     """
-    complete = [source for source in sources if source.downloads and not source.is_limited]
+    complete = [source for source in sources if source.downloads and not source.is_read_in_place]
     for source in complete:
         first, *others = source.downloads
         if sum(step.size for step in others) > _LARGE_DOWNLOAD and not first.find(workspace.store):
@@ -123,7 +123,7 @@ class SourceReader:
     def _make_steps(self, index: int, downloaded: Mapping[RemoteFile, File]) -> list[IngestStep]:
         files, settings = self._sources[index], self._settings
         parts: Sequence[Part]
-        if files.downloads and files.is_limited:
+        if files.is_read_in_place:
             parts = [remote_part(step.remote, files.source.format) for step in files.downloads]
         else:
             parts = self._scan(files, downloaded).parts

@@ -13,6 +13,7 @@ from tokenmill.corpus.result import BuiltCorpus, CorpusResult, DownloadResult, D
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.sources import IngestedSource, SourceReader, cleaning_of, download
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
+from tokenmill.io.files import with_members
 from tokenmill.io.locations import locate_sources
 from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import CorpusSettings
@@ -35,7 +36,7 @@ def download_sources(sources: Sources, **options: Unpack[RunOptions]) -> Downloa
         given = store_texts(workspace.store, given, texts, clean=lambda _: "")
         located = locate_sources(workspace, given)
         files = download(workspace, located)
-        stored = [file.stored for file in files.values() if file.stored]
+        stored = [file.stored for file in with_members(files.values()) if file.stored]
         result = DownloadResult(
             version=digest_of_value([file.sha256 for file in stored]),
             sources=[source.label for source in located],

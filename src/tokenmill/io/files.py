@@ -4,7 +4,9 @@ import fnmatch
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +14,8 @@ from tokenmill.core.errors import InputError
 from tokenmill.store import StoredFile
 from tokenmill.store.store import FOLDERS, MARKER
 
-# What Windows and macOS hide.
-SYSTEM_FILES = {"Thumbs.db", "desktop.ini", "__MACOSX"}
+# What Windows and macOS hide, and the summaries that Spark and Dask write beside Parquet files.
+SYSTEM_FILES = {"Thumbs.db", "desktop.ini", "__MACOSX", "_metadata", "_common_metadata"}
 WILDCARD = re.compile(r"[*?[]")
 FOLDER_MARKERS = {MARKER, "tokenmill.json", "tokenmill-features.json"}
 """A folder with one of these in it is a store, a tokenizer, an export or features."""
@@ -32,11 +34,23 @@ class File(NamedTuple):
     """Where it was downloaded from."""
     stored: StoredFile | None = None
     """A download in the store. `path` then only names it."""
+    members: "tuple[File, ...]" = ()
+    """For an archive, the files that were unpacked from it. They are read in its place."""
 
     @property
     def location(self) -> str:
         """The path or URL that messages show."""
         return self.origin or self.path
+
+
+def with_members(files: Iterable[File]) -> list[File]:
+    """Returns the files, with each archive replaced by its members."""
+    return [member for file in files for member in file.members or (file,)]
+
+
+def is_hidden(name: str) -> bool:
+    """Returns whether a relative path is one that a folder's listing leaves out."""
+    return any(part.startswith(".") or part in SYSTEM_FILES for part in name.split("/"))
 
 
 def find_files(pattern: str, folder: Path, split: str | None = None) -> list[File]:
@@ -84,7 +98,8 @@ def _matches(
     names = {entry.name for entry in entries}
     if inode in ancestors or (prefix and names & FOLDER_MARKERS):
         return
-    if parts == ("**",) and (saved := _saved_dataset_files(folder, names, split)) is not None:
+    if parts == ("**",) and _is_saved_dataset(names):
+        saved = _saved_files(lambda name: Path(folder, name).read_bytes(), names, split, folder)
         yield from (prefix + name for name in saved)
         return
     if part == "**" and rest:
@@ -139,24 +154,56 @@ def _is_report(path: Path) -> bool:
         return False
 
 
-def _saved_dataset_files(
-    folder: str, entries: Collection[str], split: str | None
-) -> list[str] | None:
-    """Returns the Arrow files of a save_to_disk folder, relative to it, or None for any other."""
+def without_dataset_metadata(
+    names: Sequence[str], read: Callable[[str], bytes], split: str | None, location: str
+) -> list[str]:
+    """Returns a listing in which each save_to_disk folder has only the Arrow files of `split`."""
+    folders = defaultdict(set)
+    for name in names:
+        folder, slash, entry = name.rpartition("/")
+        folders[folder + slash].add(entry)
+    saved: tuple[str, ...] = ()
+    kept = []
+    for folder, entries in sorted(folders.items()):
+        if _is_saved_dataset(entries) and not folder.startswith(saved):
+            saved += (folder,)
+            files = _saved_files(partial(_read_in, read, folder), entries, split, location)
+            kept += [folder + file for file in files]
+    if missing := set(kept).difference(names):
+        raise _incomplete_error(location, f"no {min(missing)}")
+    return sorted([*kept, *(name for name in names if not name.startswith(saved))])
+
+
+def _read_in(read: Callable[[str], bytes], folder: str, name: str) -> bytes:
+    return read(folder + name)
+
+
+def _is_saved_dataset(entries: Set[str]) -> bool:
+    return "dataset_dict.json" in entries or {"state.json", "dataset_info.json"} <= entries
+
+
+def _saved_files(
+    read: Callable[[str], bytes], entries: Set[str], split: str | None, location: str
+) -> list[str]:
+    """Returns the Arrow files of a save_to_disk folder, relative to it."""
     try:
+        folders = [""]
         if "dataset_dict.json" in entries:
-            splits = json.loads(Path(folder, "dataset_dict.json").read_bytes())["splits"]
-            chosen = chosen_splits(split, splits, folder)
-            return [
-                f"{name}/{file}" for name in chosen for file in _arrow_files(Path(folder, name))
-            ]
-        if "state.json" in entries and "dataset_info.json" in entries:
-            return _arrow_files(Path(folder))
+            splits = json.loads(read("dataset_dict.json"))["splits"]
+            folders = [f"{name}/" for name in chosen_splits(split, splits, location)]
+        return [
+            folder + entry["filename"]
+            for folder in folders
+            for entry in json.loads(read(f"{folder}state.json"))["_data_files"]
+        ]
     except (OSError, ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{folder}: not a complete save_to_disk folder ({error}). Save or copy it again."
-        ) from None
-    return None
+        raise _incomplete_error(location, error) from None
+
+
+def _incomplete_error(location: str, cause: object) -> InputError:
+    return InputError(
+        f"{location}: not a complete save_to_disk folder ({cause}). Save or copy it again."
+    )
 
 
 def chosen_splits(split: str | None, splits: Collection[str], location: str) -> list[str]:
@@ -178,8 +225,3 @@ def chosen_splits(split: str | None, splits: Collection[str], location: str) -> 
                 f'{location}: no split "{name}" (it has {available}). Set split to one of those.'
             )
     return names
-
-
-def _arrow_files(folder: Path) -> list[str]:
-    state = json.loads((folder / "state.json").read_bytes())
-    return [entry["filename"] for entry in state["_data_files"]]

@@ -5,17 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from urllib.parse import unquote
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.urls import is_url, without_secrets
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.files import File, find_files
+from tokenmill.io.files import File, find_files, without_dataset_metadata
 from tokenmill.io.readers import format_by_name
+from tokenmill.io.remote.archives import ARCHIVE_URL, Archive, Selection, UnpackStep, list_zip
 from tokenmill.io.remote.datasets import BUILDERS, DataFiles, data_files
 from tokenmill.io.remote.download import DownloadStep
 from tokenmill.io.remote.files import RemoteFile, UnreachableError
+from tokenmill.io.scan import ScanCache, digests_of
 from tokenmill.io.texts import STORED_TEXTS, stored_file
 from tokenmill.recipe import Source
 from tokenmill.recipe.sources import labels_of
@@ -35,10 +38,14 @@ class SourceFiles:
         found = self._in_dataset(source.dataset) if source.dataset else self._at_paths(source.path)
         self._entries = list(dict.fromkeys(found))
         remotes = [entry for entry in self._entries if isinstance(entry, RemoteFile)]
-        self.downloads = [DownloadStep(remote, listed=len(remotes) > 1) for remote in remotes]
+        self.downloads = [
+            (UnpackStep if isinstance(remote, Archive) else DownloadStep)(remote, len(remotes) > 1)
+            for remote in remotes
+        ]
         if source.sha256 and len(self._entries) > 1:
             raise InputError(f"{source.place}: sha256 is for one file. Give each its own source.")
-        if remotes and len(remotes) < len(self._entries):
+        archives = sum(isinstance(remote, Archive) for remote in remotes)
+        if archives < len(remotes) < len(self._entries):
             raise InputError(
                 f"{source.place}: mixes URLs and local files. Give each its own source."
             )
@@ -54,8 +61,14 @@ class SourceFiles:
 
     @property
     def is_limited(self) -> bool:
-        """Whether only the start of the source is read. A remote one is then read in place."""
+        """Whether only the start of the source is read."""
         return bool(self.source.max_documents or self.source.max_mb)
+
+    @property
+    def is_read_in_place(self) -> bool:
+        """Whether its start is read from remote files, which are not downloaded."""
+        unpacked = any(isinstance(step, UnpackStep) for step in self.downloads)
+        return self.is_limited and bool(self.downloads) and not unpacked
 
     def files(self, downloaded: Mapping[RemoteFile, File]) -> list[File]:
         """Return the source's files in order. `downloaded` must have the remote ones."""
@@ -74,22 +87,59 @@ class SourceFiles:
             local = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
             if STORED_TEXTS.fullmatch(path):
                 found.append(stored_file(self._workspace.store, path, self.label))
+            elif inside := ARCHIVE_URL.fullmatch(path):
+                archives = self._archives_at(inside["archive"])
+                found += self._in_archives(archives, inside["kind"], inside["pattern"])
             elif is_url(local):
-                found += self._at_url(local)
+                found += self._at_url(local, self.source.sha256)
             else:
                 found += self._local_files(local)
         return found
 
-    def _at_url(self, url: str) -> list[RemoteFile]:
+    def _archives_at(self, path: str) -> list[RemoteFile]:
+        path = unquote(path.removeprefix("file://")) if path.startswith("file://") else path
+        if is_url(path):
+            return self._at_url(path, None)
+        if not (self._workspace.folder / path).exists() and Path(path).exists():
+            path = str(Path(path).absolute())
+        return self._as_remote(self._local_files(path))
+
+    def _as_remote(self, archives: Sequence[File]) -> list[RemoteFile]:
+        with ScanCache(self._workspace, ["archives", [file.path for file in archives]]) as cache:
+            digests = digests_of(cache, archives)
+        return [
+            RemoteFile(
+                file.path, file.path, file.name, "fsspec", Path(file.path).stat().st_size, digest
+            )
+            for file, digest in zip(archives, digests, strict=True)
+        ]
+
+    def _in_archives(
+        self, archives: Sequence[RemoteFile], kind: str, pattern: str, *, prefixed: bool = False
+    ) -> list[RemoteFile]:
+        selection = Selection(kind, pattern, self.source.split, self.source.sha256)
+        found: list[RemoteFile] = []
+        for remote in archives:
+            prefix = f"{remote.name}/" if prefixed or len(archives) > 1 else ""
+            archive = Archive(**vars(remote), selection=selection, prefix=prefix)
+            in_place = self.is_limited and kind == "zip"
+            found += list_zip(archive, self._workspace.store) if in_place else [archive]
+        return found
+
+    def _at_url(self, url: str, sha256: str | None) -> list[RemoteFile]:
         from tokenmill.io.remote import filesystems, http
 
-        store, sha256 = self._workspace.store, self.source.sha256
-        record = f"remotes/{digest_of_value([url, sha256])}.json"
+        store, split = self._workspace.store, self.source.split
+        record = f"remotes/{digest_of_value([url, sha256, split] if split else [url, sha256])}.json"
         try:
             if url.lower().startswith(("http://", "https://")):
                 remotes = [http.describe(url, sha256)]
             else:
-                remotes = filesystems.list_files(url, sha256)
+                listed = {file.name: file for file in filesystems.list_files(url, sha256)}
+                names = without_dataset_metadata(
+                    list(listed), lambda name: listed[name].read(), split, without_secrets(url)
+                )
+                remotes = [listed[name] for name in names]
         except UnreachableError as error:
             if not (last := store.read_record(record)):
                 raise
@@ -109,6 +159,13 @@ class SourceFiles:
         folder = self._workspace.folder
         if any((folder / dataset / name).exists() for name in ("state.json", "dataset_dict.json")):
             return self._at_paths([dataset])
+        if is_url(dataset):
+            saved = self._at_paths([dataset])
+            if not all(file.name.endswith(".arrow") for file in saved):
+                raise InputError(
+                    f"{without_secrets(dataset)}: not a save_to_disk folder. Give it as path."
+                )
+            return saved
         if dataset in BUILDERS or (folder / dataset).is_dir():
             where = dataset if dataset in BUILDERS else str(folder / dataset)
             return self._with_layout(data_files(self.source, where, folder, None), [])
@@ -119,7 +176,7 @@ class SourceFiles:
         record = f"remotes/{digest_of_value([dataset, self.source.revision])}.json"
         last = store.read_record(record)
         try:
-            commit = hub.current_commit(self.source)
+            commit = self._workspace.once(record, partial(hub.current_commit, self.source))
         except UnreachableError as error:
             if last is None:
                 raise
@@ -136,16 +193,29 @@ class SourceFiles:
         return self._with_layout(found.layout, found.files)
 
     def _with_layout(self, layout: DataFiles, remotes: list[RemoteFile]) -> list[File | RemoteFile]:
-        entries = [*remotes, *self._at_paths(layout.paths)]
-        named = all(format_by_name(entry.name) for entry in entries)
-        implied = {"unit": layout.unit, "format": None if named else layout.format}
+        entries: list[File | RemoteFile] = []
+        named = True
+        for entry in [*remotes, *self._at_paths(layout.paths)]:
+            if isinstance(entry, Archive):
+                entries.append(entry)
+            elif entry.name.lower().endswith(".zip"):
+                archives = [entry] if isinstance(entry, RemoteFile) else self._as_remote([entry])
+                entries += self._in_archives(archives, "zip", "**", prefixed=True)
+            else:
+                entries.append(entry)
+                named = named and format_by_name(entry.name) is not None
+        implied = {
+            "unit": layout.unit,
+            "format": None if named else layout.format,
+            "field": layout.field,
+        }
         unset = {key: value for key, value in implied.items() if getattr(self.source, key) is None}
         self.source = self.source.model_copy(update=unset)
         return entries
 
     def _use_cached_copy(self, error: UnreachableError) -> None:
         # A source with a limit is never downloaded: its shards are cached, or its ingest fails.
-        if not self.is_limited and not all(
+        if not self.is_read_in_place and not all(
             step.find(self._workspace.store) for step in self.downloads
         ):
             raise TokenmillError(f"{error} The store has no complete copy to use instead.")

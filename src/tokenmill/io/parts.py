@@ -5,11 +5,19 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_range
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.io.compression import (
+    COMPRESSED_SUFFIXES,
+    DECOMPRESSION_ERRORS,
+    MAGIC_LENGTH,
+    detect_compression,
+)
 from tokenmill.io.files import File
 from tokenmill.io.readers import (
     Failure,
@@ -21,14 +29,8 @@ from tokenmill.io.readers import (
     get_reader,
 )
 from tokenmill.io.remote.files import RemoteFile
-from tokenmill.io.streams import (
-    BLOCK_SIZE,
-    COMPRESSED_SUFFIXES,
-    DECOMPRESSION_ERRORS,
-    decompressed,
-    has_wide_bom,
-    peek,
-)
+from tokenmill.io.signatures import binary_error, check_content, is_binary
+from tokenmill.io.streams import BLOCK_SIZE, decompressed, peek
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.local import stamp_of
 
@@ -36,8 +38,6 @@ HEAD_SIZE = 1 << 13
 """How many bytes of a file are read to detect its format."""
 COMPRESSION_RATIO = 4
 """About how much larger text is than its compressed file."""
-_BINARY_SIGNATURES = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
-"""Of binary formats whose first bytes may have no zero."""
 _MAX_IN_MEMORY = 8 << 20
 _REQUEST_SIZE = 4 << 20
 _MIN_WEIGHT = 256
@@ -65,6 +65,10 @@ class Part(NamedTuple):
     stored: StoredFile | None = None
     """If set, the file is this download in `store`, and `path` only names it."""
     store: Store | None = None
+    given_format: str | None = None
+    """For a remote part, the source's `format`."""
+    field: str | None = None
+    """For a file of whole records, the source's `field`."""
 
     @classmethod
     def of(
@@ -116,11 +120,14 @@ class Part(NamedTuple):
 
 def remote_part(remote: RemoteFile, given_format: str | None) -> Part:
     """Returns the part for a remote file whose head is read without a download."""
-    named = given_format or format_by_name(remote.name)
-    format = "" if named in (None, "json", "jsonl") else str(named)
+    by_name = format_by_name(remote.name)
+    format = given_format or by_name or ""
+    if format == by_name and format in ("json", "jsonl"):  # Each name is used for both formats.
+        format = ""
     compressed = remote.name.lower().endswith(COMPRESSED_SUFFIXES)
     span = 0, remote.size or 0, remote.identity
-    return Part("", remote.name, format, *span, compressed, True, remote.place, remote)
+    part = Part("", remote.name, format, *span, compressed, True, remote.place, remote)
+    return part._replace(given_format=given_format)
 
 
 def open_raw(
@@ -168,13 +175,14 @@ def _check_unchanged(part: Part, unchanged: bool) -> None:
 
 def read_rows(part: Part, file: BinaryIO, options: ReadOptions) -> Rows:
     """Yields the text of each row of an open part."""
-    with explain_damage(part.location, compressed=part.compressed):
+    format, compressed = part.format, part.compressed
+    if part.remote:  # It was not scanned.
+        unread = File("", part.name, False, part.location)
+        format, compressed, head = detect_content(unread, file, part.given_format, options.field)
+        if format == "text" and not part.format and is_binary(head):
+            raise binary_error(part.location, head)
+    with explain_damage(part.location, compressed=compressed):
         content = file if part.start else decompressed(file)
-        format = part.format or text_format(part.name, content)
-        if format is None:
-            raise InputError(
-                f"{part.location}: a binary file, not text. Leave it out of the source."
-            )
         yield from get_reader(format).read(Input(content, options, from_start=not part.start))
 
 
@@ -182,8 +190,9 @@ def read_records(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[t
     """Yields each record of an open file with its location, and raises at the first bad one."""
     with explain_damage(part.location, compressed=part.compressed):
         content, format = decompressed(file), part.format
+        options = replace(options, field=part.field)
         if format == "jsonl":  # The JSON reader takes either kind, but this one does not.
-            format = detect_format(format, peek(content, HEAD_SIZE))
+            format = detect_format(format, peek(content, HEAD_SIZE), options.field)
         reader = get_reader(format)
         if reader.records is None:
             raise InputError(f"{part.location}: the {format} format has no records with fields.")
@@ -194,16 +203,26 @@ def read_records(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[t
             yield location, record
 
 
-def text_format(file_name: str, content: BinaryIO) -> str | None:
-    """Returns the format of a decompressed file, or None if it is binary and has no reader."""
-    head = peek(content, HEAD_SIZE)
-    format = detect_format(format_by_name(file_name), head)
-    return None if format == "text" and is_binary(head) else format
+class Detected(NamedTuple):
+    format: str
+    compressed: bool
+    head: bytes
+    """The first bytes, decompressed."""
 
 
-def is_binary(head: bytes) -> bool:
-    """Returns whether a file that starts with these bytes is something other than text."""
-    return not has_wide_bom(head) and (b"\0" in head or head.startswith(_BINARY_SIGNATURES))
+def detect_content(
+    file: File, raw: BinaryIO, given_format: str | None, field: str | None
+) -> Detected:
+    """Returns what a file holds. Raises if that is not what its name says."""
+    head = peek(raw, HEAD_SIZE)
+    if len(head) < MAGIC_LENGTH and file.name.lower().endswith(COMPRESSED_SUFFIXES):
+        raise damaged_error(file.location, f"it has only {len(head)} bytes")
+    if compressed := detect_compression(head) is not None:
+        with explain_damage(file.location, compressed=True):
+            head = decompressed(raw).read(HEAD_SIZE)
+    format = detect_format(given_format or format_by_name(file.name), head, field)
+    check_content(file, head, format, given=bool(given_format), compressed=compressed)
+    return Detected(format, compressed, head)
 
 
 @contextmanager
@@ -227,6 +246,8 @@ def damaged_error(location: str, cause: object) -> InputError:
 
 def unreadable_error(path: str, error: OSError) -> InputError:
     """Returns the error for a file that the system cannot open or read."""
+    if Path(path).is_symlink() and "annex/objects" in Path(path).readlink().as_posix():
+        return InputError(f"{path}: is a git-annex link with no content. Run `git annex get`.")
     return InputError(f"{path}: {error.strerror}. Make it readable, or leave it out of the source.")
 
 

@@ -11,14 +11,12 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.text import some
 from tokenmill.execution.work_queue import WorkQueue
 from tokenmill.execution.workspace import Workspace
-from tokenmill.io.files import File
+from tokenmill.io.files import File, with_members
 from tokenmill.io.parts import (
     HEAD_SIZE,
     Part,
     Span,
-    damaged_error,
-    explain_damage,
-    is_binary,
+    detect_content,
     open_raw,
     unreadable_error,
 )
@@ -27,18 +25,11 @@ from tokenmill.io.readers import (
     MAX_DOCUMENT_BYTES,
     ReadOptions,
     columnar_format,
-    detect_format,
     format_by_name,
     get_reader,
 )
-from tokenmill.io.streams import (
-    BLOCK_SIZE,
-    COMPRESSED_SUFFIXES,
-    MAGIC_LENGTH,
-    decompressed,
-    detect_compression,
-    has_wide_bom,
-)
+from tokenmill.io.signatures import is_binary
+from tokenmill.io.streams import BLOCK_SIZE, has_wide_bom
 from tokenmill.recipe import Source
 from tokenmill.store import Store
 from tokenmill.store.file_memo import FileMemo
@@ -50,6 +41,9 @@ Query: TypeAlias = Callable[[File, int], tuple[str, Callable[[BinaryIO], T]]]
 _Scan = tuple[str, bool, list[Span]]
 """A file's format, whether it is compressed, and its spans."""
 
+_VERSION = 2
+"""Raise it when a scan gains a check, so that files which passed the old one are scanned again."""
+_ZERO_TAIL = 512
 _MAX_SIZE_IN_DRIVER = 1 << 20
 _LINE_END = re.compile(rb"\n")
 _PARAGRAPH_END = re.compile(rb"\n[ \t\r]{0,80}\n")
@@ -155,7 +149,8 @@ def scan_text_files(
     def query(file: File, size: int) -> tuple[str, Callable[[BinaryIO], _Scan]]:
         named = given_format or format_by_name(file.name)
         cuts = f"{options.unit}:{shard_bytes}:{_MIN_TAIL}" if size > shard_bytes else ""
-        return f"{named}:{cuts}", partial(_scan_text_file, file, named, size, options, shard_bytes)
+        scan = partial(_scan_text_file, file, given_format, size, options, shard_bytes)
+        return f"{_VERSION}:{named}:{cuts}", scan
 
     scans = cache.get_all(files, query)
     return [
@@ -174,25 +169,38 @@ def scan_record_files(
 
     A file whose format has no records is left out, with a warning, unless the path names it alone.
     """
+    files = with_members(files)
     names = {file: source.format or format_by_name(file.name) for file in files}
     formats = {file: name for file, name in names.items() if name and get_reader(name).records}
     ignored = [file.name for file in files if file.listed and file not in formats]
     chosen = [file for file in files if file in formats or not file.listed]
     with ScanCache(workspace, ["features", str(workspace.folder), source.model_dump()]) as cache:
-        scans = cache.get_all(chosen, lambda _, size: ("span", partial(_scan_record_file, size)))
+        scans = cache.get_all(
+            chosen,
+            lambda file, size: (
+                f"{_VERSION}:span",
+                partial(_scan_record_file, file, source.format, size),
+            ),
+        )
     parts = []
     for file, (detected, compressed, span) in zip(chosen, scans, strict=True):
         check_sha256(file, span[2], source.sha256)
         format = formats.get(file, detected)
-        parts.append(
-            Part.of(file, workspace.store, format, span, compressed=compressed, whole_file=True)
-        )
+        part = Part.of(file, workspace.store, format, span, compressed=compressed, whole_file=True)
+        parts.append(part._replace(field=source.field))
     if ignored:
         workspace.warn(
             f"{label}: left out files whose names are not those of a format with records, such as "
             f"JSON, JSON Lines, Parquet, Arrow or CSV: {some(ignored)}."
         )
     return parts
+
+
+def digests_of(cache: ScanCache, files: Sequence[File]) -> list[str]:
+    """Returns the SHA-256 of each file."""
+    return cache.get_all(
+        files, lambda _, size: ("sha256", partial(digest_of_range, start=0, end=size))
+    )
 
 
 def check_sha256(file: File, actual: str, expected: str | None) -> None:
@@ -203,34 +211,37 @@ def check_sha256(file: File, actual: str, expected: str | None) -> None:
         )
 
 
-def _scan_record_file(size: int, raw: BinaryIO) -> tuple[str, bool, Span]:
-    head = raw.read(MAGIC_LENGTH)
-    span = 0, size, digest_of_range(raw, 0, size)
-    return columnar_format(head) or "json", detect_compression(head) is not None, span
+def _scan_record_file(
+    file: File, given_format: str | None, size: int, raw: BinaryIO
+) -> tuple[str, bool, Span]:
+    _, compressed, head = detect_content(file, raw, given_format, None)
+    return columnar_format(head) or "json", compressed, (0, size, digest_of_range(raw, 0, size))
 
 
 def _scan_text_file(
-    file: File, named: str | None, size: int, options: ReadOptions, shard_bytes: int, raw: BinaryIO
+    file: File,
+    given_format: str | None,
+    size: int,
+    options: ReadOptions,
+    shard_bytes: int,
+    raw: BinaryIO,
 ) -> _Scan:
-    head = content = raw.read(HEAD_SIZE)
-    if len(head) < MAGIC_LENGTH and file.name.lower().endswith(COMPRESSED_SUFFIXES):
-        raise damaged_error(file.location, f"it has only {len(head)} bytes")
-    if compressed := detect_compression(head) is not None:
-        with explain_damage(file.location, compressed=True):
-            content = decompressed(raw).read(HEAD_SIZE)
-    format = detect_format(named, content)
+    format, compressed, content = detect_content(file, raw, given_format, options.field)
     if is_binary(content) and "encoding" in get_reader(format).options:
+        named = given_format or format_by_name(file.name)
         if named is None and not (options.encoding or "").startswith("utf-"):
             return format, compressed, []
         _check_zero_bytes(file, content, options)
-    if size <= min(len(head), shard_bytes):
-        return format, compressed, [(0, size, digest_of_bytes(head[:size]))]
+    if not compressed and size <= min(len(content), shard_bytes):
+        return format, compressed, [(0, size, digest_of_bytes(content[:size]))]
     # In UTF-32 a file is at most four times as large as its text.
     one_document = (format, options.unit, options.on_error) == ("text", "file", "stop")
     if one_document and size > 4 * MAX_DOCUMENT_BYTES + 4:
         raise InputError(f"{file.location}, line 1: {DOCUMENT_TOO_LARGE.message}")
+    if format == "text" and not compressed:
+        _check_tail(file, raw, size)
     row_end = None
-    if not (compressed or has_wide_bom(head) or options.encoding):
+    if not (compressed or has_wide_bom(content) or options.encoding):
         by_unit = {"line": _LINE_END, "paragraph": _PARAGRAPH_END, "file": None}
         row_end = {"jsonl": _LINE_END, "text": by_unit[options.unit]}.get(format)
     if file.stored and not (row_end and size > shard_bytes):
@@ -251,6 +262,16 @@ def _check_zero_bytes(file: File, head: bytes, options: ReadOptions) -> None:
         raise InputError(
             f"{file.location}: full of zero bytes, so it is binary, or UTF-16 without a byte-order "
             "mark. Set encoding: utf-16-le, or leave the file out of the source."
+        )
+
+
+def _check_tail(file: File, raw: BinaryIO, size: int) -> None:
+    """Some downloaders first fill a file with zero bytes, and so does a crash. Text allows them."""
+    raw.seek(max(0, size - _ZERO_TAIL))
+    if raw.read(_ZERO_TAIL) == bytes(_ZERO_TAIL):
+        raise InputError(
+            f"{file.location}: ends in zero bytes, so it was not written to its end. "
+            "Download or copy it again."
         )
 
 

@@ -1,58 +1,19 @@
 """Opens a file's bytes as a decompressed stream, as text, or as lines."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
-import lzma
-import re
-import sys
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import IO, AnyStr, BinaryIO, NamedTuple, TextIO, cast
+from typing import IO, AnyStr, BinaryIO, TextIO, cast
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tokenmill.io.compression import MAGIC_LENGTH, detect_compression
 
 BLOCK_SIZE = 1 << 18
-
-
-class Compression(NamedTuple):
-    suffixes: tuple[str, ...]
-    magic: re.Pattern[bytes]
-    open: Callable[[BinaryIO], object]
-
-
-def _open_zstd(file: BinaryIO) -> object:
-    # The default window is too small for corpora that were made with `zstd --long=31`.
-    return zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: 31})
-
-
-_COMPRESSIONS = (
-    Compression((".gz", ".gzip"), re.compile(rb"\x1f\x8b"), gzip.open),
-    Compression(
-        (".zst", ".zstd"), re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), _open_zstd
-    ),
-    Compression((".bz2",), re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)"), bz2.open),
-    Compression((".xz",), re.compile(rb"\xfd7zXZ\x00"), lzma.open),
-)
-COMPRESSED_SUFFIXES = tuple(suffix for entry in _COMPRESSIONS for suffix in entry.suffixes)
-DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
-"""What reading a truncated or damaged compressed file raises."""
-MAGIC_LENGTH = 10
 
 # Bytes that cannot be decoded become a lone surrogate, so that the error can name their row.
 # Python's own "surrogateescape" does this for UTF-8, but raises on broken UTF-16.
 codecs.register_error("tokenmill.surrogate", lambda error: ("\udfff", getattr(error, "end", 0)))
-
-
-def detect_compression(head: bytes) -> Compression | None:
-    """Returns the compression of a file that starts with these bytes, if it has one."""
-    return next((entry for entry in _COMPRESSIONS if entry.magic.match(head)), None)
 
 
 def peek(file: BinaryIO, size: int) -> bytes:

@@ -26,7 +26,7 @@ Sources: TypeAlias = SourceLike | Sequence[SourceLike]
 STORED_TEXTS = re.compile(r"texts:([0-9a-f]{32})")
 """The `path` of a source whose texts are in the store."""
 _FILE = "texts.jsonl"
-_FILE_KEYS = ("path", "dataset", "format", "encoding", "unit", "sha256")
+_FILE_KEYS = ("path", "dataset", "format", "field", "encoding", "unit", "sha256")
 
 
 def separate_texts(function: str, sources: object) -> tuple[object, dict[int, Iterable[Any]]]:

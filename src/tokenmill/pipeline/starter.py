@@ -14,9 +14,9 @@ from tokenmill.core.results import Lines, Result
 from tokenmill.core.urls import is_url
 from tokenmill.corpus.cleaning import RowFilter
 from tokenmill.io.files import File, find_files
-from tokenmill.io.parts import COMPRESSION_RATIO, Part, explain_damage, read_rows, text_format
+from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_rows
 from tokenmill.io.readers import Failure, ReadOptions, get_reader
-from tokenmill.io.streams import decompressed
+from tokenmill.io.signatures import is_binary
 from tokenmill.recipe.parser import checked
 from tokenmill.recipe.schema import recipe_schema
 from tokenmill.recipe.sources import Source, Unit, labels_of
@@ -121,6 +121,7 @@ def _summarize(path: str) -> _SourceSummary:
             options, lengths = _guess_options(part, small_files)
             if lengths:
                 used = get_reader(part.format).options
+                keys |= {"field": options.field} if options.field else {}
                 keys |= {
                     key: getattr(options, key) for key in ("text_field", "unit") if key in used
                 }
@@ -133,11 +134,10 @@ def _summarize(path: str) -> _SourceSummary:
 
 def _as_part(file: File) -> Part | None:
     with Path(file.path).open("rb") as raw:
-        content = decompressed(raw)
-        compressed = content is not raw
-        with explain_damage(file.path, compressed=compressed):
-            format = text_format(file.name, content)
-    return Part(file.path, file.name, format, 0, 0, "", compressed, True) if format else None
+        format, compressed, head = detect_content(file, raw, None, None)
+    if format == "text" and is_binary(head):
+        return None
+    return Part(file.path, file.name, format, 0, 0, "", compressed, True)
 
 
 def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int]]:
@@ -149,6 +149,9 @@ def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int
 
     options = ReadOptions(unit="line", head_only=True)
     rows = first_rows(options)
+    if rows and isinstance(failure := rows[0][1], Failure) and failure.suggested_list:
+        options, part = replace(options, field=failure.suggested_list), part._replace(format="json")
+        rows = first_rows(options)
     if rows and isinstance(failure := rows[0][1], Failure) and failure.suggested_field:
         options = replace(options, text_field=failure.suggested_field)
     elif part.format == "text":

@@ -32,6 +32,8 @@ class Source(Section):
     subset: Text | None = None
     split: Text | None = None
     """Of a dataset, or of a saved DatasetDict. Needed if there are several."""
+    data_dir: Text | None = None
+    """The folder of a dataset to take the files from."""
     data_files: Texts | dict[str, Texts] = ()
     revision: Text | None = None
     """A branch, tag or commit. Unset: main."""
@@ -43,6 +45,8 @@ class Source(Section):
     """Multiplies its share of the tokenizer's training sample."""
     format: InputFormat | None = None
     """Unset: by each file's name. csv covers TSV."""
+    field: Text | None = None
+    """The key of a JSON file that holds the records, as in load_dataset. Dots lead further in."""
     text_field: Text = "text"
     """The field of a record that holds the text. Dots lead into nested fields."""
     unit: Unit | None = None
@@ -88,7 +92,9 @@ class Source(Section):
     def _path_or_dataset(self) -> Self:
         if bool(self.path) == bool(self.dataset):
             raise ValueError("a source needs either path or dataset. Give one, as in `path: data/`")
-        misplaced = ("sha256",) if self.dataset else ("subset", "data_files", "revision")
+        misplaced = (
+            ("sha256",) if self.dataset else ("subset", "data_dir", "data_files", "revision")
+        )
         if key := next((key for key in misplaced if getattr(self, key)), None):
             raise ValueError(f"{key} goes with {'path' if self.dataset else 'dataset'}. Remove it")
         return self

@@ -9,7 +9,8 @@ from json import loads  # Here, the name json is taken by the JSON reader's modu
 from typing import BinaryIO, NamedTuple, TextIO
 
 from tokenmill.core.registry import READERS
-from tokenmill.io.streams import COMPRESSED_SUFFIXES, open_text, split_lines
+from tokenmill.io.compression import COMPRESSED_SUFFIXES
+from tokenmill.io.streams import open_text, split_lines
 from tokenmill.recipe import Unit
 
 __all__ = ["Failure", "Input", "ReadOptions", "Reader", "Records", "Rows"]
@@ -17,7 +18,9 @@ __all__ = ["Failure", "Input", "ReadOptions", "Reader", "Records", "Rows"]
 MAX_DOCUMENT_BYTES = 64 << 20
 # Escapes make a line up to three times as long as its text, and it has other fields.
 MAX_RECORD_BYTES = 4 * MAX_DOCUMENT_BYTES
-READ_OPTIONS = ("encoding", "text_field", "unit", "words")
+MAX_RECORD_VALUES = 1 << 24
+"""A parsed value takes about 100 bytes, though it may take only two in the file."""
+READ_OPTIONS = ("encoding", "field", "text_field", "unit", "words")
 """The options that can change what a reader gives."""
 
 
@@ -31,6 +34,9 @@ class Failure(NamedTuple):
     fatal: bool = False
     """The rows after it cannot be trusted, so `on_error: skip` does not apply."""
     suggested_field: str | None = None
+    """The `text_field` that would probably read it."""
+    suggested_list: str | None = None
+    """The `field` that would probably read it."""
 
 
 Rows = Iterator[tuple[int, str | Failure]]
@@ -46,7 +52,7 @@ DOCUMENT_TOO_LARGE = Failure(
 RECORD_TOO_LARGE = Failure(
     "too_large",
     "the record is over 256 MiB, and a document may have 64 MiB. Split it into smaller records, "
-    "for example as JSON Lines.",
+    "for example as JSON Lines. If it holds a list of records, set field to that list's key.",
 )
 
 
@@ -60,6 +66,8 @@ class ReadOptions:
     """For CoNLL-U: give each sentence's words, one per line, instead of its text."""
     head_only: bool = False
     """Only the first rows will be used, so a reader should not scan the whole file first."""
+    field: str | None = None
+    """For JSON: the key whose value holds the records."""
 
 
 class Input(NamedTuple):
@@ -122,14 +130,19 @@ def format_by_name(file_name: str) -> str | None:
     return next((name for name in READERS if file_name.endswith(get_reader(name).suffixes)), None)
 
 
-def detect_format(named: str | None, head: bytes) -> str:
-    """Returns a file's format, from the one that it is `named` as and from its first bytes."""
+def detect_format(named: str | None, head: bytes, field: str | None = None) -> str:
+    """Returns a file's format, from the one that it is `named` as and from its first bytes.
+
+    With a `field`, JSON Lines is read as JSON too, since one line may hold all of the records.
+    """
     if named not in (None, "json", "jsonl"):
         return str(named)
     if named is None and b"\0" in head and (columnar := columnar_format(head)):
         return columnar
     # Without its zero bytes and its byte-order mark, the start of UTF-16 looks like UTF-8.
     start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if field and (named or start.startswith(b"{")):
+        return "json"
     if named is None and not start.startswith(b'{"'):
         return "text"
     # The names .json and .jsonl are each used for both formats.

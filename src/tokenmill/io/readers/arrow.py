@@ -16,6 +16,7 @@ Table = tuple["pa.Schema", Callable[[list[str] | None], Iterator["pa.RecordBatch
 OpenTable = Callable[[BinaryIO], Table]
 
 MAX_BATCH_ROWS = 1024
+_PADDING = 4096
 _COMMON_TEXT_COLUMNS = ("text", "content", "body", "sentence", "document", "article")
 
 
@@ -100,7 +101,13 @@ def _open_arrow(file: BinaryIO) -> Table:
         reader = pa.ipc.open_file(file)
         return reader.schema, lambda _: map(reader.get_batch, range(reader.num_record_batches))
     stream = pa.ipc.open_stream(file)
-    return stream.schema, lambda _: iter(stream)
+
+    def batches(_: object) -> Iterator["pa.RecordBatch"]:
+        yield from stream
+        if file.read(_PADDING).strip(b"\0"):
+            raise pa.ArrowInvalid("data follows its end, as when files are joined with cat")
+
+    return stream.schema, batches
 
 
 READER = table_reader("Arrow", (".arrow", ".feather"), _open_arrow)

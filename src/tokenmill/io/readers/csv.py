@@ -1,7 +1,8 @@
-"""CSV and TSV. The header is the line, and the separator the one, that gives the text column."""
+"""CSV and TSV. The header is the first row, or the row below a title."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from tokenmill.io.readers import (
     DOCUMENT_TOO_LARGE,
     MAX_DOCUMENT_BYTES,
     MAX_RECORD_BYTES,
+    MAX_RECORD_VALUES,
     RECORD_TOO_LARGE,
     Failure,
     Input,
@@ -22,42 +24,51 @@ from tokenmill.io.readers.fields import describe_missing, matching_name, missing
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\ud800"  # Decoding never gives it, so a file of one column keeps its commas.
 _HEADER_WITHIN_LINES = 20
+_MAX_HEADER = 1 << 22
 _HEAD_ONLY_LINES = 100
+_AS_A_HEADER_CELL = ("{}", " {}", "{} ", " {} ", '"{}"', "\ufeff{}", '\ufeff"{}"')
+_FIX_THE_ROW = (
+    "Put double quotes around a cell that holds the separator or a line break, "
+    "and give each column a name."
+)
+_TOO_WIDE = Failure(
+    "too_large",
+    "too many columns: a header may have 4 MiB, and a row 16 million cells. Save the table with "
+    "only the columns that you need.",
+)
 
 
 class _Header(NamedTuple):
     line: int
+    last_line: int
     names: list[str]
+    """Up to the last column that has a name."""
+    cells: int
     dialect: dict[str, Any]
 
 
-class _LineTooLongError(Exception):
-    """Holds the line's number."""
+class _FatalError(Exception):
+    """Holds a line's number, and a Failure after which nothing can be read."""
 
 
 def _read(source: Input) -> Rows:
     field = source.options.text_field
     try:
         with _long_cells():
-            # If every line ends in CRLF, so do lines inside cells. Otherwise a CR there is text.
-            keep_cr = not _is_all_crlf(source)
-            if not (header := _find_header(source, keep_cr)):
+            if not (header := _find_header(source)):
                 return
-            names, name = header.names, matching_name(field, header.names)
-            if name is None:
-                suggestion = _longest_column(source, header)
-                yield 1, missing_field(field, names, suggestion)._replace(fatal=True)
-            elif names.count(name) > 1:
-                yield header.line, _duplicate_column(name)
-            else:
-                column, lines = names.index(name), _lines(source, keep_cr)
-                for number, cells in _rows(lines, header.line, _dialect(source, header)):
-                    if isinstance(cells, Failure):
-                        yield number, cells
-                    else:
-                        yield number, _check_width(cells, column + 1, len(names)) or cells[column]
-    except _LineTooLongError as error:
-        yield error.args[0], RECORD_TOO_LARGE._replace(fatal=True)
+            if (name := matching_name(field, header.names)) is None:
+                failure = missing_field(field, header.names, _longest_column(source, header))
+                hint = " If this line is not the header, make the header the first line."
+                raise _FatalError(header.line, failure._replace(message=failure.message + hint))
+            if header.names.count(name) > 1:
+                raise _FatalError(header.line, _duplicate_column(name))
+            column = header.names.index(name)
+            # If every line ends in CRLF, so do lines inside cells. Otherwise a CR there is text.
+            for number, cells in _rows(source, header, column, keep_cr=not _is_all_crlf(source)):
+                yield number, cells if isinstance(cells, Failure) else cells[column]
+    except _FatalError as error:
+        yield error.args[0], error.args[1]._replace(fatal=True)
 
 
 def _records(source: Input) -> Records:
@@ -67,29 +78,18 @@ def _records(source: Input) -> Records:
         with _long_cells():
             if not (header := _find_header(source)):
                 return
-            if matching_name(field, header.names) is None:
-                message = f"{describe_missing(field, header.names)} Add it to the header row."
-                yield header.line, Failure("no_field", message, fatal=True)
-                return
-            dialect, needed = _dialect(source, header), 0
-            names: list[str] = []
-            for number, cells in _rows(_lines(source), header.line - 1, dialect):
-                if isinstance(cells, Failure):
-                    yield number, cells
-                elif names:
-                    failure = _check_width(cells, needed, len(names))
-                    yield number, failure or dict(zip(names, cells, strict=False))
-                else:
-                    names = (
-                        header.names if "quoting" in dialect else [cell.strip() for cell in cells]
-                    )
-                    needed = max((n for n, name in enumerate(names, 1) if name), default=0)
-                    folded = [name.casefold() for name in names if name]
-                    if repeated := next((name for name in folded if folded.count(name) > 1), None):
-                        yield number, _duplicate_column(repeated)
-                        return
-    except _LineTooLongError as error:
-        yield error.args[0], RECORD_TOO_LARGE._replace(fatal=True)
+            names = header.names
+            if matching_name(field, names) is None:
+                message = f"{describe_missing(field, names)} Add it to the header row."
+                raise _FatalError(header.line, Failure("no_field", message))
+            [(name, count)] = Counter(name.casefold() for name in names if name).most_common(1)
+            if count > 1:
+                raise _FatalError(header.line, _duplicate_column(name))
+            for number, cells in _rows(source, header, len(names) - 1, keep_cr=False):
+                is_bad = isinstance(cells, Failure)
+                yield number, cells if is_bad else dict(zip(names, cells, strict=False))
+    except _FatalError as error:
+        yield error.args[0], error.args[1]._replace(fatal=True)
 
 
 @contextmanager
@@ -101,11 +101,163 @@ def _long_cells() -> Iterator[None]:
         csv.field_size_limit(previous)
 
 
-def _lines(source: Input, keep_cr: bool = False) -> Iterator[str]:
-    for number, line in enumerate(source.lines(MAX_RECORD_BYTES, keep_cr=keep_cr), 1):
-        if line is None:
-            raise _LineTooLongError(number)
-        yield line + "\n"
+def _first_lines(source: Input) -> list[str]:
+    """Returns the lines that may hold the header."""
+    lines: list[str] = []
+    size = 0
+    for line in islice(source.lines(_MAX_HEADER), _HEADER_WITHIN_LINES):
+        if line is None or (size := size + len(line)) > _MAX_HEADER:
+            if not any(map(str.strip, lines)):
+                raise _FatalError(len(lines) + 1, _TOO_WIDE)
+            break
+        lines.append(line.replace("\r", "") + "\n")
+    return lines
+
+
+def _find_header(source: Input) -> _Header | None:
+    """Returns the first row below any titles, split by the separator that gives the text column."""
+    field, lines = source.options.text_field, _first_lines(source)
+
+    def has_field(row: _Header) -> bool:
+        return matching_name(field, row.names) is not None
+
+    readings = ([_parse_row(lines, n, mark) for mark in _SEPARATORS] for n in range(len(lines)))
+    rows = [
+        max(reading, key=lambda row: (has_field(row), len(row.names)))
+        for reading in readings
+        if all(row.names for row in reading)
+    ]
+    below_titles = [row for n, row in enumerate(rows) if _are_titles(rows[:n], row)]
+    found = list(filter(has_field, below_titles)) or below_titles
+    # A title may be the same word as the column's name.
+    near = (row for row in found if row.line <= found[0].line + 2 and len(row.names) > 1)
+    return next(near, found[0] if found else None)
+
+
+def _are_titles(above: Sequence[_Header], header: _Header) -> bool:
+    """A row of data may hold the column's name too, so a title must be unlike a table's header.
+
+    That takes two signs of three: it has fewer cells, it is a phrase, an empty row follows.
+    """
+    set_apart = not above or header.line > above[-1].last_line + 1
+
+    def is_title(row: _Header) -> bool:
+        spaced = row.dialect["skipinitialspace"] or len(row.names) == 1
+        is_phrase = spaced and not header.dialect["skipinitialspace"]
+        signs = (len(row.names) < len(header.names)) + is_phrase + set_apart
+        return signs >= 2 or row.names[0].startswith("# ")
+
+    return all(map(is_title, above))
+
+
+def _parse_row(lines: Sequence[str], index: int, separator: str) -> _Header:
+    """Reads the row that starts on a line as if it were the header."""
+    rows = csv.reader(lines[index:], delimiter=separator, strict=True)
+    try:
+        cells, length = next(rows), rows.line_num
+    except csv.Error:
+        cells, length = next(csv.reader([lines[index]], delimiter=separator)), 1
+    dialect = {
+        "delimiter": separator if len(cells) > 1 else _NO_SEPARATOR,
+        "skipinitialspace": len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:]),
+    }
+    return _Header(index + 1, index + length, _as_names(cells), len(cells), dialect)
+
+
+def _as_names(cells: Sequence[str]) -> list[str]:
+    # Files that were joined with `cat` have byte-order marks in the middle.
+    names = [cell.removeprefix("\ufeff").strip().strip('"') for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _longest_column(source: Input, header: _Header) -> str:
+    lengths = dict.fromkeys(filter(None, header.names), 0)
+    for cells in csv.reader(_first_lines(source)[header.last_line :], **header.dialect):
+        for name, cell in zip(header.names, cells, strict=False):
+            if name:
+                lengths[name] += len(cell)
+    return max(lengths, key=lengths.__getitem__)
+
+
+class _Body:
+    """Parses the rows below the header, and refuses one that would exhaust memory."""
+
+    def __init__(self, source: Input, header: _Header, *, keep_cr: bool = False, **dialect: Any):
+        self.last_line = self._row_end = header.last_line
+        lines = islice(source.lines(MAX_RECORD_BYTES, keep_cr=keep_cr), header.last_line, None)
+        checked = self._checked(lines, header.dialect["delimiter"])
+        self._rows = csv.reader(checked, strict=True, **header.dialect, **dialect)
+
+    def __iter__(self) -> Iterator[tuple[int, list[str] | csv.Error]]:
+        """Yields the number of each row's first line, with its cells."""
+        while True:
+            self._row_end = self.last_line
+            try:
+                yield self._row_end + 1, next(self._rows)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                yield self._row_end + 1, error
+
+    def _checked(self, lines: Iterator[str | None], separator: str) -> Iterator[str]:
+        size = cells = 0
+        for line in lines:
+            if self.last_line == self._row_end:
+                size = cells = 0
+            if line is None or (size := size + len(line)) > MAX_RECORD_BYTES:
+                raise _FatalError(self._row_end + 1, RECORD_TOO_LARGE)
+            if size > _MAX_HEADER and (cells := cells + line.count(separator)) > MAX_RECORD_VALUES:
+                raise _FatalError(self._row_end + 1, _TOO_WIDE)
+            self.last_line += 1
+            yield line + "\n"
+
+
+def _rows(
+    source: Input, header: _Header, column: int, *, keep_cr: bool
+) -> Iterator[tuple[int, list[str] | Failure]]:
+    """Yields the line number and the cells of each row of data. `column` is the last one needed."""
+    names, width = header.names, len(header.names)
+    # An unquoted separator in the text would move its end into such a column.
+    nameless = names[column + 1 : column + 2] == [""]
+    name = names[column]
+    spellings = {name, name.lower(), name.title(), name.upper()}
+    marks = {form.format(word) for word in spellings for form in _AS_A_HEADER_CELL}
+    unquoted = header.dialect["delimiter"] == "\t" and _quotes_are_text(source, header)
+    quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+    body = _Body(source, header, keep_cr=keep_cr, quoting=quoting)
+    for number, cells in body:
+        if isinstance(cells, csv.Error):
+            yield number, _broken_quoting(cells, multiline=body.last_line > number)
+        elif not any(map(str.strip, cells)):
+            continue
+        elif not marks.isdisjoint(cells) and _folded(_as_names(cells)) >= _folded(names):
+            if failure := _check_second_header(_as_names(cells), names):
+                yield number, failure
+        elif len(cells) <= column or any(map(str.strip, cells[width:])):
+            message = f"{len(cells)} cells, where the header has {width}. {_FIX_THE_ROW}"
+            yield number, Failure("bad_record", message)
+        elif nameless and len(cells) > column + 1 and cells[column + 1].strip():
+            message = f'a cell in the column after "{name}", which has no name. {_FIX_THE_ROW}'
+            yield number, Failure("bad_record", message)
+        else:
+            yield number, cells
+
+
+def _folded(names: Sequence[str]) -> set[str]:
+    return {name.casefold() for name in names if name}
+
+
+def _check_second_header(again: list[str], names: list[str]) -> Failure | None:
+    """Returns None for a copy of the header, which files that were joined with `cat` have."""
+    if len(names) == 1:
+        message = f'"{again[0]}" may be a second header, or text. Remove it, or rename the column.'
+        return Failure("bad_record", message)
+    if list(map(str.casefold, again)) == list(map(str.casefold, names)):
+        return None
+    message = "a second header, with other columns. Keep the two tables in separate files."
+    return Failure("bad_record", message, fatal=True)
 
 
 def _lines_to_check(source: Input) -> int | None:
@@ -118,94 +270,26 @@ def _is_all_crlf(source: Input) -> bool:
     return all(line and line.endswith("\r") for line, _ in pairs)
 
 
-def _find_header(source: Input, keep_cr: bool = False) -> _Header | None:
-    """Returns the line that has the text column, else the widest of the first lines, if any."""
-    candidates = []
-    for number, line in enumerate(islice(_lines(source, keep_cr), _HEADER_WITHIN_LINES), 1):
-        for separator in _SEPARATORS if line.strip() else ():
-            cells = next(csv.reader([line.replace("\r", "")], delimiter=separator))
-            dialect = {
-                "delimiter": separator if len(cells) > 1 else _NO_SEPARATOR,
-                "skipinitialspace": len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:]),
-            }
-            names = [cell.strip().strip('"') for cell in cells]
-            candidates.append(_Header(number, names, dialect))
-    field = source.options.text_field
-    found = [header for header in candidates if matching_name(field, header.names) is not None]
-    if not found:
-        first_lines = candidates[: 3 * len(_SEPARATORS)]
-        return max(first_lines, key=lambda header: len(header.names), default=None)
-    # A title above the header may be the same word as the column's name.
-    near = [header for header in found if header.line <= found[0].line + 2]
-    return next((header for header in near if len(header.names) > 1), found[0])
-
-
-def _longest_column(source: Input, header: _Header) -> str:
-    lengths = dict.fromkeys(header.names, 0)
-    lines = islice(_lines(source), header.line, _HEADER_WITHIN_LINES)
-    for cells in csv.reader((line.replace("\r", "") for line in lines), **header.dialect):
-        for name, cell in zip(header.names, cells, strict=False):
-            lengths[name] += len(cell)
-    return max(lengths, key=lengths.__getitem__)
-
-
-def _dialect(source: Input, header: _Header) -> dict[str, Any]:
-    unquoted = header.dialect["delimiter"] == "\t" and _quotes_are_text(source, header)
-    return header.dialect | ({"quoting": csv.QUOTE_NONE} if unquoted else {})
-
-
 def _quotes_are_text(source: Input, header: _Header) -> bool:
     """Many TSV files have no quoting: a line is a row, and a cell may start with a quote."""
-
-    def body() -> Iterator[str]:
-        return islice(_lines(source), header.line, _lines_to_check(source))
-
-    if any(line.count("\t") != len(header.names) - 1 for line in body() if line.strip()):
+    lines = islice(source.lines(MAX_RECORD_BYTES), header.last_line, _lines_to_check(source))
+    if any(line.count("\t") != header.cells - 1 for line in lines if line and line.strip()):
         return False
-    rows = csv.reader(body(), strict=True, **header.dialect)
-    try:
-        return any(rows.line_num != number for number, _ in enumerate(rows, 1))
-    except csv.Error:
-        return True
+    body = _Body(source, header)
+    rows = islice(body, _lines_to_check(source))
+    return any(isinstance(cells, csv.Error) or body.last_line > first for first, cells in rows)
 
 
-def _rows(
-    lines: Iterable[str], skip: int, dialect: dict[str, Any]
-) -> Iterator[tuple[int, list[str] | Failure]]:
-    """Yields the line number and the cells of each row that is not blank."""
-    rows = csv.reader(islice(lines, skip, None), strict=True, **dialect)
-    while True:
-        number = skip + rows.line_num + 1
-        try:
-            cells = next(rows)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            # If an open quote spans several lines, nobody can tell how many rows it hides.
-            multiline = skip + rows.line_num > number
-            message = f"broken quoting ({error}). Quote the cell, and double each quote inside it."
-            if "field limit" in str(error):
-                yield number, DOCUMENT_TOO_LARGE._replace(fatal=True)
-            else:
-                yield number, Failure("bad_record", message, fatal=multiline)
-            continue
-        if any(cell.strip() for cell in cells):
-            yield number, cells
-
-
-def _check_width(cells: list[str], needed: int, width: int) -> Failure | None:
-    if len(cells) >= needed and not any(cell.strip() for cell in cells[width:]):
-        return None
-    return Failure(
-        "bad_record",
-        f"{len(cells)} cells, where the header has {width}. "
-        "Put double quotes around a cell that holds the separator or a line break.",
-    )
+def _broken_quoting(error: csv.Error, *, multiline: bool) -> Failure:
+    if "field limit" in str(error):
+        return DOCUMENT_TOO_LARGE._replace(fatal=True)
+    message = f"broken quoting ({error}). Quote the cell, and double each quote inside it."
+    # If an open quote spans several lines, nobody can tell how many rows it hides.
+    return Failure("bad_record", message, fatal=multiline)
 
 
 def _duplicate_column(name: str) -> Failure:
-    message = f'two columns are called "{name}". Rename one of them.'
-    return Failure("bad_record", message, fatal=True)
+    return Failure("bad_record", f'two columns are called "{name}". Rename one of them.')
 
 
 READER = Reader((".csv", ".tsv", ".tab"), _read, ("text_field", "encoding"), records=_records)

@@ -1,9 +1,14 @@
 """Finds a field in a record, or explains what the record has instead."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
 
 from tokenmill.io.readers import Failure
+
+_SAMPLE, _MAX_KEYS = 10, 200
+"""How many items of a list, and keys of an object, are looked at to suggest a setting."""
 
 
 def matching_name(field: str, names: Iterable[str]) -> str | None:
@@ -28,26 +33,58 @@ def field_path(record: object, field: str) -> list[str] | None:
     return None if inner is None else [name, *inner]
 
 
-def text_in(record: object, field: str) -> str | Failure:
-    """Returns the text of a JSON record whose numbers are strings. A null is a blank document."""
+def text_in(record: object, field: str, under: str | None = None) -> str | Failure:
+    """Returns the text of a JSON record whose numbers are strings. A null is a blank document.
+
+    `under` is the key that the record was found under.
+    """
     if not isinstance(record, dict):
         return Failure(
             "bad_record", f'not a JSON object. Write each record as {{"{field}": "..."}}.'
         )
     path = field_path(record, field)
     if path is None:
-        return missing_field(field, record, _longest_field(record))
+        return _with_advice(Failure("no_field", describe_missing(field, record)), record, under)
     value: Any = record
     for name in path:
         value = value[name]
     if isinstance(value, list | dict):
         kind = "a list" if isinstance(value, list) else "an object"
-        suggestion = _longest_field({field: value}) or _longest_field(record)
-        fix = (
-            f"Set text_field: {suggestion}." if suggestion else "Set text_field to a string field."
-        )
-        return Failure("bad_record", f'"{field}" holds {kind}, not text. {fix}')
+        failure = Failure("bad_record", f'"{field}" holds {kind}, not text.')
+        has_text = any(_places({path[0]: record[path[0]]}))
+        return _with_advice(failure, {path[0]: record[path[0]]} if has_text else record, under)
     return "" if value is None else str(value).lower() if isinstance(value, bool) else value
+
+
+def _with_advice(failure: Failure, record: dict[str, Any], under: str | None) -> Failure:
+    """Adds the setting that would read the most text from the record."""
+    place = max(_places(record), key=lambda place: place.size, default=_Place(None, None, 0))
+    keys = (place.text_field or "").split(".")
+    if {"columns", "data"} <= record.keys() or _is_keyed_by_row(record, keys):
+        fix = 'Save the rows as a list of records; in pandas, with orient="records".'
+    elif place.field:
+        key = f"{under}.{place.field}" if under else place.field
+        fix = f"To read the list in it, set field: {key} (--field on the command line)."
+        failure = failure._replace(suggested_list=key)
+    elif place.text_field:
+        fix = f"Set text_field: {place.text_field}."
+        failure = failure._replace(suggested_field=place.text_field)
+    else:
+        fix = "Set text_field to a field that holds text."
+    return failure._replace(message=f"{failure.message} {fix}")
+
+
+def _is_keyed_by_row(record: Any, keys: list[str]) -> bool:
+    """Returns whether the keys pick one row of many, so that reading them would lose the rest."""
+    for key, inner in zip_longest(keys, keys[1:]):
+        if not isinstance(record, dict) or key not in record:
+            return False
+        rows = list(islice(record.values(), _SAMPLE))
+        alike = all(isinstance(row, dict) and inner in row for row in rows)
+        if len(rows) > 1 and (key.isdigit() or (alike and len(rows) > 2)):
+            return True
+        record = record[key]
+    return False
 
 
 def missing_field(field: str, names: Iterable[str], suggestion: str | None) -> Failure:
@@ -58,17 +95,35 @@ def missing_field(field: str, names: Iterable[str], suggestion: str | None) -> F
 
 def describe_missing(field: str, names: Iterable[object]) -> str:
     """Returns a sentence that says which fields a record has instead of `field`."""
-    listed = ", ".join(f'"{str(name)[:40]}"' for name in list(names)[:20]) or "none"
+    listed = ", ".join(f'"{str(name)[:40]}"' for name in islice(names, 20)) or "none"
     return f'no field "{field}" (it has {listed}).'
 
 
-def _longest_field(record: dict[str, Any]) -> str | None:
-    return max(_strings(record, depth=3), key=lambda found: found[1], default=(None, 0))[0]
+class _Place(NamedTuple):
+    """Where a record has text, as the settings that would read it."""
+
+    field: str | None
+    text_field: str | None
+    size: int
 
 
-def _strings(record: dict[str, Any], depth: int) -> Iterator[tuple[str, int]]:
-    for name, value in record.items():
+def _places(record: dict[str, Any], depth: int = 3) -> Iterator[_Place]:
+    for name, value in islice(record.items(), _MAX_KEYS):
         if isinstance(value, str):
-            yield name, len(value)
+            yield _Place(None, name, len(value))
         elif isinstance(value, dict) and depth:
-            yield from ((f"{name}.{inner}", size) for inner, size in _strings(value, depth - 1))
+            for field, text_field, size in _places(value, depth - 1):
+                keys = (f"{name}.{field}", text_field) if field else (None, f"{name}.{text_field}")
+                yield _Place(*keys, size)
+        elif isinstance(value, list) and depth:
+            sizes: Counter[tuple[str, str | None]] = Counter()
+            for item in (sample := value[:_SAMPLE]):
+                if isinstance(item, str):
+                    sizes[name, None] += len(item)
+                for field, text_field, size in (
+                    _places(item, depth - 1) if isinstance(item, dict) else ()
+                ):
+                    sizes[f"{name}.{field}" if field else name, text_field] += size
+            yield from (
+                _Place(*keys, size * len(value) // len(sample)) for keys, size in sizes.items()
+            )

@@ -1,4 +1,4 @@
-"""JSON: an array of records or of strings, or records one after another."""
+"""JSON: an array of records or of strings, records one after another, or those under a key."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import TextIO
 
 from tokenmill.io.readers import (
     MAX_RECORD_BYTES,
+    MAX_RECORD_VALUES,
     RECORD_TOO_LARGE,
     Failure,
     Input,
@@ -14,8 +15,15 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import text_in
-from tokenmill.io.readers.jsonl import RECORD_DECODER, TEXT_DECODER, TOO_COMPLEX
+from tokenmill.io.readers.fields import describe_missing, text_in
+from tokenmill.io.readers.jsonl import (
+    RECORD_DECODER,
+    TEXT_DECODER,
+    TOO_COMPLEX,
+    TOO_MANY_VALUES,
+    count_marks,
+    has_too_many_values,
+)
 from tokenmill.io.streams import BLOCK_SIZE
 
 # Files that were joined with `cat` have byte-order marks in the middle.
@@ -38,16 +46,50 @@ class _Scanner:
         self._buffer = ""
         self._position = self._lines_before = 0
 
-    def records(self) -> Iterator[object]:
-        """Yields each item of a top-level array, and each other top-level value."""
+    def records(self, field: str) -> Iterator[object]:
+        """Yields the records in each top-level value. Dots in `field` lead further in."""
         while self._peek():
-            if not self._accept("["):
-                yield self._value()
-                continue
-            while not self._accept("]"):
-                yield self._value()
-                if not self._accept(",") and self._peek() != "]":
-                    raise self._error("a comma or a closing bracket is missing")
+            yield from self._records_under(field)
+
+    def _records_under(self, field: str) -> Iterator[object]:
+        is_list = self._accept("[")
+        for _ in self._entries("]") if is_list else [None]:
+            if field and self._accept("{"):
+                yield from self._records_in_object(field)
+            elif (value := self._value()) is None or not field:
+                yield value
+            else:
+                yield Failure("no_field", f'not an object with the key "{field}". Correct field.')
+
+    def _records_in_object(self, field: str) -> Iterator[object]:
+        others: list[str] = []
+        found, parts = False, field.split(".")
+        # A key may contain dots itself.
+        rests = {
+            ".".join(parts[:n]).casefold(): ".".join(parts[n:]) for n in range(1, len(parts) + 1)
+        }
+        for count, _ in enumerate(self._entries("}")):
+            if self._peek() != '"':
+                raise self._error("a key is missing")
+            key = str(self._value())
+            if not self._accept(":"):
+                raise self._error("a colon is missing")
+            if (rest := rests.get(key.strip().casefold())) is not None:
+                found = True
+                yield from self._records_under(rest)
+            else:
+                self._value()
+                others += [key] if count < 20 else []
+        if not found:
+            message = f"{describe_missing(field, others)} Set field to the key of the records."
+            yield Failure("no_field", message)
+
+    def _entries(self, closing: str) -> Iterator[None]:
+        """Stops before each entry of a list or an object, for the caller to read it."""
+        while not self._accept(closing):
+            yield
+            if not self._accept(",") and self._peek() != closing:
+                raise self._error("a comma or a closing bracket is missing")
 
     def _peek(self) -> str:
         """Returns the next character that is not white space, or "" at the end."""
@@ -86,20 +128,32 @@ class _Scanner:
         return _FatalError(Failure("bad_record", message, fatal=True))
 
     def _read_more(self) -> bool:
-        """At least doubles the unread text, so that a long record is parsed only a few times."""
-        unread = self._buffer[self._position :]
+        """Doubles the unread text, so that a long record is parsed only a few times.
+
+        It stops early where values are dense, so that they are counted before they are parsed.
+        """
+        blocks = [unread := self._buffer[self._position :]]
         if len(unread) > MAX_RECORD_BYTES:
             raise _FatalError(RECORD_TOO_LARGE._replace(fatal=True))
-        if more := self._file.read(max(BLOCK_SIZE, len(unread))):
+        if has_too_many_values(unread):
+            raise _FatalError(TOO_MANY_VALUES._replace(fatal=True))
+        marks = 0
+        while block := self._file.read(BLOCK_SIZE):
+            blocks.append(block)
+            if (len(blocks) - 1) * BLOCK_SIZE >= len(unread):
+                break
+            if (marks := marks + count_marks(block)) > MAX_RECORD_VALUES // 2:
+                break
+        if len(blocks) > 1:
             self._lines_before += self._buffer.count("\n", 0, self._position)
-            self._buffer, self._position = unread + more, 0
-        return bool(more)
+            self._buffer, self._position = "".join(blocks), 0
+        return len(blocks) > 1
 
 
 def _records(source: Input, decoder: json.JSONDecoder = RECORD_DECODER) -> Records:
-    number = 0
+    number, scanner = 0, _Scanner(source.text(), decoder)
     try:
-        for number, record in enumerate(_Scanner(source.text(), decoder).records(), 1):
+        for number, record in enumerate(scanner.records(source.options.field or ""), 1):
             yield number, record
     except _FatalError as error:
         yield number + 1, error.args[0]
@@ -110,7 +164,7 @@ def _read(source: Input) -> Rows:
         if record is None or isinstance(record, str | Failure):
             yield number, record or ""
         else:
-            yield number, text_in(record, source.options.text_field)
+            yield number, text_in(record, source.options.text_field, source.options.field)
 
 
-READER = Reader((".json",), _read, ("text_field", "encoding"), "record", _records)
+READER = Reader((".json",), _read, ("field", "text_field", "encoding"), "record", _records)

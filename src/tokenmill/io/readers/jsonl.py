@@ -7,6 +7,7 @@ import orjson
 
 from tokenmill.io.readers import (
     MAX_RECORD_BYTES,
+    MAX_RECORD_VALUES,
     RECORD_TOO_LARGE,
     Failure,
     Input,
@@ -15,13 +16,38 @@ from tokenmill.io.readers import (
     Rows,
 )
 from tokenmill.io.readers.fields import text_in
-from tokenmill.io.streams import is_plain_utf8, split_lines
+from tokenmill.io.streams import BLOCK_SIZE, is_plain_utf8, split_lines
 
 TEXT_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 """Keeps every number as the text that was typed."""
 RECORD_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
 """Keeps decimals as text, since 4.90 is not 4.9. NaN is how pandas writes a null."""
 TOO_COMPLEX = "nested too deeply, or a number with thousands of digits"
+TOO_MANY_VALUES = Failure(
+    "too_large",
+    "the record has over 16 million values, which would exhaust memory. Remove the fields that "
+    "are not used. If it holds a list of records, set field to that list's key.",
+)
+
+
+def count_marks(text: str) -> int:
+    """Returns at least the number of keys and values that start in some JSON."""
+    return sum(map(text.count, ",:[{"))
+
+
+def has_too_many_values(text: str) -> bool:
+    """Returns whether a record, or the start of one, is past the limit. It is not parsed."""
+    if len(text) <= MAX_RECORD_VALUES or count_marks(text) <= MAX_RECORD_VALUES:
+        return False
+    text = text.replace("\\\\", "").replace('\\"', "")
+    count = in_string = 0
+    for start in range(0, len(text), BLOCK_SIZE):
+        pieces = text[start : start + BLOCK_SIZE].split('"')
+        count += count_marks("".join(pieces[in_string::2]))
+        in_string = (in_string + len(pieces) - 1) % 2
+        if count > MAX_RECORD_VALUES:
+            return True
+    return False
 
 
 def _read(source: Input) -> Rows:
@@ -32,7 +58,7 @@ def _read(source: Input) -> Rows:
             yield number, RECORD_TOO_LARGE
             continue
         try:
-            fields = orjson.loads(line)
+            fields = orjson.loads(line) if len(line) <= MAX_RECORD_VALUES else {}
             text = fields[field] if field in fields else fields[outer][inner]
         except (ValueError, LookupError, TypeError):
             text = None
@@ -67,6 +93,8 @@ def _strip(line: bytes | str) -> str:
 
 
 def _parse(line: str, decoder: json.JSONDecoder) -> object:
+    if has_too_many_values(line):
+        return TOO_MANY_VALUES
     try:
         return decoder.decode(line)
     except json.JSONDecodeError as error:

@@ -12,7 +12,7 @@ from tokenmill.io.files import chosen_splits
 from tokenmill.io.remote.files import UnreachableError
 from tokenmill.recipe import Source, Unit
 
-BUILDERS = ("text", "json", "csv", "parquet", "arrow")
+BUILDERS = ("text", "json", "csv", "parquet", "arrow", "conll")
 _UNITS: dict[str, Unit] = {"line": "line", "paragraph": "paragraph", "document": "file"}
 
 
@@ -22,6 +22,8 @@ class DataFiles:
     format: str
     unit: Unit | None
     """How load_dataset would split plain text."""
+    field: str | None = None
+    """The key that holds the records of its JSON files."""
 
 
 def data_files(source: Source, dataset: str, folder: Path, commit: str | None) -> DataFiles:
@@ -31,12 +33,14 @@ def data_files(source: Source, dataset: str, folder: Path, commit: str | None) -
     if kind not in BUILDERS:
         raise InputError(
             f"{source.place}: its files are in the {kind} format, which is not read. "
-            "Choose its text, JSON, CSV, Parquet or Arrow files with data_files."
+            "Choose its text, JSON, CSV, Parquet, Arrow or CoNLL-U files with data_files."
         )
     splits = {str(name): files for name, files in builder.config.data_files.items()}
     chosen = chosen_splits(source.split, splits, source.place)
     paths = [path for split in chosen for path in sorted(map(str, splits[split]))]
-    return DataFiles(paths, kind, _UNITS.get(getattr(builder.config, "sample_by", "")))
+    unit = _UNITS.get(getattr(builder.config, "sample_by", ""))
+    format = "conllu" if kind == "conll" else kind
+    return DataFiles(paths, format, unit, getattr(builder.config, "field", None))
 
 
 def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> Any:
@@ -45,8 +49,12 @@ def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> 
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     import datasets
 
+    local, data_dir = dataset in BUILDERS, source.data_dir
+    if local and data_dir:  # datasets would start a relative path at the working folder.
+        folder = folder / Path(data_dir).expanduser()
+        data_dir = str(folder)
+
     def resolved(patterns: tuple[str, ...]) -> list[str]:
-        local = dataset in BUILDERS
         return [str(folder / path) if local and not is_url(path) else path for path in patterns]
 
     files = source.data_files
@@ -56,7 +64,12 @@ def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> 
     try:
         with tempfile.TemporaryDirectory() as unused:
             return datasets.load_dataset_builder(
-                dataset, source.subset, data_files=chosen or None, revision=commit, cache_dir=unused
+                dataset,
+                source.subset,
+                data_dir=data_dir,
+                data_files=chosen or None,
+                revision=commit,
+                cache_dir=unused,
             )
     except Exception as error:  # datasets raises built-in types, its own, and those of its client.
         cause = " ".join(without_secrets(word) for word in str(error).split())[:400]
@@ -68,7 +81,9 @@ def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> 
             ) from None
         if isinstance(error, ValueError | FileNotFoundError) or commit is None:
             cause = cause.partition(" Example of usage")[0].rstrip(".")
-            raise InputError(f"{source.place}: {cause}. Check subset and data_files.") from None
+            raise InputError(
+                f"{source.place}: {cause}. Check subset, data_dir and data_files."
+            ) from None
         raise UnreachableError(
             f"{source.place}: the Hub failed ({type(error).__name__})."
         ) from None

@@ -1,6 +1,7 @@
 """The step that downloads one file into the store, which keeps the only copy."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError, TokenmillError, TransientError
@@ -12,6 +13,8 @@ from tokenmill.store.records import Record
 
 _NAME = "download"
 _BLOCK = 1 << 20
+_MAX_WITHOUT_XET = 50 * 10**9
+"""The Hub does not serve a larger file over plain HTTP."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,21 @@ class DownloadStep(Step[File]):
         return self.remote.identity
 
     def build(self, context: BuildContext) -> Outcome:
+        remote, file = self.remote, context.folder / _NAME
+        if not (self.size > _MAX_WITHOUT_XET and _download_from_hub(remote, file)):
+            self._download(context).replace(file)
+        if remote.size is not None and (size := file.stat().st_size) != remote.size:
+            raise TransientError(
+                f"{remote.place}: got {size:,} bytes of {remote.size:,}. Run again."
+            )
+        if remote.sha256 and (actual := digest_of_file(file)) != remote.sha256:
+            mismatch = f"{remote.place}: its sha256 is {actual}, not {remote.sha256}."
+            if remote.transport == "hub":
+                raise TransientError(f"{mismatch} It was damaged in transfer; run again.")
+            raise InputError(f"{mismatch} If the file has changed on purpose, correct the recipe.")
+        return Outcome({}, {"from": remote.place})
+
+    def _download(self, context: BuildContext) -> Path:
         remote, partial = self.remote, context.store.backend.partial(self.key)
         # A partial download is safe to resume only if a change of content would be noticed.
         resumable = remote.validator or remote.sha256 or remote.transport == "hub"
@@ -57,18 +75,14 @@ class DownloadStep(Step[File]):
             if not isinstance(error, TransientError):
                 partial.unlink(missing_ok=True)
             raise
-        file = partial.replace(context.folder / _NAME)
-        if remote.size is not None and (size := file.stat().st_size) != remote.size:
-            raise TransientError(
-                f"{remote.place}: got {size:,} bytes of {remote.size:,}. Run again."
-            )
-        if remote.sha256 and (actual := digest_of_file(file)) != remote.sha256:
-            mismatch = f"{remote.place}: its sha256 is {actual}, not {remote.sha256}."
-            if remote.transport == "hub":
-                raise TransientError(f"{mismatch} It was damaged in transfer; run again.")
-            raise InputError(f"{mismatch} If the file has changed on purpose, correct the recipe.")
-        return Outcome({}, {"from": remote.place})
+        return partial
 
     def open(self, store: Store, artifact: Artifact) -> File:
         file, remote = artifact.files[_NAME], self.remote
         return File(str(store.address(file)), remote.name, self.listed, remote.place, file)
+
+
+def _download_from_hub(remote: RemoteFile, target: Path) -> bool:
+    from tokenmill.io.remote import hub
+
+    return hub.download_with_client(remote, target)

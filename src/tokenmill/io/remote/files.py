@@ -1,7 +1,10 @@
 """What is known about a remote file without downloading it."""
 
+import io
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from tokenmill.core.errors import TransientError
 
@@ -25,6 +28,11 @@ class RemoteFile:
     validator: str | None = None
     """The ETag or date that every response for this content must carry."""
 
+    def read(self) -> bytes:
+        """Returns all of a small file."""
+        with self.open(whole_file=True) as file:
+            return file.read()
+
     def open(self, *, whole_file: bool) -> BinaryIO:
         """Opens it as a seekable file, which requests small ranges unless `whole_file` is set."""
         from tokenmill.io.remote import filesystems, http, s3
@@ -36,3 +44,34 @@ class RemoteFile:
             if self.transport == "fsspec"
             else http.open_file(self, whole_file)
         )
+
+
+class ExplainedFile(io.RawIOBase):
+    """Another library's file, whose errors `explain` turns into ours. It keeps `owner` alive."""
+
+    def __init__(
+        self, file: Any, explain: Callable[[], AbstractContextManager[None]], owner: object
+    ) -> None:
+        self._file, self._explain, self._owner = file, explain, owner
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        with self._explain():
+            self._file.seek(offset, whence)
+            return int(self._file.tell())
+
+    def readinto(self, buffer: Any) -> int:
+        with self._explain():
+            data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        self._owner = None
+        super().close()

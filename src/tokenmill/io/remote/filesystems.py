@@ -4,15 +4,18 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from functools import partial
+from typing import BinaryIO
 
 import fsspec
+from fsspec.archive import AbstractArchiveFileSystem
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError
 from tokenmill.core.urls import without_secrets
+from tokenmill.io.files import is_hidden
 from tokenmill.io.remote import s3
-from tokenmill.io.remote.files import RemoteFile, UnreachableError
+from tokenmill.io.remote.files import ExplainedFile, RemoteFile, UnreachableError
 from tokenmill.store.address import SCHEME
 
 
@@ -50,13 +53,15 @@ def list_files(url: str, sha256: str | None) -> list[RemoteFile]:
         infos = {p: info for p, info in sorted(found.items()) if info["type"] == "file"}
         if not infos:
             raise FileNotFoundError
-        keys = {p: system.ukey(p) for p in infos}
+        # An archive's own key for a member does not change with its content.
+        is_archive = isinstance(system, AbstractArchiveFileSystem)
+        keys = {p: digest_of_value(str(infos[p])) if is_archive else system.ukey(p) for p in infos}
     root_url = first.removesuffix(path[len(root) :]).rstrip("/")
     root_url += "//" if root_url.endswith(":") else "/"
     files = []
     for found_path, info in infos.items():
         inside = found_path.removeprefix(root).lstrip("/")
-        if not any(part.startswith(".") for part in inside.split("/")):
+        if not is_hidden(inside):
             file_url = f"{root_url}{inside}{chained}{rest}" if inside else url
             identity = sha256 or digest_of_value([without_secrets(file_url), keys[found_path]])
             name = inside or found_path.rpartition("/")[2]
@@ -69,32 +74,6 @@ def open_file(remote: RemoteFile) -> BinaryIO:
     """Opens the file for reading."""
     with _explain_errors(remote.place):
         system, path = fsspec.core.url_to_fs(remote.url, skip_instance_cache=True)
-        return io.BufferedReader(_FsspecFile(system, path, remote.place))
-
-
-class _FsspecFile(io.RawIOBase):
-    def __init__(self, system: Any, path: str, location: str) -> None:
-        self._system = system  # An archive closes when its file system is dropped.
-        self._file, self._location = system.open(path, "rb"), location
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with _explain_errors(self._location):
-            self._file.seek(offset, whence)
-            return int(self._file.tell())
-
-    def readinto(self, buffer: Any) -> int:
-        with _explain_errors(self._location):
-            data = self._file.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
-        super().close()
+        file = system.open(path, "rb")
+    # An archive closes when its file system is dropped.
+    return io.BufferedReader(ExplainedFile(file, partial(_explain_errors, remote.place), system))

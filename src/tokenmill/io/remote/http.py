@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
-import httpx
+import httpx2
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from tokenmill.core import __version__
@@ -27,25 +27,31 @@ _STATUS_MESSAGES = {
 
 
 @cache
-def _client() -> httpx.Client:
+def _client() -> httpx2.Client:
+    # This is the library that huggingface_hub uses, so both trust the system's certificates.
     # Ranges count the bytes as stored, so nothing may be compressed in transfer.
     headers = {"Accept-Encoding": "identity", "User-Agent": f"tokenmill/{__version__}"}
-    return httpx.Client(
-        headers=headers, follow_redirects=True, timeout=httpx.Timeout(60, connect=15)
+    return httpx2.Client(
+        headers=headers, follow_redirects=True, timeout=httpx2.Timeout(60, connect=15)
     )
 
 
-def request(method: str, url: str, location: str, headers: Mapping[str, str]) -> httpx.Response:
+def request(method: str, url: str, location: str, headers: Mapping[str, str]) -> httpx2.Response:
     """Returns the response, with its body unread. Raises UnreachableError if a retry may help."""
     try:
         response = _client().send(
             _client().build_request(method, url, headers=headers), stream=True
         )
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects) as error:
         raise InputError(
             f"{location}: not a usable URL ({type(error).__name__}). Check it."
         ) from None
-    except httpx.HTTPError as error:  # Its text may contain the URL's secrets.
+    except httpx2.HTTPError as error:  # Its text may contain the URL's secrets.
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise UnreachableError(
+                f"{location}: its certificate is not trusted. Add the authority that signed it to "
+                "the system's certificates, or name their file in SSL_CERT_FILE."
+            ) from None
         raise UnreachableError(
             f"{location}: cannot be reached ({type(error).__name__}). Check the network."
         ) from None
@@ -74,7 +80,7 @@ request_with_retries = retry(
 )(request)
 
 
-def check_status(response: httpx.Response, location: str) -> None:
+def check_status(response: httpx2.Response, location: str) -> None:
     """Raises an InputError unless the request succeeded."""
     if not response.is_success:
         response.close()
@@ -85,11 +91,13 @@ def check_status(response: httpx.Response, location: str) -> None:
 def describe(url: str, sha256: str | None) -> RemoteFile:
     """Returns a file's size and identity, from the headers alone."""
     location = without_secrets(url)
-    response = request_with_retries("HEAD", url, location, {})
+    response = request_with_retries("HEAD", url, location, login_for(url))
     # A signed URL is signed for GET alone.
     if response.status_code in (405, 501) or (response.status_code in (400, 403) and "?" in url):
         response.close()
-        response = request_with_retries("GET", url, location, {"Range": "bytes=0-0"})
+        response = request_with_retries(
+            "GET", url, location, login_for(url) | {"Range": "bytes=0-0"}
+        )
     response.close()
     check_status(response, location)
     size, validator = _total_size(response), _validator(response)
@@ -154,7 +162,7 @@ class _HttpFile(io.RawIOBase):
             start = self._position
             try:
                 yield from self._request_range()
-            except httpx.HTTPError as error:
+            except httpx2.HTTPError as error:
                 cause = type(error).__name__
             else:
                 if self._size is None:
@@ -167,7 +175,7 @@ class _HttpFile(io.RawIOBase):
 
     def _request_range(self) -> Iterator[bytes]:
         remote, start = self._remote, self._position
-        headers = hub_headers() if remote.transport == "hub" else {}
+        headers = login_for(remote.url)
         if self._range_size:
             headers["Range"] = f"bytes={start}-{start + self._range_size - 1}"
             self._range_size = min(2 * self._range_size, _LARGEST_RANGE)
@@ -194,8 +202,21 @@ class _HttpFile(io.RawIOBase):
             response.close()
 
 
-def hub_headers() -> dict[str, str]:
-    """Returns the Hub's login header. It is read at each use, so no step or record holds it."""
+def hub_root(url: str) -> str | None:
+    """Returns the Hub's address if the URL is on the Hub: at HF_ENDPOINT, or huggingface.co."""
+    from huggingface_hub import constants
+
+    roots = constants.ENDPOINT.rstrip("/"), "https://huggingface.co"
+    return next((root for root in roots if url.startswith(f"{root}/")), None)
+
+
+def login_for(url: str) -> dict[str, str]:
+    """Returns the login header for a URL on the Hub. A redirect to another host drops it.
+
+    The token is read at each use, so no step or record holds it.
+    """
+    if not hub_root(url):
+        return {}
     from huggingface_hub import get_token
 
     return {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
@@ -205,19 +226,25 @@ def _differ(first: object, second: object) -> bool:
     return first is not None and second is not None and first != second
 
 
-def _validator(response: httpx.Response) -> str | None:
+def _validator(response: httpx2.Response) -> str | None:
     found: str | None = response.headers.get("ETag") or response.headers.get("Last-Modified")
     return found and found.removeprefix("W/")
 
 
-def _total_size(response: httpx.Response) -> int | None:
+def _total_size(response: httpx2.Response) -> int | None:
     name = "Content-Range" if response.status_code == 206 else "Content-Length"
     size = response.headers.get(name, "").rpartition("/")[2]
     return int(size) if size.isdigit() else None
 
 
-def _retry_after(response: httpx.Response) -> float:
+def _retry_after(response: httpx2.Response) -> float:
     """Returns the seconds that the server asks us to wait, or 0."""
+    if response.status_code == 429 and "RateLimit" in response.headers:
+        from huggingface_hub.utils import parse_ratelimit_headers
+
+        if (limit := parse_ratelimit_headers(response.headers)) and limit.remaining == 0:
+            return limit.reset_in_seconds
+
     from urllib3.exceptions import InvalidHeader
     from urllib3.util import Retry
 

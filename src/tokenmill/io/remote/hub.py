@@ -1,12 +1,16 @@
 """A dataset on the Hugging Face Hub, as the files of one commit."""
 
+import errno
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlsplit
 
-import httpx
+import httpx2
 from huggingface_hub import constants
 
 from tokenmill.core.errors import InputError
@@ -19,6 +23,7 @@ from tokenmill.store import Store
 
 _COMMIT = re.compile("[0-9a-f]{40}")
 _IN_REPOSITORY = re.compile(r"hf://datasets/(?P<repo>[^@]+)@[0-9a-f]{40}/(?P<path>.+)")
+_FILE_URL = re.compile(r"/(?:(dataset|space)s/)?(.+?)/resolve/([^/]+)/(.+)")
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,12 @@ def current_commit(source: Source) -> str:
         raise UnreachableError(f"{source.place}: HF_HUB_OFFLINE is set, so the Hub is not used.")
     # Every run makes this request, so it avoids the import of the Hub's full client.
     url = f"{constants.ENDPOINT}/api/datasets/{source.dataset}/revision/{quote(revision, safe='')}"
-    response = http.request_with_retries("GET", url, source.place, http.hub_headers())
+    response = http.request_with_retries("GET", url, source.place, http.login_for(url))
     try:
         http.check_status(response, source.place)
         response.read()
         return str(response.json()["sha"])
-    except (httpx.HTTPError, ValueError) as error:
+    except (httpx2.HTTPError, ValueError) as error:
         cause = type(error).__name__
         raise UnreachableError(
             f"{source.place}: the Hub's response was incomplete ({cause})."
@@ -59,12 +64,12 @@ def snapshot(source: Source, commit: str, folder: Path, store: Store) -> Snapsho
     """Returns the source's files at a commit. A commit never changes, so the list is cached."""
     repo = str(source.dataset)
     chosen = source.model_dump(include={"dataset", "subset", "split", "data_files"})
+    chosen |= {"data_dir": source.data_dir} if source.data_dir else {}
     topic = ["hub dataset", commit, chosen]
     if not (listing := store.recall(topic)):
         layout = data_files(source, repo, folder, commit)
-        tree = _list_files(source, commit)
         matches = [(path, _IN_REPOSITORY.fullmatch(path)) for path in layout.paths]
-        files = [tree[match["path"]] for _, match in matches if match]
+        files = _describe(source, commit, [match["path"] for _, match in matches if match])
         outside = [path for path, match in matches if not match]
         listing = {"files": files, "layout": {**asdict(layout), "paths": outside}}
         if outside == [without_secrets(path) for path in outside]:
@@ -77,20 +82,45 @@ def snapshot(source: Source, commit: str, folder: Path, store: Store) -> Snapsho
     return Snapshot(commit, remotes, DataFiles(**listing["layout"]))
 
 
-def _list_files(source: Source, commit: str) -> dict[str, list[Any]]:
-    """Returns each file's path, size, Git hash and, for an LFS file, SHA-256, by its path."""
-    from huggingface_hub import HfApi, RepoFile
+def _describe(source: Source, commit: str, paths: list[str]) -> list[list[Any]]:
+    """Returns each file's path, size, Git hash and, for an LFS file, SHA-256.
 
-    tree = HfApi().list_repo_tree(
-        str(source.dataset), recursive=True, revision=commit, repo_type="dataset"
-    )
+    The Hub's file system keeps the listings that `datasets` has just asked it for.
+    """
+    from huggingface_hub import HfFileSystem
+
+    system = HfFileSystem(endpoint=constants.ENDPOINT, token=None)
+    root = f"datasets/{source.dataset}@{commit}/"
+    folders = {(root + path).rpartition("/")[0] for path in paths}
+    with _as_unreachable(source.place):
+        listed: list[Any] = [info for folder in folders for info in system.ls(folder, detail=True)]
+    infos = {info["name"].removeprefix(root): info for info in listed}
+    chosen = [(path, infos[path]) for path in paths]
+    return [[path, i["size"], i["blob_id"], i["lfs"] and i["lfs"]["sha256"]] for path, i in chosen]
+
+
+def download_with_client(remote: RemoteFile, target: Path) -> bool:
+    """Downloads a file with the Hub's own client, which has Xet. False if it is not a Hub file."""
+    from huggingface_hub import hf_hub_download
+
+    root = http.hub_root(remote.url)
+    found = root and _FILE_URL.fullmatch(urlsplit(remote.url.removeprefix(root)).path)
+    if not found:
+        return False
+    kind, repo, revision, path = (unquote(part) for part in found.groups("model"))
+    with TemporaryDirectory(dir=target.parent) as folder, _as_unreachable(remote.place):
+        file = hf_hub_download(
+            repo, path, repo_type=kind, revision=revision, local_dir=folder, endpoint=root
+        )
+        Path(file).replace(target)
+    return True
+
+
+@contextmanager
+def _as_unreachable(location: str) -> Iterator[None]:
     try:
-        files = [entry for entry in tree if isinstance(entry, RepoFile)]
+        yield
     except Exception as error:  # The client raises its own types and those of its HTTP library.
-        raise UnreachableError(
-            f"{source.place}: the Hub failed ({type(error).__name__})."
-        ) from None
-    return {
-        file.path: [file.path, file.size, file.blob_id, file.lfs and file.lfs.sha256]
-        for file in files
-    }
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
+        raise UnreachableError(f"{location}: the Hub failed ({type(error).__name__}).") from None

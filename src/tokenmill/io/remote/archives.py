@@ -1,0 +1,238 @@
+"""Files inside a zip or tar archive, which is local or remote.
+
+An archive is identified as a whole, and unpacked in one pass. fsspec cannot tell when one has
+changed, and would read a tar again from its start for each member.
+"""
+
+import io
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, BinaryIO, NamedTuple
+
+from tokenmill.core.digests import digest_of_file, digest_of_value
+from tokenmill.core.errors import InputError
+from tokenmill.execution.steps import BuildContext, Outcome
+from tokenmill.io.compression import DECOMPRESSION_ERRORS
+from tokenmill.io.files import WILDCARD, File, is_hidden, without_dataset_metadata
+from tokenmill.io.remote.download import DownloadStep
+from tokenmill.io.remote.files import ExplainedFile, RemoteFile
+from tokenmill.io.streams import BLOCK_SIZE, decompressed
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+ARCHIVE_URL = re.compile(r"(?P<kind>zip|tar)://(?P<pattern>.*?)::(?P<archive>.+)")
+
+# zipfile raises RuntimeError for a password, and its subclass for a method that it lacks.
+_ERRORS = (*DECOMPRESSION_ERRORS, zipfile.BadZipFile, tarfile.TarError, RuntimeError, KeyError)
+
+
+class Selection(NamedTuple):
+    """Which members of an archive a source reads."""
+
+    kind: str
+    pattern: str
+    """A file, folder or glob inside it."""
+    split: str | None = None
+    sha256: str | None = None
+    """What the one member must hash to."""
+
+    def namer(self) -> Callable[[str], str | None]:
+        """Returns a function that gives a member's name in the source, or None to leave it out."""
+        from fsspec.utils import glob_translate
+
+        pattern = _normalized(self.pattern)
+        wildcard = WILDCARD.search(pattern)
+        root = pattern[: wildcard.start()].rpartition("/")[0] if wildcard else pattern
+        matches = re.compile(glob_translate(pattern if wildcard else "**")).match
+        prefix = f"{root}/" if root else ""
+
+        def name_of(member: str) -> str | None:
+            if (path := _normalized(member)) == pattern:
+                return path.rpartition("/")[2]
+            name = path.removeprefix(prefix)
+            return (
+                name if path.startswith(prefix) and matches(path) and not is_hidden(name) else None
+            )
+
+        return name_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Archive(RemoteFile):
+    """An archive, with the members that a source reads."""
+
+    selection: Selection
+    prefix: str
+    """Tells the members of a source's archives apart. It is not in the key."""
+
+
+@dataclass(frozen=True)
+class UnpackStep(DownloadStep):
+    """Copies the chosen members into the store. The archive itself is not kept."""
+
+    remote: Archive
+
+    def settings(self) -> Record:
+        return self.remote.selection._asdict()
+
+    def build(self, context: BuildContext) -> Outcome:
+        remote, selection = self.remote, self.remote.selection
+        members = _zip_members if selection.kind == "zip" else _tar_members
+        stored: dict[str, str] = {}  # Files are numbered, since a member's name may be any path.
+        done = 0
+        with remote.open(whole_file=selection.kind == "tar") as file:
+            for number, (name, read) in enumerate(_explained(members(file, selection), remote)):
+                stored[name] = f"{number:07}"
+                with (context.folder / stored[name]).open("wb") as out:
+                    while block := read():
+                        out.write(block)
+                context.advance(max(0, file.tell() - done))
+                done = max(done, file.tell())
+
+        def read_member(name: str) -> bytes:
+            return (context.folder / stored[name]).read_bytes()
+
+        names = without_dataset_metadata(sorted(stored), read_member, selection.split, remote.place)
+        if not names:
+            raise _no_members(remote, selection)
+        if selection.sha256:
+            actual = digest_of_file(context.folder / stored[names[0]])
+            if len(names) > 1:
+                raise InputError(f"{remote.place}: sha256 is for one file. Name one member.")
+            if actual != selection.sha256:
+                raise InputError(
+                    f"{names[0]} in {remote.place}: its sha256 is {actual}, not "
+                    f"{selection.sha256}. Correct one of them."
+                )
+        return Outcome({}, {"from": remote.place, "members": [[n, stored[n]] for n in names]})
+
+    def open(self, store: Store, artifact: Artifact) -> File:
+        remote, entries = self.remote, artifact.notes["members"]
+        listed = self.listed or len(entries) > 1
+        members = tuple(
+            File(
+                str(store.address(file := artifact.files[stored])),
+                remote.prefix + name,
+                listed,
+                f"{name} in {remote.place}",
+                file,
+            )
+            for name, stored in entries
+        )
+        return File(remote.place, remote.name, listed, remote.place, members=members)
+
+
+Members = Iterator[tuple[str, IO[bytes]]]
+
+
+def _zip_members(file: BinaryIO, selection: Selection) -> Members:
+    name_of = selection.namer()
+    with zipfile.ZipFile(file) as archive:
+        for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
+            if not info.is_dir() and (name := name_of(info.filename)):
+                with archive.open(info) as member:
+                    yield name, member
+
+
+def _tar_members(file: BinaryIO, selection: Selection) -> Members:
+    name_of, content = selection.namer(), decompressed(file)
+    with tarfile.TarFile(fileobj=content) as archive:
+        for info in archive:
+            if (name := name_of(info.name)) and (member := archive.extractfile(info)):
+                yield name, member
+        # tarfile takes a damaged or missing header for the end. Only zero bytes may follow it.
+        if content.tell() < archive.offset + tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("it has no end marker")
+        while block := content.read(BLOCK_SIZE):
+            if block.strip(b"\0"):
+                raise tarfile.ReadError("data follows the last member that can be read")
+
+
+def _explained(members: Members, remote: RemoteFile) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    """Yields a function that reads each member. Its errors are the archive's, not the disk's."""
+    with _explain_errors(remote.place):
+        for name, member in members:
+
+            def read(member: IO[bytes] = member) -> bytes:
+                with _explain_errors(remote.place):
+                    return member.read(BLOCK_SIZE)
+
+            yield name, read
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZipMember(RemoteFile):
+    """One member of a remote zip, whose head can be read without the rest."""
+
+    archive: RemoteFile
+    member: str
+
+    def open(self, *, whole_file: bool) -> BinaryIO:
+        explain = partial(_explain_errors, self.place)
+        with explain():
+            archive = zipfile.ZipFile(self.archive.open(whole_file=False))
+            return io.BufferedReader(ExplainedFile(archive.open(self.member), explain, archive))
+
+
+def list_zip(remote: Archive, store: Store) -> list[RemoteFile]:
+    """Returns the chosen members of a zip, from its table of contents alone. The list is cached."""
+    topic = ["zip", remote.identity, remote.selection]
+    if not (listing := store.recall(topic)):
+        store.remember(topic, listing := {"members": _table_of_contents(remote)})
+    return [
+        ZipMember(
+            "",
+            f"{name} in {remote.place}",
+            remote.prefix + name,
+            remote.transport,
+            size,
+            digest_of_value([remote.identity, member]),
+            archive=remote,
+            member=member,
+        )
+        for name, member, size in listing["members"]
+    ]
+
+
+def _table_of_contents(remote: Archive) -> list[tuple[str, str, int]]:
+    name_of, split = remote.selection.namer(), remote.selection.split
+    with (
+        _explain_errors(remote.place),
+        remote.open(whole_file=False) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        infos = (info for info in archive.infolist() if not info.is_dir())
+        found = {name: info for info in infos if (name := name_of(info.filename))}
+        names = without_dataset_metadata(
+            sorted(found), lambda name: archive.read(found[name]), split, remote.place
+        )
+    if not names:
+        raise _no_members(remote, remote.selection)
+    return [(name, found[name].filename, found[name].file_size) for name in names]
+
+
+@contextmanager
+def _explain_errors(location: str) -> Iterator[None]:
+    try:
+        yield
+    except _ERRORS as error:
+        raise InputError(
+            f"{location}: not a complete archive that can be read ({str(error)[:200]}). "
+            "Download or copy it again, or unpack it with another program."
+        ) from None
+
+
+def _no_members(remote: RemoteFile, selection: Selection) -> InputError:
+    return InputError(
+        f'{remote.place}: there is no such file as "{selection.pattern}" in it. Check the path, '
+        "or use ** for all of its files."
+    )
+
+
+def _normalized(path: str) -> str:
+    return "/".join(part for part in path.split("/") if part not in ("", "."))
