@@ -129,6 +129,9 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
 
     added = write_jsonl(served.folder / "new.jsonl", example_texts()[40:])
     added.rename(served.folder / "data" / "2.jsonl")
+    worker = frozen_worker(served.process)  # This run then lasts until the next one is due.
+    until(lambda: api.runs("CANCELLED"))
+    worker.resume()
     until(lambda: (releases / "2.json").exists())
     [schedule] = served.deployment["schedules"]
     route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
@@ -137,7 +140,8 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     until(lambda: len(served.process.children()) == 1)  # Only the server is left.
 
     # A frozen tokenizer needs no counts.
-    before = api.tasks(idle, served.first.steps.built - served.first.stages["count"].built)
+    steps = served.first.steps.built - served.first.stages["count"].built
+    before = api.tasks(idle, steps + 5)  # The stages are tasks too.
     assert set(before.values()) == {"Cached"}
     grown = next(
         run
@@ -146,7 +150,11 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     )
     after = api.tasks(grown, len(before) + 2)
     built = {name for name, state in after.items() if state != "Cached"}
-    assert built == {"ingest wire 3", "concat", "encode wire 3", "index"}
+    assert built == {"ingest wire 3", "concat", "encode wire 3", "index"} | {
+        "build_corpus",
+        "encode_corpus",
+        "publish_release",
+    }
     old, new = (json.loads((releases / f"{n}.json").read_text()) for n in (1, 2))
     assert old["parts"]["tokenizer"] == new["parts"]["tokenizer"]
     assert "pipeline/news: news@1 (unchanged), 0 built" in served.log.read_text()
