@@ -6,8 +6,8 @@ import datasets
 import pytest
 import yaml
 
-from support import command, read_npz, run_here
-from tokenmill import InputError, open_features
+from support import command, read_npz
+from tokenmill import InputError
 from tokenmill.io.readers import csv, jsonl
 from tokenmill.pipeline.starter import write_starter
 
@@ -63,15 +63,6 @@ def test_another_field_of_the_same_file_is_another_shard(tmp_path, corpus_of):
     assert corpus_of({"path": "a.json", "field": "test"}).texts == ["b"]
 
 
-def test_features_take_field_too(tmp_path, small_bpe):
-    question = {"question": "Who?", "context": "The miller.", "answer": "miller"}
-    (path := tmp_path / "a.json").write_text(json.dumps({"a": [question], "b": [question] * 2}))
-    for field, count in [("a", 1), ("b", 2)]:
-        features = {"format": "squad", "sources": [{"path": path, "field": field}], "holdout": 0}
-        run = run_here({"tokenizer": {"load": small_bpe}, "features": features}, tmp_path / "store")
-        assert len(open_features(run.release, store=tmp_path / "store")) == count
-
-
 def test_init_finds_the_field_and_the_text_field(tmp_path):
     content = {"version": "1.0", "data": [{"id": "1", "body": text} for text in TEXTS]}
     (path := tmp_path / "a.json").write_text(json.dumps(content))
@@ -90,7 +81,7 @@ def test_the_field_flag_sets_the_key(tmp_path, small_bpe):
 @pytest.mark.parametrize("layout", ['{"text": "a", "x": [%s]}\n', '[{"text": "a", "x": [%s]}]'])
 def test_a_record_with_too_many_values_is_refused(texts_in, monkeypatch, layout):
     monkeypatch.setattr(jsonl, "MAX_RECORD_VALUES", 1000)
-    with pytest.raises(InputError, match=r"a\.json, \w+ 1: the record has over 16 million values"):
+    with pytest.raises(InputError, match=r"a\.json, \w+ 1: the record has too many values"):
         texts_in("a.json", layout % ("{}," * 200_000 + "{}"))
     in_a_string = json.dumps('\\",{[:' * 200_000 + "\\")
     assert texts_in("a.json", layout % in_a_string) == ["a"]

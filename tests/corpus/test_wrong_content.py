@@ -25,9 +25,10 @@ CODECS = {
     ".bz2": bz2.compress,
     ".xz": lzma.compress,
 }
+HASH = "a" * 64
 STAND_INS = {
-    "Git LFS pointer": f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n",
-    "git-annex pointer": f"/annex/objects/SHA256E-s9--{'a' * 64}.txt\n",
+    "Git LFS pointer": f"version https://git-lfs.github.com/spec/v1\noid sha256:{HASH}\nsize 9\n",
+    "git-annex pointer": f"/annex/objects/SHA256E-s9--{HASH}.txt\n",
     "web page": '<!-- gate -->\n<HTML lang="en"><body>Sign in</body></HTML>',
     "server's error": '<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>',
 }

@@ -52,7 +52,7 @@ class ReadStep(FeatureStep[list[ExampleShard]]):
         return {**settings, **plugin_settings(part.format for part in self.parts)}
 
     def inputs(self) -> object:
-        return [[part.format, part.sha256, *filter(None, [part.field])] for part in self.parts]
+        return [[part.format, part.sha256] for part in self.parts]
 
     def build(self, context: BuildContext) -> Outcome:
         import pyarrow as pa

@@ -38,8 +38,11 @@ class SourceFiles:
         found = self._in_dataset(source.dataset) if source.dataset else self._at_paths(source.path)
         self._entries = list(dict.fromkeys(found))
         remotes = [entry for entry in self._entries if isinstance(entry, RemoteFile)]
+        listed = len(remotes) > 1
         self.downloads = [
-            (UnpackStep if isinstance(remote, Archive) else DownloadStep)(remote, len(remotes) > 1)
+            UnpackStep(remote, listed)
+            if isinstance(remote, Archive)
+            else DownloadStep(remote, listed)
             for remote in remotes
         ]
         if source.sha256 and len(self._entries) > 1:

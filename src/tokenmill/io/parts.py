@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -67,8 +66,6 @@ class Part(NamedTuple):
     store: Store | None = None
     given_format: str | None = None
     """For a remote part, the source's `format`."""
-    field: str | None = None
-    """For a file of whole records, the source's `field`."""
 
     @classmethod
     def of(
@@ -190,9 +187,8 @@ def read_records(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[t
     """Yields each record of an open file with its location, and raises at the first bad one."""
     with explain_damage(part.location, compressed=part.compressed):
         content, format = decompressed(file), part.format
-        options = replace(options, field=part.field)
         if format == "jsonl":  # The JSON reader takes either kind, but this one does not.
-            format = detect_format(format, peek(content, HEAD_SIZE), options.field)
+            format = detect_format(format, peek(content, HEAD_SIZE))
         reader = get_reader(format)
         if reader.records is None:
             raise InputError(f"{part.location}: the {format} format has no records with fields.")

@@ -186,8 +186,9 @@ def scan_record_files(
     for file, (detected, compressed, span) in zip(chosen, scans, strict=True):
         check_sha256(file, span[2], source.sha256)
         format = formats.get(file, detected)
-        part = Part.of(file, workspace.store, format, span, compressed=compressed, whole_file=True)
-        parts.append(part._replace(field=source.field))
+        parts.append(
+            Part.of(file, workspace.store, format, span, compressed=compressed, whole_file=True)
+        )
     if ignored:
         workspace.warn(
             f"{label}: left out files whose names are not those of a format with records, such as "

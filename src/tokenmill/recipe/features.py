@@ -12,7 +12,7 @@ FeatureFormat = Literal["t5style", "squad", "dialog"]
 
 # The keys of a source that say where its files are and how to open them.
 _SOURCE_KEYS = {"name", "language", "path", "sha256", "format", "encoding"}
-_SOURCE_KEYS |= {"dataset", "subset", "split", "data_files", "revision"}
+_SOURCE_KEYS |= {"dataset", "subset", "split", "data_dir", "data_files", "revision"}
 _LONGEST = 10_000_000
 _REQUIRED = {"sources": "sources: [{path: train.json}]", "format": "format: t5style"}
 

@@ -113,8 +113,10 @@ def _places(record: dict[str, Any], depth: int = 3) -> Iterator[_Place]:
             yield _Place(None, name, len(value))
         elif isinstance(value, dict) and depth:
             for field, text_field, size in _places(value, depth - 1):
-                keys = (f"{name}.{field}", text_field) if field else (None, f"{name}.{text_field}")
-                yield _Place(*keys, size)
+                if field:
+                    yield _Place(f"{name}.{field}", text_field, size)
+                else:
+                    yield _Place(None, f"{name}.{text_field}", size)
         elif isinstance(value, list) and depth:
             sizes: Counter[tuple[str, str | None]] = Counter()
             for item in (sample := value[:_SAMPLE]):

@@ -142,7 +142,7 @@ class _Scanner:
             blocks.append(block)
             if (len(blocks) - 1) * BLOCK_SIZE >= len(unread):
                 break
-            if (marks := marks + count_marks(block)) > MAX_RECORD_VALUES // 2:
+            if (marks := marks + count_marks(block)) > MAX_RECORD_VALUES // 4:
                 break
         if len(blocks) > 1:
             self._lines_before += self._buffer.count("\n", 0, self._position)
@@ -157,6 +157,8 @@ def _records(source: Input, decoder: json.JSONDecoder = RECORD_DECODER) -> Recor
             yield number, record
     except _FatalError as error:
         yield number + 1, error.args[0]
+    except MemoryError:
+        yield number + 1, TOO_MANY_VALUES._replace(fatal=True)
 
 
 def _read(source: Input) -> Rows:

@@ -25,8 +25,8 @@ RECORD_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None
 TOO_COMPLEX = "nested too deeply, or a number with thousands of digits"
 TOO_MANY_VALUES = Failure(
     "too_large",
-    "the record has over 16 million values, which would exhaust memory. Remove the fields that "
-    "are not used. If it holds a list of records, set field to that list's key.",
+    "the record has too many values to fit in memory. Remove the fields that are not used. "
+    "If it holds a list of records, set field to that list's key.",
 )
 
 
@@ -37,15 +37,18 @@ def count_marks(text: str) -> int:
 
 def has_too_many_values(text: str) -> bool:
     """Returns whether a record, or the start of one, is past the limit. It is not parsed."""
-    if len(text) <= MAX_RECORD_VALUES or count_marks(text) <= MAX_RECORD_VALUES:
+    # A record's text and its values need memory at the same time, so they share the limit.
+    limit = MAX_RECORD_VALUES * max(1 / 16, 1 - len(text) / MAX_RECORD_BYTES)
+    if len(text) <= limit or count_marks(text) <= limit:
         return False
-    text = text.replace("\\\\", "").replace('\\"', "")
-    count = in_string = 0
+    count, in_string, escape = 0, 0, ""
     for start in range(0, len(text), BLOCK_SIZE):
-        pieces = text[start : start + BLOCK_SIZE].split('"')
+        block = (escape + text[start : start + BLOCK_SIZE]).replace("\\\\", "")
+        escape = "\\" if block.endswith("\\") else ""
+        pieces = block.replace('\\"', "").split('"')
         count += count_marks("".join(pieces[in_string::2]))
         in_string = (in_string + len(pieces) - 1) % 2
-        if count > MAX_RECORD_VALUES:
+        if count > limit:
             return True
     return False
 
@@ -101,6 +104,8 @@ def _parse(line: str, decoder: json.JSONDecoder) -> object:
         cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
     except (RecursionError, ValueError):
         cause = TOO_COMPLEX
+    except MemoryError:  # It is fatal, since what is skipped must not depend on the machine.
+        return TOO_MANY_VALUES._replace(fatal=True)
     return Failure(
         "bad_record", f"not valid JSON ({cause}). Fix the line, so that it is one complete record."
     )

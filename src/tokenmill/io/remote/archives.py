@@ -27,6 +27,7 @@ from tokenmill.store.records import Record
 
 ARCHIVE_URL = re.compile(r"(?P<kind>zip|tar)://(?P<pattern>.*?)::(?P<archive>.+)")
 
+_SMALLEST_ZIP = 100
 # zipfile raises RuntimeError for a password, and its subclass for a method that it lacks.
 _ERRORS = (*DECOMPRESSION_ERRORS, zipfile.BadZipFile, tarfile.TarError, RuntimeError, KeyError)
 
@@ -130,9 +131,16 @@ class UnpackStep(DownloadStep):
 Members = Iterator[tuple[str, IO[bytes]]]
 
 
+def _open_zip(file: BinaryIO) -> zipfile.ZipFile:
+    # zipfile would seek to before the start of a shorter file, which remote files do not expect.
+    if file.seek(0, io.SEEK_END) < _SMALLEST_ZIP:
+        raise zipfile.BadZipFile("it is too short")
+    return zipfile.ZipFile(file)
+
+
 def _zip_members(file: BinaryIO, selection: Selection) -> Members:
     name_of = selection.namer()
-    with zipfile.ZipFile(file) as archive:
+    with _open_zip(file) as archive:
         for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
             if not info.is_dir() and (name := name_of(info.filename)):
                 with archive.open(info) as member:
@@ -175,7 +183,7 @@ class ZipMember(RemoteFile):
     def open(self, *, whole_file: bool) -> BinaryIO:
         explain = partial(_explain_errors, self.place)
         with explain():
-            archive = zipfile.ZipFile(self.archive.open(whole_file=False))
+            archive = _open_zip(self.archive.open(whole_file=False))
             return io.BufferedReader(ExplainedFile(archive.open(self.member), explain, archive))
 
 
@@ -204,7 +212,7 @@ def _table_of_contents(remote: Archive) -> list[tuple[str, str, int]]:
     with (
         _explain_errors(remote.place),
         remote.open(whole_file=False) as file,
-        zipfile.ZipFile(file) as archive,
+        _open_zip(file) as archive,
     ):
         infos = (info for info in archive.infolist() if not info.is_dir())
         found = {name: info for info in infos if (name := name_of(info.filename))}

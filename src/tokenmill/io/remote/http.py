@@ -136,8 +136,8 @@ class _HttpFile(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_END and self._size is None:
             raise InputError(
-                f"{self._remote.place}: the server does not say how long it is, so its head cannot "
-                "be read alone. Remove max_documents and max_mb."
+                f"{self._remote.place}: the server does not say how long it is, so a part of it "
+                "cannot be read alone. Remove max_documents and max_mb, or download it first."
             )
         position = offset + (0, self._position, self._size or 0)[whence]
         if position != self._position:
@@ -240,7 +240,7 @@ def _total_size(response: httpx2.Response) -> int | None:
 def _retry_after(response: httpx2.Response) -> float:
     """Returns the seconds that the server asks us to wait, or 0."""
     if response.status_code == 429 and "RateLimit" in response.headers:
-        from huggingface_hub.utils import parse_ratelimit_headers
+        from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
         if (limit := parse_ratelimit_headers(response.headers)) and limit.remaining == 0:
             return limit.reset_in_seconds
