@@ -29,6 +29,7 @@ def test_field_reads_the_records_that_load_dataset_reads(tmp_path, corpus_of, in
     ("content", "field"),
     [
         ({"result": {"rows": ROWS}}, "result.rows"),
+        ({"data": [ROWS[0] | {"notes": ["long " * 99]}, *ROWS[1:]]}, "data"),
         ({"a.b": ROWS}, "a.b"),
         ({"text": TEXTS, "id": [1, 2, 3]}, "text"),
         ({"data": [{"title": "t", "parts": ROWS[:2]}, {"parts": ROWS[2:]}]}, "data.parts"),

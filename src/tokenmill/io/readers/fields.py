@@ -1,6 +1,6 @@
 """Finds a field in a record, or explains what the record has instead."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -118,14 +118,19 @@ def _places(record: dict[str, Any], depth: int = 3) -> Iterator[_Place]:
                 else:
                     yield _Place(None, f"{name}.{text_field}", size)
         elif isinstance(value, list) and depth:
-            sizes: Counter[tuple[str, str | None]] = Counter()
-            for item in (sample := value[:_SAMPLE]):
-                if isinstance(item, str):
-                    sizes[name, None] += len(item)
-                for field, text_field, size in (
-                    _places(item, depth - 1) if isinstance(item, dict) else ()
-                ):
-                    sizes[f"{name}.{field}" if field else name, text_field] += size
-            yield from (
-                _Place(*keys, size * len(value) // len(sample)) for keys, size in sizes.items()
-            )
+            yield from _places_in_list(name, value, depth - 1)
+
+
+def _places_in_list(name: str, items: list[Any], depth: int) -> Iterator[_Place]:
+    sample = items[:_SAMPLE]
+    sizes: defaultdict[tuple[str, str | None], list[int]] = defaultdict(list)
+    for item in sample:
+        if isinstance(item, str):
+            sizes[name, None].append(len(item))
+        elif isinstance(item, dict):
+            for field, text_field, size in _places(item, depth):
+                sizes[f"{name}.{field}" if field else name, text_field].append(size)
+    for (field, text_field), found in sizes.items():
+        # An inner list that only some items have could not be read.
+        if field == name or len(found) == len(sample):
+            yield _Place(field, text_field, sum(found) * len(items) // len(sample))
