@@ -20,7 +20,7 @@ def train(inputs: list[Path], kind: str, size: int, folder: Path) -> Measured:
 def fertility(tokenizer: str, lines: Path, folder: Path) -> str:
     flags = "--unit", "line", "--tokenizer", tokenizer, "--store", "store", "--json"
     result = measure([*TOKENMILL, "evaluate", lines, *flags], folder).result
-    [score] = result["evaluation"]["results"]
+    [score] = result["results"]
     return f"{score['fertility']:.3f}"
 
 

@@ -103,4 +103,4 @@ print(*names, *heavy.intersection(sys.modules))
 """
     env = os.environ | install(tmp_path)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=env)
-    assert done.stdout.split() == ["bpe", "unigram", "wordpiece", "word", "chars"], done.stderr
+    assert done.stdout.split() == ["bpe", "unigram", "wordpiece", "word", "superbpe", "chars"]

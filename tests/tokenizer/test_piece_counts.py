@@ -17,7 +17,7 @@ from tokenmill.tokenizer.export_formats import piece_bytes
 from tokenmill.tokenizer.kinds import wordpiece
 from tokenmill.tokenizer.piece_counts import count_pieces
 from tokenmill.tokenizer.pipeline import spec_of
-from tokenmill.tokenizer.scanner import GPT2, O200K, Scanner
+from tokenmill.tokenizer.scanner import GPT2, O200K, SCANNERS, Scanner
 
 PATTERNS = {
     "gpt2": None,
@@ -84,8 +84,9 @@ def test_the_scanner_splits_mixed_strings_as_the_reference_does(name):
             Scanner(GPT2),
             r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
         ),
+        (SCANNERS[patterns.PHRASES], patterns.PHRASES),
     ],
-    ids=["o200k", "gpt2"],
+    ids=["o200k", "gpt2", "phrases"],
 )
 def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pattern):
     """Unassigned and private-use code points are tried in runs, which must not be split."""

@@ -199,6 +199,7 @@ def test_shards_autotokenizer_and_tiktoken_agree_and_lose_nothing(run_with, auto
     texts = list(dict.fromkeys(f"x{text}x" for text in [*example_texts(), *mixed(4, 300)]))
     result = run_with(texts, kind="superbpe", vocab_size=2500, encode=True)
     assert result.tokenizer.kind == "superbpe"
+    assert result.tokens.engine == "reference"
     assert max(words_in_tokens(result)) == 4
     tokenizer, folder = auto(result), Path(result.tokenizer.path)
 
@@ -265,7 +266,7 @@ def test_the_command_gives_one_result_with_any_workers_and_it_is_scored_by_words
     assert definition.read_bytes() == (tmp_path / "2" / "tokenizer.json").read_bytes()
 
     ran = command("evaluate", files[0], "--tokenizer", definition, "--json", "--workers", 1)
-    [score] = ran.json["evaluation"]["results"]
+    [score] = ran.json["results"]
     tokenizer, over_words, tokens = Tokenizer.from_file(str(definition)), [], 0
     for text in texts[::3]:
         spans, end = tokenizer.encode(text).offsets, 0

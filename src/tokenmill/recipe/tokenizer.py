@@ -68,7 +68,7 @@ class TokenizerSettings(SampleSettings):
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
     """In bytes for bpe and superbpe, and in characters for the other kinds."""
     transition_point: float | None = Field(default=None, gt=0, le=MAX_VOCAB_SIZE)
-    """Where superbpe starts to merge across spaces: a share of vocab_size, or a number of tokens."""
+    """Where superbpe starts to cross spaces: a share of vocab_size, or a number of tokens."""
     max_token_words: int | None = Field(default=None, ge=2, le=100)
     """The most words in a token of superbpe."""
     batch_size: int = Field(default=1000, ge=1)

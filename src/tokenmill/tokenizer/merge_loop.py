@@ -92,7 +92,8 @@ def merge_pairs(
         sizes, long_seeds = limits.sizes(vocab_size), np.arange(limits.specials)
 
     size, room = len(text.cells), 2 * len(tokens)
-    buckets = np.zeros(1 << min(size, 16 * vocab_size).bit_length(), np.int32)
+    expected_pairs = size // 2 if limits else min(size, 16 * vocab_size)
+    buckets = np.zeros(1 << expected_pairs.bit_length(), np.int32)
     # Pages that are never written take no memory.
     pairs = np.empty((min(size, len(seeds) ** 2) + 2 * room, 5), np.int64)
     queue = np.empty((len(pairs), 2), np.int64)

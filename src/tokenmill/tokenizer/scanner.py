@@ -172,7 +172,9 @@ def _scan(
                         if not (classes[end] & _NEWLINE or (style == O200K and text[end] == 0x2F)):
                             break
                         end += 1
-                elif kind & _NUMBER or (style == PHRASES and digits > 1 and classes[body] & _NUMBER):
+                elif kind & _NUMBER or (
+                    style == PHRASES and digits > 1 and classes[body] & _NUMBER
+                ):
                     end = body
                     for _ in range(digits):
                         if end < stop and classes[end] & _NUMBER:

@@ -94,7 +94,7 @@ class _Sampler:
         self.stride, self._seen = stride, 0
 
     def counts(self, counts: Ints) -> Ints:
-        totals = self._seen + np.concatenate([[0], np.cumsum(counts)])
+        totals: Ints = self._seen + np.concatenate([[0], np.cumsum(counts)])
         self._seen = int(totals[-1])
         return np.diff(totals // self.stride)
 
