@@ -20,7 +20,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.port = f"http://127.0.0.1:{self.server_port}", port
-        self.seen = []
+        self.seen, self.header_names = [], set()
         self.change_status = lambda method, path, status: status
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -48,6 +48,7 @@ class _Handler(BaseHTTPRequestHandler):
         data = response.read()
         server.close()
         self.server.seen.append(LoggedRequest(self.command, self.path, len(data)))
+        self.server.header_names.update(name.lower() for name in self.headers)
         status = self.server.change_status(self.command, self.path, response.status)
         if status is None:
             self.close_connection = True

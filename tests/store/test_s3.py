@@ -567,3 +567,20 @@ def test_killing_the_server_in_mid_run_loses_nothing(both, seaweed, s3, proxy, t
     assert (resumed.release, resumed.tokens.version) == ("test@1", both.local.tokens.version)
     on_s3 = artifacts_in(seaweed.download(s3, tmp_path / "copy"))
     assert artifacts_in(both.folder).items() <= on_s3.items()
+
+
+def test_no_crc_checksum_is_sent_unless_the_user_asks_for_it(s3, proxy, tmp_path, monkeypatch):
+    """Google's S3 interface rejects the headers that botocore has added since 1.36."""
+    monkeypatch.setattr(bucket, "PART_BYTES", 5 << 20)
+    (large := tmp_path / "large").write_bytes(random.Random(0).randbytes(6 << 20))
+    objects = bucket.Bucket(s3)
+    objects.put("a", b"one")
+    assert objects.put_new("b", b"two")
+    objects.upload("c", large)
+    assert [objects.get(name) for name in "abc"] == [b"one", b"two", large.read_bytes()]
+    assert "content-md5" in proxy.header_names
+    assert [name for name in proxy.header_names if "checksum" in name or "trailer" in name] == []
+
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_SUPPORTED")
+    objects.put("a", b"one")
+    assert "x-amz-checksum-crc32" in proxy.header_names

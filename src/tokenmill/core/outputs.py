@@ -1,13 +1,21 @@
 """Files written outside the store. An old one is replaced only when the new one is complete."""
 
+import errno
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import InputError, TokenmillError
+
+_NO_SPACE = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "your disk quota is used up",
+    errno.EFBIG: "it is over the largest file size allowed there",
+}
 
 
 def check_writable(path: Path, *, folder: bool, flag: str = "--out") -> None:
@@ -24,14 +32,45 @@ def check_writable(path: Path, *, folder: bool, flag: str = "--out") -> None:
 @contextmanager
 def staging_folder(folder: Path) -> Iterator[Path]:
     """Yield a temporary folder. If the block succeeds, its files move into `folder`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=folder) as name:
+    with full_disk_explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        staging = tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=folder)
+    with staging as name, full_disk_explained(folder, Path(name)):
         yield Path(name)
         files = sorted(Path(name).iterdir())
         for file in files:
             flush_to_disk(file)
         for file in files:
             file.replace(folder / file.name)
+
+
+@contextmanager
+def full_disk_explained(output: Path, staging: Path | None = None) -> Iterator[None]:
+    """If the block fails for lack of space, raise an error that names the output.
+
+    With `staging`, the output is a folder, and the error names the file that was being written.
+    """
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:
+        # numpy and libraries in Rust report a failed write without its errno.
+        code = getattr(error, "errno", None)
+        if not (code in _NO_SPACE or (code is None and _is_full(output))):
+            raise
+        if files := list(staging.iterdir()) if staging else []:
+            output /= max(files, key=lambda file: file.stat().st_mtime_ns).name
+        cause = _NO_SPACE[code or errno.ENOSPC]
+        raise TokenmillError(
+            f"{output}: cannot be written, because {cause}. Nothing there was replaced. "
+            "Make room for it, or write it to another disk."
+        ) from error
+
+
+def _is_full(path: Path) -> bool:
+    existing = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
+    return shutil.disk_usage(existing).free == 0
 
 
 def write_json(path: Path, fields: Mapping[str, object]) -> None:

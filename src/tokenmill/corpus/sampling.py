@@ -11,11 +11,12 @@ from rich import filesize
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.results import Lines, Result
-from tokenmill.core.text import counted
+from tokenmill.core.text import counted, some
 from tokenmill.corpus.concat import Amount
 from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.shards import LEVELS, LEVELS_TO_HALVE, THRESHOLDS, Shard
 from tokenmill.execution.steps import BuildContext
+from tokenmill.io.unused_settings import no_effect
 from tokenmill.recipe.sources import SampleSettings
 
 if TYPE_CHECKING:
@@ -111,16 +112,57 @@ def draw_sample(corpus: BuiltCorpus, settings: SampleSettings) -> Sample:
     )
 
 
-def _levels(corpus: BuiltCorpus, settings: SampleSettings) -> dict[int, int]:
+def sample_warnings(corpus: BuiltCorpus, settings: SampleSettings) -> Iterator[str]:
+    """Yield a warning if `weight` or `temperature` changes nothing, or adds no text."""
+
+    def drawn(settings: SampleSettings, *, weighted: bool = True) -> dict[int, Amount]:
+        levels = _levels(corpus, settings, weighted=weighted)
+        return {source: corpus.drawn[source][level] for source, level in levels.items()}
+
+    weights = {i: read.source.weight for i, read in enumerate(corpus.sources)}
+    names = some([corpus.sources[i].label for i, weight in weights.items() if weight != 1])
+    if not names and settings.temperature == 1:
+        return
+    sample = drawn(settings)
+    same = "the training sample is the same without it"
+    if settings.temperature != 1 and sample == drawn(SampleSettings(sample_mb=settings.sample_mb)):
+        if len({corpus.sources[source].source.language for source in sample}) == 1:
+            reason = "it balances languages, and the training sample has only one"
+            yield no_effect("tokenizer.temperature", reason, "Remove it, or set each language")
+        else:
+            yield no_effect("tokenizer.temperature", same, "Remove it, or move it further from 1")
+    if not names:
+        return
+    unweighted = drawn(settings, weighted=False)
+    if sample == unweighted:
+        fix = "Only the ratios between sources count, in steps of about 8%. Remove or change it"
+        yield no_effect(f"{names}: weight", same, fix)
+        return
+    whole = sum(corpus.drawn[source][0].bytes for source in corpus.drawn if weights[source])
+    size = sum(amount.bytes for amount in sample.values())
+    fits = whole <= settings.sample_mb * 1e6
+    if fits and size < sum(amount.bytes for i, amount in unweighted.items() if weights[i]):
+        yield (
+            f"{names}: weight adds no text, because the whole corpus fits the training sample and "
+            f"no document is repeated. It takes less of the lighter sources: the tokenizer is "
+            f"trained on {filesize.decimal(size)} of {filesize.decimal(whole)}. It does not change "
+            "which documents are encoded. Remove it to train on more of the text."
+        )
+
+
+def _levels(
+    corpus: BuiltCorpus, settings: SampleSettings, *, weighted: bool = True
+) -> dict[int, int]:
     """Return the highest rates that keep the shares, fit the budget and repeat nothing."""
     characters: Counter[str | None] = Counter()
     for index, amounts in corpus.drawn.items():
         characters[corpus.sources[index].source.language] += amounts[0].characters
     exponent = 1 / settings.temperature - 1
+    sources = {index: corpus.sources[index].source for index in corpus.drawn}
     log_rates = {
-        index: math.log2(source.weight) + exponent * math.log2(characters[source.language])
-        for index in corpus.drawn
-        if (source := corpus.sources[index].source).weight
+        index: math.log2(weight) + exponent * math.log2(characters[source.language])
+        for index, source in sources.items()
+        if (weight := source.weight if weighted else 1)
     }
     highest = max(log_rates.values(), default=0)
     levels = {i: round((highest - rate) * LEVELS_TO_HALVE) for i, rate in log_rates.items()}
@@ -138,6 +180,3 @@ def _by_language(corpus: BuiltCorpus, amounts: Mapping[int, Amount]) -> dict[str
         language = corpus.sources[index].source.language
         summed[language] = summed.get(language, Amount()).plus(amount)
     return summed
-
-
-""""""

@@ -16,6 +16,7 @@ from tokenmill.io.files import File
 from tokenmill.io.locations import SourceFiles, download_files
 from tokenmill.io.parts import Part, pack, remote_part
 from tokenmill.io.remote.files import RemoteFile
+from tokenmill.io.unused_settings import unused_in_source
 from tokenmill.recipe.sources import CorpusSettings, Source
 
 _LARGE_DOWNLOAD = 10**9
@@ -105,6 +106,8 @@ class SourceReader:
             if self._settings is None and formats == {"conllu"}:
                 result = replace(result, words=self._words(files, own, result.shards))
             self._warn_of_lost_text(result)
+            parts, folder = (part for step in own for part in step.parts), self._workspace.folder
+            self._workspace.warn(*unused_in_source(files, parts, folder, is_set=not self._settings))
             results.append(result)
         self._require_text([bool(result.shards) for result in results])
         return results

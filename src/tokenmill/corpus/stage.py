@@ -117,9 +117,14 @@ def _check_shrinkage(
 ) -> None:
     """Notice a source that lost documents since the last release, as when a disk is unmounted."""
     last = latest_release(workspace.store, workspace.name) if workspace.name else None
-    released = dict(zip(last.labels, last.documents, strict=True)) if last else {}
-    for source in (source for source in sources if released.get(source.label)):
-        before, now = released[source.label], sum(shard.documents for shard in source.shards)
+    documents = [sum(shard.documents for shard in source.shards) for source in sources]
+    # Renamed files make no new release, so the last one may have the same sources by other labels.
+    if last is None or documents == last.documents:
+        return
+    released = dict(zip(last.labels, last.documents, strict=True))
+    for source, now in zip(sources, documents, strict=True):
+        if not (before := released.get(source.label)):
+            continue
         lost = (before - now) / before
         change = (
             f"{source.label}: has {now:,} documents, {lost:.0%} fewer than the {before:,} of {last}"

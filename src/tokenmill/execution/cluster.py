@@ -12,7 +12,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -21,10 +21,11 @@ from typing import Any, TypeVar, cast
 from tokenmill.core.errors import TokenmillError, TransientError
 from tokenmill.core.progress import current_progress
 from tokenmill.execution import compatibility, dask_worker
+from tokenmill.execution.cores import usable_cores
 from tokenmill.execution.dask_worker import Report
-from tokenmill.execution.pool import WorkerPool, usable_cores
+from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.steps import Done
-from tokenmill.execution.work_queue import set_outcome
+from tokenmill.execution.work_queue import in_daemon_thread
 from tokenmill.execution.worker_options import LOCAL
 from tokenmill.execution.workers import Request, Watch
 from tokenmill.store import Store
@@ -35,6 +36,10 @@ _POLL_SECONDS = 1.0
 _SHORTEST_CALL_TIMEOUT = 10.0
 _SLOW_CALL = 4
 """How many time-outs a call may take if it starts workers, or has them import and read files."""
+_SLOW_START = 60
+"""How many time-outs a cluster manager has to start a worker, which may wait in a batch queue."""
+_BACKLOG = 4
+"""Steps for each thread of a managed cluster. An adaptive one grows only if tasks are waiting."""
 
 
 class Cluster:
@@ -51,6 +56,9 @@ class Cluster:
         self._client: Any = None
         self._error: TokenmillError | None = None
         """Why the cluster cannot be used. Every waiting and later step fails with it."""
+        self._is_managed = False
+        """A cluster manager, such as dask-jobqueue, starts the workers. It may do so on demand."""
+        self._demand: object = None
         self._paths: list[str] = []
         self._threads: dict[str, int] = {}
         """The number of threads of each worker that responds, by address."""
@@ -63,7 +71,8 @@ class Cluster:
     def size(self) -> int:
         if self._client is None:
             self._connected_client()
-        return max(1, min(sum(self._threads.values()), self._limit or sys.maxsize))
+        steps = sum(self._threads.values()) * (_BACKLOG if self._is_managed else 1)
+        return max(1, min(steps, self._limit or sys.maxsize))
 
     def run(self, request: Request, watch: Watch) -> Done:
         if request.step.stays_here:
@@ -90,7 +99,7 @@ class Cluster:
             if self._client is not None and self._threads and not self._error:
                 # If this fails, each worker ends its idle processes itself, a little later.
                 end_run = partial(self._client.run, dask_worker.end_run, self._run_id)
-                wait([_in_thread(partial(end_run, workers=list(self._threads)))], timeout=5)
+                wait([in_daemon_thread(partial(end_run, workers=list(self._threads)))], timeout=5)
             self._resources.close()
 
     def _execute(self, title: str, kind: str, work: object, watch: Watch) -> object:
@@ -108,7 +117,7 @@ class Cluster:
             task = client.submit(dask_worker.run_task, payload.pack(), key, key=key, **placement)
             # Even after task.done(), task.result() can block: if the worker is lost before the
             # result is fetched, Dask schedules the task again.
-            outcome = _in_thread(task.result)
+            outcome = in_daemon_thread(task.result)
             outcome.add_done_callback(lambda _: inbox.put(None))
             while not outcome.done():
                 self._check_usable()
@@ -139,7 +148,7 @@ class Cluster:
 
     def _call(self, function: Callable[[], T], timeouts: int = 1) -> T:
         """Return what a blocking call returns, or raise TimeoutError if it takes too long."""
-        outcome, seconds = _in_thread(function), _call_timeout() * timeouts
+        outcome, seconds = in_daemon_thread(function), _call_timeout() * timeouts
         # Polls are counted, not seconds, so the time for which the driver is suspended is left out.
         for _ in range(math.ceil(seconds / _POLL_SECONDS)):
             self._check_usable()
@@ -193,6 +202,12 @@ class Cluster:
                 lambda *call: self._call(partial(client.run_on_scheduler, *call), _SLOW_CALL)
             )
             self._refresh(client)
+            if self._address != LOCAL:
+                manager = partial(client.get_metadata, "cluster-manager-info", None)
+                self._is_managed = self._call(manager) is not None
+            if self._is_managed or not self._threads:
+                # An adaptive cluster starts a worker for this task, and keeps one for its result.
+                self._demand = client.submit(str, self._run_id, key=f"tokenmill-{self._run_id}")
             if not self._threads:
                 self._progress.say(f"Waiting for a worker to join {self._address}")
                 self._wait_for_worker(client)
@@ -230,22 +245,23 @@ class Cluster:
 
     def _wait_for_worker(self, client: Any) -> None:
         """Return when the scheduler responds and has a worker that does, or raise at the limit."""
-        deadline = time.monotonic() + _timeout()
+        started = time.monotonic()
         while True:
             try:
                 self._refresh(client)
             except Exception as cause:  # Dask raises many types, and may be reconnecting.
-                error = self._scheduler_error(cause)
+                error, limit = self._scheduler_error(cause), _timeout()
             else:
                 if self._threads:
                     return
+                limit = _timeout() * (_SLOW_START if self._is_managed and not self._silent else 1)
                 error = TokenmillError(
-                    f"--cluster {self._address}: has had no worker for {_timeout():g} s"
+                    f"--cluster {self._address}: has had no worker for {limit:g} s"
                     f"{', except some that do not respond' * bool(self._silent)}. Start one with "
                     f"`dask worker {self._address}`, and run again. Finished steps are kept."
                 )
             self._check_usable()
-            if time.monotonic() > deadline:
+            if time.monotonic() > started + limit:
                 raise error
             self._closed.wait(0.2)
 
@@ -285,13 +301,6 @@ def _forward(report: Report | None, last: Report, watch: Watch) -> Report:
     return report
 
 
-def _in_thread(function: Callable[[], T]) -> Future[T]:
-    """Call a function in a daemon thread. An executor's thread would block the process's exit."""
-    future: Future[T] = Future()
-    threading.Thread(target=set_outcome, args=(future, function), daemon=True).start()
-    return future
-
-
 def _timeout() -> float:
     from dask.config import get
     from dask.utils import parse_timedelta
@@ -305,4 +314,4 @@ def _call_timeout() -> float:
 
 def _close(resource: Any) -> None:
     """Errors are ignored: it may be gone already, and the run's own error matters more."""
-    wait([_in_thread(partial(resource.close, timeout=10))], timeout=10)
+    wait([in_daemon_thread(partial(resource.close, timeout=10))], timeout=10)

@@ -12,17 +12,11 @@ from contextlib import suppress
 from typing import IO, TypeVar, cast
 
 from tokenmill.core.errors import TokenmillError, TransientError
+from tokenmill.execution.cores import usable_cores
 from tokenmill.execution.steps import Done
 from tokenmill.execution.workers import Advanced, Failed, Request, Watch
 
 T = TypeVar("T")
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class WorkerPool:

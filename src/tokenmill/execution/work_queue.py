@@ -62,3 +62,10 @@ def set_outcome(future: Future[T], function: Callable[[], T]) -> None:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
+
+
+def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
+    """Call a function in a daemon thread. An executor's thread would block the process's exit."""
+    future: Future[T] = Future()
+    threading.Thread(target=set_outcome, args=(future, function), daemon=True).start()
+    return future

@@ -3,13 +3,13 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.locks import locked
-from tokenmill.core.outputs import check_writable, flush_to_disk, write_json
+from tokenmill.core.outputs import check_writable, flush_to_disk, full_disk_explained, write_json
 from tokenmill.core.urls import is_url, without_secrets
 from tokenmill.exports.formats import FORMATS, ExportFormat
 from tokenmill.store.records import Record
@@ -75,18 +75,17 @@ class Target:
 
         Call `describe` before the block ends.
         """
-        self.folder.mkdir(parents=True, exist_ok=True)
         # The name is fixed, so the next export removes what a killed one left.
         work = self.folder / f".{self.description.name}.draft"
-        with locked(work.with_suffix(".lock")):
+        with ExitStack() as stack, full_disk_explained(self.main):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(work.with_suffix(".lock")))
             shutil.rmtree(work, ignore_errors=True)
-            try:
-                (work / "new").mkdir(parents=True)
-                (work / "old").mkdir()
-                yield work / "new" / self.stem
-                self._swap(work / "new", work / "old")
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+            stack.callback(shutil.rmtree, work, ignore_errors=True)
+            (work / "new").mkdir(parents=True)
+            (work / "old").mkdir()
+            yield work / "new" / self.stem
+            self._swap(work / "new", work / "old")
 
     def describe(self, prefix: Path, description: Record) -> None:
         """Write the JSON description beside the files at `prefix`."""

@@ -14,6 +14,7 @@ from tokenmill.io.locations import download_files, locate_sources
 from tokenmill.io.parts import pack
 from tokenmill.io.scan import scan_record_files
 from tokenmill.io.texts import Sources, separate_texts, store_texts
+from tokenmill.io.unused_settings import unused_in_source
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.features import FeatureFormat
 from tokenmill.recipe.sources import labels_of
@@ -90,6 +91,7 @@ def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[Examp
     steps = []
     for index, files in enumerate(sources):
         parts = scan_record_files(workspace, files.source, files.label, files.files(downloaded))
+        workspace.warn(*unused_in_source(files, parts, workspace.folder))
         steps += [
             ReadStep(tuple(packed), task, files.source.encoding, size, index, f"{files.label} {n}")
             for n, packed in enumerate(pack(parts, size))

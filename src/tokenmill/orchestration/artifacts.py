@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 
+import httpx
 from prefect import get_run_logger
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 from prefect.events import emit_event
@@ -16,6 +17,7 @@ from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set
+from tokenmill.orchestration.watchdog import current_watchdog
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.sweep import SweepResult
 from tokenmill.store.location import store_at
@@ -23,7 +25,19 @@ from tokenmill.store.releases import Release, find_release
 
 
 def show_result(result: Result) -> None:
-    """Show in the UI what a stage or a whole job returned."""
+    """Show in the UI what a stage or a whole job returned. A server's failure fails no run."""
+    watchdog = current_watchdog.get()
+    if watchdog and watchdog.untracked:
+        return
+    try:
+        _show_result(result)
+    except httpx.HTTPError as error:
+        get_run_logger().warning("An artifact could not be stored (%s).", type(error).__name__)
+        if watchdog:
+            watchdog.history_is_lost = True
+
+
+def _show_result(result: Result) -> None:
     if isinstance(result, EvaluationResult):
         show_scores(result)
     if not isinstance(result, JobResult):

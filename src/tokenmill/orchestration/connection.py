@@ -7,8 +7,8 @@ shows its runs later.
 
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
@@ -27,6 +27,7 @@ from tokenmill.orchestration.server import ServerProcess, temporary_process
 from tokenmill.orchestration.server_address import Address
 
 _DRAIN_LIMIT = 20
+_LONGEST_REASON = 300
 
 
 @contextmanager
@@ -51,28 +52,54 @@ def using_server(address: Address, auth_string: str | None) -> Iterator[None]:
 @contextmanager
 def server_errors_explained(url: str, advice: str) -> Iterator[None]:
     """Turn a failure to use the server at `url` into one message."""
-    host = urlsplit(url).netloc.rpartition("@")[2]
     try:
         yield
     except TokenmillError:
         raise
     except Exception as error:
-        cause = _http_error(error)
-        if cause is None or cause.request.url.netloc != httpx.URL(url).netloc:
+        if (cause := server_error(error, url)) is None:
             raise
         if not isinstance(cause, httpx.HTTPStatusError):
             problem = f"does not answer. {advice}"
         elif (status := cause.response.status_code) in (401, 403):
-            problem = (
-                "refuses the request. Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY to match."
-            )
+            problem = _refusal(cause.response, url)
         elif status in (404, 405):
             problem = f"answers {status}. Check PREFECT_API_URL, which usually ends in /api."
         elif status >= 500:
             problem = f"answers {status}. See its log."
         else:
             raise
-        raise TokenmillError(f"Prefect's server at {host} {problem}") from error
+        raise TokenmillError(f"Prefect's server at {host_of(url)} {problem}") from error
+
+
+def host_of(url: str) -> str:
+    """Return a URL's host and port, without its user and password."""
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def server_error(error: BaseException, url: str) -> httpx.HTTPError | None:
+    """Return the failed request to the server at `url` that caused an error, if one did."""
+    cause = None if isinstance(error, TokenmillError) else _http_error(error)
+    return cause if cause and cause.request.url.netloc == httpx.URL(url).netloc else None
+
+
+def _refusal(response: httpx.Response, url: str) -> str:
+    """A 401 is about who is asking. A 403 is about what they may do, so no other key helps."""
+    is_cloud = url.startswith(get_current_settings().cloud.api_url)
+    if response.status_code == 401:
+        return "refuses the credentials. " + (
+            "Set PREFECT_API_KEY to a valid key, and unset PREFECT_API_AUTH_STRING."
+            if is_cloud
+            else "Set PREFECT_API_AUTH_STRING or PREFECT_API_KEY to match."
+        )
+    reason = ""
+    with suppress(ValueError, LookupError, TypeError):
+        reason = f": {response.json()['detail']}"[:_LONGEST_REASON].rstrip(".")
+    return f"does not allow this request (403{reason}). " + (
+        "Check the workspace in PREFECT_API_URL, your role in it, and the limits of your plan."
+        if is_cloud
+        else "Check the rules of the server, and of any proxy in front of it."
+    )
 
 
 def _http_error(error: BaseException | None) -> httpx.HTTPError | None:
@@ -82,8 +109,9 @@ def _http_error(error: BaseException | None) -> httpx.HTTPError | None:
     return _http_error(inner)
 
 
-def temporary_server() -> AbstractContextManager[Address]:
-    return _started(temporary_process(_current_settings()))
+def temporary_server(is_down: Callable[[], bool]) -> AbstractContextManager[Address]:
+    """Start a server. If it `is_down` at the end, it gets no time to shut down."""
+    return _started(temporary_process(_current_settings()), is_down)
 
 
 def persistent_server(listener: socket.socket) -> AbstractContextManager[Address]:
@@ -107,10 +135,16 @@ def _current_settings() -> dict[str, str]:
 
 
 @contextmanager
-def _started(server: ServerProcess) -> Iterator[Address]:
+def _started(
+    server: ServerProcess, is_down: Callable[[], bool] = lambda: False
+) -> Iterator[Address]:
     with server:
         server.wait_until_up()
         secret = get_current_settings().server.api.auth_string
         address = Address(server.host, server.port, secret is not None)
-        with using_server(address, secret.get_secret_value() if secret else None):
-            yield address
+        try:
+            with using_server(address, secret.get_secret_value() if secret else None):
+                yield address
+        finally:
+            if is_down():
+                server.kill()

@@ -1,16 +1,19 @@
 """Flows that find a Prefect server for themselves when they are called, and report to its UI."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from functools import wraps
 from inspect import signature
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, cast
 
+from httpx import HTTPStatusError
 from prefect import Flow
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, SyncClientContext
 from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
@@ -18,16 +21,20 @@ from prefect.states import Cancelled
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.progress import current_progress
+from tokenmill.core.results import JobResult
 from tokenmill.core.urls import redact_urls
 from tokenmill.execution.runner import current_tracker
 from tokenmill.execution.workspace import SharedOptions, Workspace
 from tokenmill.orchestration.connection import (
+    host_of,
+    server_error,
     server_errors_explained,
     temporary_server,
     using_server,
 )
 from tokenmill.orchestration.server_address import auth_string, server_on
 from tokenmill.orchestration.task_runs import steps_as_task_runs
+from tokenmill.orchestration.watchdog import Watchdog
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.run import RecipeLike, load_recipe, start_run
 from tokenmill.recipe import Recipe
@@ -37,6 +44,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _OVERRIDES = ("kind", "vocab_size", "max_seq_length")
+_outcomes: ContextVar[list[Future[Any]]] = ContextVar("outcomes")
+"""What the function of a flow that was called here returned or raised, at each attempt."""
 
 
 class ServedFlow(Flow[P, R]):
@@ -47,16 +56,57 @@ class ServedFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(signature(self.fn).parameters, args, strict=False)) | kwargs
         advice = "Start it, unset PREFECT_API_URL, or run with --no-prefect."
+        watchdog = Watchdog()
         with (
-            _server_for(given),
-            server_errors_explained(get_current_settings().api.url or "", advice),
+            _server_for(given, watchdog),
+            server_errors_explained(url := get_current_settings().api.url or "", advice),
         ):
-            try:
-                return super().__call__(*args, **kwargs)
-            except CancelledRun as error:
-                raise TokenmillError(
-                    "The run was cancelled on Prefect's server. The next one continues from there."
-                ) from error
+            if SyncClientContext.get():  # In the user's own flow, Prefect's rules hold.
+                return self._run_as_flow(args, kwargs)
+            with watchdog:
+                result = self._run_despite_server(watchdog, url, args, kwargs)
+        if watchdog.history_is_lost:
+            warning = (
+                f"Prefect's server at {host_of(url)} stopped answering, so its history of this run "
+                "is incomplete, and may still say Running. The results in the store are complete."
+            )
+            current_progress().warn(warning)
+            if isinstance(result, JobResult):
+                result.warnings.append(warning)
+        return result
+
+    def _run_as_flow(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except CancelledRun as error:
+            raise TokenmillError(
+                "The run was cancelled on Prefect's server. The next one continues from there."
+            ) from error
+
+    def _run_despite_server(
+        self, watchdog: Watchdog, url: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Return or raise what the flow's function did, even if the server cannot be told."""
+        outcomes: list[Future[Any]] = []
+        token = _outcomes.set(outcomes)
+        try:
+            return self._run_as_flow(args, kwargs)
+        except Exception as error:
+            cause = server_error(error, url)
+            if cause is None or kwargs.get("return_state"):
+                raise
+            if watchdog.interrupted:
+                raise KeyboardInterrupt from None
+            refused = isinstance(cause, HTTPStatusError) and cause.response.is_client_error
+            if not outcomes and (refused or not watchdog.has_answered):
+                raise
+        finally:
+            _outcomes.reset(token)
+        watchdog.history_is_lost = True
+        if outcomes:
+            return outcomes[-1].result(0)
+        watchdog.untracked = True
+        return self.fn(*args, **kwargs)
 
 
 def served_flow(function: Callable[P, R]) -> Flow[P, R]:
@@ -69,7 +119,7 @@ def served_flow(function: Callable[P, R]) -> Flow[P, R]:
     )
 
 
-def _server_for(parameters: dict[str, Any]) -> AbstractContextManager[object]:
+def _server_for(parameters: dict[str, Any], watchdog: Watchdog) -> AbstractContextManager[object]:
     """Use the server that is set, else one that is up on the store, else a temporary one."""
     if get_current_settings().api.url:
         return nullcontext()
@@ -78,7 +128,7 @@ def _server_for(parameters: dict[str, Any]) -> AbstractContextManager[object]:
     if address := store and server_on(store):
         current_progress().say(f"Reporting to the Prefect server at {address.url}")
         return using_server(address, auth_string())
-    return temporary_server()
+    return temporary_server(watchdog.is_down)
 
 
 @contextmanager
@@ -112,14 +162,17 @@ def _monitored(function: Callable[P, R]) -> Callable[P, R]:
         if (context := FlowRunContext.get()) is None or current_tracker.get():
             return function(*args, **kwargs)
         monitor = None
+        _outcomes.get([]).append(outcome := Future[R]())
         try:
             with steps_as_task_runs() as monitor:
                 result = function(*args, **kwargs)
         except Exception as error:
+            outcome.set_exception(error)
             if monitor and monitor.cancelled:
                 return cast(R, Cancelled(message="Its workers were stopped."))
             _log_outcome(context, f"failed: {error}")
             raise
+        outcome.set_result(result)
         if isinstance(result, RunResult):
             state = "new" if result.new_release else "unchanged"
             _log_outcome(context, f"{result.release} ({state}), {result.steps.built} built")

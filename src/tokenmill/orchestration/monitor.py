@@ -17,6 +17,7 @@ from prefect.context import FlowRunContext
 
 from tokenmill.core.progress import Progress, current_progress
 from tokenmill.core.urls import without_secrets
+from tokenmill.orchestration.watchdog import current_watchdog
 
 _POLL_SECONDS = 2.0
 
@@ -47,9 +48,12 @@ class RunMonitor(Progress):
         self._thread.start()
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._ended.set()
-        self._thread.join(5 * _POLL_SECONDS)
+        if error is None or issubclass(error, Exception):
+            self._thread.join(5 * _POLL_SECONDS)
+        elif watchdog := current_watchdog.get():
+            watchdog.interrupted = True
         if error is None and (steps := self._steps.total()):
             self._show(100.0, f"Progress: {steps} of {steps} steps")
 

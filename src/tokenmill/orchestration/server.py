@@ -61,10 +61,13 @@ class ServerProcess:
                 with suppress(subprocess.TimeoutExpired):
                     self._process.communicate(timeout=_STOP_LIMIT)
         finally:
-            self._is_up = False
-            self._process.kill()
+            self.kill()
             self._process.__exit__(None, None, None)
             self._log.close()
+
+    def kill(self) -> None:
+        self._is_up = False
+        self._process.kill()
 
     def wait_until_up(self) -> None:
         """The socket already listens, so the request waits until the server is up, or has died."""

@@ -1,5 +1,6 @@
 """Steps and stages as Prefect task runs. A task does no work itself: workers do."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -23,6 +24,7 @@ from tokenmill.execution.steps import Done
 from tokenmill.execution.workspace import StageResult
 from tokenmill.orchestration.artifacts import show_result
 from tokenmill.orchestration.monitor import RunMonitor
+from tokenmill.orchestration.watchdog import current_watchdog
 from tokenmill.pipeline.release import RunResult
 
 P = ParamSpec("P")
@@ -31,6 +33,13 @@ R = TypeVar("R", bound=StageResult | RunResult)
 _TASK_NAMES = {"load": "load-tokenizer", "train": "train-tokenizer"}
 # The store is the only cache. Prefect's own would say Cached after the files were gone.
 _NO_CACHE: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
+
+
+class _StageTask(Task[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (watchdog := current_watchdog.get()) and watchdog.untracked:
+            return inspect.unwrap(self.fn)(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
 
 
 def stage_task(stage: Callable[P, R]) -> Task[P, R]:
@@ -51,7 +60,9 @@ def stage_task(stage: Callable[P, R]) -> Task[P, R]:
 
     description = (stage.__doc__ or "").partition("\n")[0]
     name = stage.__name__
-    return Task(run_stage, name=name, task_run_name=name, description=description, **_NO_CACHE)
+    return _StageTask(
+        run_stage, name=name, task_run_name=name, description=description, **_NO_CACHE
+    )
 
 
 @contextmanager

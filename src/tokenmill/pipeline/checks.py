@@ -10,6 +10,7 @@ from tokenmill.execution.workspace import RunOptions, Workspace, open_workspace
 from tokenmill.exports.stage import check_export
 from tokenmill.features.stage import add_markers, read_examples
 from tokenmill.io.locations import locate_sources
+from tokenmill.io.unused_settings import unused_in_recipe
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
 from tokenmill.recipe.special_tokens import SpecialTokenSet
@@ -26,6 +27,7 @@ def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
     """
     with open_workspace("check_recipe", options) as workspace:
         check_inputs(workspace, recipe)
+        workspace.warn(*unused_in_recipe(recipe))
         if recipe.tokenizer.load:
             loaded = train_tokenizer(**dict(recipe.tokenizer), **options).details.stored
             if recipe.encode and recipe.sources:

@@ -24,7 +24,14 @@ from tokenmill.exports.result import ExportResult
 from tokenmill.features.result import FeaturesResult
 from tokenmill.recipe import CorpusSettings, Recipe
 from tokenmill.store.records import Record
-from tokenmill.store.releases import Release, latest_release, publish, read_release
+from tokenmill.store.releases import (
+    DamagedRecord,
+    Release,
+    latest_release,
+    numbers,
+    publish,
+    read_release,
+)
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, add_model_card, as_tokenizer
 from tokenmill.tokens.result import TokensResult
@@ -152,6 +159,11 @@ def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResu
         origins = corpus.details.record_origins(store) if corpus else record_origins(store, [], [])
         release, is_new = publish(store, replace(draft, origins=origins.version))
     previous = read_release(store, name, release.number - 1) if is_new else None
+    if is_new and previous is None and release.number - 1 in numbers(store, name):
+        damaged = DamagedRecord.of(store, name, release.number - 1)
+        notice = f"{damaged} It is not known whether {release} has the same ids, or lost documents."
+        workspace.warn(notice)
+        log.warnings[notice] = None
     store.backend.release()
     changed = previous is not None and previous.meaning != release.meaning
     if changed:

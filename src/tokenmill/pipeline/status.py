@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
+from tokenmill.core.errors import InputError, TokenmillError, TransientError
 from tokenmill.core.parallel import parallel_map
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.stages import STAGES
@@ -25,7 +26,7 @@ from tokenmill.recipe import Recipe
 from tokenmill.recipe.sources import labels_of
 from tokenmill.store import Store
 from tokenmill.store.records import Record
-from tokenmill.store.releases import latest_release
+from tokenmill.store.releases import all_releases
 from tokenmill.tokenizer.stage import add_model_card
 
 
@@ -42,11 +43,16 @@ class Status(Result):
     release: str | None
     """The last one."""
     stages: dict[str, StageStatus]
+    failure: str | None = None
+    """The message of a check, such as a gate, that a run would fail before it builds anything."""
     warnings: list[str]
 
     def lines(self) -> Lines:
         state = "nothing to build" if self.up_to_date else "a run has work to do"
+        state = "a run would fail" if self.failure else state
         yield "Status", f"{state}; the last release is {self.release or 'not made yet'}"
+        if self.failure:
+            yield "Fails", self.failure
         for name, stage in self.stages.items():
             if stage.to_build is None:
                 yield name, "depends on the steps above"
@@ -59,7 +65,7 @@ class Status(Result):
 def status(recipe: Recipe, store: str | None) -> Status:
     """Follow the recipe's stages as far as the store has their steps, and explain the rest."""
     with start_run(recipe, store=store) as workspace:
-        runner, stopped = workspace.runner, None
+        runner, stopped, failure = workspace.runner, None, None
         with runner.cached_only():
             try:
                 results = run_stages(workspace, recipe)
@@ -68,6 +74,10 @@ def status(recipe: Recipe, store: str | None) -> Status:
                 add_model_card(workspace, results["tokenizer"], scores)
             except NotBuiltError as error:
                 stopped = error
+            except (InputError, TransientError):  # Then status itself could not do its work.
+                raise
+            except TokenmillError as error:
+                failure = str(error)
     stages = {name: StageStatus(cached=n.cached) for name, n in runner.log.counts.items()}
     changes = _Changes(workspace.store, recipe)
     if stopped:
@@ -75,12 +85,14 @@ def status(recipe: Recipe, store: str | None) -> Status:
         stage.to_build = len(stopped.missing)
         stage.cached = (stage.cached or 0) + len(stopped.steps) - len(stopped.missing)
         stage.reasons = list(dict.fromkeys(changes.reasons(stopped.steps, stopped.missing)))
+    if stopped or failure:
         stages |= {name: later for name, later in changes.later_stages() if name not in stages}
     return Status(
-        up_to_date=stopped is None,
-        release=str(changes.last) if changes.last else None,
+        up_to_date=not (stopped or failure or any(item.is_latest for item in changes.damaged)),
+        release=changes.latest,
         stages=stages,
-        warnings=list(runner.log.warnings),
+        failure=failure,
+        warnings=[*map(str, changes.damaged), *runner.log.warnings],
     )
 
 
@@ -89,7 +101,15 @@ class _Changes:
 
     def __init__(self, store: Store, recipe: Recipe) -> None:
         self._store, self._recipe = store, recipe
-        self.last = latest_release(store, recipe.name)
+        intact, self.damaged = all_releases(store, recipe.name)
+        self.last = intact[-1] if intact else None
+
+    @property
+    def latest(self) -> str | None:
+        """The newest release, even if its record is damaged."""
+        if self.damaged and self.damaged[-1].is_latest:
+            return self.damaged[-1].release
+        return str(self.last) if self.last else None
 
     def later_stages(self) -> Iterator[tuple[str, StageStatus]]:
         """Yield each main stage of the recipe, with the settings of it that changed."""
@@ -107,7 +127,7 @@ class _Changes:
 
     def reasons(self, steps: Sequence[Step[object]], missing: Sequence[Step[object]]) -> list[str]:
         if self.last is None:
-            return ["nothing is released yet"]
+            return ["no release can be read" if self.damaged else "nothing is released yet"]
         keys = self.last.steps
         records = parallel_map(self._store.read_record, (f"keys/{key}.json" for key in keys))
         earlier = list(filter(None, records))

@@ -10,12 +10,13 @@ from pydantic_core import ErrorDetails
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.urls import redact_urls
-from tokenmill.recipe.plain_yaml import Document, KeyPath
+from tokenmill.recipe.plain_yaml import MAX_DEPTH, Document, KeyPath
 from tokenmill.recipe.recipe import Recipe
 
 M = TypeVar("M", bound=BaseModel)
 
 _MAX_BYTES = 1_000_000
+_LONGEST_VALUE = 200
 _EXAMPLES = {
     "name": "name: hi-en",
     "tokenizer": "tokenizer: {kind: bpe, vocab_size: 32000}",
@@ -101,6 +102,8 @@ def _assign(fields: dict[str, Any], key: str, value: object) -> None:
     """Follow a dotted key. An item of a list is found by its position or its name."""
     holder: Any = fields
     *path, last = key.replace("[", ".").replace("]", "").split(".")
+    if len(path) > MAX_DEPTH:
+        raise InputError(f"override: {_shown(key)} is too deep to be a key. Check its dots.")
     for part in path:
         slot = _slot(holder, part, key)
         if isinstance(holder, dict) and not isinstance(holder.get(slot), dict | list):
@@ -132,14 +135,19 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
     elif kind in ("model_type", "dict_type"):
-        cause = f"{redact_urls(error['input'])!r} is not a group of settings. "
+        cause = f"{_shown(error['input'])} is not a group of settings. "
         cause += "Write `key: value` under it"
     elif kind in ("too_short", "string_too_short"):
         cause = "it is empty. Give it a value"
     else:
         expected = error["msg"].partition(", unable")[0].replace("Input should be", "Make it")
-        cause = f"{redact_urls(error['input'])!r} is not valid. {expected.replace('tuple', 'list')}"
+        cause = f"{_shown(error['input'])} is not valid. {expected.replace('tuple', 'list')}"
     return f"{key}: {cause}" if key else cause
+
+
+def _shown(value: object) -> str:
+    text = repr(redact_urls(value))
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
 def _nearest_key(key_path: KeyPath) -> str:
@@ -147,7 +155,7 @@ def _nearest_key(key_path: KeyPath) -> str:
     for part in key_path[:-1]:
         if part in section.model_fields:
             section = _section_in(section.model_fields[str(part)].annotation) or section
-    typed, known = str(key_path[-1]).lower(), list(section.model_fields)
+    typed, known = str(key_path[-1])[:_LONGEST_VALUE].lower(), list(section.model_fields)
     elsewhere = [
         f"{name}.{typed}"
         for name, field in Recipe.model_fields.items()

@@ -12,7 +12,10 @@ from tokenmill.core.errors import InputError
 
 KeyPath = tuple[str | int, ...]
 
+MAX_DEPTH = 32
+# An alias repeats what it names, so these count what the document expands to.
 _MAX_NODES = 100_000
+_MAX_CHARACTERS = 4_000_000
 
 
 @dataclass
@@ -21,6 +24,7 @@ class Document:
     value: object = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
     _nodes: int = 0
+    _characters: int = 0
 
     @classmethod
     def parse(cls, text: str | bytes, origin: str) -> "Document":
@@ -36,8 +40,15 @@ class Document:
             ) from None
         except yaml.YAMLError:
             raise InputError(f"{origin}: not UTF-8 text. Save it as UTF-8.") from None
+        except (ValueError, OverflowError):
+            raise InputError(
+                f"{origin}: has a \\U escape that is no character. Put the value in single quotes."
+            ) from None
         except RecursionError:
-            raise InputError(f"{origin}: nested without end. Remove the alias.") from None
+            raise InputError(
+                f"{origin}: nested without end, or over {MAX_DEPTH} levels deep. Remove the "
+                "brackets, or the alias that is inside what it names."
+            ) from None
         if len(values) > 1:
             raise InputError(f"{origin}: holds several YAML documents. Keep one recipe a file.")
         document.value = values[0] if values else None
@@ -50,26 +61,48 @@ class Document:
         return f"{self.origin}, line {self.lines[nearest]}" if nearest else self.origin
 
     def _plain(self, node: yaml.Node, key_path: KeyPath) -> object:
-        self._nodes += 1
-        if self._nodes > _MAX_NODES:
-            raise InputError(f"{self.origin}: has over {_MAX_NODES:,} values. List files by glob.")
+        self._count(node)
+        if len(key_path) > MAX_DEPTH:
+            raise RecursionError
         if isinstance(node, yaml.SequenceNode):
+            items = []
             for index, item in enumerate(node.value):
                 self.lines[(*key_path, index)] = item.start_mark.line + 1
-            return [self._plain(item, (*key_path, index)) for index, item in enumerate(node.value)]
+                items.append(self._plain(item, (*key_path, index)))
+            return items
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key_path)
         return None if node.tag.endswith(":null") else node.value
+
+    def _count(self, node: yaml.Node) -> None:
+        self._nodes += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self._nodes > _MAX_NODES or self._characters > _MAX_CHARACTERS:
+            raise InputError(
+                f"{self.origin}: has over {_MAX_NODES:,} values or {_MAX_CHARACTERS:,} characters, "
+                "with each alias written out. List files by glob, and use fewer aliases."
+            )
 
     def _mapping(self, node: yaml.MappingNode, key_path: KeyPath) -> dict[str, object]:
         merged: dict[str, object] = {}
         own: dict[str, object] = {}
         for key_node, value_node in node.value:
-            key, line = str(key_node.value), key_node.start_mark.line + 1
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(
+                    f"{self.origin}, line {line}: a list or a mapping is used as a key. Write a "
+                    "name before the colon, or put quotes around a value that has brackets."
+                )
+            self._characters += len(key)
             if key_node.tag.endswith(":merge"):
                 others = self._plain(value_node, key_path)
                 for other in others if isinstance(others, list) else [others]:
-                    merged = {**other, **merged} if isinstance(other, dict) else merged
+                    if not isinstance(other, dict):
+                        raise InputError(
+                            f"{self.origin}, line {line}: << merges mappings only. Give it the "
+                            "alias of one, as in `<<: *defaults`."
+                        )
+                    merged |= {name: v for name, v in other.items() if name not in merged}
                 continue
             if key in own:
                 raise InputError(f'{self.origin}, line {line}: "{key}" is given twice. Keep one.')

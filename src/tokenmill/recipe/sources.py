@@ -3,12 +3,14 @@
 import codecs
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
+from tokenmill.core.labels import distinct_labels
 from tokenmill.core.registry import READERS
 from tokenmill.core.urls import without_secrets
 from tokenmill.recipe.section import Section, Text, Texts
@@ -134,9 +136,10 @@ class SampleSettings(Section):
 
 
 def labels_of(sources: Sequence[Source]) -> list[str]:
-    """Return a label for each source. Unnamed sources with the same label use their paths."""
-    labels = [source.label for source in sources]
-    return [
-        label if source.name or labels.count(label) == 1 else source.place
-        for source, label in zip(sources, labels, strict=True)
-    ]
+    """Return a different label for each source. Unnamed ones that would share one use paths."""
+    uses = Counter(source.label for source in sources)
+    labels = [s.label if s.name or uses[s.label] == 1 else s.place for s in sources]
+    # Sets are only ever numbered, as in `dev.txt (2)`, which is how gates refer to them.
+    return distinct_labels(
+        labels, [dict(s) if type(s) is Source else {"name": s.name} for s in sources]
+    )

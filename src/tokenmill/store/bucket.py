@@ -6,6 +6,8 @@ botocore's retries are off: they cover neither a body that breaks off nor a conf
 conditional writes, and they cannot give up early on a server that has never responded.
 """
 
+import base64
+import hashlib
 import io
 import math
 import os
@@ -109,13 +111,13 @@ class Bucket:
 
     def put(self, name: str, data: bytes) -> None:
         """Write an object, replacing any of that name."""
-        self._call("put_object", **self._object(name), Body=data)
+        self._call("put_object", **self._object(name), **_payload(data))
 
     def put_new(self, name: str, data: bytes) -> bool:
         """Write an object unless it exists. Return whether it was written."""
         target, metadata = self._object(name), {"writer": uuid.uuid4().hex}
         try:
-            self._call("put_object", **target, Body=data, IfNoneMatch="*", Metadata=metadata)
+            self._call("put_object", **target, **_payload(data), IfNoneMatch="*", Metadata=metadata)
         except _PreconditionError:
             # If a response was lost, the existing object may be from our own first try.
             with suppress(_NotFoundError):
@@ -137,7 +139,9 @@ class Bucket:
             with path.open("rb") as file:
                 while data := file.read(max(PART_BYTES, math.ceil(size / _MAX_PARTS))):
                     number = len(parts) + 1
-                    response = self._call("upload_part", **target, PartNumber=number, Body=data)
+                    response = self._call(
+                        "upload_part", **target, PartNumber=number, **_payload(data)
+                    )
                     parts.append({"PartNumber": number, "ETag": response["ETag"]})
             self._call("complete_multipart_upload", **target, MultipartUpload={"Parts": parts})
         except _NotFoundError:
@@ -287,6 +291,12 @@ class Bucket:
         )
 
 
+def _payload(data: bytes) -> dict[str, object]:
+    """Return an upload's fields. Every server checks Content-MD5, and Object Lock requires it."""
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+
+
 def _stat(size: int, entry: dict[str, Any]) -> Stat:
     """An ETag is not always an MD5, so it is only ever compared with itself."""
     return Stat(size, entry["ETag"].strip('"'), entry["LastModified"].timestamp())
@@ -315,6 +325,9 @@ def _connection(url: str) -> _Connection:
                     "pip install '.[s3]'"
                 ) from None
             config = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
+            # By default botocore adds CRC checksums, which Google's and other servers reject.
+            for key in ("request_checksum_calculation", "response_checksum_validation"):
+                config[key] = os.environ.get(f"AWS_{key.upper()}", "when_required").lower()
             filesystem = S3FileSystem(skip_instance_cache=True, config_kwargs=config)
             filesystem.retries, filesystem.read_timeout = 1, 120
             _connections[settings] = _Connection(filesystem)

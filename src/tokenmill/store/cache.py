@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.locks import NoLocksError, locks_required
 from tokenmill.core.outputs import flush_to_disk
 from tokenmill.store.local import LocalBackend
 from tokenmill.store.records import StoredFile
@@ -62,7 +63,8 @@ class Cache:
             opened = self._path(file).open("rb")
         except (FileNotFoundError, NotADirectoryError):
             return None
-        fcntl.flock(opened, fcntl.LOCK_SH)
+        with locks_required(self.root):
+            fcntl.flock(opened, fcntl.LOCK_SH)
         stat = os.fstat(opened.fileno())
         if not stat.st_nlink or (stat.st_size, stat.st_mtime_ns) != (file.size, _CHECKED_NS):
             opened.close()
@@ -122,6 +124,8 @@ class Cache:
     def _writing(self) -> Iterator[None]:
         try:
             yield
+        except NoLocksError as error:
+            raise StoreError(f"{error} TOKENMILL_CACHE moves the local cache.") from error
         except (OSError, StoreError) as error:
             cause = error if isinstance(error, OSError) else error.__cause__
             if not isinstance(cause, OSError):

@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.core.locks import NoLocksError, locks_required
+
 _GATE = "gate"
 
 
@@ -33,8 +35,8 @@ class Lease:
         return Lease, (self._folder, self._name)
 
     def hold(self, *names: str) -> None:
-        # Nothing can be deleted from a store that cannot be written to, or that is not there yet.
-        with self._lock, suppress(OSError):
+        # Nothing can be deleted from a store that cannot be written to or locked, or is not there.
+        with self._lock, suppress(OSError, NoLocksError):
             if lines := "".join(f"{name}\n" for name in names if name not in self._held):
                 self._add(lines.encode())
                 self._held.update(names)
@@ -109,5 +111,6 @@ def all_held(folder: Path) -> Iterator[set[str]]:
 def _gate(folder: Path, mode: int) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     with (folder / _GATE).open("ab+") as file:
-        fcntl.flock(file, mode)
+        with locks_required(folder):
+            fcntl.flock(file, mode)
         yield

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tokenmill.core.errors import StoreError
-from tokenmill.core.locks import locked
+from tokenmill.core.locks import NoLocksError, locked
 from tokenmill.core.outputs import flush_to_disk
 from tokenmill.store.backend import Stat
 from tokenmill.store.leases import Lease, all_held
@@ -136,12 +136,12 @@ class LocalBackend:
 
     def sweep(self) -> None:
         for guard in (self.root / _SCRATCH).glob(f"*{_GUARD}"):
-            with suppress(OSError), locked(guard, wait=False):
+            with suppress(OSError, NoLocksError), locked(guard, wait=False):
                 shutil.rmtree(guard.with_suffix(""), ignore_errors=True)
         for lock in (self.root / "locks").glob("*.lock"):
-            with suppress(OSError), locked(lock, wait=False):
+            with suppress(OSError, NoLocksError), locked(lock, wait=False):
                 pass
-        with suppress(OSError), all_held(self.root / "leases"):
+        with suppress(OSError, NoLocksError), all_held(self.root / "leases"):
             pass
 
     @contextmanager

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.labels import distinct_labels
 from tokenmill.core.parallel import parallel_map
 from tokenmill.store.records import Artifact, Record, seal
 from tokenmill.store.store import Store
@@ -57,6 +58,37 @@ class Release:
         return (self.parts, self.sources) == (other.parts, other.sources)
 
 
+@dataclass(frozen=True)
+class DamagedRecord:
+    """A release whose record cannot be read. `str` gives the message that every command shows."""
+
+    release: str
+    path: str
+    is_latest: bool
+
+    @classmethod
+    def of(cls, store: Store, name: str, number: int) -> "DamagedRecord":
+        is_latest = number >= max(numbers(store, name), default=0)
+        return cls(f"{name}@{number}", f"{store}/{record_name(name, number)}", is_latest)
+
+    @property
+    def advice(self) -> str:
+        # Deleting the latest record first would give its number to another release.
+        steps = (
+            "first run the recipe to make a newer release (a frozen tokenizer then needs --force "
+            "tokenizer, which may change its ids), and then delete the file"
+            if self.is_latest
+            else "delete the file"
+        )
+        return (
+            f"No run repairs the record of {self.release}: restore it from a backup. "
+            f"To give that release up instead, {steps}."
+        )
+
+    def __str__(self) -> str:
+        return f"{self.path}: is damaged. {self.advice}"
+
+
 def publish(store: Store, draft: Release) -> tuple[Release, bool]:
     """Store a release under the next number, unless nothing changed. Return (release, is_new)."""
     while True:
@@ -88,15 +120,17 @@ def latest_release(store: Store, name: str, *, strict: bool = False) -> Release 
     return read_release(store, name, existing[-1]) if existing else None
 
 
-def all_releases(store: Store) -> tuple[list[Release], list[str]]:
-    """Return the releases by name and number, and the paths of damaged records."""
+def all_releases(
+    store: Store, only: str | None = None
+) -> tuple[list[Release], list[DamagedRecord]]:
+    """Return the releases by name and number, and the damaged records. `only` is one name."""
     releases, damaged = [], []
-    for name in store.backend.children("releases"):
+    for name in [only] if only else store.backend.children("releases"):
         for number in numbers(store, name):
             if release := read_release(store, name, number):
                 releases.append(release)
             elif store.backend.stat(record_name(name, number)):
-                damaged.append(f"{store}/{record_name(name, number)}")
+                damaged.append(DamagedRecord.of(store, name, number))
     return releases, damaged
 
 
@@ -113,7 +147,17 @@ def is_pinned(store: Store, release: Release) -> bool:
 def read_release(store: Store, name: str, number: int) -> Release | None:
     """Return a release's record, or None if it is missing or damaged."""
     record = store.read_record(record_name(name, number))
-    return Release(**record) if record else None
+    return _with_distinct_labels(Release(**record)) if record else None
+
+
+def _with_distinct_labels(release: Release) -> Release:
+    """An old record may give two sources one label. They get those that a run gives them now."""
+    if len(set(release.labels)) == len(release.labels):
+        return release
+    labels = distinct_labels(release.labels, release.recipe["sources"])
+    renamed = zip(release.labels, labels, strict=True)
+    commits = {new: release.commits[old] for old, new in renamed if old in release.commits}
+    return replace(release, labels=labels, commits=commits)
 
 
 def find_release(store: Store, reference: str) -> Release:
@@ -132,10 +176,7 @@ def find_release(store: Store, reference: str) -> Release:
     store.backend.hold(f"{name}@{number}")
     release = read_release(store, name, number)
     if release is None:
-        raise StoreError(
-            f"{reference}: its record, {store}/{record_name(name, number)}, is damaged. "
-            "Restore that file, or run the recipe again to make a new release."
-        )
+        raise StoreError(str(DamagedRecord.of(store, name, number)))
     return release
 
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
-from tokenmill.corpus.sampling import draw_sample
+from tokenmill.corpus.sampling import draw_sample, sample_warnings
 from tokenmill.execution.workspace import (
     RunOptions,
     Workspace,
@@ -128,6 +128,7 @@ def train_each(
     steps: dict[str, TrainStep] = {}
     for label, settings in candidates.items():
         like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
+        workspace.warn(*sample_warnings(corpus, settings))
         count_steps = [CountStep(shard, settings, str(n), like) for n, shard in enumerate(sample)]
         if (keys := tuple(step.key for step in count_steps)) not in counts:
             counts[keys] = workspace.try_each(count_steps)

@@ -11,6 +11,7 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
+from tokenmill.io.unused_settings import unused_in_encode
 from tokenmill.recipe import EncodeSettings
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
@@ -54,6 +55,7 @@ def encode_corpus(
         tokenizer = as_tokenizer("encode_corpus", tokenizer, workspace)
         stored, text = tokenizer.details.stored, corpus.details
         framing = Framing.of(stored, settings)
+        workspace.warn(*unused_in_encode(settings))
         labels = [source.label for source in text.sources]
         shared = stored.definition, framing, text.holdout, workspace.engine
         numbers: Counter[int] = Counter()

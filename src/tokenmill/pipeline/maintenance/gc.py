@@ -47,8 +47,7 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         releases, damaged = all_releases(store)
         if damaged:
             raise StoreError(
-                f"{damaged[0]}: is damaged, so gc cannot tell what that release needs. "
-                "Restore the file, or delete it to drop the release."
+                f"{damaged[0]} Until then gc removes nothing, as it cannot tell what is needed."
             )
         kept = _kept_releases(store, releases, keep, held)
         dropped = [release for release in releases if str(release) not in kept]

@@ -22,6 +22,7 @@ class Damage(BaseModel):
     problem: str
     releases: list[str]
     """The releases that will not open until it is repaired."""
+    advice: str = "Run the recipe again to rebuild what it still makes, or restore these files."
 
 
 class Verified(Result):
@@ -37,8 +38,10 @@ class Verified(Result):
         for damage in self.damaged:
             needed = f" (in {', '.join(damage.releases)})" if damage.releases else ""
             yield "Damaged", f"{damage.path}: {damage.problem}{needed}"
-        advice = "Run the recipe again to rebuild what it still makes, or restore these files."
-        yield "", "No file is damaged." if self.ok else advice
+        for advice in dict.fromkeys(damage.advice for damage in self.damaged):
+            yield "", advice
+        if self.ok:
+            yield "", "No file is damaged."
 
 
 def verify(store: Store, reference: str | None) -> Verified:
@@ -50,10 +53,14 @@ def verify(store: Store, reference: str | None) -> Verified:
             users.setdefault(version, []).append(str(release))
     versions = sorted({*users, *([] if reference else store.backend.children("artifacts"))})
     keys = [] if reference else [f"keys/{name}" for name in store.backend.children("keys")]
+    problem = "its checksum is wrong"
+    damaged = [
+        Damage(path=item.path, problem=problem, releases=[item.release], advice=item.advice)
+        for item in records
+    ]
     for name, record in zip(keys, parallel_map(store.read_record, keys), strict=True):
         if record is None and store.backend.stat(name):
-            records.append(f"{store}/{name}")
-    damaged = [Damage(path=path, problem="its checksum is wrong", releases=[]) for path in records]
+            damaged.append(Damage(path=f"{store}/{name}", problem=problem, releases=[]))
 
     store.backend.hold(*versions)
     artifacts = dict(zip(versions, parallel_map(store.manifest, versions), strict=True))

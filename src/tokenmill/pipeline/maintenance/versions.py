@@ -57,7 +57,7 @@ def versions(store: Store, name: str | None) -> Versions:
         changed = before.get(release.name, release.meaning) != release.meaning
         listed.append(_version(store, release, changed))
         before[release.name] = release.meaning
-    return Versions(releases=listed, warnings=[f"{path}: is damaged." for path in damaged])
+    return Versions(releases=listed, warnings=list(map(str, damaged)))
 
 
 def _version(store: Store, release: Release, tokenizer_changed: bool) -> Version:
