@@ -92,7 +92,7 @@ def test_a_full_disk_is_named_by_every_command_that_writes_there(
     for *arguments, out in (
         ("encode", text, "--tokenizer", small_bpe, "--out", "ids.npz"),
         ("train", text, "--vocab-size", 300, "--out", "tokenizer"),
-        ("evaluate", small_bpe, "--set", text, "--report", "report.html"),
+        ("evaluate", text, "--tokenizer", small_bpe, "--report", "report.html"),
         *(("export", "test@1", "--format", name, "--out", name) for name in formats),
     ):
         ran = CliRunner().invoke(

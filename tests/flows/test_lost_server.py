@@ -8,12 +8,12 @@ import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 from prefect.settings import PREFECT_API_URL, PREFECT_CLOUD_API_URL, temporary_settings
 
-from conftest import SERVER
 from support import EXAMPLES, TOKENMILL, write_recipe
 from tokenmill import TokenmillError
 from tokenmill.deployments.registration import connected
@@ -56,9 +56,16 @@ def half_way(recipe, program=TOKENMILL, **variables):
                 run.kill()
 
 
+@pytest.fixture
+def server(prefect_server):
+    """The process of the tests' server."""
+    port = str(urlsplit(prefect_server).port)
+    return next(child for child in psutil.Process().children() if port in child.cmdline())
+
+
 @contextmanager
-def frozen():
-    (server := psutil.Process(SERVER._process.pid)).suspend()
+def frozen(server):
+    server.suspend()
     try:
         yield
     finally:
@@ -83,13 +90,13 @@ def test_a_run_whose_temporary_server_is_killed_ends_with_its_release(recipe):
         assert_released_with_one_warning(run)
 
 
-def test_a_run_whose_server_freezes_ends_with_its_release(recipe, prefect_server):
-    with half_way(recipe, LESS_PATIENT, PREFECT_API_URL=prefect_server) as run, frozen():
+def test_a_run_whose_server_freezes_ends_with_its_release(recipe, prefect_server, server):
+    with half_way(recipe, LESS_PATIENT, PREFECT_API_URL=prefect_server) as run, frozen(server):
         assert_released_with_one_warning(run)
 
 
-def test_ctrl_c_stops_a_run_whose_server_is_frozen(recipe, prefect_server):
-    with half_way(recipe, PREFECT_API_URL=prefect_server) as run, frozen():
+def test_ctrl_c_stops_a_run_whose_server_is_frozen(recipe, prefect_server, server):
+    with half_way(recipe, PREFECT_API_URL=prefect_server) as run, frozen(server):
         run.send_signal(signal.SIGINT)
         out, _ = run.communicate(timeout=60)
     assert run.returncode == 1
@@ -97,9 +104,9 @@ def test_ctrl_c_stops_a_run_whose_server_is_frozen(recipe, prefect_server):
 
 
 def test_a_flow_whose_server_freezes_before_it_starts_runs_without_it(
-    recipe, prefect_server, monkeypatch
+    recipe, prefect_server, server, monkeypatch
 ):
-    server, serialize = psutil.Process(SERVER._process.pid), flow.ServedFlow.serialize_parameters
+    serialize = flow.ServedFlow.serialize_parameters
 
     def freeze_first(self, parameters):
         server.suspend()
