@@ -135,5 +135,12 @@ def test_every_run_of_a_recipe_gives_the_warnings(tmp_path, small_bpe):
     for _ in range(2):
         warnings = run_here(recipe, tmp_path / "store").warnings
         assert sorted(settings_in(warnings)) == ["a: weight", "dev: weight", "encode.eod_token"]
-    trained = {"sources": [text], "tokenizer": {"vocab_size": 300}, "evaluate": False}
+    trained = {
+        "sources": [text],
+        "tokenizer": {"vocab_size": 300, "freeze": True},
+        "evaluate": False,
+    }
     assert "a: weight" in settings_in(run_here(trained, tmp_path / "other").warnings)
+    assert run_here(trained, tmp_path / "other").warnings == []
+    changed = run_here({**trained, "sources": [text | {"weight": 3}]}, tmp_path / "other")
+    assert settings_in(changed.warnings) == ["a: its new weight"]

@@ -61,7 +61,8 @@ def full_disk_explained(output: Path, staging: Path | None = None) -> Iterator[N
             raise
         if files := list(staging.iterdir()) if staging else []:
             output /= max(files, key=lambda file: file.stat().st_mtime_ns).name
-        cause = _NO_SPACE[code or errno.ENOSPC]
+        code = code or errno.ENOSPC
+        cause = f"{_NO_SPACE[code]} ({os.strerror(code)})"
         raise TokenmillError(
             f"{output}: cannot be written, because {cause}. Nothing there was replaced. "
             "Make room for it, or write it to another disk."

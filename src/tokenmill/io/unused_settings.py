@@ -5,7 +5,7 @@ Each function is called as soon as what it needs is known. A limit that is not r
 training sample are in `corpus/sampling.py`, since they need a sample to be drawn.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tokenmill.core.urls import is_url
@@ -18,6 +18,7 @@ from tokenmill.recipe import EncodeSettings, Recipe, Source
 from tokenmill.recipe.section import Section
 from tokenmill.recipe.sources import labels_of
 from tokenmill.recipe.tasks import TaskSettings
+from tokenmill.store.releases import Release
 
 _READER_KEYS = {
     "unit": "It splits plain text",
@@ -83,6 +84,15 @@ def unused_in_source(
     if not files.commit:
         unused["revision"] = "the dataset is not on the Hub"
     yield from (no_effect(f"{files.label}: {k}", why) for k, why in unused.items() if k in given)
+
+
+def unused_when_frozen(sources: Sequence[Source], kept: Release) -> Iterator[str]:
+    """Yield a warning for each weight that differs from that of the frozen release."""
+    before = dict(zip(kept.labels, kept.recipe["sources"], strict=False))
+    for source, label in zip(sources, labels_of(sources), strict=True):
+        if source.weight != before.get(label, {}).get("weight", 1):
+            reason = f"the tokenizer of {kept} is frozen"
+            yield no_effect(f"{label}: its new weight", reason, "Train with --force tokenizer")
 
 
 def unused_in_encode(settings: EncodeSettings) -> Iterator[str]:

@@ -16,6 +16,7 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
+from tokenmill.io.unused_settings import unused_when_frozen
 from tokenmill.recipe import TokenizerKind, TokenizerSettings
 from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
@@ -181,6 +182,7 @@ def _train(
     like, label = load_like(workspace, settings), workspace.name or "tokenizer"
     if frozen := frozen_release(workspace, settings, corpus):
         [kept] = workspace.build([keep_step(frozen, "tokenizer")])
+        workspace.warn(*unused_when_frozen(corpus.given, frozen))
         return BuiltTokenizer(StoredTokenizer.of(label, kept), settings, corpus, like, frozen)
     trained = train_each(workspace, corpus, {label: settings})[label]
     if isinstance(trained, Exception):
