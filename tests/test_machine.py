@@ -69,14 +69,10 @@ def test_a_store_without_locks_can_be_read_and_says_why_it_cannot_be_changed(
 
 
 @pytest.fixture
-def full_disk(tmp_path):
+def full_disk(small_disk):
     """A file system with room for one page."""
-    (disk := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", disk]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small file system needs root")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    subprocess.run(["mount", "-o", "remount,size=4k", small_disk], check=True)
+    return small_disk
 
 
 def test_a_full_disk_is_named_by_every_command_that_writes_there(

@@ -74,16 +74,6 @@ def test_after_kills_at_random_moments_every_round_ends_like_an_undisturbed_run(
     assert "3 of 3 rounds" in done.stdout
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", disk]
-    if subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("mounting a small file system needs root")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 def test_a_full_disk_and_a_read_only_store_each_give_one_message_and_harm_no_release(
     tmp_path, small_disk, small_bpe
 ):

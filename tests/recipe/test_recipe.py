@@ -130,3 +130,16 @@ def test_every_whole_recipe_in_the_docs_is_valid(read):
     blocks = [b for page in pages for b in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     whole = [block for block in blocks if block.startswith("name:") and "\ntokenizer:" in block]
     assert len([read(block) for block in whole]) >= 2
+
+
+@pytest.mark.parametrize(
+    ("pasted", "message"),
+    [
+        (f"```yaml\n{PLAIN}```\n", "line 1: .*Remove the lines of ```"),
+        (PLAIN.replace("name: hi-en", "name:\xa0hi-en"), "line 1: .*no-break"),
+        (PLAIN.replace("path: ", "path:\xa0"), "line 4: .*no-break"),
+    ],
+)
+def test_a_recipe_pasted_from_a_page_is_told_what_came_with_it(read, pasted, message):
+    with pytest.raises(InputError, match=message):
+        read(pasted)

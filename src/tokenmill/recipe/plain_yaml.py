@@ -4,6 +4,7 @@ Scalars stay the text that was typed, and the recipe's types convert them. YAML'
 read Norwegian's `no` as false and a source called `007` as seven.
 """
 
+import re
 from dataclasses import dataclass, field
 
 import yaml
@@ -16,6 +17,11 @@ MAX_DEPTH = 32
 # An alias repeats what it names, so these count what the document expands to.
 _MAX_NODES = 100_000
 _MAX_CHARACTERS = 4_000_000
+# What comes along when a recipe is copied from a web page or a chat.
+_PASTED = {
+    r"^```": "Remove the lines of ```, which are Markdown.",
+    r"(^ *|:|-)[\xa0\u202f\u3000]": "Replace the no-break or wide spaces with plain ones.",
+}
 
 
 @dataclass
@@ -34,9 +40,9 @@ class Document:
             values = [v for node in nodes if (v := document._plain(node, ())) is not None]
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
+            line, advice = _line_and_advice(mark)
             raise InputError(
-                f"{origin}, line {mark.line + 1 if mark else 1}: not valid YAML ({error.problem}). "
-                "Indent with spaces, and use single quotes for a value that has *, : or \\ in it."
+                f"{origin}, line {line}: not valid YAML ({error.problem}). {advice}"
             ) from None
         except yaml.YAMLError:
             raise InputError(f"{origin}: not UTF-8 text. Save it as UTF-8.") from None
@@ -110,3 +116,14 @@ class Document:
             own[key] = self._plain(value_node, (*key_path, key))
         # A key with nothing after it counts as absent.
         return {key: value for key, value in {**merged, **own}.items() if value is not None}
+
+
+def _line_and_advice(mark: yaml.Mark | None) -> tuple[int, str]:
+    """Return the line to fix after a syntax error, and how. The cause may be on the line before."""
+    last = mark.line + 1 if mark else 1
+    lines = list(enumerate(((mark and mark.buffer) or "").split("\n"), 1))
+    for number, text in lines[max(0, last - 2) : last]:
+        for pattern, advice in _PASTED.items():
+            if re.search(pattern, text.lstrip("\ufeff")):
+                return number, advice
+    return last, "Indent with spaces, and use single quotes for a value that has *, : or \\ in it."
