@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
-from tokenmill.corpus.sampling import draw_sample
+from tokenmill.corpus.sampling import draw_sample, sample_warnings
 from tokenmill.execution.workspace import (
     RunOptions,
     Workspace,
@@ -16,6 +16,7 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
+from tokenmill.io.unused_settings import unused_when_frozen
 from tokenmill.recipe import TokenizerKind, TokenizerSettings
 from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
@@ -128,6 +129,7 @@ def train_each(
     steps: dict[str, TrainStep] = {}
     for label, settings in candidates.items():
         like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
+        workspace.warn(*sample_warnings(corpus, settings))
         count_steps = [CountStep(shard, settings, str(n), like) for n, shard in enumerate(sample)]
         if (keys := tuple(step.key for step in count_steps)) not in counts:
             counts[keys] = workspace.try_each(count_steps)
@@ -180,6 +182,7 @@ def _train(
     like, label = load_like(workspace, settings), workspace.name or "tokenizer"
     if frozen := frozen_release(workspace, settings, corpus):
         [kept] = workspace.build([keep_step(frozen, "tokenizer")])
+        workspace.warn(*unused_when_frozen(corpus.given, frozen))
         return BuiltTokenizer(StoredTokenizer.of(label, kept), settings, corpus, like, frozen)
     trained = train_each(workspace, corpus, {label: settings})[label]
     if isinstance(trained, Exception):
