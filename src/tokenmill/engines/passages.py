@@ -1,0 +1,217 @@
+"""Cuts very long documents into passages that give the same tokens as the whole.
+
+The tokenizers library takes 100 to 400 bytes of memory for each byte of the text that it is given.
+
+A cut is exact if two things hold. Every rule of the pipeline looks only at nearby characters, which
+is known from the types of its components. And the text around the cut gives the same words, ids and
+offsets in two parts as in one, which is tried for each cut.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice, pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from tokenmill.core.errors import InputError
+from tokenmill.engines import patterns
+from tokenmill.engines.definition import Json, parts
+from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
+
+MAX_PASSAGE_BYTES = 8 << 20
+"""The most text that the library is given at once."""
+_LONG = 8
+"""A document is cut if it is longer than this many passages."""
+_PASSAGE_BYTES = 1 << 17
+_CONTEXT = 200
+"""Characters on each side of a cut that are tried."""
+_SEARCH_BYTES = 1 << 13
+_TRIES = 6
+
+# No cut is inside a run of letters, digits or white space, where a pattern may count or look far.
+_BEFORE_SPACE = (re.compile(r"(?<=\S) "), re.compile(r"(?<=\S)[\t\n\r]"))
+_BEFORE_SIGN = re.compile(r'(?<=[^\W_])[,.;:!?")、。，।።។။་]')
+
+# fmt: off
+_LOCAL_TYPES = {
+    "BertNormalizer", "ByteLevel", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled",
+    "Prepend", "Strip", "StripAccents", "BertPreTokenizer", "CharDelimiterSplit", "Digits",
+    "Metaspace", "Punctuation", "Whitespace", "WhitespaceSplit",
+}
+_LOCAL_PATTERNS = {
+    *patterns.KNOWN, patterns.UNIGRAM, patterns.UNIGRAM_DIGITS, patterns.FINAL_SIGMA,
+    patterns.WORD_SPACES, patterns.WORD_SIGNS, " {2,}", r"\s+", "[▁ ]+",
+    # GPT-2's, and o200k's without contractions as Mistral has it.
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    patterns.O200K_DIGITS.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", ""),
+}
+# fmt: on
+
+
+class DocumentTooLongError(InputError):
+    """A document has a stretch that cannot be cut, and that the library cannot take at once."""
+
+    size: int
+    start: str
+    """The size in bytes and the first characters of the stretch, by which its file is found."""
+
+
+@dataclass(frozen=True)
+class Passages:
+    """Some documents as passages, in order."""
+
+    texts: Texts
+    firsts: NDArray[np.int64]
+    """Document i is texts[firsts[i]:firsts[i + 1]]."""
+    gaps: NDArray[np.int64]
+    """For each passage, 1 if a space was left out before it, which the tokenizer puts back."""
+
+    def joined(self, encoded: Encoded) -> Encoded:
+        """Return the documents' ids, given those of the passages."""
+        return Encoded(encoded.ids, encoded.offsets[self.firsts])
+
+    def shift(self, encoded: Encoded, spans: NDArray[np.int64]) -> None:
+        """Make the spans of the passages' tokens count from the start of their document."""
+        for first, stop in pairwise(self.firsts.tolist()):
+            start = 0
+            for index in range(first + 1, stop):
+                start += len(self.texts[index - 1].as_py()) + self.gaps[index]
+                own = spans[encoded.offsets[index] : encoded.offsets[index + 1]]
+                own += start
+                own[:1, 0] -= self.gaps[index]
+
+
+class Cutter:
+    """Cuts documents for one tokenizer. `spec` is its tokenizer.json."""
+
+    def __init__(self, tokenizer: Tokenizer, spec: Json) -> None:
+        self._tokenizer, self._spec = tokenizer, spec
+        steps = [*parts(spec["normalizer"]), *parts(spec["pre_tokenizer"])]
+        self._unknown_step = next((step for step in steps if not _is_local(step)), None)
+        self._strings = [step.get("pattern", {}).get("String", "") for step in steps]
+
+    def cut(self, texts: Texts, size: int, *, keep_words: bool = False) -> Passages:
+        """Return the texts, with the long ones cut every `size` bytes or so, where that is exact.
+
+        With `keep_words`, every cut is at white space.
+        """
+        counts = np.ones(len(texts), np.int64)
+        long = np.flatnonzero(np.diff(byte_offsets(texts)) > _LONG * size).tolist()
+        if not long or self._unknown_step:
+            return Passages(texts, np.arange(len(texts) + 1), counts * 0)
+        arrays, gaps, done = [], [], 0
+        for index in long:
+            data = bytes_of(texts[index : index + 1])
+            cuts = [(0, 0), *self._cuts(data, size, keep_words), (len(data), 0)]
+            own = [data[start + gap : end] for (start, gap), (end, _) in pairwise(cuts)]
+            arrays += [texts[done:index], pa.array(own, pa.large_binary()).view(texts.type)]
+            gaps += [0] * (index - done) + [gap for _, gap in cuts[:-1]]
+            counts[index], done = len(own), index + 1
+        return Passages(
+            pa.concat_arrays([*arrays, texts[done:]]),
+            np.concatenate([[0], np.cumsum(counts)]),
+            np.array(gaps + [0] * (len(texts) - done)),
+        )
+
+    def for_library(self, texts: Texts) -> Passages:
+        """Return passages that the library can take, or raise DocumentTooLongError."""
+        passages = self.cut(texts, _PASSAGE_BYTES)
+        sizes = np.diff(byte_offsets(passages.texts))
+        if sizes.max(initial=0) > MAX_PASSAGE_BYTES:
+            raise self._too_long(bytes_of(passages.texts.slice(int(sizes.argmax()), 1)))
+        return passages
+
+    def _cuts(self, data: memoryview, size: int, keep_words: bool) -> Iterator[tuple[int, int]]:
+        """Yield the byte offset and the gap of each cut."""
+        expressions = _BEFORE_SPACE if keep_words else (*_BEFORE_SPACE, _BEFORE_SIGN)
+        context = _CONTEXT + max((len(t["content"]) for t in self._spec["added_tokens"]), default=0)
+        for start in range(size, len(data) - size // 2, size):
+            while data[start] & 0xC0 == 0x80:
+                start += 1  # noqa: PLW2901
+            text = str(data[start : start + min(size // 2, _SEARCH_BYTES)], "utf-8", "ignore")
+            found = (islice(e.finditer(text, context), _TRIES) for e in expressions)
+            for at in (match.start() for match in chain.from_iterable(found)):
+                if at + context > len(text):
+                    continue
+                if (gap := self._gap(text[at - context : at], text[at : at + context])) is not None:
+                    yield start + len(text[:at].encode()), gap
+                    break
+
+    def _gap(self, left: str, right: str) -> int | None:
+        """Return how many characters a cut between these leaves out, or None if it is not exact."""
+        if any(left[-1] + right[0] in string for string in self._strings):
+            return None
+        # Llama 2 puts a space before every text, which then stands for the one at the cut.
+        for gap in (0, 1) if right[0] == " " else (0,):
+            before, after, whole = map(self._words, (left, right[gap:], left + right))
+            if not (before and after):
+                continue
+            word = before[-1] + after[0]
+            apart = whole == before + after or (
+                whole == [*before[:-1], word, *after[1:]]
+                and self._never_merges(before[-1][-1:] + after[0][:1])
+            )
+            if apart and self._same_tokens(left, right, gap):
+                return gap
+        return None
+
+    def _words(self, text: str) -> list[str]:
+        normalizer, pre_tokenizer = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        text = normalizer.normalize_str(text) if normalizer else text
+        if pre_tokenizer is None:
+            return [text] if text else []
+        return [word for word, _ in pre_tokenizer.pre_tokenize_str(text)]
+
+    def _same_tokens(self, left: str, right: str, gap: int) -> bool:
+        try:
+            before, after, whole = (
+                self._tokenizer.encode(text, add_special_tokens=False)
+                for text in (left, right[gap:], left + right)
+            )
+        except Exception:  # A model with no unknown token. Encoding the document reports that.
+            return False
+        shift = len(left) + gap
+        spans = [(start + shift, end + shift) for start, end in after.offsets]
+        spans[:1] = [(start - gap, end) for start, end in spans[:1]]
+        return bool(whole.ids == before.ids + after.ids and whole.offsets == before.offsets + spans)
+
+    def _never_merges(self, pair: str) -> bool:
+        """Return whether the model treats the two sides of this pair of characters separately.
+
+        Only BPE can. Unigram's sums of scores would be rounded differently, and that decides ties.
+        """
+        return bool(self._bpe_pieces) and pair not in self._bpe_pieces
+
+    @cached_property
+    def _bpe_pieces(self) -> str:
+        model = self._spec["model"]
+        by_word = ("ignore_merges", "continuing_subword_prefix", "end_of_word_suffix")
+        is_plain = model["type"] == "BPE" and not any(map(model.get, by_word))
+        return "\0".join(model["vocab"]) if is_plain else ""
+
+    def _too_long(self, data: memoryview) -> DocumentTooLongError:
+        start = str(data[:200], "utf-8", "ignore")
+        cause = (
+            f"the {self._unknown_step['type']} in the tokenizer's pipeline is not known to allow it"
+            if self._unknown_step
+            else "the tokenizer starts no new word there"
+        )
+        error = DocumentTooLongError(
+            f"{len(data) / 2**20:.1f} MiB of one document, from {start[:30]!r}, cannot be cut "
+            f"into parts, since {cause}. The tokenizers library would need gigabytes of memory "
+            f"for it, so the limit is {MAX_PASSAGE_BYTES >> 20} MiB. Split the document, as with "
+            "unit: paragraph or unit: line for a text file."
+        )
+        error.size, error.start = len(data), start
+        return error
+
+
+def _is_local(step: Json) -> bool:
+    if step["type"] in ("Replace", "Split"):
+        return "String" in step["pattern"] or step["pattern"]["Regex"] in _LOCAL_PATTERNS
+    return step["type"] in _LOCAL_TYPES

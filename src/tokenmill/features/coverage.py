@@ -1,0 +1,61 @@
+"""Checks on a sample of the examples that the tokenizer keeps their text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tokenmill.execution.workspace import Workspace
+from tokenmill.features.examples import ExampleShard, Question, Task, read_examples
+from tokenmill.features.formats import FORMATS
+from tokenmill.recipe import FeatureSettings
+from tokenmill.recipe.sources import labels_of
+from tokenmill.store import Store, StoredFile
+from tokenmill.tokenizer.coverage import CoverageStep, SourceSteps, check_coverage
+from tokenmill.tokenizer.loss_report import TextLoss
+
+if TYPE_CHECKING:
+    from tokenmill.engines.encoded import Texts
+
+
+@dataclass(frozen=True)
+class _ExampleCoverageStep(CoverageStep):
+    shard: ExampleShard
+    task: Task
+
+    @property
+    def content(self) -> str:
+        return self.shard.content
+
+    @property
+    def text_bytes(self) -> int:
+        return self.shard.bytes
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return self.shard.file.version, self.tokenizer.version
+
+    def batches(self, store: Store) -> Iterator["Texts"]:
+        from tokenmill.engines.encoded import as_texts
+
+        texts: list[str] = []
+        for example in read_examples(store, self.shard, self.task):
+            if isinstance(example, Question):
+                texts += [example.question, example.context, *example.history, example.answer or ""]
+            else:
+                texts += [*example.turns, example.knowledge, example.target]
+        yield as_texts(texts)
+
+
+def check_examples(
+    workspace: Workspace,
+    settings: FeatureSettings,
+    shards: Sequence[ExampleShard],
+    tokenizer: StoredFile,
+) -> list[TextLoss]:
+    """Return what the tokenizer loses of each language of the examples."""
+    task, sources = FORMATS[settings.format].task, []
+    for index, label in enumerate(labels_of(settings.sources)):
+        own = enumerate(shard for shard in shards if shard.source == index)
+        steps = [_ExampleCoverageStep(tokenizer, f"{label} {n}", shard, task) for n, shard in own]
+        sources.append(SourceSteps(label, settings.sources[index].language, steps))
+    return check_coverage(workspace, sources)
