@@ -41,7 +41,9 @@ def definition(name):
     tokenizer.normalizer, tokenizer.pre_tokenizer = BPE[name]
     options = {"special_tokens": ["<unk>", "</s>"], "show_progress": False}
     trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=BYTES.alphabet(), **options)
-    tokenizer.train_from_iterator(example_texts(), trainer)
+    words = [word for text in example_texts() for word in text.split()]
+    texts = words if name in ("llama 2", "mistral") else example_texts()
+    tokenizer.train_from_iterator(texts, trainer)  # As in SentencePiece, no token spans a space.
     tokenizer.add_tokens(["mill and", AddedToken("wheel", lstrip=True, rstrip=True)])
     return tokenizer.to_str()
 
@@ -60,7 +62,7 @@ def test_passages_give_the_ids_and_offsets_of_the_whole(name):
     loaded = encode_only(definition(name).encode())
     reference, texts = Reference(loaded), ["a b", TEXT, "", TEXT[::-1], "c"]
     cuts = len(reference.cutter.for_library(as_texts(texts)).texts) - len(texts)
-    assert cuts == 0 if name in UNCUT else cuts > 40
+    assert (cuts == 0) if name in UNCUT else (cuts > 40), cuts
     whole = reference._tokenizer.encode_batch(texts, add_special_tokens=False)
     encoded, spans = reference.encode(as_texts(texts)), list(reference.spans(as_texts(texts)))
     for index, expected in enumerate(whole):
@@ -105,7 +107,7 @@ def test_shards_and_scores_are_those_of_the_whole_document(name, tmp_path, monke
 def test_a_long_stretch_with_no_exact_cut_is_refused_by_file_and_row(
     name, text, cause, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(passages, "MAX_PASSAGE_BYTES", 20_000)
+    monkeypatch.setattr(passages, "MAX_PASSAGE_BYTES", 15_000)
     like = {"like": tmp_path / "tokenizer.json", "vocab_size": 300}
     uses = [{}, {"evaluate": {"sets": [tmp_path / "long.jsonl"]}, "encode": False}]
     if name == "quotes":

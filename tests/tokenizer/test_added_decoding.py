@@ -44,10 +44,10 @@ def test_other_tokens_leave_the_decoder_alone(run_with, small_bpe):
 
 def test_the_name_of_a_byte_cannot_be_a_token(run_with, small_bpe):
     assert "name of other bytes" in run_with(load=small_bpe, add_tokens=["ñ"]).warnings[0]
-    with pytest.raises(InputError, match=r'add_special_tokens: .*"ñ"'):
-        run_with(load=small_bpe, add_special_tokens=["ñ"])
-    with pytest.raises(InputError, match=r'special_tokens: .*"ñ"'):
-        run_with(vocab_size=300, special_tokens=["ñ"])
+    with pytest.raises(InputError, match=r'add_special_tokens: .*"Ġt"'):
+        run_with(load=small_bpe, add_special_tokens=["Ġt"])
+    with pytest.raises(InputError, match=r'special_tokens: .*"Ġt"'):
+        run_with(vocab_size=300, special_tokens=["Ġt"])
 
 
 def test_a_token_that_another_decoder_changes_is_a_warning(run_with):

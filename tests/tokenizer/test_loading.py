@@ -97,10 +97,6 @@ def test_adding_tokens_trains_nothing_again_and_splits_no_word(run_with, auto):
     assert any('already has "mill"' in warning for warning in result.warnings)
 
 
-def test_a_token_that_bytes_would_garble_is_warned_of(run_with, small_bpe):
-    assert "not decode" in run_with(load=small_bpe, add_tokens=["café"]).warnings[0]
-
-
 def test_a_new_token_never_shares_an_id_across_a_hole(run_with, auto, tmp_path):
     tokenizer = Tokenizer(models.WordPiece({"[UNK]": 0, "a": 2}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

@@ -98,8 +98,9 @@ def test_a_sample_has_its_share_of_the_text_and_all_of_a_short_one(text):
 def run(tmp_path):
     def run(tokenizer, *, shard_mb=32, encode=True, **languages):
         if isinstance(tokenizer, Tokenizer):
-            tokenizer.save(str(tmp_path / "made.json"))
-            tokenizer = {"load": tmp_path / "made.json"}
+            tokenizer.save(str(tmp_path / "tokenizer.json"))
+            (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "</s>"}')
+            tokenizer = {"load": tmp_path}
         sources = [
             {"path": write_jsonl(tmp_path / f"{language}.jsonl", texts), "language": language}
             for language, texts in languages.items()

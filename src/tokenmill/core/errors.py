@@ -9,6 +9,14 @@ class InputError(TokenmillError):
     """A bad recipe, flag or input. It is never retried, and commands exit with status 2."""
 
 
+class DocumentTooLongError(InputError):
+    """A document has a stretch that cannot be cut, and is too long to be tokenized at once."""
+
+    size: int
+    start: str
+    """The size in bytes and the first characters of the stretch, by which its file is found."""
+
+
 class TransientError(TokenmillError):
     """A temporary failure, such as a killed worker or a dropped connection. It is retried."""
 

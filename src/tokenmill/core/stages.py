@@ -24,6 +24,8 @@ STAGES = {
     "like": StageInfo("tokenizer"),
     "count": StageInfo("tokenizer"),
     "tokenizer": StageInfo("tokenizer", ("tokenizer",)),
+    # train_tokenizer, encode_corpus and build_features
+    "coverage": StageInfo("encode"),
     # evaluate_tokenizer
     "compare": StageInfo("tokenizer"),
     "sets": StageInfo("ingest"),

@@ -14,6 +14,7 @@ from tokenmill.engines import bans
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import Encoded, Texts, as_texts, byte_offsets
 from tokenmill.engines.native import pipeline
+from tokenmill.engines.passages import FAST_PASSAGE_BYTES
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.engines.reference import Reference
 from tokenmill.recipe import EngineChoice
@@ -79,8 +80,10 @@ class Engine:
         if self.fast is None or not len(texts):
             encoded = self.reference.encode(texts)
         else:
-            encoded = self.fast.encode(texts)
-            self._check_sample(self.fast, texts, encoded)
+            passages = self.reference.cutter.cut(texts, FAST_PASSAGE_BYTES)
+            encoded = self.fast.encode(passages.texts)
+            self._check_sample(self.fast, passages.texts, encoded)
+            encoded = passages.joined(encoded)
         if len(special := _find_ids(encoded.ids, self._forbidden)):
             raise TokenmillError(
                 f"The tokenizer turned ordinary text into the special id {special[0]}, so nothing "
@@ -111,6 +114,11 @@ class Engine:
         reason = f"{self.name} differed from the reference on a sample of the text"
         bans.ban(self._store, self.name, self._sha256, reason)
         raise MismatchError(reason)
+
+
+def load_reference(store: Store, tokenizer: StoredFile) -> Reference:
+    """Return the reference engine for a tokenizer. A worker that has encoded with it has it."""
+    return _load(store, tokenizer, (), ()).reference
 
 
 def _find_ids(ids: NDArray[np.uint32], targets: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -15,6 +15,9 @@ from tokenmill.core.digests import digest_of_bytes
 
 Json = dict[str, Any]
 
+ADDED_TOKEN_MARK = "\ufdd0\ufdef\ufdd0"
+"""Noncharacters with which a decoder marks added tokens. See tokenizer/added_decoding.py."""
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -77,6 +80,15 @@ def parts(component: Json | None) -> Iterator[Json]:
             yield from parts(member)
     elif component:
         yield component
+
+
+def decoder_steps(spec: Json) -> list[Json]:
+    """Return the decoder's steps, less those that only keep added tokens as they are written."""
+    return [
+        step
+        for step in parts(spec["decoder"])
+        if ADDED_TOKEN_MARK not in (step.get("content"), step.get("pattern", {}).get("String"))
+    ]
 
 
 def _pieces(model: Json) -> set[str]:

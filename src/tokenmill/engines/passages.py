@@ -12,19 +12,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import DocumentTooLongError
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json, parts
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
 
 MAX_PASSAGE_BYTES = 8 << 20
 """The most text that the library is given at once."""
+FAST_PASSAGE_BYTES = 1 << 20
+"""For a fast engine, which then leaves only a part of a long document to the library."""
 _LONG = 8
 """A document is cut if it is longer than this many passages."""
 _PASSAGE_BYTES = 1 << 17
@@ -53,12 +56,13 @@ _LOCAL_PATTERNS = {
 # fmt: on
 
 
-class DocumentTooLongError(InputError):
-    """A document has a stretch that cannot be cut, and that the library cannot take at once."""
-
-    size: int
-    start: str
-    """The size in bytes and the first characters of the stretch, by which its file is found."""
+class _Cut(NamedTuple):
+    offset: int
+    """In bytes."""
+    gap: int = 0
+    """1 if the space at the cut is left out. Llama 2 puts one before every text, in its place."""
+    first_end: int = 0
+    """With a gap, the character of the passage at which its first token ends in the document."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,8 @@ class Passages:
     texts: Texts
     firsts: NDArray[np.int64]
     """Document i is texts[firsts[i]:firsts[i + 1]]."""
-    gaps: NDArray[np.int64]
-    """For each passage, 1 if a space was left out before it, which the tokenizer puts back."""
+    gaps: dict[int, int]
+    """The passages before which a space was left out, each with its `first_end`."""
 
     def joined(self, encoded: Encoded) -> Encoded:
         """Return the documents' ids, given those of the passages."""
@@ -77,13 +81,14 @@ class Passages:
 
     def shift(self, encoded: Encoded, spans: NDArray[np.int64]) -> None:
         """Make the spans of the passages' tokens count from the start of their document."""
-        for first, stop in pairwise(self.firsts.tolist()):
+        for document in np.flatnonzero(np.diff(self.firsts) > 1):
             start = 0
-            for index in range(first + 1, stop):
-                start += len(self.texts[index - 1].as_py()) + self.gaps[index]
+            for index in range(self.firsts[document] + 1, self.firsts[document + 1]):
+                start += len(self.texts[index - 1].as_py()) + (index in self.gaps)
                 own = spans[encoded.offsets[index] : encoded.offsets[index + 1]]
+                if index in self.gaps:
+                    own[0] = -1, self.gaps[index]
                 own += start
-                own[:1, 0] -= self.gaps[index]
 
 
 class Cutter:
@@ -98,25 +103,22 @@ class Cutter:
     def cut(self, texts: Texts, size: int, *, keep_words: bool = False) -> Passages:
         """Return the texts, with the long ones cut every `size` bytes or so, where that is exact.
 
-        With `keep_words`, every cut is at white space.
+        With `keep_words`, the tokens over each word are also those of the whole.
         """
         counts = np.ones(len(texts), np.int64)
         long = np.flatnonzero(np.diff(byte_offsets(texts)) > _LONG * size).tolist()
         if not long or self._unknown_step:
-            return Passages(texts, np.arange(len(texts) + 1), counts * 0)
-        arrays, gaps, done = [], [], 0
+            return Passages(texts, np.arange(len(texts) + 1), {})
+        arrays, gaps, done, added = [], {}, 0, 0
         for index in long:
             data = bytes_of(texts[index : index + 1])
-            cuts = [(0, 0), *self._cuts(data, size, keep_words), (len(data), 0)]
-            own = [data[start + gap : end] for (start, gap), (end, _) in pairwise(cuts)]
+            cuts = [_Cut(0), *self._cuts(data, size, keep_words), _Cut(len(data))]
+            own = [data[cut.offset + cut.gap : end.offset] for cut, end in pairwise(cuts)]
             arrays += [texts[done:index], pa.array(own, pa.large_binary()).view(texts.type)]
-            gaps += [0] * (index - done) + [gap for _, gap in cuts[:-1]]
-            counts[index], done = len(own), index + 1
-        return Passages(
-            pa.concat_arrays([*arrays, texts[done:]]),
-            np.concatenate([[0], np.cumsum(counts)]),
-            np.array(gaps + [0] * (len(texts) - done)),
-        )
+            gaps |= {n: cut.first_end for n, cut in enumerate(cuts, index + added) if cut.gap}
+            counts[index], done, added = len(own), index + 1, added + len(own) - 1
+        firsts = np.concatenate([[0], np.cumsum(counts)])
+        return Passages(pa.concat_arrays([*arrays, texts[done:]]), firsts, gaps)
 
     def for_library(self, texts: Texts) -> Passages:
         """Return passages that the library can take, or raise DocumentTooLongError."""
@@ -126,27 +128,27 @@ class Cutter:
             raise self._too_long(bytes_of(passages.texts.slice(int(sizes.argmax()), 1)))
         return passages
 
-    def _cuts(self, data: memoryview, size: int, keep_words: bool) -> Iterator[tuple[int, int]]:
-        """Yield the byte offset and the gap of each cut."""
+    def _cuts(self, data: memoryview, size: int, keep_words: bool) -> Iterator[_Cut]:
         expressions = _BEFORE_SPACE if keep_words else (*_BEFORE_SPACE, _BEFORE_SIGN)
         context = _CONTEXT + max((len(t["content"]) for t in self._spec["added_tokens"]), default=0)
         for start in range(size, len(data) - size // 2, size):
             while data[start] & 0xC0 == 0x80:
-                start += 1  # noqa: PLW2901
+                start += 1
             text = str(data[start : start + min(size // 2, _SEARCH_BYTES)], "utf-8", "ignore")
             found = (islice(e.finditer(text, context), _TRIES) for e in expressions)
             for at in (match.start() for match in chain.from_iterable(found)):
                 if at + context > len(text):
                     continue
-                if (gap := self._gap(text[at - context : at], text[at : at + context])) is not None:
-                    yield start + len(text[:at].encode()), gap
+                cut = self._try(text[at - context : at], text[at : at + context])
+                # A token of the space alone would count as a part of the passage's first word.
+                if cut and not (keep_words and cut.gap and not cut.first_end):
+                    yield cut._replace(offset=start + len(text[:at].encode()))
                     break
 
-    def _gap(self, left: str, right: str) -> int | None:
-        """Return how many characters a cut between these leaves out, or None if it is not exact."""
+    def _try(self, left: str, right: str) -> _Cut | None:
+        """Return how to cut between these, or None if no way is exact."""
         if any(left[-1] + right[0] in string for string in self._strings):
             return None
-        # Llama 2 puts a space before every text, which then stands for the one at the cut.
         for gap in (0, 1) if right[0] == " " else (0,):
             before, after, whole = map(self._words, (left, right[gap:], left + right))
             if not (before and after):
@@ -156,8 +158,8 @@ class Cutter:
                 whole == [*before[:-1], word, *after[1:]]
                 and self._never_merges(before[-1][-1:] + after[0][:1])
             )
-            if apart and self._same_tokens(left, right, gap):
-                return gap
+            if apart and (cut := self._if_same_tokens(left, right, gap)):
+                return cut
         return None
 
     def _words(self, text: str) -> list[str]:
@@ -167,18 +169,21 @@ class Cutter:
             return [text] if text else []
         return [word for word, _ in pre_tokenizer.pre_tokenize_str(text)]
 
-    def _same_tokens(self, left: str, right: str, gap: int) -> bool:
+    def _if_same_tokens(self, left: str, right: str, gap: int) -> _Cut | None:
         try:
             before, after, whole = (
                 self._tokenizer.encode(text, add_special_tokens=False)
                 for text in (left, right[gap:], left + right)
             )
         except Exception:  # A model with no unknown token. Encoding the document reports that.
-            return False
-        shift = len(left) + gap
+            return None
+        if not after.ids or whole.ids != before.ids + after.ids:
+            return None
+        shift, first_end = len(left) + gap, whole.offsets[len(before)][1]
         spans = [(start + shift, end + shift) for start, end in after.offsets]
-        spans[:1] = [(start - gap, end) for start, end in spans[:1]]
-        return bool(whole.ids == before.ids + after.ids and whole.offsets == before.offsets + spans)
+        if gap:
+            spans[0] = len(left), first_end
+        return _Cut(0, gap, first_end - shift) if whole.offsets == before.offsets + spans else None
 
     def _never_merges(self, pair: str) -> bool:
         """Return whether the model treats the two sides of this pair of characters separately.

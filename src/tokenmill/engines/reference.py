@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 import orjson
@@ -11,36 +11,52 @@ from tokenizers import Encoding, Tokenizer
 
 from tokenmill.core.errors import InputError
 from tokenmill.engines.definition import Definition, Json
-from tokenmill.engines.encoded import Encoded, Texts, in_batches
+from tokenmill.engines.encoded import Encoded, Texts, as_texts, in_batches
+from tokenmill.engines.passages import MAX_PASSAGE_BYTES, Cutter
 
 _BATCH = 1 << 19
 """The library takes about a hundred bytes of memory for each byte of text."""
 
 
 class Reference:
+    """Its methods raise DocumentTooLongError for a very long text that cannot be cut."""
+
     def __init__(self, definition: Definition) -> None:
+        self.definition = definition
         self._tokenizer = Tokenizer.from_buffer(orjson.dumps(definition.spec))
         self._tokenizer.encode_special_tokens = True
         self.model = type(self._tokenizer.model).__name__
+        self.cutter = Cutter(self._tokenizer, definition.spec)
 
     def encode(self, texts: Texts) -> Encoded:
         """Return the ids of the texts, with no special token added."""
-        encodings = self._encodings(texts, offsets=False)
-        return Encoded.of([np.array(encoding.ids, np.uint32) for encoding in encodings])
+        passages = self.cutter.for_library(texts)
+        encodings = self._encodings(passages.texts, offsets=False)
+        return passages.joined(Encoded.of([np.array(e.ids, np.uint32) for e in encodings]))
 
     def spans(self, texts: Texts) -> Iterator[NDArray[np.int64]]:
         """Yield the start and end character of each token, for each text."""
-        for encoding in self._encodings(texts, offsets=True):
-            yield np.array(encoding.offsets, np.int64).reshape(-1, 2)
+        encoded, spans = self.with_spans(texts)
+        return (spans[start:end] for start, end in pairwise(encoded.offsets.tolist()))
 
     def with_spans(self, texts: Texts) -> tuple[Encoded, NDArray[np.int64]]:
         """Return the ids, and the start and end character of each token within its text."""
-        ids, spans, ends = array("I"), array("q"), [0]
-        for encoding in self._encodings(texts, offsets=True):
+        passages = self.cutter.for_library(texts)
+        ids, flat, ends = array("I"), array("q"), [0]
+        for encoding in self._encodings(passages.texts, offsets=True):
             ids.extend(encoding.ids)
-            spans.extend(chain.from_iterable(encoding.offsets))
+            flat.extend(chain.from_iterable(encoding.offsets))
             ends.append(len(ids))
-        return Encoded(np.array(ids, np.uint32), np.array(ends)), np.array(spans).reshape(-1, 2)
+        encoded = Encoded(np.array(ids, np.uint32), np.array(ends))
+        spans = np.asarray(flat).reshape(-1, 2)
+        passages.shift(encoded, spans)
+        return passages.joined(encoded), spans
+
+    def word_spans(self, normalized: str) -> list[tuple[int, int]]:
+        """Return the start and end character of each word that the pre-tokenizer makes."""
+        pre_tokenizer = self._tokenizer.pre_tokenizer
+        words = pre_tokenizer.pre_tokenize_str(normalized) if pre_tokenizer else []
+        return [span for _, span in words]
 
     def piece(self, number: int) -> str | None:
         piece: str | None = self._tokenizer.id_to_token(number)
@@ -51,6 +67,10 @@ class Reference:
 
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer
+        if normalizer and len(text) > MAX_PASSAGE_BYTES // 4:
+            passages = self.cutter.for_library(as_texts([text]))
+            if not passages.gaps:
+                return "".join(map(normalizer.normalize_str, passages.texts.to_pylist()))
         return str(normalizer.normalize_str(text)) if normalizer else text
 
     def part(self, name: str) -> Json | None:

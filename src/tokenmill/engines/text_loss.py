@@ -50,7 +50,10 @@ def find_loss(tokenizer: Reference, texts: Sequence[str]) -> Loss:
         if result.text != text
     ]
     suspects = sorted({c for d in differences for c in (*d.missing, *"".join(d.unknown))})
-    alone = dict(zip(suspects, round_trip(suspects), strict=True))
+    alone = {
+        c: _Result(result.text.strip(), result.unknown)
+        for c, result in zip(suspects, round_trip(suspects), strict=True)
+    }
     for difference in differences:
         for cause, character, count in difference.causes(alone):
             loss.counts[cause][character] += count
@@ -114,8 +117,8 @@ class _RoundTrip:
             else:
                 decoded = self._decode([id_ for id_ in ids if id_ != self._unknown])
             if self._suffix:  # CLIP's decoder leaves it in.
-                decoded = decoded.replace(self._suffix, " ")
-            results.append(_Result(decoded.strip(" "), unknown))
+                decoded = decoded.replace(self._suffix, " ").removesuffix(" ")
+            results.append(_Result(decoded.removeprefix(" "), unknown))
         return results
 
     def _stretches(self, text: str, tokens: list[int]) -> list[str]:
@@ -208,7 +211,7 @@ def _kind_of_change(character: str, result: str) -> str:
     before, after = (unicodedata.normalize("NFD", text) for text in (character, result))
     if before == after or not after:
         return "unicode_form"
-    return "case" if before.casefold() == after.casefold() else "compatibility"
+    return "case" if after in (before.lower(), before.upper()) else "compatibility"
 
 
 def _is_mark(character: str) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engines.definition import Definition, Json, parts
+from tokenmill.engines.definition import Definition, Json, decoder_steps
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
 from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.vocabulary import Pieces
@@ -17,7 +17,7 @@ _LOCAL = ("ByteFallback", "ByteLevel", "Fuse", "Metaspace", "WordPiece")
 class Decoder:
     def __init__(self, definition: Definition, reference: Reference, vocabulary: Pieces) -> None:
         self._decode, self._vocabulary = reference.decode, vocabulary
-        self._in_windows = _is_local(list(parts(definition.spec["decoder"])))
+        self._in_windows = _is_local(decoder_steps(definition.spec))
 
     def restores(self, ids: NDArray[np.uint32], text: memoryview) -> bool:
         """Return whether the ids decode to exactly this UTF-8 text."""

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engines.checked import Engine, FastEngine
-from tokenmill.engines.definition import Definition, parts
+from tokenmill.engines.definition import Definition, decoder_steps
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
 from tokenmill.engines.native.pipeline import NAME as NATIVE
+from tokenmill.engines.passages import FAST_PASSAGE_BYTES
 from tokenmill.evaluation import continued_words
 from tokenmill.evaluation.round_trip import Decoder, TokenBytes
 from tokenmill.evaluation.vocabulary import Pieces
@@ -40,7 +41,7 @@ class Segmenter:
         definition = engine.definition
         self.vocabulary = Pieces(definition.spec, definition.added, engine.reference.piece)
         self._decoder = Decoder(definition, engine.reference, self.vocabulary)
-        decoders = [step["type"] for step in parts(definition.spec["decoder"])]
+        decoders = [step["type"] for step in decoder_steps(definition.spec)]
         self._decodes_to_bytes = decoders == ["ByteLevel"]
         self._chunks, self._token_bytes = None, None
         if engine.name == NATIVE:
@@ -50,6 +51,19 @@ class Segmenter:
 
     def measure(self, texts: Texts) -> Measured:
         """Encode the texts, and count continued words and round trips. May raise MismatchError."""
+        passages = self.engine.reference.cutter.cut(texts, FAST_PASSAGE_BYTES, keep_words=True)
+        encoded, split_words, exact = self._measure_words(passages.texts)
+        encoded = passages.joined(encoded)
+        exact[list(passages.gaps)] = False
+        inexact = np.concatenate([[0], np.cumsum(~exact)])
+        restored = (np.diff(inexact[passages.firsts]) == 0) & self._decodes_to_bytes
+        for index in np.flatnonzero(~restored).tolist():
+            text = bytes_of(texts[index : index + 1])
+            restored[index] = self._decoder.restores(encoded[index], text)
+        return Measured(encoded, split_words, int(restored.sum()))
+
+    def _measure_words(self, texts: Texts) -> tuple[Encoded, int, NDArray[np.bool_]]:
+        """Return the ids, the continued words, and which texts are known to equal their tokens."""
         reference, exact = self.engine.reference, np.zeros(len(texts), np.bool_)
         if self._chunks:
             encoded, split_words = self.encode(texts), self._chunks.count(texts)
@@ -64,11 +78,7 @@ class Segmenter:
         else:
             encoded, counts = continued_words.by_offsets(reference, texts)
             split_words = int(counts.sum())
-        restored = exact & self._decodes_to_bytes
-        for index in np.flatnonzero(~restored).tolist():
-            text = bytes_of(texts[index : index + 1])
-            restored[index] = self._decoder.restores(encoded[index], text)
-        return Measured(encoded, split_words, int(restored.sum()))
+        return encoded, split_words, exact
 
     def segment(self, texts: Texts) -> Iterator[tuple[list[int], Spans]]:
         """Yield each text's ids and character spans, from the reference engine."""

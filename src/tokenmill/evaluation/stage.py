@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Unpack
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
 from tokenmill.corpus.cleaning import Cleaning
+from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
-from tokenmill.corpus.sources import SourceReader, download
+from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import Translations
@@ -159,6 +160,7 @@ class Evaluator:
         gates.check_gates(settings.require, languages, parallel)
         self._others: list[StoredTokenizer] = []
         self._sets: list[EvaluationSet] = []
+        self._ingested: Sequence[IngestedSource] = ()
 
     @classmethod
     def of(cls, workspace: Workspace, recipe: Recipe) -> "Evaluator":
@@ -169,7 +171,7 @@ class Evaluator:
         """Load the tokenizers of `compare`, and read the sets."""
         self._others = self._workspace.build(self._loads)
         self._workspace.warn(*(warning for other in self._others for warning in other.warnings))
-        ingested = self._reader.read(download(self._workspace, self._sources))
+        self._ingested = ingested = self._reader.read(download(self._workspace, self._sources))
         self._sets = given_sets(self._settings.sets, self._names, ingested)
         if self._translations:
             self._translations.check(self._sets)
@@ -183,7 +185,9 @@ class Evaluator:
         others = [other for other in self._others if (other.label, other.version) not in own]
         labels = distinct([other.label for other in others], [label for label, _ in own])
         others = [replace(other, label=label) for other, label in zip(others, labels, strict=True)]
-        scored = self._score([*tokenizers, *others], sets, tokenizers if trained else ())
+        sources = [*self._ingested, *(corpus.sources if corpus else ())]
+        with naming_long_documents(self._workspace.store, sources):
+            scored = self._score([*tokenizers, *others], sets, tokenizers if trained else ())
         for score in (item.score for item in scored if item.score.trained_on_set):
             self._workspace.warn(
                 f"{score.tokenizer} was trained on the text it is scored on: at least "

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple, cast
 
+from pydantic import Field
+
 from tokenmill.core.results import Lines
 from tokenmill.core.text import counted
 from tokenmill.execution.workspace import StageResult
 from tokenmill.recipe import FeatureSettings
 from tokenmill.store import Address
+from tokenmill.tokenizer.loss_report import TextLoss
 from tokenmill.tokenizer.result import TokenizerResult
 
 
@@ -37,6 +40,8 @@ class FeaturesResult(StageResult):
     """The markers that the tokenizer lacked."""
     vocab_size: int
     """The rows that a model's embeddings need."""
+    text_loss: list[TextLoss] = Field(default_factory=list)
+    """By language, what the tokenizer drops or changes in a sample of the text."""
 
     @property
     def details(self) -> FeatureDetails:
@@ -61,6 +66,7 @@ class FeaturesResult(StageResult):
             yield "", f"{counted(count, 'question')} with no answer"
         if count := self.answers_not_in_context:
             yield "", f"{counted(count, 'answer')} not found in the context"
+        yield from super().lines()
         if self.added_tokens:
             added = f"added {', '.join(self.added_tokens)} to the tokenizer in that folder"
             grow = f"the model's embeddings must grow to at least {self.vocab_size:,} rows"

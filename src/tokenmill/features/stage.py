@@ -4,6 +4,7 @@ from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
+from tokenmill.features.coverage import check_examples
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
@@ -60,6 +61,9 @@ def build_features(
         shards = workspace.build(steps)
         [index] = workspace.build([IndexStep(tuple(shards), marked, used_settings(settings))])
         result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
+        examples, label = [step.shard for step in steps], tokenizer.details.stored.label
+        result.text_loss = check_examples(workspace, settings, examples, marked.definition)
+        workspace.warn(*(warning for loss in result.text_loss for warning in loss.warnings(label)))
         _warn_of_unused_settings(workspace, settings)
         workspace.warn(*warnings_about(result, settings, shards, labels))
         if repeated := index.notes["repeated_idx"]:

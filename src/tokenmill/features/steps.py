@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 
 from tokenmill.core.digests import digest_of_bytes
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import DocumentTooLongError, InputError
 from tokenmill.core.outputs import write_json
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.engines.bans import reason_for_ban
@@ -162,6 +162,8 @@ class EncodeStep(FeatureStep[FeatureShard]):
             return attempt()
         except MismatchError:  # That engine is now banned.
             return attempt()
+        except DocumentTooLongError as error:
+            raise InputError(f"features of {self.title}: {error}") from None
 
     def open(self, store: Store, artifact: Artifact) -> FeatureShard:
         examples = artifact.statistics["examples"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
+from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.sources import SourceReader, download
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.step import ParityStep
@@ -47,7 +48,8 @@ def check_parity(workspace: Workspace, recipe: Recipe, show: int) -> ParityResul
     ingested = reader.read(download(workspace, sources))
     shards, origins = next(((source.shards, source.origins) for source in ingested), ((), ()))
     model = None if against else _sentencepiece_model(loads[0].origin)
-    [findings] = workspace.build([ParityStep(tokenizer, against, model, shards, origins, show)])
+    with naming_long_documents(workspace.store, ingested):
+        [findings] = workspace.build([ParityStep(tokenizer, against, model, shards, origins, show)])
     workspace.warn(*(warning for item in loaded for warning in item.warnings))
     return ParityResult(
         **workspace.runner.log.summary(),

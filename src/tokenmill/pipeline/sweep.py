@@ -18,6 +18,7 @@ from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 from tokenmill.store import Address
+from tokenmill.tokenizer.coverage import warn_of_script_damage
 from tokenmill.tokenizer.stage import load_like, train_each
 from tokenmill.tokenizer.stored import StoredTokenizer
 
@@ -152,6 +153,7 @@ def _train(
             continue
         candidate.version, candidate.path = result.version, workspace.store.address(result.version)
         workspace.warn(*result.warnings)
+        warn_of_script_damage(workspace, corpus, result)
         trained.append(result)
     return trained
 

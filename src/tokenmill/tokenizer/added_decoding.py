@@ -8,13 +8,15 @@ reads a token as bytes if it has only such letters, even an added one, so `đi` 
 import json
 import re
 from collections.abc import Collection, Iterable
-
-from tokenizers import Tokenizer, models
+from typing import TYPE_CHECKING
 
 from tokenmill.core.errors import InputError
 from tokenmill.engines.definition import ADDED_TOKEN_MARK, Json, byte_alphabet, parts
 from tokenmill.store import Artifact, Store
 from tokenmill.tokenizer.stored import DEFINITION
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 _BYTE_LETTERS = frozenset(byte_alphabet().values())
 
@@ -25,7 +27,7 @@ def misread_tokens(decoder: Json | None, tokens: Iterable[str]) -> list[str]:
     return [token for token in tokens if has_bytes and _looks_like_bytes(token)]
 
 
-def decode_as_text(tokenizer: Tokenizer, tokens: Collection[str]) -> None:
+def decode_as_text(tokenizer: "Tokenizer", tokens: Collection[str]) -> None:
     """Change the decoder, if it would misread any of these added tokens."""
     decoder = decoder_of(tokenizer)
     if misread := misread_tokens(decoder, tokens):
@@ -35,7 +37,7 @@ def decode_as_text(tokenizer: Tokenizer, tokens: Collection[str]) -> None:
         _set_decoder(tokenizer, [mark, *(s for s in parts(decoder) if s != unmark), unmark])
 
 
-def forget_added_tokens(tokenizer: Tokenizer) -> None:
+def forget_added_tokens(tokenizer: "Tokenizer") -> None:
     """Undo `decode_as_text`, for a new vocabulary in which the same strings may be bytes."""
     steps = list(parts(decoder_of(tokenizer)))
     if any(step.get("content") == ADDED_TOKEN_MARK for step in steps):
@@ -61,7 +63,7 @@ def has_current_decoder(store: Store, artifact: Artifact, tokens: Iterable[str])
     return not misread_tokens(decoder, suspects)
 
 
-def decoder_of(tokenizer: Tokenizer) -> Json | None:
+def decoder_of(tokenizer: "Tokenizer") -> Json | None:
     """Return the decoder as it is in tokenizer.json."""
     return dict(json.loads(tokenizer.decoder.__getstate__())) if tokenizer.decoder else None
 
@@ -74,7 +76,9 @@ def _replace(pattern: Json, content: str) -> Json:
     return {"type": "Replace", "pattern": pattern, "content": content}
 
 
-def _set_decoder(tokenizer: Tokenizer, steps: list[Json]) -> None:
+def _set_decoder(tokenizer: "Tokenizer", steps: list[Json]) -> None:
+    from tokenizers import Tokenizer, models
+
     spec = json.loads(Tokenizer(models.BPE()).to_str())
     spec["decoder"] = {"type": "Sequence", "decoders": steps}
     tokenizer.decoder = Tokenizer.from_str(json.dumps(spec)).decoder

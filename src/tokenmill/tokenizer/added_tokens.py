@@ -12,6 +12,13 @@ from tokenmill.recipe.kinds import get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.added_decoding import (
+    decode_as_text,
+    decoder_of,
+    has_current_decoder,
+    misread_tokens,
+    refuse_byte_pieces,
+)
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
 
 
@@ -41,6 +48,10 @@ class ExtendStep(Step[StoredTokenizer]):
     def inputs(self) -> object:
         return self.tokenizer.version
 
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        new = artifact.statistics["added"].keys() - self.tokenizer.added
+        return has_current_decoder(store, artifact, new)
+
     def build(self, context: BuildContext) -> Outcome:
         from tokenizers import AddedToken, Tokenizer
 
@@ -51,6 +62,10 @@ class ExtendStep(Step[StoredTokenizer]):
         tokenizer = Tokenizer.from_str(store.read(old.definition).decode())
         specials = SpecialTokenSet.of(self.tokenizer_settings.add_special_tokens, old.roles)
         known = tokenizer.get_vocab()
+        asked = [*self.tokenizer_settings.add_tokens, *specials.tokens]
+        pieces = [token for token in asked if token in known and token not in old.added]
+        byte_pieces = misread_tokens(decoder_of(tokenizer), pieces)
+        refuse_byte_pieces("add_special_tokens", (t for t in byte_pieces if t in specials.tokens))
         # The library would match an existing piece inside every word, and so change other ids.
         new = [token for token in self.tokenizer_settings.add_tokens if token not in known]
         plain = [token for token in dict.fromkeys(new) if token not in specials.tokens]
@@ -65,23 +80,29 @@ class ExtendStep(Step[StoredTokenizer]):
                 f"tokenizer {old.label}: its ids have holes, so a new token would share an id "
                 "with an old one. Remove add_tokens and add_special_tokens, or fill the holes."
             )
+        added = [token for token in dict.fromkeys(asked) if token not in known]
+        decode_as_text(tokenizer, added)
         warnings = []
-        if existing := [token for token in self.tokenizer_settings.add_tokens if token in known]:
+        existing = [t for t in self.tokenizer_settings.add_tokens if t in known]
+        if existing := [token for token in existing if token not in byte_pieces]:
             warnings.append(f"already has {_some(existing)}, so add_tokens leaves that as it is.")
-        garbled = [
-            t for t in new if "\ufffd" in tokenizer.decode([vocabulary[t]]) and "\ufffd" not in t
-        ]
-        if garbled:
+        if byte_pieces:
             warnings.append(
-                f"{_some(garbled)} will encode, but not decode: a byte-level decoder reads such "
-                "letters as bytes. Train with them in the text instead of adding them."
+                f"its byte-level vocabulary uses {_some(byte_pieces)} as the name of other bytes, "
+                "so add_tokens cannot add that. Such text is encoded as it was before."
+            )
+        decoded = tokenizer.decode_batch([[vocabulary[t]] for t in added], False)
+        pairs = zip(added, decoded, strict=True)
+        if garbled := [(t, text) for t, text in pairs if t.split() != text.split()]:
+            warnings.append(
+                f"{_some([token for token, _ in garbled])} will encode, but not decode as written: "
+                f"the first gives {garbled[0][1]!r}. Write such tokens in another way."
             )
         if old.sketch:
             (context.folder / SKETCH).write_bytes(store.read(old.sketch))
         config = json.loads(store.read(old.config))
-        return Outcome(
-            save(tokenizer, context.folder, specials.roles, config), {"warnings": warnings}
-        )
+        notes = {"warnings": warnings, "decodes_added_tokens": True}
+        return Outcome(save(tokenizer, context.folder, specials.roles, config), notes)
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         old = self.tokenizer

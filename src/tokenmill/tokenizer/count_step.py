@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _COUNTS = "counts.parquet"
-_INDIC_OR_THAI = "[\u0900-\u0eff]"
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,6 @@ class Counted:
 
     pieces: StoredFile
     sketch: StoredFile
-    loses_vowel_signs: bool
-    """Whether the normalizer of `like` removed vowel signs from this text."""
 
 
 @dataclass(frozen=True)
@@ -65,25 +62,18 @@ class CountStep(Step[Counted]):
         return {"text": text, "like": self.like.definition.sha256} if self.like else text
 
     def build(self, context: BuildContext) -> Outcome:
-        import pyarrow.compute as pc
-
         from tokenmill.tokenizer.piece_counts import count_pieces
         from tokenmill.tokenizer.pipeline import Template
         from tokenmill.tokenizer.sketch import SketchBuilder
 
         template = Template.for_settings(context.store, self.tokenizer_settings, self.like)
-        strips_vowel_signs = self.like and template.drops_vowel_signs()
-        sketch, lost = SketchBuilder(), False
+        sketch = SketchBuilder()
 
         def batches() -> Iterator["pa.LargeStringArray"]:
-            nonlocal lost
             for documents in self.sample.documents(context):
                 # The kernels release the GIL, so the sketch is built in a thread meanwhile.
                 encoded = documents.texts.cast("large_binary").to_pylist()
                 future = executor.submit(sketch.add, encoded)
-                if strips_vowel_signs and not lost:
-                    matches = pc.match_substring_regex(documents.texts, _INDIC_OR_THAI)
-                    lost = bool(pc.any(matches).as_py())
                 yield documents.texts
                 future.result()
 
@@ -95,8 +85,8 @@ class CountStep(Step[Counted]):
         pieces.write(context.folder / _COUNTS)
         sketch.save(context.folder / SKETCH)
         statistics = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}
-        return Outcome(statistics, {"loses_vowel_signs": lost})
+        # An older tokenmill that shares the store reads this note.
+        return Outcome(statistics, {"loses_vowel_signs": False})
 
     def open(self, store: Store, artifact: Artifact) -> Counted:
-        files = artifact.files
-        return Counted(files[_COUNTS], files[SKETCH], artifact.notes["loses_vowel_signs"])
+        return Counted(artifact.files[_COUNTS], artifact.files[SKETCH])

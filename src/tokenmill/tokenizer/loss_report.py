@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import PrivateAttr
 
 from tokenmill.core.results import Lines, Result
-from tokenmill.core.text import counted, some
+from tokenmill.core.text import counted
 from tokenmill.store.records import Record
 
 _CHARACTERS_KEPT, _CHARACTERS_SHOWN = 50, 8
@@ -157,7 +157,8 @@ def _percent(share: float) -> str:
 
 
 def _listed(finding: Finding, shown: int) -> str:
-    return some([_readable(c) for c in finding._shares and _ranked(finding)], shown)
+    listed = ", ".join(map(_readable, finding.characters[:shown]))
+    return listed + " and more" * (len(finding.characters) > shown)
 
 
 def _readable(character: str) -> str:

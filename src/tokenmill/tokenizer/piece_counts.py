@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, models
 
 from tokenmill.engines.definition import parts
+from tokenmill.engines.encoded import as_texts
+from tokenmill.engines.passages import Cutter
 from tokenmill.tokenizer.pipeline import Json, spec_of
 
 if TYPE_CHECKING:
@@ -167,14 +169,23 @@ class _Reference:
             tokenizer.normalizer.normalize_str if normalizer else str
         )
         self._split = tokenizer.pre_tokenizer.pre_tokenize_str
+        self._cutter = Cutter(tokenizer, spec)
 
     def normalized(self, texts: pa.LargeStringArray) -> tuple[Bytes, Ints]:
-        return concatenated(map(self.normalize, texts.to_pylist()))
+        return concatenated(map(self.normalize, self._cutter.for_library(texts).texts.to_pylist()))
+
+    def _in_passages(self, texts: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+        for text, times in texts:
+            if len(text) < _SLICE // 4:
+                yield text, times
+            else:
+                passages = self._cutter.for_library(as_texts([text])).texts
+                yield from ((passage.as_py(), times) for passage in passages)
 
     def count(self, texts: Iterable[tuple[str, int]]) -> PieceCounts:
         """Count the pieces of texts, each given with the number of times that it occurs."""
         counts = Counter[str]()
-        for text, times in texts:
+        for text, times in self._in_passages(texts):
             matches = self._split(self.normalize(text))
             if times == 1 and len(matches) > 8:
                 counts.update(map(itemgetter(0), matches))

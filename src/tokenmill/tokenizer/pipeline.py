@@ -127,8 +127,3 @@ class Template:
         specials |= {token: special(token) for token in needed if token not in specials}
         config = json.loads(store.read(tokenizer.config))
         return cls(spec, specials, {k: v for k, v in config.items() if k not in ROLES})
-
-    def drops_vowel_signs(self) -> bool:
-        """Return whether the normalizer strips vowel signs as accents, as uncased BERT's does."""
-        normalizer = Tokenizer.from_str(json.dumps(self.spec)).normalizer
-        return normalizer is not None and "\u0941" not in normalizer.normalize_str("\u0915\u0941")

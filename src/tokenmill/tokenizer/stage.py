@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias, Unpack
 
 from tokenmill.core.errors import InputError
+from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sampling import draw_sample
 from tokenmill.execution.workspace import (
@@ -24,6 +25,7 @@ from tokenmill.store.releases import REFERENCE, find_release
 from tokenmill.tokenizer.added_tokens import ExtendStep, additions
 from tokenmill.tokenizer.card import CardStep
 from tokenmill.tokenizer.count_step import Counted, CountStep
+from tokenmill.tokenizer.coverage import warn_of_script_damage
 from tokenmill.tokenizer.freeze import frozen_release, keep_step
 from tokenmill.tokenizer.load_step import LoadStep, load_step
 from tokenmill.tokenizer.origin import Hints
@@ -183,8 +185,11 @@ def _train(
         return BuiltTokenizer(StoredTokenizer.of(label, kept), settings, corpus, like, frozen)
     trained = train_each(workspace, corpus, {label: settings})[label]
     if isinstance(trained, Exception):
-        raise trained
-    return BuiltTokenizer(_add_tokens(workspace, trained, settings), settings, corpus, like)
+        with naming_long_documents(workspace.store, corpus.sources):
+            raise trained
+    trained = _add_tokens(workspace, trained, settings)
+    warn_of_script_damage(workspace, corpus, trained)
+    return BuiltTokenizer(trained, settings, corpus, like)
 
 
 def _add_tokens(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -11,8 +12,19 @@ from tokenmill.recipe.kinds import LIKE_OPTIONS, get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.added_decoding import (
+    decode_as_text,
+    decoder_of,
+    forget_added_tokens,
+    has_current_decoder,
+    misread_tokens,
+    refuse_byte_pieces,
+)
 from tokenmill.tokenizer.count_step import Counted
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,9 @@ class TrainStep(Step[StoredTokenizer]):
             return text
         return {"text": text, "like": [self.like.definition.sha256, self.like.config.sha256]}
 
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        return has_current_decoder(store, artifact, artifact.statistics["added"])
+
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.tokenizer.piece_counts import PieceCounts, sum_counts
         from tokenmill.tokenizer.pipeline import Template, assemble, special
@@ -85,28 +100,36 @@ class TrainStep(Step[StoredTokenizer]):
         )
         data.require_room(1)
         with importing_transformers():
-            tokenizer = assemble(template.spec, kind.train(data), list(added.values()))
+            model = kind.train(data)
+            tokenizer = assemble(template.spec, model, list(added.values()))
+            _decode_specials_as_text(tokenizer, model, list(added), specials.tokens)
             sketch = SketchBuilder()
             for shard in self.counted:
                 sketch.merge(store.read(shard.sketch))
             sketch.save(context.folder / SKETCH)
         statistics = save(tokenizer, context.folder, specials.roles, template.config)
 
-        if any(shard.loses_vowel_signs for shard in self.counted):
-            data.warnings.append(
-                "this tokenizer strips accents, and with them the vowel signs of the Indic or Thai "
-                "text in the corpus. Retrain a cased tokenizer instead."
-            )
         if statistics["vocab_size"] < settings.vocab_size:
             fixes = "vocab_size or min_frequency" if settings.min_frequency else "vocab_size"
             data.warnings.append(
                 f"the text gave only {statistics['vocab_size']:,} of the {settings.vocab_size:,} "
                 f"tokens requested. Add text, or lower {fixes}."
             )
-        return Outcome(statistics, {"warnings": data.warnings})
+        return Outcome(statistics, {"warnings": data.warnings, "decodes_added_tokens": True})
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         return StoredTokenizer.of(self.title, artifact)
+
+
+def _decode_specials_as_text(
+    tokenizer: "Tokenizer", model: Record, specials: Sequence[str], given: Sequence[str]
+) -> None:
+    forget_added_tokens(tokenizer)
+    if misread := misread_tokens(decoder_of(tokenizer), specials):
+        merged = {"".join(merge).replace(" ", "") for merge in model.get("merges", ())}
+        pieces = [token for token in misread if len(token) == 1 or token in merged]
+        refuse_byte_pieces("special_tokens", (token for token in pieces if token in given))
+        decode_as_text(tokenizer, [token for token in misread if token not in pieces])
 
 
 def specials_for(settings: TokenizerSettings, like: StoredTokenizer | None) -> SpecialTokenSet:

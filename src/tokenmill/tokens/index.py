@@ -8,6 +8,7 @@ from tokenmill.corpus.shards import SPLITS
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.loss_report import TextLoss
 from tokenmill.tokens.encode import Framing, TokenFile, TokenShard
 from tokenmill.tokens.result import TokensResult
 
@@ -26,7 +27,7 @@ class Tokens:
         """Return the npz files of a split."""
         return [shard.splits[split] for shard in self.shards if split in shard.splits]
 
-    def result(self, store: Store) -> TokensResult:
+    def result(self, store: Store, text_loss: Sequence[TextLoss]) -> TokensResult:
         """Return the summary that `--json` prints."""
         files = {split: self.files(split) for split in SPLITS}
         reasons = [shard.engine_reason for shard in self.shards if shard.engine_reason]
@@ -42,6 +43,7 @@ class Tokens:
             documents={split: sum(file.documents for file in files[split]) for split in SPLITS},
             documents_spelling_special=sum(shard.spelling_special for shard in self.shards),
             documents_without_tokens=sum(shard.dropped for shard in self.shards),
+            text_loss=list(text_loss),
             shards={split: [store.address(file.file) for file in files[split]] for split in SPLITS},
         )
 

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from tokenmill.core.results import Lines
 from tokenmill.core.text import counted
 from tokenmill.execution.workspace import StageResult
 from tokenmill.store import Address
+from tokenmill.tokenizer.loss_report import TextLoss
 
 
 class TokensResult(StageResult):
@@ -20,6 +23,8 @@ class TokensResult(StageResult):
     documents: dict[str, int]
     documents_spelling_special: int
     documents_without_tokens: int
+    text_loss: list[TextLoss] = Field(default_factory=list)
+    """By language, what the tokenizer drops or changes in a sample of the text."""
     shards: dict[str, list[Address]]
 
     @property
@@ -39,3 +44,4 @@ class TokensResult(StageResult):
             )
         if count := self.documents_without_tokens:
             yield "", f"left out {counted(count, 'document')} that gave no token"
+        yield from super().lines()

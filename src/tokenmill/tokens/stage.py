@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
+from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import CorpusResult
 from tokenmill.execution.workspace import (
     RunOptions,
@@ -12,6 +13,7 @@ from tokenmill.execution.workspace import (
     stage_workspace,
 )
 from tokenmill.recipe import EncodeSettings
+from tokenmill.tokenizer.coverage import check_corpus
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
@@ -62,8 +64,11 @@ def encode_corpus(
             label = f"{labels[member.source]} {numbers[member.source]}"
             numbers[member.source] += 1
             steps.append(EncodeStep(member.shard, *shared, member.source, label))
-        shards = workspace.build(steps)
+        with naming_long_documents(workspace.store, text.sources):
+            shards = workspace.build(steps)
         workspace.warn(*check_unknown(shards, labels, settings.max_unknown))
+        losses = check_corpus(workspace, text, stored)
+        workspace.warn(*(warning for loss in losses for warning in loss.warnings(stored.label)))
         [tokens] = workspace.build([IndexStep(tuple(shards), stored.definition, framing)])
         details = EncodedCorpus(tokens, settings, corpus, tokenizer)
-        return workspace.finish(tokens.result(workspace.store), details)
+        return workspace.finish(tokens.result(workspace.store, losses), details)
