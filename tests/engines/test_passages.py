@@ -76,8 +76,9 @@ def test_counting_in_passages_gives_the_counts_of_the_whole(name, monkeypatch):
         found = piece_counts.count_pieces(json.loads(definition(name)), [as_texts([TEXT])])
         return Counter(found.as_dict())
 
+    monkeypatch.setattr(passages, "MAX_PASSAGE_BYTES", 15_000)  # So it has to be cut.
     in_passages = counts()
-    monkeypatch.setattr(passages, "_PASSAGE_BYTES", 1 << 20)
+    monkeypatch.undo()
     assert in_passages == counts()
 
 
@@ -104,10 +105,11 @@ def test_shards_and_scores_are_those_of_the_whole_document(name, tmp_path, monke
     [("quotes", TEXT, "the Split in"), ("gpt2", "\u180e" + "a" * 30_000, "starts no new word")],
     ids=["unknown pattern", "one word"],
 )
+@pytest.mark.parametrize("limit", ["MAX_PASSAGE_BYTES", "MAX_PASSAGE_TOKENS"])
 def test_a_long_stretch_with_no_exact_cut_is_refused_by_file_and_row(
-    name, text, cause, tmp_path, monkeypatch
+    name, text, cause, limit, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(passages, "MAX_PASSAGE_BYTES", 15_000)
+    monkeypatch.setattr(passages, limit, 4000)
     like = {"like": tmp_path / "tokenizer.json", "vocab_size": 300}
     uses = [{}, {"evaluate": {"sets": [tmp_path / "long.jsonl"]}, "encode": False}]
     if name == "quotes":

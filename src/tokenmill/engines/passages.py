@@ -17,15 +17,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from tokenmill.core.errors import DocumentTooLongError
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json, parts
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
 
-MAX_PASSAGE_BYTES = 8 << 20
-"""The most text that the library is given at once."""
+MAX_PASSAGE_BYTES, MAX_PASSAGE_TOKENS = 16 << 20, 4_000_000
+"""The most that the library is given at once. Either takes it about 2 GB."""
 FAST_PASSAGE_BYTES = 1 << 20
 """For a fast engine, which then leaves only a part of a long document to the library."""
 _LONG = 8
@@ -124,9 +124,25 @@ class Cutter:
         """Return passages that the library can take, or raise DocumentTooLongError."""
         passages = self.cut(texts, _PASSAGE_BYTES)
         sizes = np.diff(byte_offsets(passages.texts))
-        if sizes.max(initial=0) > MAX_PASSAGE_BYTES:
-            raise self._too_long(bytes_of(passages.texts.slice(int(sizes.argmax()), 1)))
+        for index in np.flatnonzero(sizes > min(MAX_PASSAGE_BYTES, MAX_PASSAGE_TOKENS)).tolist():
+            data = bytes_of(passages.texts[index : index + 1])
+            if len(data) > MAX_PASSAGE_BYTES or self._estimated_tokens(data) > MAX_PASSAGE_TOKENS:
+                raise self._too_long(data)
         return passages
+
+    def _estimated_tokens(self, data: memoryview) -> int:
+        """Count in a hundredth of the text. Where the model gives no tokens, count its words."""
+        step = 100 * _CONTEXT
+        sample = "".join(
+            str(data[at : at + _CONTEXT], "utf-8", "ignore") for at in range(0, len(data), step)
+        )
+        return 100 * max(len(self._words(sample)), len(self._encode(sample)))
+
+    def _encode(self, text: str) -> Encoding:
+        try:
+            return self._tokenizer.encode(text, add_special_tokens=False)
+        except Exception:  # A model with no unknown token. Encoding the document reports that.
+            return Encoding()
 
     def _cuts(self, data: memoryview, size: int, keep_words: bool) -> Iterator[_Cut]:
         expressions = _BEFORE_SPACE if keep_words else (*_BEFORE_SPACE, _BEFORE_SIGN)
@@ -170,13 +186,9 @@ class Cutter:
         return [word for word, _ in pre_tokenizer.pre_tokenize_str(text)]
 
     def _if_same_tokens(self, left: str, right: str, gap: int) -> _Cut | None:
-        try:
-            before, after, whole = (
-                self._tokenizer.encode(text, add_special_tokens=False)
-                for text in (left, right[gap:], left + right)
-            )
-        except Exception:  # A model with no unknown token. Encoding the document reports that.
-            return None
+        if not self._spec["model"]["vocab"]:  # Counting has no model, so the words are all.
+            return _Cut(0, gap)
+        before, after, whole = map(self._encode, (left, right[gap:], left + right))
         if not after.ids or whole.ids != before.ids + after.ids:
             return None
         shift, first_end = len(left) + gap, whole.offsets[len(before)][1]
@@ -209,7 +221,8 @@ class Cutter:
         error = DocumentTooLongError(
             f"{len(data) / 2**20:.1f} MiB of one document, from {start[:30]!r}, cannot be cut "
             f"into parts, since {cause}. The tokenizers library would need gigabytes of memory "
-            f"for it, so the limit is {MAX_PASSAGE_BYTES >> 20} MiB. Split the document, as with "
+            f"for it, so the limit is {MAX_PASSAGE_BYTES >> 20} MiB and about "
+            f"{MAX_PASSAGE_TOKENS:,} tokens. Split the document, as with "
             "unit: paragraph or unit: line for a text file."
         )
         error.size, error.start = len(data), start

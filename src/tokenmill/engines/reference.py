@@ -12,7 +12,7 @@ from tokenizers import Encoding, Tokenizer
 from tokenmill.core.errors import InputError
 from tokenmill.engines.definition import Definition, Json
 from tokenmill.engines.encoded import Encoded, Texts, as_texts, in_batches
-from tokenmill.engines.passages import MAX_PASSAGE_BYTES, Cutter
+from tokenmill.engines.passages import Cutter
 
 _BATCH = 1 << 19
 """The library takes about a hundred bytes of memory for each byte of text."""
@@ -67,7 +67,7 @@ class Reference:
 
     def normalize(self, text: str) -> str:
         normalizer = self._tokenizer.normalizer
-        if normalizer and len(text) > MAX_PASSAGE_BYTES // 4:
+        if normalizer and len(text) > _BATCH:
             passages = self.cutter.for_library(as_texts([text]))
             if not passages.gaps:
                 return "".join(map(normalizer.normalize_str, passages.texts.to_pylist()))

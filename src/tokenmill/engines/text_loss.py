@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice, pairwise
+from itertools import cycle, dropwhile, islice, pairwise
 from typing import NamedTuple
 
 from tokenizers import decoders
@@ -226,4 +226,5 @@ def _words_with(characters: Counter[str], texts: Sequence[str]) -> Iterable[str]
         if text and not character.isspace():
             before, _, after = text.partition(character)
             start = f"{before[-_EXAMPLE_CONTEXT:]}{character}".split()[-1]
+            start = "".join(dropwhile(_is_mark, start[:-1])) + character
             yield f"{start}{after[:_EXAMPLE_CONTEXT]}".split()[0]
