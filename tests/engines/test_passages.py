@@ -118,3 +118,11 @@ def test_a_long_stretch_with_no_exact_cut_is_refused_by_file_and_row(
     for sections in uses:
         with pytest.raises(InputError, match=rf"long\.jsonl, row 2: .*{cause}"):
             run_here(recipe_for(tmp_path, name, ["a b", text], **sections), tmp_path / "store")
+
+
+def test_the_native_engine_refuses_a_word_that_would_take_too_much_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill.engines.native.engine._LONGEST_CHUNK", 5000)
+    monkeypatch.setattr(passages, "MAX_PASSAGE_BYTES", 4000)
+    recipe = recipe_for(tmp_path, "t5", ["a b", "a" * 6000], encode={"append_eod": False})
+    with pytest.raises(InputError, match=r"long\.jsonl, row 2: "):
+        run_here(recipe, tmp_path / "store", engine="native")

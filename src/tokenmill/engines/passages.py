@@ -109,7 +109,8 @@ class Cutter:
         long = np.flatnonzero(np.diff(byte_offsets(texts)) > _LONG * size).tolist()
         if not long or self._unknown_step:
             return Passages(texts, np.arange(len(texts) + 1), {})
-        arrays, gaps, done, added = [], {}, 0, 0
+        gaps: dict[int, int] = {}
+        arrays, done, added = [], 0, 0
         for index in long:
             data = bytes_of(texts[index : index + 1])
             cuts = [_Cut(0), *self._cuts(data, size, keep_words), _Cut(len(data))]

@@ -99,7 +99,7 @@ class _RoundTrip:
         self._decode: Callable[[list[int]], str] = reference.decode
         if definition.spec["decoder"] is None:
             decoder = _implied_decoder(definition)
-            self._decode = lambda ids: decoder.decode([reference.piece(id_) for id_ in ids])
+            self._decode = lambda ids: decoder.decode([reference.piece(n) or "" for n in ids])
 
     def __call__(self, texts: Sequence[str], *, mark_unknown: bool = False) -> list[_Result]:
         try:

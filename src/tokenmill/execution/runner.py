@@ -60,6 +60,8 @@ class Runner:
         self.log = RunLog()
         self.memo: dict[object, Any] = {}
         """See `Workspace.once`."""
+        self.skips_checks = False
+        """Whether to pass over a missing step that gives only warnings, as `status` does."""
         self._cached_only = False
         self._closed = threading.Event()
         self._attempts, self._jobs = WorkQueue(workers), WorkQueue(workers)

@@ -33,6 +33,7 @@ def describe(
         answers_dropped_share=counts["answers_dropped"] / examples.total(),
         added_tokens=markers.added,
         vocab_size=markers.vocab_size,
+        text_loss=[],
         **counts,
     )
 

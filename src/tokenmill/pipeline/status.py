@@ -60,6 +60,7 @@ def status(recipe: Recipe, store: str | None) -> Status:
     """Follow the recipe's stages as far as the store has their steps, and explain the rest."""
     with start_run(recipe, store=store) as workspace:
         runner, stopped = workspace.runner, None
+        runner.skips_checks = True
         with runner.cached_only():
             try:
                 results = run_stages(workspace, recipe)

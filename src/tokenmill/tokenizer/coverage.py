@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.shards import Shard
+from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.workspace import Workspace
 from tokenmill.store import Artifact, Store, StoredFile
@@ -154,7 +155,12 @@ def check_coverage(workspace: Workspace, sources: Sequence[SourceSteps]) -> list
         sorted(source.steps, key=lambda step: step.content)[:_SHARDS_PER_SOURCE]
         for source in sources
     ]
-    found = iter(workspace.build([step for steps in chosen for step in steps]))
+    try:
+        found = iter(workspace.build([step for steps in chosen for step in steps]))
+    except NotBuiltError:
+        if workspace.runner.skips_checks:
+            return []
+        raise
     groups: dict[tuple[str | None, str], list[tuple[str, float, Record]]] = defaultdict(list)
     for source, steps in zip(sources, chosen, strict=True):
         total, checked = (sum(s.text_bytes for s in some) for some in (source.steps, steps))

@@ -4,10 +4,11 @@ import threading
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.engines.definition import Definition
-from tokenmill.engines.encoded import Encoded, SubstringFinder, Texts, in_batches
+from tokenmill.engines.encoded import Encoded, SubstringFinder, Texts, byte_offsets, in_batches
 from tokenmill.engines.native.characters import CHUNK, CLUSTER, CODE, Characters, repeated
 from tokenmill.engines.native.memo import Memo, with_many_replaced
 from tokenmill.engines.native.models import model_of
@@ -17,6 +18,8 @@ from tokenmill.engines.reference import Reference
 
 _BATCH = 1 << 20
 _CHUNKS, _CLUSTERS = 1 << 20, 1 << 17
+_LONGEST_CHUNK = 24 << 20
+"""A chunk takes some 60 bytes of memory for each byte. The reference refuses a longer one."""
 _HARD = 2**32 - 1
 """A placeholder id, which marks a document that the reference has to encode."""
 _IN_CONTEXT = ("Σ".encode(), b"/>", b'/"')
@@ -63,6 +66,9 @@ class Native:
         return encoded, encoded.containing(_HARD) | self._added.found_in(texts)
 
     def _encode_chunks(self, chunks: Texts) -> Encoded:
+        if (long := np.diff(byte_offsets(chunks)) > _LONGEST_CHUNK).any():
+            short = self._encode_chunks(pc.if_else(long, pa.scalar(" ", chunks.type), chunks))
+            return short.with_replaced(long, repeated(_HARD, int(long.sum())))
         points = self.characters.single_points(chunks)
         if (clustered := points.containing(CODE)).any():
             others = self._clusters.values(chunks.filter(clustered), self.characters.normalized)
