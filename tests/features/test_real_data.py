@@ -50,4 +50,4 @@ def test_a_real_file_converts_in_full(
         examples[::4], records[::4]
     )
     is_lost = tokenizer == T5 and file.startswith("cmrc")
-    assert any("unknown token" in warning for warning in built.run.warnings) == is_lost
+    assert any("are the unknown token" in warning for warning in built.run.warnings) == is_lost

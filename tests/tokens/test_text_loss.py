@@ -10,7 +10,7 @@ from tokenmill.engines.definition import byte_alphabet, encode_only
 from tokenmill.engines.encoded import as_texts
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.engines.reference import Reference
-from tokenmill.engines.text_loss import find_loss
+from tokenmill.engines.text_loss import cannot_lose_text, find_loss
 from tokenmill.tokenizer.coverage import excerpts
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -77,6 +77,7 @@ CASES = [
 @pytest.mark.parametrize(("tokenizer", "text", "expected"), CASES, ids=[case[1] for case in CASES])
 def test_each_character_is_counted_under_its_cause(tokenizer, text, expected):
     assert loss_of(tokenizer, text).counts == expected
+    assert not cannot_lose_text(encode_only(tokenizer.to_str().encode()))
 
 
 @pytest.mark.parametrize("decoder", [decoders.ByteLevel, lambda: None])

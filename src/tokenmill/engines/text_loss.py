@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tokenizers import decoders
 
 from tokenmill.core.errors import InputError
-from tokenmill.engines.definition import Definition, parts
+from tokenmill.engines.definition import Definition, byte_alphabet, parts
 from tokenmill.engines.encoded import as_texts
 from tokenmill.engines.reference import Reference
 
@@ -64,6 +64,20 @@ def find_loss(tokenizer: Reference, texts: Sequence[str]) -> Loss:
                 loss.examples[cause] = word, result.text
                 break
     return loss
+
+
+def cannot_lose_text(definition: Definition) -> bool:
+    """Return True for a plain byte-level BPE, for which a small sample is enough."""
+    spec, model = definition.spec, definition.spec["model"]
+    *splits, last = list(parts(spec["pre_tokenizer"])) or [{"type": None}]
+    return (
+        (model["type"], last["type"]) == ("BPE", "ByteLevel")
+        and all(s["type"] in ("Split", "Digits") and s.get("behavior") != "Removed" for s in splits)
+        and not (spec["normalizer"] or definition.matched)
+        and not (model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
+        and [step["type"] for step in parts(spec["decoder"])] == ["ByteLevel"]
+        and all(piece in model["vocab"] for piece in byte_alphabet().values())
+    )
 
 
 def find_split_marks(tokenizer: Reference, texts: Sequence[str]) -> Loss:

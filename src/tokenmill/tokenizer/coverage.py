@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from tokenmill.corpus.result import BuiltCorpus
@@ -70,11 +70,13 @@ class CoverageStep(Step[Record]):
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import load_reference
-        from tokenmill.engines.text_loss import find_loss, find_split_marks
+        from tokenmill.engines.text_loss import cannot_lose_text, find_loss, find_split_marks
 
         share, batches = _SAMPLE_BYTES / max(1, self.text_bytes), self.batches(context.store)
-        sample = [text for texts in batches for text in excerpts(texts, share)]
         reference = load_reference(context.store, self.tokenizer)
+        if cannot_lose_text(reference.definition):  # Reading all of it would add 8% to encoding.
+            batches = islice(filter(len, batches), 1)
+        sample = [text for texts in batches for text in excerpts(texts, share)]
         # A pattern splits either most marks or none, so a part of the sample shows it.
         some = sample[:: max(1, len(sample) // 32)]
         loss, split = find_loss(reference, sample), find_split_marks(reference, some)
