@@ -66,6 +66,7 @@ def status(recipe: Recipe, store: str | None) -> Status:
     """Follow the recipe's stages as far as the store has their steps, and explain the rest."""
     with start_run(recipe, store=store) as workspace:
         runner, stopped, failure = workspace.runner, None, None
+        runner.skips_checks = True
         with runner.cached_only():
             try:
                 results = run_stages(workspace, recipe)
@@ -147,7 +148,7 @@ class _Changes:
     def _own_reasons(self, step: Step[object], earlier: list[Record]) -> list[str]:
         if record := self._store.read_record(f"keys/{step.key}.json"):
             if self._store.artifact(record["version"]):
-                return ["it was built by an engine that has since been found wrong"]
+                return ["its cached result has since been found wrong"]
             return [f"damaged or missing: {self._store.address(record['version'])}"]
         if not earlier:
             return []
