@@ -24,6 +24,7 @@ def parity(
     store: str | Path | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    pattern: str | None = None,
 ) -> ParityResult:
     """Run a tokenizer through several implementations, and fail where ids differ.
 
@@ -39,9 +40,10 @@ def parity(
         store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else a temporary one.
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
+        pattern: How a tiktoken ranks file splits text, such as llama3.
     """
     source = {"path": inputs, "unit": unit, "text_field": text_field}
-    bare = {"kind": kind, "lowercase": lowercase}
+    bare = {"kind": kind, "lowercase": lowercase, "pattern": pattern}
     recipe = parity_recipe(str(tokenizer), str(against) if against else None, source, bare)
     options = CommandOptions(str(store) if store else None, workers, cluster=cluster)
     with start_command(recipe, options) as workspace:

@@ -12,8 +12,8 @@ from support import EXAMPLES, example_texts, in_process, run_here
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.probes import HARD_TEXTS
-from tokenmill.evaluation.parity.comparison import shortened
 from tokenmill.pipeline.parity import check_parity, parity_recipe
+from tokenmill.tokenizer.differences import shortened
 
 GPT2 = "openai-community/gpt2"
 CORPUS = EXAMPLES / "corpus"

@@ -30,6 +30,7 @@ def evaluate(
     ] = None,
     kind: BareKind = None,
     lowercase: BareLowercase = None,
+    pattern: options.BarePattern = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
     input_format: options.FormatFlag = None,
@@ -54,7 +55,12 @@ def evaluate(
         sections = {
             "sources": sources,
             "corpus": {"holdout": 0},
-            "tokenizer": {"load": tokenizer[0], "kind": kind, "lowercase": lowercase},
+            "tokenizer": {
+                "load": tokenizer[0],
+                "kind": kind,
+                "lowercase": lowercase,
+                "pattern": pattern,
+            },
             "evaluate": {"sets": sets, "compare": tokenizer, "pivot": pivot},
         }
         recipe = recipe_from_flags(sections)
@@ -76,6 +82,7 @@ def parity(
     show: Annotated[int, Option(metavar="N", min=0, help="List this many differences.")] = 0,
     kind: BareKind = None,
     lowercase: BareLowercase = None,
+    pattern: options.BarePattern = None,
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
     input_format: options.FormatFlag = None,
@@ -97,7 +104,7 @@ def parity(
         text = options.source(
             inputs or [], unit, text_field, input_format, encoding, on_error, split
         )
-        bare = {"kind": kind, "lowercase": lowercase}
+        bare = {"kind": kind, "lowercase": lowercase, "pattern": pattern}
         recipe = parity_recipe(tokenizer, against, text, bare)
         with start_command(recipe, CommandOptions(store, workers)) as workspace:
             return check_parity(workspace, recipe, show)

@@ -61,8 +61,8 @@ OnError = Annotated[
 Split = Annotated[str | None, Option(help="Which split of a saved DatasetDict to read.")]
 
 TOKENIZER_HELP = (
-    "A Hub id, a release such as hi-en@3, a folder, or a tokenizer.json, vocab.json, vocab.txt "
-    "or SentencePiece model."
+    "A Hub id, a release such as hi-en@3, a folder, or a tokenizer.json, vocab.json, vocab.txt, "
+    "SentencePiece model or tiktoken ranks file."
 )
 
 
@@ -93,6 +93,15 @@ def read_recipe(path: Path, assignments: list[str] | None) -> "Recipe":
 
 BareKind = Annotated[
     str | None, Option("--kind", help="What a bare vocab.txt is: wordpiece or word.")
+]
+
+BarePattern = Annotated[
+    str | None,
+    Option(
+        "--pattern",
+        help="How a ranks file or a bare merges.txt splits text: llama3, qwen2, o200k, gpt2 or a "
+        "regular expression.",
+    ),
 ]
 
 BareLowercase = Annotated[

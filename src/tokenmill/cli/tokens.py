@@ -36,6 +36,9 @@ def encode(
         Option(metavar="TOKEN", help="A special token that becomes its id where the text has it."),
     ] = None,
     collapse_whitespace: options.Collapse = False,
+    normalize: Annotated[
+        Literal["nfc", "nfkc"] | None, Option(help="Convert the text to this Unicode form first.")
+    ] = None,
     engine: options.Engine = "auto",
     unit: options.UnitFlag = None,
     text_field: options.TextField = "text",
@@ -45,6 +48,7 @@ def encode(
     split: options.Split = None,
     kind: BareKind = None,
     lowercase: BareLowercase = None,
+    pattern: options.BarePattern = None,
     store: options.StoreFlag = None,
     workers: options.Workers = None,
     as_json: options.Json = False,
@@ -60,8 +64,17 @@ def encode(
             "sources": options.source(
                 inputs, unit, text_field, input_format, encoding, on_error, split
             ),
-            "corpus": {"holdout": 0, "collapse_whitespace": collapse_whitespace},
-            "tokenizer": {"load": tokenizer, "kind": kind, "lowercase": lowercase},
+            "corpus": {
+                "holdout": 0,
+                "collapse_whitespace": collapse_whitespace,
+                "normalize": normalize,
+            },
+            "tokenizer": {
+                "load": tokenizer,
+                "kind": kind,
+                "lowercase": lowercase,
+                "pattern": pattern,
+            },
             "encode": {
                 "append_eod": append_eod,
                 "prepend_bos": prepend_bos,

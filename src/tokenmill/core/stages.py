@@ -31,6 +31,7 @@ STAGES = {
     "evaluate": StageInfo("evaluate", ("evaluate",)),
     "report": StageInfo("evaluate"),
     # encode_corpus, export_tokens and build_features
+    "format-check": StageInfo("encode"),
     "encode": StageInfo("encode", ("encode",)),
     "index": StageInfo("encode"),
     "export": StageInfo("export", ("export",)),

@@ -18,6 +18,7 @@ QWEN2 = LLAMA3.replace("{1,3}", "")
 O200K_DIGITS = O200K.replace("{1,3}", "")
 
 KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
+NAMED = {"o200k": O200K, "llama3": LLAMA3, "qwen2": QWEN2}
 
 # The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 

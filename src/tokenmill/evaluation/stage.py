@@ -36,6 +36,7 @@ from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store.records import Record
 from tokenmill.store.releases import intact_part, latest_release
+from tokenmill.tokenizer.format_check import check_format
 from tokenmill.tokenizer.load_step import load_steps_to_compare
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
@@ -183,6 +184,8 @@ class Evaluator:
         others = [other for other in self._others if (other.label, other.version) not in own]
         labels = distinct([other.label for other in others], [label for label, _ in own])
         others = [replace(other, label=label) for other, label in zip(others, labels, strict=True)]
+        for tokenizer in (*tokenizers, *others):
+            check_format(self._workspace, tokenizer, ((s.name, x) for s in sets for x in s.shards))
         scored = self._score([*tokenizers, *others], sets, tokenizers if trained else ())
         for score in (item.score for item in scored if item.score.trained_on_set):
             self._workspace.warn(

@@ -13,6 +13,7 @@ from tokenmill.core.outputs import check_writable, flush_to_disk, write_json
 from tokenmill.core.urls import is_url, without_secrets
 from tokenmill.exports.formats import FORMATS, ExportFormat
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.written_folder import complete_config, refuse_stale_files
 from tokenmill.tokens.listing import MANIFEST
 
 
@@ -68,6 +69,7 @@ class Target:
                     f"{self.path}: holds files that are not exported shards. "
                     "Name a new or empty folder."
                 )
+            refuse_stale_files(self.path)
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -84,6 +86,8 @@ class Target:
                 (work / "new").mkdir(parents=True)
                 (work / "old").mkdir()
                 yield work / "new" / self.stem
+                if not self.format.suffix:
+                    complete_config(work / "new")
                 self._swap(work / "new", work / "old")
             finally:
                 shutil.rmtree(work, ignore_errors=True)

@@ -8,19 +8,13 @@ from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MODEL_CONFIG
+from tokenmill.tokenizer.written_folder import complete_config, refuse_stale_files
 
 LISTING = "tokenmill-features.json"
 FORMAT = 1
 _SHARD = re.compile(r"(train|validation)-[0-9]{5,}\.npz")
-# AutoTokenizer would read the last three, and give other ids than the features have.
-_TOKENIZER_FILES = (
-    DEFINITION,
-    CONFIG,
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "config.json",
-)
+_TOKENIZER_FILES = (DEFINITION, CONFIG, MODEL_CONFIG)
 
 
 def read_listing(folder: Path) -> Record:
@@ -53,6 +47,7 @@ def shard_path(folder: Path, entry: Record) -> Path:
 def check_target(folder: Path) -> None:
     """Raises if writing features to the folder would replace anything but earlier features."""
     check_writable(folder, folder=True)
+    refuse_stale_files(folder)
     if not folder.is_dir() or (folder / LISTING).exists():
         return
     for path in sorted(folder.iterdir()):
@@ -72,6 +67,7 @@ def copy_features(store: Store, version: str, folder: Path) -> dict[str, list[Pa
     with staging_folder(folder) as staging:
         for name in (DEFINITION, CONFIG):
             (staging / name).write_bytes(store.read(index.files[name]))
+        complete_config(staging)
         for split, entries in listing["splits"].items():
             for number, entry in enumerate(entries):
                 file = StoredFile(

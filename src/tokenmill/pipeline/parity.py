@@ -23,7 +23,7 @@ def parity_recipe(
     source: Mapping[str, object],
     bare: Mapping[str, object],
 ) -> Recipe:
-    """Return a check's recipe. `source` may lack a path. `bare` describes a bare vocab.txt."""
+    """Return a check's recipe. `source` may lack a path. `bare` describes a bare vocabulary."""
     sets = [source] if source["path"] else []
     return recipe_from_flags(
         {

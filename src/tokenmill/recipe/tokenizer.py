@@ -61,7 +61,7 @@ class TokenizerSettings(SampleSettings):
     strip_accents: bool | None = None
     """Remove accents. This also removes Indic and Thai vowel signs."""
     pattern: Text | None = None
-    """How BPE splits text before merging: o200k, gpt2 or a regular expression."""
+    """How BPE splits text before merging: o200k, gpt2, llama3, qwen2 or a regular expression."""
     split_digits: bool | None = None
     """Make each digit a token of its own."""
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
@@ -101,11 +101,12 @@ class TokenizerSettings(SampleSettings):
     @field_validator("pattern")
     @classmethod
     def _usable_pattern(cls, pattern: str | None) -> str | None:
-        if pattern in (None, "o200k", "gpt2"):
+        if pattern in (None, "o200k", "gpt2", "llama3", "qwen2"):
             return pattern
         if re.fullmatch(r"[\w-]+", pattern):
             raise ValueError(
-                f'no pattern is called "{pattern}". Give o200k, gpt2 or a regular expression'
+                f'no pattern is called "{pattern}". Give o200k, gpt2, llama3, qwen2 or a regular '
+                "expression"
             )
         from tokenizers import Regex
 

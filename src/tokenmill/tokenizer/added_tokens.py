@@ -86,7 +86,9 @@ class ExtendStep(Step[StoredTokenizer]):
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
         old = self.tokenizer
         new = StoredTokenizer.of(old.label, artifact)
-        return replace(new, warnings=old.warnings + new.warnings, hub=old.hub)
+        return replace(
+            new, warnings=old.warnings + new.warnings, hub=old.hub, original=old.original
+        )
 
 
 def additions(settings: TokenizerSettings) -> Record:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.stored import VOCAB_JSON, StoredTokenizer
+from tokenmill.tokenizer.stored import RANKS, VOCAB_JSON, StoredTokenizer
+from tokenmill.tokenizer.written_folder import complete_config
 
 CARD = "README.md"
 CARD_START = "---\nlibrary_name: transformers\ntags: [tokenizer, tokenmill]\n---\n"
@@ -20,7 +21,7 @@ CARD_START = "---\nlibrary_name: transformers\ntags: [tokenizer, tokenmill]\n---
 class CardStep(Step[str]):
     kind = "card"
     light = True
-    code_version = 1
+    code_version = 2
 
     tokenizer: StoredTokenizer
     recorded: Record
@@ -50,14 +51,13 @@ class CardStep(Step[str]):
         files[CARD] = self._markdown(spec, sorted(files)).encode()
         for name, data in files.items():
             (context.folder / name).write_bytes(data)
+        complete_config(context.folder)
         return Outcome({"tokenizer": self.tokenizer.version})
 
     def open(self, store: Store, artifact: Artifact) -> str:
         return artifact.version
 
     def _markdown(self, spec: Record, files: Sequence[str]) -> str:
-        from tokenmill.tokenizer.export_formats import RANKS
-
         tokenizer = self.tokenizer
         lines = [CARD_START]
         lines += [f"# {spec['model']['type']} tokenizer, {tokenizer.vocab_size:,} tokens", ""]

@@ -8,13 +8,11 @@ from operator import itemgetter
 from tokenmill.engines.definition import byte_alphabet, parts
 from tokenmill.engines.patterns import KNOWN
 from tokenmill.tokenizer.pipeline import Json, is_byte_level
-from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
+from tokenmill.tokenizer.stored import MERGES, RANK_SETTINGS, RANKS, VOCAB_JSON, VOCAB_TXT
 from tokenmill.tokenizer.token_files import as_lines
 
-RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
-
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_GPT2_DIGITS = _GPT2.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
+GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_GPT2_DIGITS = GPT2_PATTERN.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
 _BYTES = {ord(character): byte for byte, character in byte_alphabet().items()}
 
 
@@ -72,7 +70,7 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
 def _single_pattern(splits: Iterable[Json]) -> str | None:
     match list(splits):
         case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
-            return _GPT2
+            return GPT2_PATTERN
         case [
             {"type": "Digits", "individual_digits": True},
             {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},

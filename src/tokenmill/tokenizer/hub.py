@@ -45,6 +45,7 @@ def resolve(repo: str, revision: str | None) -> tuple[Commit, set[str]]:
         for name in ("tokenizer.json", "tokenizer_config.json"):
             if isinstance(cached := try_to_load_from_cache(repo, name, revision=revision), str):
                 snapshot = Path(cached).parent
-                return Commit(repo, snapshot.name), {path.name for path in snapshot.iterdir()}
+                names = {path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")}
+                return Commit(repo, snapshot.name), names
         raise NotOnHubError(f"the Hub cannot be reached ({type(error).__name__})") from None
     return Commit(repo, str(info.sha)), {file.rfilename for file in info.siblings or ()}

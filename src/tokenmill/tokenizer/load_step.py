@@ -1,19 +1,34 @@
 """The step that copies an existing tokenizer into the store."""
 
+import json
 import os
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.errors import InputError, TransientError
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store import Artifact, Store, nearest_store
+from tokenmill.store.location import store_at
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE
-from tokenmill.tokenizer.origin import Hints, Origin, locate
-from tokenmill.tokenizer.stored import SKETCH, VOCAB_TXT, StoredTokenizer
+from tokenmill.tokenizer.origin import Hints, Origin, Original, SourceFormat, locate
+from tokenmill.tokenizer.stored import (
+    CONFIG,
+    DEFINITION,
+    MERGES,
+    SKETCH,
+    VOCAB_TXT,
+    StoredTokenizer,
+)
+
+_MINOR_SETTINGS = {"additional_special_tokens", "clean_up_tokenization_spaces", "processor_class"}
+"""Settings that change nothing that a model is given, and so are not worth a new version."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,7 @@ class LoadStep(Step[StoredTokenizer]):
         return self.write(context.store, context.folder)
 
     def write(self, store: Store, folder: Path) -> Outcome:
+        from tokenmill.tokenizer.differences import compare_vocabulary
         from tokenmill.tokenizer.importers.folder import read_folder
         from tokenmill.tokenizer.pretrained import save
 
@@ -53,15 +69,66 @@ class LoadStep(Step[StoredTokenizer]):
             found = read_folder(given, self.title, self.hints)
             if (given / SKETCH).exists():
                 shutil.copyfile(given / SKETCH, folder / SKETCH)
-        notes: Record = {"warnings": found.warnings}
+            statistics = save(found.tokenizer, folder, found.roles, found.config)
+            if source := found.source:
+                definition = (folder / DEFINITION).read_bytes()
+                self.origin.only(source.file).copy_to(given)  # Reading may have rewritten it.
+                found.warnings += compare_vocabulary(definition, source, given / source.file)
+        notes: Record = {"warnings": found.warnings, "source": source and asdict(source)}
         if commit := self.origin.commit:
             notes["hub"] = {"repo": commit.repo, "commit": commit.sha}
-        return Outcome(save(found.tokenizer, folder, found.roles, found.config), notes)
+        return Outcome(statistics, notes)
+
+    def trusts(self, store: Store, artifact: Artifact) -> bool:
+        return self._notes(store, artifact) is not None
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
-        commit = self.origin.commit
-        hub = f"{commit.repo}@{commit.sha}" if commit else None
-        return replace(StoredTokenizer.of(self.title, artifact), hub=hub)
+        commit, notes = self.origin.commit, self._notes(store, artifact) or {}
+        warnings = [*self.origin.warnings, *notes.get("warnings", ())]
+        if lacks := notes.get("lacks"):
+            warnings.append(
+                f"the copy in the store lacks its {' and '.join(lacks)}, which an earlier "
+                f"tokenmill left out. That changes no id. --force {self.stage} loads it again."
+            )
+        stored = StoredTokenizer.of(self.title, replace(artifact, notes={"warnings": warnings}))
+        if notes.get("source"):
+            source = SourceFormat(**notes["source"])
+            original = Original(self.origin.only(source.file), source, stored.definition)
+            stored = replace(stored, original=original)
+        return replace(stored, hub=f"{commit.repo}@{commit.sha}" if commit else None)
+
+    def _notes(self, store: Store, artifact: Artifact) -> Record | None:
+        """Return the artifact's notes, or None if it is wrong.
+
+        An earlier tokenmill, whose notes have no `source`, lost parts of some tokenizers. What it
+        stored is compared, once, with what loading gives now.
+        """
+        stored = {name: file.sha256 for name, file in artifact.files.items()}
+        if "source" in artifact.notes or stored == self.origin.digests:
+            return artifact.notes
+        topic = ["loaded again", self.key, artifact.version]
+        if not (memo := store.recall(topic)):
+            try:
+                memo = {"notes": self._load_again(store, artifact)}
+            except TransientError:  # The Hub is out of reach, and the store must work without it.
+                return artifact.notes
+            store.remember(topic, memo)
+        notes: Record | None = memo["notes"]
+        return notes
+
+    def _load_again(self, store: Store, artifact: Artifact) -> Record | None:
+        with tempfile.TemporaryDirectory(prefix="tokenmill-") as name:
+            (folder := Path(name, "tokenizer")).mkdir()
+            try:
+                notes = self.write(store_at(Path(name, "store")), folder).notes
+            except InputError:  # Building it reports that.
+                return None
+            if digest_of_file(folder / DEFINITION) != artifact.files[DEFINITION].sha256:
+                return None
+            new = json.loads((folder / CONFIG).read_bytes())
+        old = json.loads(store.read(artifact.files[CONFIG]))
+        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
+        return notes | {"lacks": changed} if _MINOR_SETTINGS.issuperset(changed) else None
 
 
 def load_step(
@@ -88,16 +155,18 @@ def load_steps_to_compare(
 ) -> list[LoadStep]:
     """Return the steps that load tokenizers to compare with the one that `own` describes.
 
-    If that one is among them, what `own` says of a bare vocab.txt holds for each. That is how
-    `tokenmill evaluate --kind` applies to all of its tokenizers.
+    If that one is among them, what `own` says of a bare vocab.txt or ranks file holds for each.
+    That is how `tokenmill evaluate --kind` applies to all of its tokenizers.
     """
     steps = [load_step(workspace, reference, "compare") for reference in references]
     if own is None or own.load not in references:
         return steps
     hints = Hints(own.kind, own.lowercase, own.pattern)
-    return [
-        replace(step, hints=hints)
-        if step.label == own.load or VOCAB_TXT in step.origin.digests
-        else step
-        for step in steps
-    ]
+
+    def with_hints(step: LoadStep) -> LoadStep:
+        if step.label == own.load or VOCAB_TXT in step.origin.digests:
+            return replace(step, hints=hints)
+        may_be_ranks = step.origin.digests.keys().isdisjoint((MERGES, DEFINITION))
+        return replace(step, hints=Hints(pattern=own.pattern)) if may_be_ranks else step
+
+    return list(map(with_hints, steps))

@@ -2,16 +2,32 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_file
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
+from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, find_release, intact_part
-from tokenmill.tokenizer import hub
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, SKETCH, VOCAB_JSON, VOCAB_TXT
+from tokenmill.tokenizer import hub, unread_files
+from tokenmill.tokenizer.stored import (
+    ADDED_TOKENS,
+    CHAT_TEMPLATE,
+    CHAT_TEMPLATES,
+    CONFIG,
+    DEFINITION,
+    MERGES,
+    MODEL_CONFIG,
+    RANK_SETTINGS,
+    SKETCH,
+    SPECIAL_TOKENS_MAP,
+    VOCAB_JSON,
+    VOCAB_TXT,
+)
 
 SENTENCEPIECE = (
     "spiece.model",
@@ -23,14 +39,10 @@ SENTENCEPIECE = (
 _VOCABULARIES = (VOCAB_JSON, MERGES, VOCAB_TXT, *SENTENCEPIECE)
 _PAIRS = ((VOCAB_JSON, MERGES), ("encoder.json", "vocab.bpe"))
 """The name endings of the two files of a BPE."""
-_SETTINGS = (
-    CONFIG,
-    "config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    SKETCH,
-)
+_SETTINGS = (CONFIG, MODEL_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CHAT_TEMPLATE, SKETCH)
+_TEMPLATE = re.compile(rf"{CHAT_TEMPLATES}/[^/\\]+\.jinja")
+_RANKS = re.compile(r"[^./\\][^/\\]*\.tiktoken|tiktoken\.model")
+_UNSUPPORTED = "If the model takes its ids or its chat template from there, they may differ."
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\S+))?", re.ASCII)
 
 
@@ -55,10 +67,18 @@ class Origin:
     stored: dict[str, StoredFile] = field(default_factory=dict)
     release_store: Store | None = None
     """The store that has `stored`. A worker on another machine reads them from it."""
+    warnings: tuple[str, ...] = ()
+    """On the files beside these, which are in no key."""
+
+    def only(self, name: str) -> "Origin":
+        """Return the origin of one of the files."""
+        paths = {name: self.paths[name]} if self.paths else {}
+        return replace(self, digests={name: self.digests[name]}, paths=paths)
 
     def copy_to(self, folder: Path) -> None:
         """Write the files into the folder, and check that they have not changed."""
         for name, digest in self.digests.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             if self.release_store:
                 (folder / name).write_bytes(self.release_store.read(self.stored[name]))
                 continue
@@ -67,6 +87,26 @@ class Origin:
             if digest_of_bytes(data) != digest:
                 raise TokenmillError(f"{path}: changed while it was being read. Run again.")
             (folder / name).write_bytes(data)
+
+
+@dataclass(frozen=True)
+class SourceFormat:
+    """How another library runs the file that a tokenizer was converted from."""
+
+    library: str
+    file: str
+    class_name: str | None = None
+    """The class of transformers that converted it, if one did."""
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
+class Original:
+    """The file that a tokenizer was converted from, and the tokenizer.json that it gave."""
+
+    origin: Origin
+    source: SourceFormat
+    definition: StoredFile
 
 
 def locate(
@@ -96,7 +136,7 @@ def locate(
         "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."
     )
     match = _HUB_ID.fullmatch(reference)
-    if match is None or reference.endswith((".json", ".txt", ".model")):
+    if match is None or reference.endswith((".json", ".txt", ".model", ".tiktoken")):
         raise InputError(not_found.replace("{}", ""))
     try:
         return _on_hub(match["repo"], match["revision"], store, refresh)
@@ -104,15 +144,36 @@ def locate(
         raise InputError(not_found.replace("{}", f", and {error}")) from None
 
 
-def _tokenizer_files(names: set[str]) -> list[str]:
+def vocabularies(names: Collection[str]) -> list[str]:
+    """Return the names of the files that the vocabulary is taken from."""
+    if DEFINITION in names:
+        return [DEFINITION]
+    ranks = sorted(filter(_RANKS.fullmatch, names))
+    return [name for name in _VOCABULARIES if name in names] or (ranks if len(ranks) == 1 else [])
+
+
+def is_setting(name: str) -> bool:
+    """Return whether a file of this name, beside a vocabulary, is a part of its tokenizer."""
+    return name in (*_SETTINGS, RANK_SETTINGS) or bool(_TEMPLATE.fullmatch(name))
+
+
+def _settings(vocabulary: Collection[str], names: Collection[str]) -> list[str]:
+    may_be_ranks = any(name.endswith((".tiktoken", ".model")) for name in vocabulary)
+    return sorted(n for n in names if is_setting(n) and (may_be_ranks or n != RANK_SETTINGS))
+
+
+def _tokenizer_files(names: Collection[str]) -> list[str]:
     """Return the names that belong to the tokenizer, or none if there is no vocabulary."""
-    vocabularies = [DEFINITION] if DEFINITION in names else [n for n in _VOCABULARIES if n in names]
-    return vocabularies and vocabularies + [name for name in _SETTINGS if name in names]
+    found = vocabularies(names)
+    return found and found + _settings(found, names)
 
 
 def _on_disk(path: Path, store: Store) -> Origin:
+    folder = path if path.is_dir() else path.parent
     try:
-        paths = _files(path)
+        files = (*folder.iterdir(), *folder.glob(f"{CHAT_TEMPLATES}/*"))
+        names = {file.relative_to(folder).as_posix() for file in files}
+        paths = _files(path, folder, names)
         if not paths:
             raise InputError(
                 f"tokenizer {path}: the folder has no {DEFINITION} and no vocabulary. "
@@ -120,20 +181,59 @@ def _on_disk(path: Path, store: Store) -> Origin:
             )
         memo = FileMemo(store, str(path))
         digests = {name: _digest(file, memo) for name, file in paths.items()}
+        unread = names - {file.relative_to(folder).as_posix() for file in paths.values()}
+        if paths.get(DEFINITION) == folder / DEFINITION:
+            warnings = _beside_definition(folder, unread, digests[DEFINITION], memo, store)
+        else:
+            warnings = _beside_vocabulary(path, paths, unread)
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Make it readable.") from None
     memo.save()
-    return Origin(digests, paths=paths)
+    return Origin(digests, paths=paths, warnings=warnings)
 
 
-def _files(path: Path) -> dict[str, Path]:
+def _beside_definition(
+    folder: Path, unread: set[str], digest: str, memo: FileMemo, store: Store
+) -> tuple[str, ...]:
+    """Warn of the unread files, except for copies of tokenizer.json's vocabulary that agree."""
+    others = unread_files.other_tokenizer_files(unread)
+    copies = {
+        name: folder / name
+        for name in sorted(unread)
+        if (name in _VOCABULARIES or _RANKS.fullmatch(name)) and (folder / name).is_file()
+    }
+    found: Record = {"names": []}
+    if copies:
+        topic = ["vocabulary files", digest, {n: _digest(p, memo) for n, p in copies.items()}]
+        if not (found := store.recall(topic)):
+            found = {"names": unread_files.disagreeing(folder / DEFINITION, copies)}
+            store.remember(topic, found)
+    return (
+        *unread_files.describe_disagreeing(found["names"]),
+        *unread_files.not_read(others - copies.keys(), _UNSUPPORTED),
+    )
+
+
+def _beside_vocabulary(path: Path, paths: dict[str, Path], unread: set[str]) -> tuple[str, ...]:
+    name, file = next(iter(paths.items()))
+    if name != file.name:
+        advice = f"If they belong together, name the vocabulary {name}."
+        return unread_files.not_read(
+            {*filter(is_setting, unread)} - {SKETCH, RANK_SETTINGS}, advice
+        )
+    if DEFINITION in unread:
+        return unread_files.not_read([DEFINITION], "Give the folder to load that instead.")
+    return unread_files.not_read(
+        unread_files.other_tokenizer_files(unread) if path.is_dir() else (), _UNSUPPORTED
+    )
+
+
+def _files(path: Path, folder: Path, names: set[str]) -> dict[str, Path]:
     """Return the files that `path` refers to, by their standard names."""
-    folder = path if path.is_dir() else path.parent
-    names = {file.name for file in folder.iterdir()}
     if path.is_dir() or path.name in (DEFINITION, CONFIG):
         if selected := _tokenizer_files(names):
             return {name: folder / name for name in selected}
-        ends = (".model", ".spm", VOCAB_TXT, *(first for first, _ in _PAIRS))
+        ends = (".model", ".spm", ".tiktoken", VOCAB_TXT, *(first for first, _ in _PAIRS))
         others = sorted(name for name in names if name.endswith(ends) and name[0] != ".")
         if len(others) > 1:
             raise InputError(
@@ -143,7 +243,7 @@ def _files(path: Path) -> dict[str, Path]:
     files = _vocabulary(path)
     # Config files beside a vocabulary apply only if it has its standard name.
     if all(file.name == name for name, file in files.items()):
-        files |= {name: folder / name for name in _SETTINGS if name in names}
+        files |= {name: folder / name for name in _settings(files, names)}
     return files
 
 
@@ -154,6 +254,8 @@ def _vocabulary(path: Path) -> dict[str, Path]:
             if missing := [file.name for file in pair if not file.exists()]:
                 raise InputError(f"tokenizer {path}: needs {missing[0]} beside it. Put it there.")
             return {VOCAB_JSON: pair[0], MERGES: pair[1]}
+    if _RANKS.fullmatch(path.name):
+        return {path.name: path}
     if path.suffix.lower() in (".model", ".spm"):
         return {path.name if path.name in SENTENCEPIECE else SENTENCEPIECE[0]: path}
     return {VOCAB_TXT if path.suffix.lower() == ".txt" else DEFINITION: path}
@@ -168,10 +270,23 @@ def _on_hub(repo: str, revision: str | None, store: Store, refresh: bool) -> Ori
     name = f"hub/{digest_of_bytes(f'{repo}@{revision}'.encode())[:32]}.json"
     pin = None if refresh else store.read_record(name)
     if pin is None:
-        commit, names = hub.resolve(repo, revision)
-        digests = {file: digest_of_file(commit.download(file)) for file in _tokenizer_files(names)}
-        if not digests:
-            raise hub.NotOnHubError("the Hub's repository of that name holds no tokenizer")
-        pin = {"repo": repo, "commit": commit.sha, "files": digests}
+        pin = _pin(*hub.resolve(repo, revision), {})
         store.write_record(name, pin)
-    return Origin(pin["files"], commit=hub.Commit(repo, pin["commit"]))
+    elif "unread" not in pin:  # An earlier tokenmill pinned fewer files. Offline, they must do.
+        with suppress(hub.NotOnHubError, TokenmillError):
+            pin = _pin(*hub.resolve(repo, pin["commit"]), pin["files"])
+            store.write_record(name, pin)
+    warnings = unread_files.not_read(pin.get("unread", ()), _UNSUPPORTED)
+    return Origin(pin["files"], commit=hub.Commit(repo, pin["commit"]), warnings=warnings)
+
+
+def _pin(commit: hub.Commit, names: set[str], known: dict[str, str]) -> Record:
+    digests = {
+        name: known.get(name) or digest_of_file(commit.download(name))
+        for name in _tokenizer_files(names | known.keys())
+    }
+    if not digests:
+        raise hub.NotOnHubError("the Hub's repository of that name holds no tokenizer")
+    # The usual vocabulary files beside a tokenizer.json are not downloaded just to be compared.
+    unread = unread_files.other_tokenizer_files(names) - {*digests, *_VOCABULARIES}
+    return {"repo": commit.repo, "commit": commit.sha, "files": digests, "unread": sorted(unread)}

@@ -7,19 +7,21 @@ from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.store import Store
 from tokenmill.store.records import FORMAT
 from tokenmill.tokenizer.card import CARD, CARD_START
-from tokenmill.tokenizer.export_formats import RANK_SETTINGS, RANKS
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import (
     CONFIG,
     DEFINITION,
     MERGES,
+    RANK_SETTINGS,
+    RANKS,
+    SKETCH,
     VOCAB_JSON,
     VOCAB_TXT,
     StoredTokenizer,
 )
+from tokenmill.tokenizer.written_folder import refuse_stale_files
 
 DESCRIPTION = "tokenmill.json"
-_TOKENIZER_FILES = (DEFINITION, CONFIG, "special_tokens_map.json", "added_tokens.json")
 _OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS)
 _ALTERNATIVE_CARD = "MODEL_CARD.md"
 
@@ -27,12 +29,18 @@ _ALTERNATIVE_CARD = "MODEL_CARD.md"
 def check_target(folder: Path) -> None:
     """Refuse a folder with another tool's tokenizer, whose files would be lost or mix with ours."""
     check_writable(folder, folder=True)
-    existing = [name for name in (*_TOKENIZER_FILES, *_OTHER_FORMATS) if (folder / name).exists()]
+    existing = [name for name in (DEFINITION, CONFIG, *_OTHER_FORMATS) if (folder / name).exists()]
     if existing and not (folder / DESCRIPTION).exists():
         raise InputError(
             f"{folder}: holds a tokenizer that tokenmill did not write ({existing[0]}). "
             "Choose another --out, or move that tokenizer away."
         )
+    if (folder / DESCRIPTION).exists() and any(folder.glob("*-[0-9][0-9][0-9][0-9][0-9]*.npz")):
+        raise InputError(
+            f"{folder}: holds exported shards, which need the tokenizer that is there. "
+            "Choose another --out."
+        )
+    refuse_stale_files(folder)
 
 
 def copy_tokenizer(
@@ -60,5 +68,5 @@ def copy_tokenizer(
                 staging / (_ALTERNATIVE_CARD if name == CARD and has_other_readme else name)
             ).write_bytes(store.read(file))
         write_json(staging / DESCRIPTION, description)
-    for name in set(_OTHER_FORMATS) - set(artifact.files):  # Left by an earlier tokenizer.
+    for name in {*_OTHER_FORMATS, SKETCH} - set(artifact.files):  # Left by an earlier tokenizer.
         (folder / name).unlink(missing_ok=True)

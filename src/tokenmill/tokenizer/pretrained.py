@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tokenizers import AddedToken, Tokenizer
 
 from tokenmill.core.errors import TokenmillError
+from tokenmill.core.progress import current_progress
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.recipe.kinds import get_kind, kind_of
 from tokenmill.store import nearest_store
@@ -26,29 +27,45 @@ if TYPE_CHECKING:
 
 Pretrained: TypeAlias = "PreTrainedTokenizerFast"
 
+GENERIC_CLASS = "PreTrainedTokenizerFast"
 KIND_KEY = "tokenmill_kind"
 """The entry of tokenizer_config.json that tells `like` which plug-in trained a tokenizer."""
 
 
-def load_tokenizer(tokenizer: str | os.PathLike[str], store: Location | None = None) -> Pretrained:
+def load_tokenizer(
+    tokenizer: str | os.PathLike[str],
+    store: Location | None = None,
+    *,
+    kind: str | None = None,
+    lowercase: bool | None = None,
+    pattern: str | None = None,
+) -> Pretrained:
     """Load a transformers tokenizer from a release (`hi-en@3`), a Hub id, a folder or a file.
 
     It gives the ids that tokenmill gives when it is called with `add_special_tokens=False` and
-    `split_special_tokens=True`. `store` is where releases are looked up.
+    `split_special_tokens=True`. `store` is where releases are looked up. `kind`, `lowercase` and
+    `pattern` say what a bare vocabulary file does not, as they do in a recipe.
     """
+    from tokenmill.recipe.parser import recipe_from_arguments
     from tokenmill.tokenizer.load_step import LoadStep
-    from tokenmill.tokenizer.origin import locate
+    from tokenmill.tokenizer.origin import Hints, locate
 
-    reference = os.fspath(tokenizer)
+    reference, releases = os.fspath(tokenizer), None
+    given = {"load": reference, "kind": kind, "lowercase": lowercase, "pattern": pattern}
+    settings = recipe_from_arguments("load_tokenizer", tokenizer=given).tokenizer
+    hints = Hints(settings.kind, settings.lowercase, settings.pattern, binding=True)
     if REFERENCE.fullmatch(reference) and not Path(reference).exists():
-        release_store = nearest_store(store, reference)
-        return auto_tokenizer(
-            release_store.folder(open_release(release_store, reference).parts["tokenizer"])
-        )
+        releases = nearest_store(store, reference)
+        if hints == Hints(binding=True):
+            version = open_release(releases, reference).parts["tokenizer"]
+            return auto_tokenizer(releases.folder(version))
     with tempfile.TemporaryDirectory() as folder:
         scratch = store_at(Path(folder, "store"))
         (out := Path(folder, "tokenizer")).mkdir()
-        LoadStep(locate(reference, Path.cwd(), scratch), reference).write(scratch, out)
+        origin = locate(reference, Path.cwd(), scratch, releases)
+        notes = LoadStep(origin, reference, hints=hints).write(scratch, out).notes
+        for warning in (*origin.warnings, *notes["warnings"]):
+            current_progress().warn(f"{reference}: {warning}")
         return auto_tokenizer(out)
 
 
@@ -109,14 +126,17 @@ def save(
     """Write and check the files, and return the statistics for `StoredTokenizer`."""
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    # transformers adds each role's token on loading. Doing it here keeps the file complete.
+    # transformers adds each token that the config names. Doing it here keeps the file complete.
     added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    missing = dict.fromkeys(token for token in roles.values() if token not in added)
+    listed: Any = config.get("additional_special_tokens", ())
+    named: Any = config.get("extra_special_tokens")
+    tokens = (*roles.values(), *(named.values() if isinstance(named, dict) else ()), *listed)
+    missing = dict.fromkeys(token for token in tokens if token not in added)
     tokenizer.add_special_tokens([AddedToken(t, special=True, normalized=False) for t in missing])
     tokenizer.save(definition := str(folder / DEFINITION))
     settings = {
         # A model's own class would rebuild the pipeline, and put its own split pattern back.
-        "tokenizer_class": "PreTrainedTokenizerFast",
+        "tokenizer_class": GENERIC_CLASS,
         "clean_up_tokenization_spaces": False,
         **config,
         **roles,

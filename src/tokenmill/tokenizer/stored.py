@@ -1,13 +1,23 @@
 """A tokenizer in the store, as later stages refer to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tokenmill.store import Artifact, StoredFile
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.origin import Original
 
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
 SKETCH = "training_sketch.npy"
 VOCAB_JSON, MERGES, VOCAB_TXT = "vocab.json", "merges.txt", "vocab.txt"
+RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
+SPECIAL_TOKENS_MAP, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+CHAT_TEMPLATE, CHAT_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
+MODEL_CONFIG = "config.json"
+
+DEFAULT_INPUT_NAMES = ["input_ids", "attention_mask"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class StoredTokenizer:
     warnings: tuple[str, ...]
     hub: str | None = None
     """REPO@COMMIT, if it was loaded from the Hub."""
+    original: "Original | None" = field(default=None, compare=False, repr=False)
+    """Set if it was converted from a format that another library can run."""
 
     @property
     def dtype(self) -> str:

@@ -48,15 +48,18 @@ def read_tokens(path: Path, label: str | None = None) -> list[str]:
 
 
 def check_tokens(tokens: Iterable[str], label: str) -> None:
-    """Raise InputError for a blank or repeated line, which would shift ids or leave a hole."""
+    """Raise InputError for a blank or repeated line, which would leave an id with no token."""
     lines: dict[str, int] = {}
     for number, token in enumerate(tokens, 1):
         if not token:
-            raise InputError(f"{label}, line {number}: blank. Remove it, or put a token there.")
+            raise InputError(
+                f"{label}, line {number}: blank. Put an unused token there, such as "
+                f"<unused{number}>, so that the later lines keep their ids."
+            )
         if lines.setdefault(token, number) != number:
             raise InputError(
                 f"{label}, line {number}: {token!r} is also on line {lines[token]}. "
-                "Remove or rename one of them."
+                "Rename one of them, and keep its line, so that the later lines keep their ids."
             )
 
 

@@ -12,6 +12,7 @@ from tokenmill.execution.workspace import (
     stage_workspace,
 )
 from tokenmill.recipe import EncodeSettings
+from tokenmill.tokenizer.format_check import check_format
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
@@ -54,6 +55,7 @@ def encode_corpus(
         tokenizer = as_tokenizer("encode_corpus", tokenizer, workspace)
         stored, text = tokenizer.details.stored, corpus.details
         framing = Framing.of(stored, settings)
+        check_format(workspace, stored, ((member.source, member.shard) for member in text.members))
         labels = [source.label for source in text.sources]
         shared = stored.definition, framing, text.holdout, workspace.engine
         numbers: Counter[int] = Counter()

@@ -1,23 +1,21 @@
 """Runs implementations on the same documents, and compares each with the first."""
 
 import heapq
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 from tokenmill.engines.encoded import Texts, as_texts, byte_offsets, in_batches
 from tokenmill.evaluation.parity.implementation import Implementation, as_lists
 from tokenmill.evaluation.parity.result import Difference, Differing, Findings, Kind, Side, Timed
+from tokenmill.tokenizer.differences import short_example
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _BATCH_BYTES = 1 << 18
 """In bytes of text. The ids are Python lists here, which take far more memory."""
 Origin = tuple[str | None, int]
 """A document's file and row."""
-_SHORT = 40
-_MAX_TRIES = 400
 
 
 @dataclass(frozen=True)
@@ -121,11 +119,7 @@ def example(
 
         return bool(part) and _output(pair[0], part).differs(_output(pair[1], part), kind)
 
-    short = shortened(re.findall(r"\s*\S+|\s+", text), differs)
-
-    if len(short) > _SHORT:
-        short = shortened(list(short), differs)
-
+    short = short_example(text, differs)
     first, second = (_output(implementation, short) for implementation in pair)
 
     return Difference(
@@ -136,18 +130,6 @@ def example(
         position=_first_difference(getattr(first, kind), getattr(second, kind)),
         sides=(_side(pair[0], first, kind), _side(pair[1], second, kind)),
     )
-
-
-def shortened(units: list[str], differs: Callable[[str], bool]) -> str:
-    """Drop units from the end, then from the start, while the text still differs."""
-    step = len(units) // 2
-    for _ in range(_MAX_TRIES):
-        if not step:
-            break
-        shorter = next((u for u in (units[:-step], units[step:]) if differs("".join(u))), None)
-        units = shorter or units
-        step = min(step, len(units) // 2) if shorter else step // 2
-    return "".join(units)
 
 
 def _output(implementation: Implementation, text: str) -> Output:

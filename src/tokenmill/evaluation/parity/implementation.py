@@ -15,12 +15,10 @@ from tokenmill.engines.encoded import Encoded, Texts
 from tokenmill.engines.reference import Reference
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store, StoredFile
+from tokenmill.tokenizer.libraries import NO_ID
 
 DocumentIds: TypeAlias = Encoded | Sequence[Sequence[int] | NDArray[np.uint32]]
 """Each document's ids, in the type that is fastest for the implementation."""
-
-NO_ID = 2**32 - 1
-"""Stands for a token that the vocabulary does not have."""
 
 
 class TokenizerUnderTest:

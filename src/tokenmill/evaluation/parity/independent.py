@@ -1,7 +1,6 @@
 """The implementations that share no code with Hugging Face tokenizers."""
 
-import re
-from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import regex
@@ -10,71 +9,38 @@ from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json, parts
 from tokenmill.engines.encoded import Texts
 from tokenmill.evaluation.parity.implementation import (
-    NO_ID,
     DocumentIds,
     Implementation,
     TokenizerUnderTest,
 )
+from tokenmill.tokenizer import libraries
+from tokenmill.tokenizer.export_formats import GPT2_PATTERN
+from tokenmill.tokenizer.libraries import Encode, UnavailableError, with_added_tokens
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _EVERYTHING = r"[\s\S]+"
 
 
-class UnavailableError(Exception):
-    """An implementation cannot run the tokenizer. The message says why."""
-
-    @classmethod
-    def of(cls, name: str, reason: str) -> "UnavailableError":
-        return cls(f"{name} was not run: {reason}.")
-
-
 class Independent(Implementation):
-    """These libraries have no added tokens, so this class finds those in the text first."""
+    """An implementation on one of the libraries of `tokenizer.libraries`."""
 
-    def __init__(self, tokenizer: TokenizerUnderTest) -> None:
+    def __init__(
+        self, tokenizer: TokenizerUnderTest, encode: Encode, added: Iterable[Json]
+    ) -> None:
+        """`encode` is given the text between the `added` tokens."""
         super().__init__(tokenizer)
-        tokens = sorted(tokenizer.definition.matched, key=lambda token: -len(token["content"]))
-        self._added_ids = [token["id"] for token in tokens]
-        alternatives = (
-            r"\s*" * token["lstrip"]
-            + r"(?<!\w)" * token["single_word"]
-            + f"({re.escape(token['content'])})"
-            + r"(?!\w)" * token["single_word"]
-            + r"\s*" * token["rstrip"]
-            for token in tokens
-        )
-        self._added = re.compile("|".join(alternatives)) if tokens else None
-
-    @abstractmethod
-    def encode_plain(self, text: str) -> list[int]:
-        """Encode a text that has no added token."""
+        self._encode = with_added_tokens(encode, added)
 
     def encode(self, texts: Texts) -> DocumentIds:
-        return [self._encode_one(text) for text in texts.to_pylist()]
-
-    def _encode_one(self, text: str) -> list[int]:
-        ids: list[int] = []
-        done = 0
-        for match in self._added.finditer(text) if self._added else ():
-            ids += self.encode_plain(text[done : match.start()]) if match.start() > done else []
-            ids.append(self._added_ids[(match.lastindex or 1) - 1])
-            done = match.end()
-        return ids + self.encode_plain(text[done:]) if done < len(text) else ids
+        return [self._encode(text) for text in texts.to_pylist()]
 
 
 class Tiktoken(Independent):
     """Byte-level BPE on tiktoken, built from the tokenizer's own vocabulary and merges."""
 
-    name = "tiktoken"
+    name = libraries.TIKTOKEN
 
     def __init__(self, tokenizer: TokenizerUnderTest) -> None:
-        super().__init__(tokenizer)
-        try:
-            import tiktoken
-        except ImportError:
-            raise UnavailableError.of(
-                Tiktoken.name, "it is not installed. The extra tokenmill[parity] installs it"
-            ) from None
+        super().__init__(tokenizer, self._encode_plain, tokenizer.definition.matched)
         model, splitters = tokenizer.spec["model"], list(parts(tokenizer.spec["pre_tokenizer"]))
         if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
             raise UnavailableError.of(Tiktoken.name, "it has no pieces with a prefix or a suffix")
@@ -89,16 +55,14 @@ class Tiktoken(Independent):
         self._ids_are_ranks = self._ids == list(range(len(ranks)))
         try:
             self._first_splits = [regex.compile(pattern) for pattern in first]
-            self._encoding = tiktoken.Encoding(
-                "parity", pat_str=last, mergeable_ranks=ranks, special_tokens={}
-            )
-        except (ValueError, regex.error) as error:
+        except regex.error as error:
             raise UnavailableError.of(
                 Tiktoken.name, f"it cannot read the split pattern ({error})"
             ) from None
+        self._encoding = libraries.tiktoken_encoding(ranks, last)
         self._normalizer = tokenizer.library.normalizer
 
-    def encode_plain(self, text: str) -> list[int]:
+    def _encode_plain(self, text: str) -> list[int]:
         text = self._normalizer.normalize_str(text) if self._normalizer else text
         pieces = [f" {text}" if self._prefix_space and text[:1] not in " " else text]
         for split in self._first_splits:
@@ -149,7 +113,7 @@ def _ranks(tokenizer: TokenizerUnderTest) -> tuple[dict[bytes, int], list[int]]:
 def _pattern(splitter: Json) -> str | None:
     """Return a pattern whose matches are the splitter's pieces."""
     if splitter["type"] == "ByteLevel":
-        return _GPT2 if splitter.get("use_regex", True) else None
+        return GPT2_PATTERN if splitter.get("use_regex", True) else None
     if splitter["type"] == "Digits":
         return r"\p{N}|\P{N}+" if splitter["individual_digits"] else r"\p{N}+|\P{N}+"
     if splitter["type"] == "Split" and (pattern := splitter["pattern"].get("Regex")):
@@ -166,39 +130,16 @@ def _pattern(splitter: Json) -> str | None:
 class PythonBert(Independent):
     """WordPiece, on the pure-Python BERT tokenizer of transformers."""
 
-    name = "pure-Python BERT"
+    name = libraries.BERT
 
     def __init__(self, tokenizer: TokenizerUnderTest) -> None:
-        super().__init__(tokenizer)
-        from transformers.models.bert import tokenization_bert_legacy
-
-        bert: Any = tokenization_bert_legacy
-        model, spec = tokenizer.spec["model"], tokenizer.spec
-        if model["continuing_subword_prefix"] != "##":
-            raise UnavailableError.of(
-                self.name, "it knows only ## as the mark of a continuing piece"
-            )
-        # Text is never a special token, so those are not among its pieces.
-        pieces = model["vocab"].keys() - set(tokenizer.definition.as_text)
-        self._wordpiece = bert.WordpieceTokenizer(
-            pieces, model["unk_token"], model["max_input_chars_per_word"]
-        )
-        stages = [*parts(spec["normalizer"]), *parts(spec["pre_tokenizer"])]
-        self._basic = None
-        if [stage["type"] for stage in stages] == ["BertNormalizer", "BertPreTokenizer"]:
-            self._basic = bert.BasicTokenizer(
-                do_lower_case=stages[0]["lowercase"],
-                tokenize_chinese_chars=stages[0]["handle_chinese_chars"],
-                strip_accents=stages[0]["strip_accents"],
-            )
-        else:
-            self.name = "pure-Python BERT (WordPiece only)"
+        spec, definition = tokenizer.spec, tokenizer.definition
+        if (split := libraries.bert_splitter(spec)) is None:
+            self.name, split = f"{libraries.BERT} (WordPiece only)", self._words
+        model = spec["model"]
+        encode = libraries.bert_encoder(model, model["vocab"], definition.as_text, split)
+        super().__init__(tokenizer, encode, definition.matched)
         self._cleans_up = any(stage.get("cleanup") for stage in parts(spec["decoder"]))
-
-    def encode_plain(self, text: str) -> list[int]:
-        words = self._basic.tokenize(text) if self._basic else self._words(text)
-        pieces = (piece for word in words for piece in self._wordpiece.tokenize(word))
-        return [self.tokenizer.ids.get(piece, NO_ID) for piece in pieces]
 
     def decode(self, ids: list[int]) -> str:
         from transformers.models.bert.tokenization_bert_legacy import BertTokenizerLegacy
@@ -220,23 +161,13 @@ class PythonBert(Independent):
 class SentencePiece(Independent):
     """A SentencePiece model, on the library that made it."""
 
-    name = "sentencepiece"
+    name = libraries.SENTENCEPIECE
 
-    def __init__(self, tokenizer: TokenizerUnderTest, model: bytes) -> None:
-        super().__init__(tokenizer)
-        import sentencepiece
-
-        try:
-            self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=model)
-        except RuntimeError:
-            raise UnavailableError.of(self.name, "it cannot read the .model file") from None
-        # Pieces are matched by name, since models such as XLM-R number them in their own way.
-        pieces = processor.id_to_piece(list(range(processor.get_piece_size())))
-        self._ids = [tokenizer.ids.get(piece, NO_ID) for piece in pieces]
-        self._pieces = {id_: own_id for own_id, id_ in enumerate(self._ids)}
-
-    def encode_plain(self, text: str) -> list[int]:
-        return [self._ids[own_id] for own_id in self._processor.encode(text)]
+    def __init__(self, tokenizer: TokenizerUnderTest, data: bytes) -> None:
+        model = libraries.SentencePieceModel(data, tokenizer.ids)
+        super().__init__(tokenizer, model.encode, model.unknown_to_it(tokenizer.definition.matched))
+        self._processor = model.processor
+        self._pieces = {id_: own_id for own_id, id_ in enumerate(model.ids)}
 
     def decode(self, ids: list[int]) -> str:
         if self._pieces.keys() >= set(ids):

@@ -75,7 +75,7 @@ class ParityStep(Step[Findings]):
             TokenizerUnderTest,
             Tokenmill,
         )
-        from tokenmill.evaluation.parity.independent import UnavailableError
+        from tokenmill.tokenizer.libraries import UnavailableError
 
         tested = [
             TokenizerUnderTest(context.store, tokenizer.definition)
@@ -109,8 +109,8 @@ class ParityStep(Step[Findings]):
             PythonBert,
             SentencePiece,
             Tiktoken,
-            UnavailableError,
         )
+        from tokenmill.tokenizer.libraries import UnavailableError
 
         model = tokenizer.spec["model"]["type"]
         if model == "BPE" and tokenizer.vocabulary.byte_level:

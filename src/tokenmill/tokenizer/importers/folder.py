@@ -1,30 +1,50 @@
-"""Reads a folder of tokenizer files, in any supported format.
+"""Reads a folder of tokenizer files, in any supported format. The folder is a scratch copy.
 
 tokenizer.json decides the ids. `AutoTokenizer` is used only for what that file does not hold, since
 for some models it rebuilds the pipeline and drops parts of it (SmolLM2 loses its digit splitting).
 """
 
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.outputs import write_json
 from tokenmill.recipe.special_tokens import ROLES, usual_roles
-from tokenmill.tokenizer.importers import ImportedTokenizer
-from tokenmill.tokenizer.origin import SENTENCEPIECE, Hints
-from tokenmill.tokenizer.pipeline import Json
+from tokenmill.tokenizer import libraries
+from tokenmill.tokenizer.importers import MAX_UNUSED_IDS, ImportedTokenizer, unused_token
+from tokenmill.tokenizer.importers.config_files import ConfigFiles, config_of
+from tokenmill.tokenizer.importers.ranks import is_ranks_file, read_tiktoken
+from tokenmill.tokenizer.importers.vocab_and_merges import read_vocab_and_merges
+from tokenmill.tokenizer.importers.vocab_txt import prepare_for_class, read_vocab_txt
+from tokenmill.tokenizer.origin import SENTENCEPIECE, Hints, SourceFormat, is_setting, vocabularies
+from tokenmill.tokenizer.pipeline import Json, assemble, post_processor, spec_of, special
 from tokenmill.tokenizer.pretrained import (
+    GENERIC_CLASS,
     KIND_KEY,
     Pretrained,
     auto_tokenizer,
     first_difference,
     kind_name,
 )
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, VOCAB_JSON, VOCAB_TXT
+from tokenmill.tokenizer.stored import (
+    ADDED_TOKENS,
+    CONFIG,
+    DEFINITION,
+    MERGES,
+    MODEL_CONFIG,
+    SKETCH,
+    SPECIAL_TOKENS_MAP,
+    VOCAB_JSON,
+    VOCAB_TXT,
+)
+from tokenmill.tokenizer.unread_files import not_read
 
-_NO_LIMIT = 10**12
-_GENERIC_CLASSES = (None, "PreTrainedTokenizerFast", "PreTrainedTokenizer", "TokenizersBackend")
+_ONE_VOCABULARY = "To load another vocabulary, name its file."
+_GENERIC_CLASSES = (None, GENERIC_CLASS, "PreTrainedTokenizer", "TokenizersBackend")
 """Classes that cannot build a tokenizer from its vocabulary files."""
 
 
@@ -32,19 +52,23 @@ def read_folder(folder: Path, label: str, hints: Hints) -> ImportedTokenizer:
     """Return the tokenizer in the folder. `label` names it in error messages."""
     for path in folder.glob("*.json"):  # Editors on Windows add a BOM that JSON parsers refuse.
         path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    config = _read_json(folder / "special_tokens_map.json", label) | _read_json(
-        folder / CONFIG, label
-    )
-    model = _read_json(folder / "config.json", label)
-    class_name = (
-        config.get("tokenizer_class") or model.get("tokenizer_class") or model.get("model_type")
-    )
-    if (folder / DEFINITION).exists() or class_name not in _GENERIC_CLASSES:
-        imported, usable_hints = _read_with_pipeline(folder, label), tuple[str, ...]()
-    else:
-        imported, usable_hints = _read_bare_vocabulary(folder, label, hints, config)
-    if KIND_KEY in config:
-        imported.config[KIND_KEY] = config[KIND_KEY]
+    files = ConfigFiles.read(folder, label)
+    try:
+        imported, usable_hints = _read(folder, hints, files)
+    except InputError:
+        if not files.own_code:
+            raise
+        config = _write_generic_config(folder, files.json[CONFIG])
+        generic = replace(files, json=files.json | {CONFIG: config})
+        imported, usable_hints = _read(folder, hints, generic)
+    if files.own_code:
+        imported.warnings.append(
+            f"its {CONFIG} names a class in {files.own_code}, and tokenmill runs no such code. "
+            "Whatever that class adds to the other files is missing."
+        )
+    imported.warnings += files.not_followed(imported)
+    if KIND_KEY in files.config:
+        imported.config[KIND_KEY] = files.config[KIND_KEY]
     kind = kind_name(imported.tokenizer, imported.config)
     if hints.binding and hints.kind not in (None, kind):
         raise InputError(f"tokenizer {label}: is {kind}, not {hints.kind}. Remove kind.")
@@ -56,80 +80,161 @@ def read_folder(folder: Path, label: str, hints: Hints) -> ImportedTokenizer:
     return imported
 
 
-def _read_json(path: Path, label: str) -> Json:
-    try:
-        settings = json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError:
-        settings = None
-    if not isinstance(settings, dict):
-        raise InputError(
-            f"tokenizer {label}: its {path.name} is not a JSON object. Fix or remove it."
-        )
-    return settings
-
-
-def _read_bare_vocabulary(
-    folder: Path, label: str, hints: Hints, config: Json
+def _read(
+    folder: Path, hints: Hints, files: ConfigFiles
 ) -> tuple[ImportedTokenizer, tuple[str, ...]]:
     """Return the tokenizer, and the names of the hints that apply to its format."""
-    from tokenmill.tokenizer.importers.vocab_and_merges import read_vocab_and_merges
-    from tokenmill.tokenizer.importers.vocab_txt import read_vocab_txt
-
-    models = [folder / name for name in SENTENCEPIECE if (folder / name).exists()]
-    if models:
+    label, config = files.label, files.config
+    names = {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+    found = [folder / name for name in vocabularies(names)]
+    model = next((path for path in found if path.name in SENTENCEPIECE), None)
+    has_settings = any(map(is_setting, names - {MODEL_CONFIG, SKETCH}))
+    usable: tuple[str, ...]
+    if is_ranks_file(found[0]):
+        imported, usable = read_tiktoken(found[0], label, hints, files), ("pattern",)
+    elif found[0].name == DEFINITION:
+        return _read_definition(folder, files, has_settings), ()
+    elif files.class_name not in _GENERIC_CLASSES:
+        return _read_with_class(folder, files, [path.name for path in found]), ()
+    elif model:
         from tokenmill.tokenizer.importers.sentencepiece import read_sentencepiece
 
-        return read_sentencepiece(models[0], label, config), ()
-    if (folder / VOCAB_TXT).exists() and not (folder / MERGES).exists():
-        return read_vocab_txt(folder, label, hints, config), ("lowercase",)
-    return read_vocab_and_merges(folder, label, hints, config), ("lowercase", "pattern")
+        imported, usable = read_sentencepiece(model, label, config), ()
+    elif (folder / VOCAB_TXT).exists() and not (folder / MERGES).exists():
+        imported, usable = read_vocab_txt(folder, label, hints, config), ("lowercase",)
+    else:
+        imported = read_vocab_and_merges(folder, label, hints, config)
+        usable = ("lowercase", "pattern")
+    used = {VOCAB_JSON, MERGES} if "pattern" in usable else {VOCAB_TXT}
+    used = {imported.source.file} if imported.source else used
+    if len(found) > 1:
+        imported.warnings += not_read({path.name for path in found} - used, _ONE_VOCABULARY)
+    if has_settings:
+        _apply_config(imported, folder, files)
+    return imported, usable
 
 
-def _read_with_pipeline(folder: Path, label: str) -> ImportedTokenizer:
-    """Read a tokenizer whose pipeline is defined by tokenizer.json or by a transformers class."""
-    path = folder / DEFINITION
-    has_config = (folder / CONFIG).exists() or (folder / "config.json").exists()
+def _read_definition(folder: Path, files: ConfigFiles, has_settings: bool) -> ImportedTokenizer:
+    with _explained(folder, files.label):
+        imported = ImportedTokenizer(Tokenizer.from_file(str(folder / DEFINITION)))
+    _switch_off_dropout(imported.tokenizer)
+    if not imported.tokenizer.get_vocab_size():
+        raise InputError(
+            f"tokenizer {files.label}: its vocabulary is empty. Give a trained tokenizer."
+        )
+    if not ((folder / CONFIG).exists() or (folder / MODEL_CONFIG).exists()):
+        added = imported.tokenizer.get_added_tokens_decoder().values()
+        imported.roles = usual_roles({token.content for token in added})
+        if (eos := imported.roles.get("eos_token")) and "eos_token" not in files.config:
+            imported.warnings.append(f"has no {CONFIG}, so {eos} is taken as its EOS.")
+        if not has_settings:
+            return imported
+        _write_generic_config(folder, imported.roles)
+    elif "fast_tokenizer_files" in (config := files.json[CONFIG]):  # Those files are not copied.
+        write_json(
+            folder / CONFIG, {k: v for k, v in config.items() if k != "fast_tokenizer_files"}
+        )
+    with _explained(folder, files.label):
+        auto = auto_tokenizer(folder)
+    _copy_settings(imported, auto, files.config)
+    if (text := first_difference(imported.tokenizer, auto)) is not None:
+        difference = f"give different ids for {text[:40]!r}"
+    elif imported.tokenizer.encode("").ids != auto.backend_tokenizer.encode("").ids:
+        difference = "put different special tokens around a text"
+    else:
+        return imported
+    imported.warnings.append(
+        f"AutoTokenizer and its {DEFINITION} {difference}. tokenmill "
+        f"follows {DEFINITION}; to get the same ids, load the copy in the store."
+    )
+    return imported
+
+
+def _read_with_class(folder: Path, files: ConfigFiles, names: list[str]) -> ImportedTokenizer:
+    """Read vocabulary files as the transformers class that their config names does."""
+    has_vocab_txt = (folder / VOCAB_TXT).exists()
+    warnings = prepare_for_class(folder / VOCAB_TXT, files.label) if has_vocab_txt else []
+    with _explained(folder, files.label):
+        auto = auto_tokenizer(folder)
+        tokenizer = Tokenizer.from_str(auto.backend_tokenizer.to_str())
+    class_name = type(auto).__name__
+    # A class that does not find its own files builds a vocabulary of special tokens, silently.
+    if tokenizer.get_vocab_size() <= len(tokenizer.get_added_tokens_decoder()) + 2:
+        raise InputError(
+            f"tokenizer {files.label}: {class_name} finds no vocabulary in these files. "
+            "Add the files that it needs, under their usual names."
+        )
+    imported = ImportedTokenizer(tokenizer, warnings=warnings)
+    used = set(names).intersection(auto.vocab_files_names.values()) or set(names)
+    imported.warnings += not_read(set(names) - used, f"{class_name} does not use that format.")
+    if isinstance(tokenizer.model, models.WordPiece) and has_vocab_txt:
+        imported.source = SourceFormat(libraries.BERT, VOCAB_TXT, class_name)
+    elif model := next((name for name in SENTENCEPIECE if name in used), None):
+        imported.source = SourceFormat(libraries.SENTENCEPIECE, model, class_name)
+    _copy_settings(imported, auto, files.config)
+    return imported
+
+
+def _apply_config(imported: ImportedTokenizer, folder: Path, files: ConfigFiles) -> None:
+    """Give a tokenizer that we converted the tokens and settings of the files beside it."""
+    tokenizer, config = imported.tokenizer, files.config
+    size = tokenizer.get_vocab_size()
+    for number, token in files.added_tokens().items():
+        if tokenizer.token_to_id(token.content) == number:
+            if token.content not in imported.roles.values():
+                tokenizer.add_tokens([token])
+        elif 0 <= number - size <= MAX_UNUSED_IDS and tokenizer.token_to_id(token.content) is None:
+            tokenizer.add_tokens([*map(special, map(unused_token, range(size, number))), token])
+            size = number + 1
+    with _explained(folder, files.label):
+        tokenizer.save(str(folder / DEFINITION))
+        _write_generic_config(folder, imported.roles | config, "added_tokens_decoder")
+        for name in (ADDED_TOKENS, SPECIAL_TOKENS_MAP):
+            (folder / name).unlink(missing_ok=True)
+        _copy_settings(imported, auto_tokenizer(folder), config)
+    roles, around = imported.roles, tokenizer.encode("").tokens
+    ends = {role: roles.get(role) for role in ("bos_token", "eos_token")}
+    wanted = [
+        end if config.get(f"add_{role}", end in around) else None for role, end in ends.items()
+    ]
+    stated = any(f"add_{role}" in config for role in ends)
+    if stated and around != list(filter(None, wanted)) and set(around) <= set(ends.values()):
+        added = [token for _, token in sorted(tokenizer.get_added_tokens_decoder().items())]
+        tokenizer.post_processor = post_processor(*wanted)
+        imported.tokenizer = assemble(spec_of(tokenizer), {}, added)
+
+
+def _write_generic_config(folder: Path, config: Json, *without: str) -> Json:
+    """Write and return a config with which AutoTokenizer takes tokenizer.json as it is."""
+    dropped = ("auto_map", "fast_tokenizer_files", *without)
+    config = {key: value for key, value in config.items() if key not in dropped}
+    write_json(folder / CONFIG, config := config | {"tokenizer_class": GENERIC_CLASS})
+    (folder / MODEL_CONFIG).unlink(missing_ok=True)
+    return config
+
+
+@contextmanager
+def _explained(folder: Path, label: str) -> Iterator[None]:
     try:
-        from_file = Tokenizer.from_file(str(path)) if path.exists() else None
-        auto = auto_tokenizer(folder) if has_config else None
-        tokenizer = from_file or Tokenizer.from_str(auto.backend_tokenizer.to_str())  # type: ignore[union-attr]
-        imported = ImportedTokenizer(tokenizer)
+        yield
     except Exception as error:  # tokenizers raises no narrower type.
         cause = str(error).strip().partition("\n")[0].replace(str(folder), label)[:300]
         raise InputError(
             f"tokenizer {label}: cannot be read ({cause}). Give a {DEFINITION} that the "
             f"tokenizers library saved, a folder from save_pretrained, a {VOCAB_JSON} beside its "
-            f"{MERGES}, a {VOCAB_TXT} or a SentencePiece .model."
+            f"{MERGES}, a {VOCAB_TXT}, a SentencePiece .model or a tiktoken ranks file."
         ) from None
-    for candidate in (imported.tokenizer, *([] if auto is None else [auto.backend_tokenizer])):
-        if getattr(candidate.model, "dropout", None):  # It makes ids random.
-            candidate.model.dropout = None
-    size = imported.tokenizer.get_vocab_size()
-    if not size:
-        raise InputError(f"tokenizer {label}: its vocabulary is empty. Give a trained tokenizer.")
-    # A class that does not find its own files builds a vocabulary of special tokens, silently.
-    if from_file is None and size <= len(imported.tokenizer.get_added_tokens_decoder()) + 2:
-        raise InputError(
-            f"tokenizer {label}: {type(auto).__name__} finds no vocabulary in these files. "
-            "Add the files that it needs, or move the vocabulary to a folder of its own."
-        )
-    if auto is None:
-        _infer_roles(imported)
-    else:
-        _copy_settings(imported, auto)
-    return imported
 
 
-def _infer_roles(imported: ImportedTokenizer) -> None:
-    added = {token.content for token in imported.tokenizer.get_added_tokens_decoder().values()}
-    imported.roles = usual_roles(added)
-    if eos := imported.roles.get("eos_token"):
-        imported.warnings.append(f"has no {CONFIG}, so {eos} is taken as its EOS.")
+def _switch_off_dropout(tokenizer: Tokenizer) -> None:
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
 
 
-def _copy_settings(imported: ImportedTokenizer, auto: Pretrained) -> None:
+def _copy_settings(imported: ImportedTokenizer, auto: Pretrained, stated: Json) -> None:
     tokenizer = imported.tokenizer
     for candidate in (tokenizer, auto.backend_tokenizer):
+        _switch_off_dropout(candidate)
         candidate.no_truncation()
         candidate.no_padding()
     known = tokenizer.get_added_tokens_decoder()
@@ -137,16 +242,4 @@ def _copy_settings(imported: ImportedTokenizer, auto: Pretrained) -> None:
         if number not in known or token.special != known[number].special:
             tokenizer.add_tokens([token])
     imported.roles = {role: str(t) for role in ROLES if (t := auto.special_tokens_map.get(role))}
-    if auto.model_max_length < _NO_LIMIT:
-        imported.config["model_max_length"] = auto.model_max_length
-    if auto.split_special_tokens:
-        imported.config["split_special_tokens"] = True
-    if auto.chat_template:
-        imported.config["chat_template"] = auto.chat_template
-    if "token_type_ids" in auto.model_input_names:
-        imported.config["model_input_names"] = auto.model_input_names
-    if (text := first_difference(tokenizer, auto)) is not None:
-        imported.warnings.append(
-            f"AutoTokenizer and its {DEFINITION} give different ids for {text[:40]!r}. tokenmill "
-            f"follows {DEFINITION}; to get the same ids, load the copy in the store."
-        )
+    imported.config |= config_of(auto, stated)

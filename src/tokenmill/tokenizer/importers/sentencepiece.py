@@ -10,6 +10,8 @@ from tokenmill.core.errors import InputError
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.recipe.special_tokens import stated_roles, usual_roles
 from tokenmill.tokenizer.importers import ImportedTokenizer
+from tokenmill.tokenizer.libraries import SENTENCEPIECE
+from tokenmill.tokenizer.origin import SourceFormat
 from tokenmill.tokenizer.pipeline import Json, assemble, post_processor, spec_of, special
 
 _UNIGRAM, _BPE = 1, 2
@@ -32,7 +34,7 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> ImportedTokenize
     if trainer.model_type not in (_UNIGRAM, _BPE) or trainer.treat_whitespace_as_suffix:
         raise InputError(
             f"tokenizer {label}: only unigram and bpe models with spaces as prefixes can be "
-            "converted. Train one of those."
+            "converted. Give the tokenizer.json of its model."
         )
     pieces = [piece.piece for piece in proto.pieces]
     numbers = {name: getattr(reference, f"{name}_id")() for name in ("unk", "bos", "eos", "pad")}
@@ -56,6 +58,7 @@ def read_sentencepiece(path: Path, label: str, config: Json) -> ImportedTokenize
     elif last := declared.get("eos_token"):
         template.post_processor = post_processor(None, last)
     imported = ImportedTokenizer(assemble(spec_of(template), {}, added), roles)
+    imported.source = SourceFormat(SENTENCEPIECE, path.name)
     imported.warnings.append(
         "a bare SentencePiece model keeps its own ids. What a model's class adds, such as T5's "
         "sentinels or XLM-R's shift by one, needs that model's config.json beside it."

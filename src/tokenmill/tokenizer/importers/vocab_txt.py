@@ -4,15 +4,19 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokenizers import models, normalizers
+
 from tokenmill.core.errors import InputError
+from tokenmill.core.text import counted, some
 from tokenmill.recipe.kinds import get_kind
 from tokenmill.recipe.special_tokens import stated_roles, usual_roles
-from tokenmill.tokenizer.importers import ImportedTokenizer
-from tokenmill.tokenizer.origin import Hints
+from tokenmill.tokenizer.importers import ImportedTokenizer, unused_token
+from tokenmill.tokenizer.libraries import BERT
+from tokenmill.tokenizer.origin import Hints, SourceFormat
 from tokenmill.tokenizer.pipeline import Json, assemble, spec_of, special
 from tokenmill.tokenizer.pretrained import kind_config
-from tokenmill.tokenizer.stored import VOCAB_TXT
-from tokenmill.tokenizer.token_files import check_tokens, read_tokens
+from tokenmill.tokenizer.stored import CONFIG, VOCAB_TXT
+from tokenmill.tokenizer.token_files import read_tokens
 
 _MIN_EVIDENCE = 10
 """The number of entries that must show a property before it is inferred."""
@@ -21,20 +25,21 @@ _MIN_EVIDENCE = 10
 def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> ImportedTokenizer:
     """Return a WordPiece or word tokenizer, inferring what the hints and the config omit."""
     tokens = read_tokens(folder / VOCAB_TXT, label)
-    check_tokens(tokens, label)
     if sum(len(token.split()) > 1 for token in tokens) > len(tokens) / 2:
         raise InputError(
             f"tokenizer {label}: most lines hold more than one word, such as a token and its "
             "count. Give a file with one token a line."
         )
-    vocab = {token: number for number, token in enumerate(tokens)}
+    unique, warnings = _with_unique_lines(tokens)
+    vocab = {token: number for number, token in enumerate(unique)}
     roles = usual_roles(vocab) | stated_roles(config, vocab)
     if "unk_token" not in roles:
         raise InputError(
             f"tokenizer {label}: has no single unknown token, which text outside the vocabulary "
-            "needs. Add one line, [UNK] or <unk>, at the end."
+            f"needs. Name the file {VOCAB_TXT}, and put a {CONFIG} beside it that says which line "
+            'that is, as in {"unk_token": "[UNK]"}.'
         )
-    entries = [t for t in tokens if not (len(t) > 2 and t[0] + t[-1] in ("[]", "<>"))]
+    entries = [t for t in unique if not (len(t) > 2 and t[0] + t[-1] in ("[]", "<>"))]
     inferred: list[str] = []
     name = hints.kind or _kind(entries, roles["unk_token"], label, inferred)
     kind = get_kind(name)
@@ -49,11 +54,48 @@ def read_vocab_txt(folder: Path, label: str, hints: Hints, config: Json) -> Impo
     if "strip_accents" in options:
         options["strip_accents"] = _strips_accents(entries, lowercase, config, inferred)
     template = kind.build_for_vocab_txt(options, roles)
+    if config.get("tokenize_chinese_chars") is False and isinstance(
+        template.normalizer, normalizers.BertNormalizer
+    ):
+        template.normalizer.handle_chinese_chars = False
     tokenizer = assemble(spec_of(template), {"vocab": vocab}, [special(t) for t in roles.values()])
-    warning = f"taken as {'; '.join(inferred)}. If that is wrong, set kind or lowercase."
-    return ImportedTokenizer(
-        tokenizer, roles, kind_config(name, tokenizer), [warning] if inferred else []
-    )
+    if inferred:
+        warnings.append(f"taken as {'; '.join(inferred)}. If that is wrong, set kind or lowercase.")
+    source = SourceFormat(BERT, VOCAB_TXT) if isinstance(template.model, models.WordPiece) else None
+    return ImportedTokenizer(tokenizer, roles, kind_config(name, tokenizer), warnings, source)
+
+
+def prepare_for_class(path: Path, label: str) -> list[str]:
+    """Rewrite a scratch vocab.txt that a class of transformers would misread. Return warnings.
+
+    A class takes a byte-order mark as a part of the first token. After a repeated line it also
+    gives an added token an id that is taken.
+    """
+    tokens = read_tokens(path, label)
+    unique, warnings = _with_unique_lines(tokens)
+    if len(set(tokens)) < len(tokens):
+        tokens = unique
+    elif path.read_bytes().startswith(tokens[0].encode()):
+        return []
+    path.write_bytes("".join(f"{token}\n" for token in tokens).encode())
+    return warnings
+
+
+def _with_unique_lines(tokens: list[str]) -> tuple[list[str], list[str]]:
+    """Return the tokens with every id in its place, and a warning if some ids have no token.
+
+    As in BERT, a blank line takes an id, and a repeated token has the id of its last line.
+    """
+    ids = {token: number for number, token in enumerate(tokens) if token}
+    unused = [number for number, token in enumerate(tokens) if ids.get(token) != number]
+    if not unused:
+        return tokens, []
+    unique = [t if ids.get(t) == n else unused_token(n) for n, t in enumerate(tokens)]
+    lines = some([str(number + 1) for number in unused])
+    return unique, [
+        f"has {counted(len(unused), 'line')} that no text can give, being blank or repeated later "
+        f"(line {lines}). Leave the file as it is: every line takes an id, as in BERT."
+    ]
 
 
 def _kind(entries: Sequence[str], unknown: str, label: str, inferred: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tokenmill.engines.patterns import O200K, O200K_DIGITS
+from tokenmill.engines.patterns import NAMED, O200K, O200K_DIGITS
 from tokenmill.recipe.kinds import LIMIT_OPTIONS, TEXT_OPTIONS, Kind, Options, Roles
 from tokenmill.recipe.special_tokens import END_OF_TEXT
 
@@ -27,7 +27,7 @@ def build(options: Options, roles: Roles) -> "Tokenizer":
 
 
 def pre_tokenizer(pattern: str, *, digits: bool = False) -> "PreTokenizer":
-    """Return a byte-level pre-tokenizer for `o200k`, `gpt2` or a regular expression."""
+    """Return a byte-level pre-tokenizer for a named pattern or a regular expression."""
     from tokenizers import Regex, pre_tokenizers
 
     steps: list[PreTokenizer] = []
@@ -35,7 +35,7 @@ def pre_tokenizer(pattern: str, *, digits: bool = False) -> "PreTokenizer":
         expression = O200K_DIGITS if digits else O200K
         steps.append(pre_tokenizers.Split(Regex(expression), "isolated"))
     elif pattern != "gpt2":
-        steps.append(pre_tokenizers.Split(Regex(pattern), "isolated"))
+        steps.append(pre_tokenizers.Split(Regex(NAMED.get(pattern, pattern)), "isolated"))
     if digits and pattern != "o200k":
         steps.append(pre_tokenizers.Digits(individual_digits=True))
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")

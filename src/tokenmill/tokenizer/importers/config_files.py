@@ -1,0 +1,205 @@
+"""The files beside a vocabulary that give its added tokens, its roles and its other settings."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.text import some
+from tokenmill.recipe.special_tokens import ROLES
+from tokenmill.tokenizer.importers import ImportedTokenizer
+from tokenmill.tokenizer.pipeline import Json
+from tokenmill.tokenizer.pretrained import Pretrained
+from tokenmill.tokenizer.stored import (
+    ADDED_TOKENS,
+    CONFIG,
+    DEFAULT_INPUT_NAMES,
+    MODEL_CONFIG,
+    RANK_SETTINGS,
+    SPECIAL_TOKENS_MAP,
+)
+
+_NO_LIMIT = 10**12
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_DEFAULTS = {
+    "chat_template": None,
+    "chat_control_tokens": None,
+    "clean_up_tokenization_spaces": False,
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,
+    "model_input_names": DEFAULT_INPUT_NAMES,
+    "padding_side": "right",
+    "response_template": None,
+    "sanitize_control_tokens": False,
+    "split_special_tokens": False,
+    "truncation_side": "right",
+}
+"""Attributes of a tokenizer in transformers. A class may set them, as well as the config."""
+_NOT_COPIED = frozenset(
+    # What tokenizer.json holds once it is written.
+    """add_bos_token add_eos_token add_prefix_space added_tokens_decoder do_basic_tokenize
+    do_lower_case errors extra_ids keep_accents legacy merges never_split remove_space
+    sp_model_kwargs spaces_between_special_tokens strip_accents tokenize_chinese_chars trim_offsets
+    use_default_system_prompt vocab"""
+    # Saved truncation and padding, which are switched off.
+    """ max_length pad_to_multiple_of pad_token_type_id stride truncation_strategy"""
+    # What is taken from the loaded tokenizer, under any of these names.
+    """ additional_special_tokens extra_special_tokens max_len model_max_length
+    model_specific_special_tokens"""
+    # How and from where it was loaded.
+    """ auto_map backend fast_tokenizer_files fix_mistral_regex from_slow init_inputs is_local
+    local_files_only name_or_path tokenizer_class trust_remote_code use_fast""".split()
+)
+
+
+@dataclass(frozen=True)
+class ConfigFiles:
+    label: str
+    json: dict[str, Json]
+    """Each file's object, by the file's name. That of an absent file is empty."""
+
+    @classmethod
+    def read(cls, folder: Path, label: str) -> "ConfigFiles":
+        names = (CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, MODEL_CONFIG, RANK_SETTINGS)
+        return cls(label, {name: _read_json(folder / name, label) for name in names})
+
+    @property
+    def config(self) -> Json:
+        return self.json[SPECIAL_TOKENS_MAP] | self.json[CONFIG]
+
+    @property
+    def class_name(self) -> str | None:
+        model = self.json[MODEL_CONFIG]
+        return (
+            self.config.get("tokenizer_class")
+            or model.get("tokenizer_class")
+            or model.get("model_type")
+        )
+
+    @property
+    def own_code(self) -> str | None:
+        """The Python file of a tokenizer that has its own class."""
+        classes = self.config.get("auto_map")
+        classes = classes.get("AutoTokenizer") if isinstance(classes, dict) else classes
+        name = next(filter(None, classes), None) if isinstance(classes, list) else classes
+        return f"{str(name).rpartition('--')[2].rpartition('.')[0]}.py" if name else None
+
+    def added_tokens(self) -> dict[int, AddedToken]:
+        """Return the added tokens by their ids. Where files disagree, the config wins."""
+        return dict(sorted({number: token for _, number, token in self._declared()}.items()))
+
+    def not_followed(self, imported: ImportedTokenizer) -> Iterator[str]:
+        """Yield a warning for each file that says something which is not true of the tokenizer."""
+        tokenizer = imported.tokenizer
+        claims: dict[str, list[str]] = {name: [] for name in self.json}
+        for name, number, token in self._declared():
+            if (found := tokenizer.token_to_id(token.content)) != number:
+                instead = "it has none" if found is None else f"it has {found}"
+                claims[name].append(f"{token.content!r} has the id {number} ({instead})")
+        for name in (SPECIAL_TOKENS_MAP, CONFIG):
+            for role in ROLES:
+                stated, used = _content(self.json[name].get(role)), imported.roles.get(role)
+                if stated and stated != used:
+                    claims[name].append(f"{role} is {stated!r} (it is {used!r})")
+        claims[CONFIG] += [
+            f"{key} is {json.dumps(self.config[key])[:60]}"
+            for key in _unapplied(self.config, tokenizer, imported.roles)
+        ]
+        for name, wrong in claims.items():
+            if wrong:
+                yield (
+                    f"its {name} is not followed where it says that {some(wrong)}. "
+                    "Check that all of its files come from one tokenizer."
+                )
+
+    def _declared(self) -> list[tuple[str, int, AddedToken]]:
+        """Return each added token that a file lists, with that file's name and the id."""
+        config, found = self.config, []
+        listed = config.get("additional_special_tokens") or config.get("extra_special_tokens") or []
+        name = CONFIG
+        try:
+            named = {_content(token) for token in (*listed, *map(config.get, ROLES))}
+            for name, ids in (
+                (RANK_SETTINGS, self.json[RANK_SETTINGS].get("special_tokens", {})),
+                (ADDED_TOKENS, self.json[ADDED_TOKENS]),
+            ):
+                for text, number in ids.items():
+                    special = name == RANK_SETTINGS or text in named
+                    token = AddedToken(text, special=special, normalized=not special)
+                    found.append((name, int(number), token))
+            name = CONFIG
+            for number, entry in config.get("added_tokens_decoder", {}).items():
+                flags = {flag: entry[flag] for flag in _FLAGS if flag in entry}
+                found.append((name, int(number), AddedToken(entry["content"], **flags)))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise InputError(
+                f"tokenizer {self.label}: its {name} does not give each added token its text and "
+                "its id. Get a complete copy."
+            ) from None
+        return found
+
+
+def config_of(auto: Pretrained, stated: Json) -> dict[str, object]:
+    """Return the config, less the roles, that makes the generic class behave as `auto` does.
+
+    `stated` is its own config. A setting at its default is left out.
+    """
+    tokens = {name: str(token) for name, token in auto.special_tokens_map.items() if token}
+    config = {
+        key: value
+        for key, value in stated.items()
+        if not (key in _NOT_COPIED or key in _DEFAULTS or key in ROLES or value is None)
+        and not key.endswith("_file")
+    }
+    for name, default in _DEFAULTS.items():
+        if (value := getattr(auto, name)) != default and (value or default):
+            config[name] = value
+    if auto.model_max_length < _NO_LIMIT:
+        config["model_max_length"] = auto.model_max_length
+    # These two forms are the ones that transformers 4 reads too.
+    if listed := [str(token) for token in auto.extra_special_tokens]:
+        config["additional_special_tokens"] = listed
+    if named := {name: token for name, token in tokens.items() if name not in ROLES}:
+        config |= {**named, "extra_special_tokens": named}
+    return config
+
+
+def _unapplied(config: Json, tokenizer: Tokenizer, roles: dict[str, str]) -> Iterator[str]:
+    """Yield the keys of the config that bear on ids, and that the tokenizer does not obey."""
+    normalizer, splitter = tokenizer.normalizer, tokenizer.pre_tokenizer
+    capital = normalizer.normalize_str("A") if normalizer else "A"
+    if config.get("do_lower_case") and "A" in capital:
+        yield "do_lower_case"
+    words = splitter.pre_tokenize_str(f"{capital} b") if splitter else []
+    if config.get("add_prefix_space") and [word[:1] for word, _ in words] == [capital, "Ġ"]:
+        yield "add_prefix_space"
+    if config.get("do_basic_tokenize") is False:
+        yield "do_basic_tokenize"
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    if any(word not in added for word in config.get("never_split") or ()):
+        yield "never_split"
+    around = tokenizer.encode("").tokens
+    if roles.get("bos_token") != roles.get("eos_token") or not around:
+        for role in ("bos_token", "eos_token"):
+            if role in roles and config.get(f"add_{role}") is (roles[role] not in around):
+                yield f"add_{role}"
+
+
+def _content(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _read_json(path: Path, label: str) -> Json:
+    try:
+        settings = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError:
+        settings = None
+    if not isinstance(settings, dict):
+        raise InputError(
+            f"tokenizer {label}: its {path.name} is not a JSON object. "
+            "Fix it, or get a complete copy."
+        )
+    return settings
