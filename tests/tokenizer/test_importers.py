@@ -114,8 +114,10 @@ def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(run_with, tmp_path
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"vocab.txt": "<unk>\na\n\nb\n"}, "line 3: blank"),
-        ({"vocab.txt": "<unk>\na\nb\na\n"}, "line 4: 'a' is also on line 2"),
+        (
+            {"vocab.txt": "<unk>\nthe\nThe", "added_tokens.json": '{"b": "c"}'},
+            "its text and its id",
+        ),
         ({"vocab.txt": "a\nb\n"}, "no single unknown token"),
         ({"vocab.txt": "<unk>\na 5\nb 3\n"}, "one token a line"),
         ({"vocab.txt": ""}, "empty"),

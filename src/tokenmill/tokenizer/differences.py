@@ -35,7 +35,8 @@ class FormatCheck:
         """Raises UnavailableError if the library cannot run the file at `path`."""
         self._source, self._path = source, path
         definition = encode_only(data)
-        self._reference, self._forbidden = Reference(definition), set(definition.forbidden)
+        self._reference = Reference(definition)
+        self._special = {number: definition.added[number] for number in definition.forbidden}
         self._causes: list[_Cause] = []
         self.entries: list[str] = []
         """The vocabulary, as texts. An entry that is a part of a character is left out."""
@@ -72,9 +73,10 @@ class FormatCheck:
 
     def _differs(self, text: str, ours: list[int] | None = None) -> bool:
         theirs = self._theirs(text)
-        # That text never gives a special id is a rule of tokenmill, and no fault of the conversion.
-        same = theirs == (self._ours(text) if ours is None else ours)
-        return not same and self._forbidden.isdisjoint(theirs)
+        if theirs == (self._ours(text) if ours is None else ours):
+            return False
+        # That a special token in the text stays text is tokenmill's rule, and no fault.
+        return not any(self._special[n] in text for n in self._special.keys() & theirs)
 
     def _example(self, text: str, cause: _Cause) -> str:
         short = short_example(text, lambda part: self._differs(part) and cause.explains(part))

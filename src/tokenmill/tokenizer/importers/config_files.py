@@ -38,21 +38,16 @@ _DEFAULTS = {
     "truncation_side": "right",
 }
 """Attributes of a tokenizer in transformers. A class may set them, as well as the config."""
-_NOT_COPIED = frozenset(
-    # What tokenizer.json holds once it is written.
-    """add_bos_token add_eos_token add_prefix_space added_tokens_decoder do_basic_tokenize
-    do_lower_case errors extra_ids keep_accents legacy merges never_split remove_space
-    sp_model_kwargs spaces_between_special_tokens strip_accents tokenize_chinese_chars trim_offsets
-    use_default_system_prompt vocab"""
-    # Saved truncation and padding, which are switched off.
-    """ max_length pad_to_multiple_of pad_token_type_id stride truncation_strategy"""
-    # What is taken from the loaded tokenizer, under any of these names.
-    """ additional_special_tokens extra_special_tokens max_len model_max_length
+_IN_THE_PIPELINE = """add_bos_token add_eos_token add_prefix_space added_tokens_decoder
+    do_basic_tokenize do_lower_case errors extra_ids keep_accents legacy merges never_split
+    remove_space sp_model_kwargs spaces_between_special_tokens strip_accents
+    tokenize_chinese_chars trim_offsets use_default_system_prompt vocab"""
+_SWITCHED_OFF = "max_length pad_to_multiple_of pad_token_type_id stride truncation_strategy"
+_ASKED_OF_THE_CLASS = """additional_special_tokens extra_special_tokens max_len model_max_length
     model_specific_special_tokens"""
-    # How and from where it was loaded.
-    """ auto_map backend fast_tokenizer_files fix_mistral_regex from_slow init_inputs is_local
-    local_files_only name_or_path tokenizer_class trust_remote_code use_fast""".split()
-)
+_ABOUT_LOADING = """auto_map backend fast_tokenizer_files fix_mistral_regex from_slow init_inputs
+    is_local local_files_only name_or_path tokenizer_class trust_remote_code use_fast"""
+_NOT_COPIED = f"{_IN_THE_PIPELINE} {_SWITCHED_OFF} {_ASKED_OF_THE_CLASS} {_ABOUT_LOADING}".split()
 
 
 @dataclass(frozen=True)

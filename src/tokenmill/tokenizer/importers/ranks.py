@@ -109,8 +109,9 @@ def read_tiktoken(path: Path, label: str, hints: Hints, files: ConfigFiles) -> I
     imported.source = SourceFormat(TIKTOKEN, path.name, pattern=expression)
     if not declared:
         imported.warnings.append(
-            f"a ranks file has no special tokens. To give it its model's, put that model's {CONFIG} "
-            f"beside it, or list them in add_special_tokens: their ids start at {len(vocab):,}."
+            f"a ranks file has no special tokens. To give it its model's, put that model's "
+            f"{CONFIG} beside it, or list them all in add_special_tokens, in the model's order: "
+            f"their ids start at {len(vocab):,}."
         )
     # The start of a contraction, such as 'l, splits when it stands alone, and so do some spaces.
     words = [text for text in as_text(ranks) if "'" not in text and not text.isspace()]
