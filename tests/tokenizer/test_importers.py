@@ -87,7 +87,7 @@ def test_exported_files_load_again_with_the_same_ids(run_with, auto, options, fi
     trained = run_with(vocab_size=900, **options)
     loaded = run_with(load=trained.tokenizer.path / file)
     assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
-    assert message in loaded.warnings[-1]
+    assert any(message in warning for warning in loaded.warnings)
 
 
 def test_an_unclear_vocabulary_asks_for_its_kind_and_case(run_with, auto, tmp_path):

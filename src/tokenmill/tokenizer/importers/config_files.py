@@ -41,7 +41,7 @@ _DEFAULTS = {
 _IN_THE_PIPELINE = """add_bos_token add_eos_token add_prefix_space added_tokens_decoder
     do_basic_tokenize do_lower_case errors extra_ids keep_accents legacy merges never_split
     remove_space sp_model_kwargs spaces_between_special_tokens strip_accents
-    tokenize_chinese_chars trim_offsets use_default_system_prompt vocab"""
+    tokenize_chinese_chars trim_offsets use_default_system_prompt vocab vocab_size"""
 _SWITCHED_OFF = "max_length pad_to_multiple_of pad_token_type_id stride truncation_strategy"
 _ASKED_OF_THE_CLASS = """additional_special_tokens extra_special_tokens max_len model_max_length
     model_specific_special_tokens"""
