@@ -15,6 +15,7 @@ from tokenmill.execution.workspace import (
 from tokenmill.io.unused_settings import unused_in_encode
 from tokenmill.recipe import EncodeSettings
 from tokenmill.tokenizer.coverage import check_corpus
+from tokenmill.tokenizer.format_check import check_format
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
@@ -58,6 +59,7 @@ def encode_corpus(
         stored, text = tokenizer.details.stored, corpus.details
         framing = Framing.of(stored, settings)
         workspace.warn(*unused_in_encode(settings))
+        check_format(workspace, stored, ((member.source, member.shard) for member in text.members))
         labels = [source.label for source in text.sources]
         shared = stored.definition, framing, text.holdout, workspace.engine
         numbers: Counter[int] = Counter()
