@@ -54,6 +54,7 @@ class ShardSample:
     shard: Shard
     holdout: float
     level: int = 0
+    language: str | None = None
 
     def identity(self) -> object:
         """Return what a step that reads it puts in its key."""
@@ -90,8 +91,9 @@ def draw_sample(corpus: BuiltCorpus, settings: SampleSettings) -> Sample:
             f"tokenizer.sample_mb: no document falls in a sample of {settings.sample_mb:g} MB. "
             "Raise it, and give at least one source a weight above 0."
         )
+    languages = [read.source.language for read in corpus.sources]
     shards = tuple(
-        ShardSample(member.shard, corpus.holdout, levels[member.source])
+        ShardSample(member.shard, corpus.holdout, levels[member.source], languages[member.source])
         for member in corpus.members
         if member.documents["train"] and member.source in levels
     )

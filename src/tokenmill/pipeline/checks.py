@@ -13,6 +13,8 @@ from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
 from tokenmill.recipe.special_tokens import SpecialTokenSet
+from tokenmill.tokenizer.balance_sets import BalanceSets
+from tokenmill.tokenizer.freeze import frozen_release
 from tokenmill.tokenizer.stage import load_like, load_steps, train_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train_step import specials_for
@@ -35,6 +37,8 @@ def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
                 add_markers(workspace, recipe.features, loaded)
         elif like := load_like(workspace, recipe.tokenizer):
             _check_special_tokens(recipe, like)
+        if balance_sets := _balance_sets(workspace, recipe):
+            balance_sets.read()
         if recipe.features:
             read_examples(workspace, recipe.features)
         Evaluator.of(workspace, recipe).prepare()
@@ -47,10 +51,19 @@ def check_inputs(workspace: Workspace, recipe: Recipe) -> list[Step[object]]:
     if not loads:
         _check_special_tokens(recipe, None)
     Evaluator.of(workspace, recipe)
+    _balance_sets(workspace, recipe)
     reader = SourceReader(workspace, locate_sources(workspace, recipe.sources), recipe.corpus)
     _check_exports(workspace, recipe, 0 if tokenizer.load else tokenizer.vocab_size)
     locate_sources(workspace, recipe.features.sources if recipe.features else ())
     return [*loads, *reader.first_steps]
+
+
+def _balance_sets(workspace: Workspace, recipe: Recipe) -> BalanceSets | None:
+    """Find the balance sets, if the run needs them. A frozen tokenizer does not."""
+    settings = recipe.tokenizer
+    if not settings.balanced or frozen_release(workspace, settings, None):
+        return None
+    return BalanceSets(workspace, settings, recipe.sources)
 
 
 def _check_special_tokens(recipe: Recipe, like: StoredTokenizer | None) -> None:

@@ -15,9 +15,11 @@ from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import Recipe, TokenizerSettings
+from tokenmill.recipe.balance import BALANCE_KEYS, BALANCED_KIND
 from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 from tokenmill.store import Address
+from tokenmill.tokenizer.balance_sets import BalanceSets
 from tokenmill.tokenizer.stage import load_like, train_each
 from tokenmill.tokenizer.stored import StoredTokenizer
 
@@ -86,6 +88,8 @@ def run_sweep(
     evaluator = Evaluator.of(workspace, recipe)
     if not kinds:
         load_like(workspace, recipe.tokenizer)
+    if recipe.tokenizer.balanced and (not kinds or BALANCED_KIND in kinds):
+        BalanceSets(workspace, recipe.tokenizer, recipe.sources).read()
     evaluator.prepare()
     corpus = build_corpus(recipe.sources, **dict(recipe.corpus), **workspace.options)
     if not (corpus.documents["validation"] or (recipe.evaluate and recipe.evaluate.sets)):
@@ -125,6 +129,7 @@ def _candidates(
             unused = [
                 "load",
                 "like",
+                *(() if kind == BALANCED_KIND else BALANCE_KEYS),
                 *(key for key in OPTIONS if key not in get_kind(kind).options),
             ]
             changes = {key: None for key in settings.given() if key in unused}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenmill.core.registry import KINDS
+from tokenmill.recipe.balance import BalanceMethod, BalanceSets, check_balance
 from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Kind, get_kind
 from tokenmill.recipe.section import Text, Texts, listed
 from tokenmill.recipe.sources import SampleSettings
@@ -68,6 +69,10 @@ class TokenizerSettings(SampleSettings):
     """In bytes for bpe, and in characters for the other kinds."""
     batch_size: int = Field(default=1000, ge=1)
     """The batch size, in words, of the trainer in tokenizers. It never changes the result."""
+    balance: BalanceMethod | None = None
+    """parity: choose each merge for the language whose balance set takes the most tokens."""
+    balance_sets: BalanceSets = ()
+    """The same text in each language of the corpus."""
     freeze: bool = False
     """Keep the last release's tokenizer when the data changes, so that no id changes."""
     add_tokens: Texts = ()
@@ -88,6 +93,10 @@ class TokenizerSettings(SampleSettings):
         """The options of `kind`, with the defaults filled in."""
         given = {name: getattr(self, name) for name in self._kind.options}
         return {**self._kind.options, **{k: v for k, v in given.items() if v is not None}}
+
+    @property
+    def balanced(self) -> bool:
+        return self.balance == "parity"
 
     @property
     def specials(self) -> SpecialTokenSet:
@@ -137,6 +146,11 @@ class TokenizerSettings(SampleSettings):
                     f"{key} does not apply to kind {self.trained_kind}, only to "
                     f"{', '.join(kinds)}. Remove it, or change kind"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _balance_applies(self) -> Self:
+        check_balance(self.balance, self.balance_sets, None if self.like else self.trained_kind)
         return self
 
     @model_validator(mode="after")

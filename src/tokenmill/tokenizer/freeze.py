@@ -54,7 +54,7 @@ class KeepStep(Step[Artifact]):
 
 
 def frozen_release(
-    workspace: Workspace, settings: TokenizerSettings, corpus: BuiltCorpus
+    workspace: Workspace, settings: TokenizerSettings, corpus: BuiltCorpus | None
 ) -> Release | None:
     """Return the release whose tokenizer is kept, or None if one must be trained."""
     if not settings.freeze or "tokenizer" in workspace.force:
@@ -66,7 +66,7 @@ def frozen_release(
         last = latest_release(store, candidate, strict=True)
         if last and _identity(TokenizerSettings(**last.recipe["tokenizer"])) == _identity(settings):
             store.backend.hold(str(last))
-            return None if _can_be_repaired(store, last, corpus) else last
+            return None if corpus and _can_be_repaired(store, last, corpus) else last
     return None
 
 

@@ -2,6 +2,7 @@
 
 It holds the lowest 64-bit hashes of the training documents and of their lines, ignoring white
 space. Lines are included so that the text is still recognized when it is read with another `unit`.
+The hashes of balance sets are kept beside those, however high they are.
 """
 
 import hashlib
@@ -28,6 +29,7 @@ def _hashes(text: bytes) -> list[bytes]:
 class SketchBuilder:
     def __init__(self) -> None:
         self._lowest: NDArray[np.uint64] = np.empty(0, np.uint64)
+        self._kept: list[NDArray[np.uint64]] = []
 
     def add(self, texts: Iterable[bytes]) -> None:
         hashes = b"".join(chain.from_iterable(map(_hashes, texts)))
@@ -36,6 +38,10 @@ class SketchBuilder:
     def merge(self, saved: bytes) -> None:
         self._insert(np.load(io.BytesIO(saved), allow_pickle=False))
 
+    def keep(self, saved: Iterable[bytes]) -> None:
+        """Like `merge`, but none of these hashes is dropped to make room."""
+        self._kept += [np.load(io.BytesIO(sketch), allow_pickle=False) for sketch in saved]
+
     def _insert(self, new: NDArray[np.uint64]) -> None:
         if len(self._lowest) == _CAPACITY:
             new = new[new < self._lowest[-1]]
@@ -43,20 +49,23 @@ class SketchBuilder:
         self._lowest = np.delete(both, np.flatnonzero(both[1:] == both[:-1]))[:_CAPACITY]
 
     def save(self, path: Path) -> None:
-        np.save(path, self._lowest.astype("<u8"), allow_pickle=False)
+        hashes = (
+            np.unique(np.concatenate([self._lowest, *self._kept])) if self._kept else self._lowest
+        )
+        np.save(path, hashes.astype("<u8"), allow_pickle=False)
 
 
 class Sketch:
     def __init__(self, data: bytes) -> None:
         lowest = np.load(io.BytesIO(data), allow_pickle=False).tolist()
         self._known = set(lowest)
-        self._bound = lowest[-1] if len(lowest) == _CAPACITY else 2**64
+        self._bound = lowest[_CAPACITY - 1] if len(lowest) >= _CAPACITY else 2**64
 
     def has_seen(self, text: str) -> bool:
         """Return whether the text was trained on. A full sketch misses some such texts."""
         document, *lines = map(int.from_bytes, _hashes(text.encode()))
         if document in self._known:
             return True
-        covered = [value for value in lines if value <= self._bound]
+        covered = [value for value in lines if value <= self._bound or value in self._known]
         enough = len(covered) >= min(len(lines), _MIN_LINES) > 0
         return enough and self._known.issuperset(covered)

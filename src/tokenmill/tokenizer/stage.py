@@ -16,12 +16,15 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
+from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import TokenizerKind, TokenizerSettings
+from tokenmill.recipe.balance import BalanceMethod
 from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, find_release
 from tokenmill.tokenizer.added_tokens import ExtendStep, additions
+from tokenmill.tokenizer.balance import count_balance_sets
 from tokenmill.tokenizer.card import CardStep
 from tokenmill.tokenizer.count_step import Counted, CountStep
 from tokenmill.tokenizer.freeze import frozen_release, keep_step
@@ -57,6 +60,8 @@ def train_tokenizer(
     batch_size: int = 1000,
     sample_mb: float = 1000,
     temperature: float = 1,
+    balance: BalanceMethod | None = None,
+    balance_sets: Sources = (),
     freeze: bool = False,
     add_tokens: Sequence[str] = (),
     add_special_tokens: SpecialTokens = (),
@@ -69,14 +74,17 @@ def train_tokenizer(
     Args:
         corpus: What `build_corpus` returned. With `load` it may be left out.
     """
+    raw_sets, texts = separate_texts("train_tokenizer", balance_sets)
     settings = check_arguments(
-        "train_tokenizer", "tokenizer", TokenizerSettings, locals()
+        "train_tokenizer", "tokenizer", TokenizerSettings, {**locals(), "balance_sets": raw_sets}
     ).tokenizer
     if corpus is not None or not settings.load:
         corpus = expect_result(
             "train_tokenizer", "corpus", corpus, CorpusResult, "the result of build_corpus"
         )
     with stage_workspace("train_tokenizer", options, corpus) as workspace:
+        stored_sets = store_texts(workspace.store, settings.balance_sets, texts)
+        settings = settings.model_copy(update={"balance_sets": stored_sets})
         if settings.load or corpus is None:
             [loaded] = workspace.build(load_steps(workspace, settings))
             built = BuiltTokenizer(_add_tokens(workspace, loaded, settings), settings)
@@ -127,6 +135,7 @@ def train_each(
     counts: dict[tuple[str, ...], list[Counted | Exception]] = {}
     steps: dict[str, TrainStep] = {}
     for label, settings in candidates.items():
+        balance = count_balance_sets(workspace, corpus, settings)
         like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
         count_steps = [CountStep(shard, settings, str(n), like) for n, shard in enumerate(sample)]
         if (keys := tuple(step.key for step in count_steps)) not in counts:
@@ -135,7 +144,7 @@ def train_each(
             results[label] = errors[0]
         else:
             counted = tuple(result for result in counts[keys] if isinstance(result, Counted))
-            steps[label] = TrainStep(sample, counted, settings, label, like)
+            steps[label] = TrainStep(sample, counted, settings, label, like, balance=balance)
 
     def train(batch: Sequence[str]) -> None:
         results.update(zip(batch, workspace.try_each([steps[name] for name in batch]), strict=True))
@@ -229,6 +238,8 @@ def _card_settings(settings: TokenizerSettings) -> Record:
     """Return the settings that shape the tokenizer. None of them is a path."""
     others = LOAD_OPTIONS if settings.load else SampleSettings.model_fields
     given = settings.model_dump(mode="json", include=set(settings.given()).intersection(others))
+    if settings.balanced:
+        given["balance_sets"] = sorted({text.language for text in settings.balance_sets})
     return ({} if settings.load else training_settings(settings)) | given | additions(settings)
 
 

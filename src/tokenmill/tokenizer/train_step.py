@@ -11,6 +11,7 @@ from tokenmill.recipe.kinds import LIKE_OPTIONS, get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
+from tokenmill.tokenizer.balance import Balance
 from tokenmill.tokenizer.count_step import Counted
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
 
@@ -28,6 +29,7 @@ class TrainStep(Step[StoredTokenizer]):
     like: StoredTokenizer | None = None
     larger: StoredTokenizer | None = None
     """The same tokenizer at a larger size. It saves work, and never changes the result."""
+    balance: Balance | None = None
 
     @property
     def stage(self) -> str:
@@ -40,12 +42,13 @@ class TrainStep(Step[StoredTokenizer]):
     @property
     def needs(self) -> Sequence[str]:
         versions = [shard.pieces.version for shard in self.counted]
+        versions += self.balance.versions if self.balance else []
         return versions + ([self.like.version] if self.like else [])
 
     @property
     def can_truncate(self) -> bool:
         """Whether its vocabulary can be taken from the start of a `larger` one."""
-        return get_kind(self._kind).can_truncate
+        return get_kind(self._kind).can_truncate and not self.balance
 
     @property
     def _kind(self) -> str:
@@ -56,6 +59,8 @@ class TrainStep(Step[StoredTokenizer]):
 
     def inputs(self) -> object:
         text = [shard.identity() for shard in self.sample]
+        if self.balance:
+            return {"text": text, "balance": self.balance.identity()}
         if self.like is None:
             return text
         return {"text": text, "like": [self.like.definition.sha256, self.like.config.sha256]}
@@ -85,8 +90,15 @@ class TrainStep(Step[StoredTokenizer]):
         )
         data.require_room(1)
         with importing_transformers():
-            tokenizer = assemble(template.spec, kind.train(data), list(added.values()))
+            model = (
+                self.balance.train(context, data, self.counted)
+                if self.balance
+                else kind.train(data)
+            )
+            tokenizer = assemble(template.spec, model, list(added.values()))
             sketch = SketchBuilder()
+            if self.balance:
+                self.balance.add_to_sketch(store, sketch)
             for shard in self.counted:
                 sketch.merge(store.read(shard.sketch))
             sketch.save(context.folder / SKETCH)
@@ -106,7 +118,8 @@ class TrainStep(Step[StoredTokenizer]):
         return Outcome(statistics, {"warnings": data.warnings})
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
-        return StoredTokenizer.of(self.title, artifact)
+        tokenizer = StoredTokenizer.of(self.title, artifact)
+        return self.balance.with_warnings(store, artifact, tokenizer) if self.balance else tokenizer
 
 
 def specials_for(settings: TokenizerSettings, like: StoredTokenizer | None) -> SpecialTokenSet:
@@ -124,6 +137,8 @@ def training_settings(settings: TokenizerSettings) -> Record:
     for name in LIKE_OPTIONS if settings.like else defaults:
         if (value := getattr(settings, name)) not in (None, defaults.get(name)):
             record[name] = value
+    if settings.balanced:
+        record["balance"] = settings.balance
     if settings.special_tokens:
         record["special_tokens"] = list(settings.special_tokens)
     return record
