@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _COSTS = "balance.json"
 _UNEVEN = 1.05
 """The dearest language's cost over the cheapest's, above which there is a warning."""
-_AT_THE_FLOOR = 1.05
+_AT_THE_FLOOR = 1.1
 """With fewer tokens a piece than this, a language has little left to gain."""
 
 
@@ -85,18 +85,18 @@ class Balance:
     def _warnings(costs: Mapping[str, Record]) -> Iterator[str]:
         """Yield what kept the languages from an equal and low cost."""
         cheapest, *_, dearest = sorted(costs, key=lambda name: costs[name]["tokens"])
-        high, low = costs[dearest], costs[cheapest]
-        ratio = high["tokens"] / max(low["tokens"], 1)
-        # Any language that takes merges and cannot get cheaper holds back all the others.
-        stuck = max(costs, key=lambda name: costs[name]["pieces"])
-        floor, taken = costs[stuck]["pieces"], costs[stuck]["merges"]
-        if costs[stuck]["tokens"] < _AT_THE_FLOOR * floor:
-            total = sum(cost["merges"] for cost in costs.values())
+        ratio = costs[dearest]["tokens"] / max(costs[cheapest]["tokens"], 1)
+        total = sum(cost["merges"] for cost in costs.values())
+        done = [n for n, cost in costs.items() if cost["tokens"] < _AT_THE_FLOOR * cost["pieces"]]
+        name = max(costs, key=lambda name: costs[name]["pieces"])
+        tokens, pieces, merges = (costs[name][key] for key in ("tokens", "pieces", "merges"))
+        # It goes on taking merges, and so holds back the languages that could still get cheaper.
+        wasteful = merges > total / len(costs) and len(done) < len(costs)
+        if name in done and (wasteful or (name == dearest and ratio > _UNEVEN)):
             yield (
-                f"{stuck} took {taken:,} of the {total:,} merges, and can get little cheaper: the "
-                f"pattern splits its balance set into {floor:,} pieces, which now take "
-                f"{costs[stuck]['tokens']:,} tokens. That holds back the other languages. Use a "
-                "pattern that keeps its words whole, a smaller vocab_size, or no balance."
+                f"{name} took {merges:,} of the {total:,} merges, and can get little cheaper: its "
+                f"balance set takes {tokens:,} tokens, and the pattern splits it into {pieces:,} "
+                "pieces. Use a pattern that keeps its words whole, or a smaller vocab_size."
             )
         elif ratio > _UNEVEN:
             yield (

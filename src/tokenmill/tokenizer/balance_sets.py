@@ -20,8 +20,8 @@ from tokenmill.store.records import FORMAT, Record
 
 _KEY = "tokenizer.balance_sets"
 _FEWEST_TO_COMPARE, _MOST_TO_COMPARE = 50, 10_000
-_LEAST_CORRELATION = 0.4
-"""Sentence lengths in two languages of FLORES have about 0.9, and in unrelated text about 0."""
+_LEAST_CORRELATION = 0.3
+"""Sentence lengths in two languages of FLORES have 0.75 or more, and in unrelated text 0."""
 
 
 class BalanceSets:
@@ -153,7 +153,7 @@ def _require_same_number(numbers: Mapping[str, int], unit: str) -> None:
     for language, number in numbers.items():
         if number != usual:
             raise InputError(
-                f"{_KEY}: the sets are not parallel. There are {counted(number, unit)} in "
+                f"{_KEY}: the sets are not parallel. They have {counted(number, unit)} in "
                 f"{language} and {usual:,} in {model}, not counting blank ones. Give each language "
                 "a translation of the same text, with the same unit."
             )
