@@ -87,7 +87,7 @@ def test_exported_files_load_again_with_the_same_ids(run_with, auto, options, fi
     trained = run_with(vocab_size=900, **options)
     loaded = run_with(load=trained.tokenizer.path / file)
     assert auto(loaded)(example_texts()) == auto(trained)(example_texts())
-    assert message in loaded.warnings[-1]
+    assert any(message in warning for warning in loaded.warnings)
 
 
 def test_an_unclear_vocabulary_asks_for_its_kind_and_case(run_with, auto, tmp_path):
@@ -114,8 +114,10 @@ def test_a_vocabulary_saved_on_windows_reads_like_a_clean_one(run_with, tmp_path
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"vocab.txt": "<unk>\na\n\nb\n"}, "line 3: blank"),
-        ({"vocab.txt": "<unk>\na\nb\na\n"}, "line 4: 'a' is also on line 2"),
+        (
+            {"vocab.txt": "<unk>\nthe\nThe", "added_tokens.json": '{"b": "c"}'},
+            "its text and its id",
+        ),
         ({"vocab.txt": "a\nb\n"}, "no single unknown token"),
         ({"vocab.txt": "<unk>\na 5\nb 3\n"}, "one token a line"),
         ({"vocab.txt": ""}, "empty"),

@@ -24,6 +24,8 @@ STAGES = {
     "like": StageInfo("tokenizer"),
     "count": StageInfo("tokenizer"),
     "tokenizer": StageInfo("tokenizer", ("tokenizer",)),
+    # train_tokenizer, encode_corpus and build_features
+    "coverage": StageInfo("encode"),
     # evaluate_tokenizer
     "compare": StageInfo("tokenizer"),
     "sets": StageInfo("ingest"),
@@ -31,6 +33,7 @@ STAGES = {
     "evaluate": StageInfo("evaluate", ("evaluate",)),
     "report": StageInfo("evaluate"),
     # encode_corpus, export_tokens and build_features
+    "format-check": StageInfo("encode"),
     "encode": StageInfo("encode", ("encode",)),
     "index": StageInfo("encode"),
     "export": StageInfo("export", ("export",)),

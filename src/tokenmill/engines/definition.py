@@ -16,6 +16,9 @@ from tokenmill.engines.patterns import SUPERWORDS
 
 Json = dict[str, Any]
 
+ADDED_TOKEN_MARK = "\ufdd0\ufdef\ufdd0"
+"""Noncharacters with which a decoder marks added tokens. See tokenizer/added_decoding.py."""
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -83,6 +86,15 @@ def parts(component: Json | None) -> Iterator[Json]:
 def splits_into_phrases(pre_tokenizer: Json | None) -> bool:
     """Return whether this is the pre-tokenizer of `kind: superbpe`."""
     return any(part.get("pattern", {}).get("Regex") in SUPERWORDS for part in parts(pre_tokenizer))
+
+
+def decoder_steps(spec: Json) -> list[Json]:
+    """Return the decoder's steps, less those that only keep added tokens as they are written."""
+    return [
+        step
+        for step in parts(spec["decoder"])
+        if ADDED_TOKEN_MARK not in (step.get("content"), step.get("pattern", {}).get("String"))
+    ]
 
 
 def _pieces(model: Json) -> set[str]:

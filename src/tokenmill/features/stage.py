@@ -4,6 +4,7 @@ from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
+from tokenmill.features.coverage import check_examples
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
@@ -14,6 +15,7 @@ from tokenmill.io.locations import download_files, locate_sources
 from tokenmill.io.parts import pack
 from tokenmill.io.scan import scan_record_files
 from tokenmill.io.texts import Sources, separate_texts, store_texts
+from tokenmill.io.unused_settings import unused_in_source
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.features import FeatureFormat
 from tokenmill.recipe.sources import labels_of
@@ -60,6 +62,9 @@ def build_features(
         shards = workspace.build(steps)
         [index] = workspace.build([IndexStep(tuple(shards), marked, used_settings(settings))])
         result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
+        examples, label = [step.shard for step in steps], tokenizer.details.stored.label
+        result.text_loss = check_examples(workspace, settings, examples, marked.definition)
+        workspace.warn(*(warning for loss in result.text_loss for warning in loss.warnings(label)))
         _warn_of_unused_settings(workspace, settings)
         workspace.warn(*warnings_about(result, settings, shards, labels))
         if repeated := index.notes["repeated_idx"]:
@@ -90,6 +95,7 @@ def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[Examp
     steps = []
     for index, files in enumerate(sources):
         parts = scan_record_files(workspace, files.source, files.label, files.files(downloaded))
+        workspace.warn(*unused_in_source(files, parts, workspace.folder))
         steps += [
             ReadStep(tuple(packed), task, files.source.encoding, size, index, f"{files.label} {n}")
             for n, packed in enumerate(pack(parts, size))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tokenmill.core.registry import KINDS
+from tokenmill.recipe.balance import BalanceMethod, BalanceSets, check_balance
 from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, OPTIONS, Kind, get_kind
 from tokenmill.recipe.section import Text, Texts, listed
 from tokenmill.recipe.sources import SampleSettings
@@ -62,7 +63,7 @@ class TokenizerSettings(SampleSettings):
     strip_accents: bool | None = None
     """Remove accents. This also removes Indic and Thai vowel signs."""
     pattern: Text | None = None
-    """How BPE splits text before merging: o200k, gpt2 or a regular expression."""
+    """How BPE splits text before merging: o200k, gpt2, llama3, qwen2 or a regular expression."""
     split_digits: bool | None = None
     """Make each digit a token of its own."""
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
@@ -73,6 +74,10 @@ class TokenizerSettings(SampleSettings):
     """The most words in a token of superbpe."""
     batch_size: int = Field(default=1000, ge=1)
     """The batch size, in words, of the trainer in tokenizers. It never changes the result."""
+    balance: BalanceMethod | None = None
+    """parity: choose each merge for the language whose balance set takes the most tokens."""
+    balance_sets: BalanceSets = ()
+    """The same text in each language of the corpus."""
     freeze: bool = False
     """Keep the last release's tokenizer when the data changes, so that no id changes."""
     add_tokens: Texts = ()
@@ -95,6 +100,10 @@ class TokenizerSettings(SampleSettings):
         return {**self._kind.options, **{k: v for k, v in given.items() if v is not None}}
 
     @property
+    def balanced(self) -> bool:
+        return self.balance == "parity"
+
+    @property
     def specials(self) -> SpecialTokenSet:
         """The special tokens of the recipe, followed by the defaults of `kind`."""
         return SpecialTokenSet.of(self.special_tokens).with_defaults(self._kind.special_tokens)
@@ -106,11 +115,12 @@ class TokenizerSettings(SampleSettings):
     @field_validator("pattern")
     @classmethod
     def _usable_pattern(cls, pattern: str | None) -> str | None:
-        if pattern in (None, "o200k", "gpt2"):
+        if pattern in (None, "o200k", "gpt2", "llama3", "qwen2"):
             return pattern
         if re.fullmatch(r"[\w-]+", pattern):
             raise ValueError(
-                f'no pattern is called "{pattern}". Give o200k, gpt2 or a regular expression'
+                f'no pattern is called "{pattern}". Give o200k, gpt2, llama3, qwen2 or a regular '
+                "expression"
             )
         from tokenizers import Regex
 
@@ -142,6 +152,11 @@ class TokenizerSettings(SampleSettings):
                     f"{key} does not apply to kind {self.trained_kind}, only to "
                     f"{', '.join(kinds)}. Remove it, or change kind"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _balance_applies(self) -> Self:
+        check_balance(self.balance, self.balance_sets, None if self.like else self.trained_kind)
         return self
 
     @model_validator(mode="after")

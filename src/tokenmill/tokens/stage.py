@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
+from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import CorpusResult
 from tokenmill.execution.workspace import (
     RunOptions,
@@ -11,7 +12,10 @@ from tokenmill.execution.workspace import (
     expect_result,
     stage_workspace,
 )
+from tokenmill.io.unused_settings import unused_in_encode
 from tokenmill.recipe import EncodeSettings
+from tokenmill.tokenizer.coverage import check_corpus
+from tokenmill.tokenizer.format_check import check_format
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokens.encode import EncodeStep, Framing, check_unknown
@@ -54,6 +58,8 @@ def encode_corpus(
         tokenizer = as_tokenizer("encode_corpus", tokenizer, workspace)
         stored, text = tokenizer.details.stored, corpus.details
         framing = Framing.of(stored, settings)
+        workspace.warn(*unused_in_encode(settings))
+        check_format(workspace, stored, ((member.source, member.shard) for member in text.members))
         labels = [source.label for source in text.sources]
         shared = stored.definition, framing, text.holdout, workspace.engine
         numbers: Counter[int] = Counter()
@@ -62,8 +68,11 @@ def encode_corpus(
             label = f"{labels[member.source]} {numbers[member.source]}"
             numbers[member.source] += 1
             steps.append(EncodeStep(member.shard, *shared, member.source, label))
-        shards = workspace.build(steps)
+        with naming_long_documents(workspace.store, text.sources):
+            shards = workspace.build(steps)
         workspace.warn(*check_unknown(shards, labels, settings.max_unknown))
+        losses = check_corpus(workspace, text, stored)
+        workspace.warn(*(warning for loss in losses for warning in loss.warnings(stored.label)))
         [tokens] = workspace.build([IndexStep(tuple(shards), stored.definition, framing)])
         details = EncodedCorpus(tokens, settings, corpus, tokenizer)
-        return workspace.finish(tokens.result(workspace.store), details)
+        return workspace.finish(tokens.result(workspace.store, losses), details)
