@@ -5,7 +5,7 @@ from typing import Any
 from prefect import Flow
 from prefect.utilities.callables import ParameterSchema
 
-from tokenmill.recipe import Recipe
+from tokenmill.recipe import Recipe, TokenizerSettings
 
 _TITLES = {
     "cluster": "Dask cluster",
@@ -29,7 +29,7 @@ def form_of(flow: Flow[..., Any], recipe: Recipe) -> ParameterSchema:
     }
     fields = {}
     for name, schema in flow.parameters.properties.items():
-        if recipe.tokenizer.load and name in ("kind", "vocab_size"):
+        if name in _not_for(recipe.tokenizer):
             continue
         field = _plain(schema) | {"title": _TITLES.get(name, name.replace("_", " ").capitalize())}
         if name in _COUNTS:
@@ -43,6 +43,13 @@ def form_of(flow: Flow[..., Any], recipe: Recipe) -> ParameterSchema:
     return ParameterSchema(
         title="Parameters", type="object", properties=fields, required=flow.parameters.required
     )
+
+
+def _not_for(settings: TokenizerSettings) -> list[str]:
+    """Return the parameters that do not apply to this tokenizer."""
+    if settings.base:
+        return ["kind", "kinds", *(["vocab_size", "vocab_sizes"] if settings.extend else [])]
+    return ["new_tokens", *(["kind", "vocab_size"] if settings.load else [])]
 
 
 def _plain(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`tokenmill run` and `sweep`: a run on this machine, with Prefect only where it is of use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar, cast
 
@@ -35,21 +35,27 @@ def run_locally(recipe: Recipe, *, prefect: bool, **options: Any) -> RunResult:
 
 
 def sweep_locally(
-    recipe: Recipe, kinds: list[str], sizes: list[int], *, prefect: bool, **options: Any
+    recipe: Recipe,
+    kinds: list[str],
+    sizes: list[int],
+    new_tokens: Sequence[int] = (),
+    *,
+    prefect: bool,
+    **options: Any,
 ) -> SweepResult:
     """`options` are the other parameters of the flow `sweep`."""
-    check_grid(recipe, kinds, sizes)
+    check_grid(recipe, kinds, sizes, new_tokens)
     with start_run(recipe, **options) as workspace:
 
         def as_flow() -> SweepResult:
             from tokenmill.flows import sweep
 
-            checked: Any = {"store": str(workspace.store)}
+            checked: Any = {"store": str(workspace.store), "new_tokens": list(new_tokens)}
             return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
 
         return _choose_and_run(
             workspace,
-            lambda: run_sweep(workspace, recipe, kinds, sizes),
+            lambda: run_sweep(workspace, recipe, kinds, sizes, new_tokens),
             as_flow if prefect else None,
         )
 

@@ -17,6 +17,7 @@ def sweep(
     store: str | Path | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    new_tokens: list[int] | None = None,
 ) -> SweepResult:
     """Train and score every kind at every size. One that fails does not stop the others.
 
@@ -27,10 +28,12 @@ def sweep(
         store: A folder or s3:// prefix. Unset: TOKENMILL_STORE, else .tokenmill beside the recipe.
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
+        new_tokens: Numbers of tokens to add, for a recipe with `extend`. Unset: the recipe's.
     """
     recipe = load_recipe(recipe)
-    check_grid(recipe, kinds or [], vocab_sizes or [])
+    grid = kinds or [], vocab_sizes or [], new_tokens or []
+    check_grid(recipe, *grid)
     with start_run(recipe, store=store, workers=workers, cluster=cluster) as workspace:
-        result = run_sweep(workspace, recipe, kinds or [], vocab_sizes or [])
+        result = run_sweep(workspace, recipe, *grid)
     show_result(result)
     return result

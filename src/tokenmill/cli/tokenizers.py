@@ -30,6 +30,23 @@ def train(
             help=f"Keep this one's pipeline and special tokens. {options.TOKENIZER_HELP}",
         ),
     ] = None,
+    extend: Annotated[
+        str | None,
+        Option(metavar="TOKENIZER", help="Keep this one's tokens and ids, and add --new-tokens."),
+    ] = None,
+    prune: Annotated[
+        str | None, Option(metavar="TOKENIZER", help="Cut this one down to --vocab-size.")
+    ] = None,
+    new_tokens: Annotated[
+        int | None, Option(help="Tokens to learn. With --prune, they are part of --vocab-size.")
+    ] = None,
+    keep_pattern: Annotated[
+        bool, Option("--keep-pattern", help="Do not repair a pattern that splits at vowel signs.")
+    ] = False,
+    keep_english: Annotated[
+        bool | None,
+        Option(help="Add no token that English could have. Default: unless the text is Latin."),
+    ] = None,
     special_token: Annotated[
         list[str] | None, Option(metavar="TOKEN", help="Takes the first ids. May be repeated.")
     ] = None,
@@ -64,7 +81,7 @@ def train(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Train a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
+    """Train, extend or prune a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
 
     def work(pool: "WorkerPool") -> "JobResult":
         from tokenmill.pipeline.commands import CommandOptions, train_to_folder
@@ -73,6 +90,11 @@ def train(
         settings = {
             "kind": kind,
             "like": like,
+            "extend": extend,
+            "prune": prune,
+            "new_tokens": new_tokens,
+            "keep_pattern": keep_pattern or None,
+            "keep_english": keep_english,
             "vocab_size": vocab_size,
             "special_tokens": special_token,
             "min_frequency": min_frequency,
@@ -107,6 +129,10 @@ def sweep(
         list[str] | None,
         Option(metavar="N", help="Repeat it, or use commas. Default: the recipe's."),
     ] = None,
+    new_tokens: Annotated[
+        list[str] | None,
+        Option(metavar="N", help="For a recipe with extend. Repeat it, or use commas."),
+    ] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key.")
     ] = None,
@@ -122,11 +148,13 @@ def sweep(
     def work() -> "SweepResult":
         from tokenmill.deployments.local import sweep_locally
 
-        kinds, sizes = _items(kind), [_size(text) for text in _items(vocab_size)]
+        sizes = [_size("--vocab-size", text) for text in _items(vocab_size)]
+        numbers = [_size("--new-tokens", text) for text in _items(new_tokens)]
         return sweep_locally(
             options.read_recipe(recipe, assignments),
-            kinds,
+            _items(kind),
             sizes,
+            numbers,
             prefect=not no_prefect,
             store=store,
             workers=workers,
@@ -142,12 +170,10 @@ def _items(flags: list[str] | None) -> list[str]:
     return [item for flag in flags or () for item in flag.replace(",", " ").split()]
 
 
-def _size(text: str) -> int:
+def _size(flag: str, text: str) -> int:
     # 32,000 would otherwise be the sizes 32 and 0.
     if not (text.isascii() and text.isdigit()) or text.startswith("0") or len(text) > 9:
-        raise InputError(
-            f'--vocab-size: "{text}" is not a size. Write plain digits, as in 8000,16000.'
-        )
+        raise InputError(f'{flag}: "{text}" is not a size. Write plain digits, as in 8000,16000.')
     return int(text)
 
 

@@ -22,8 +22,10 @@ STAGES = {
     "concat": StageInfo("concat"),
     # train_tokenizer
     "like": StageInfo("tokenizer"),
+    "base": StageInfo("tokenizer"),
     "count": StageInfo("tokenizer"),
     "tokenizer": StageInfo("tokenizer", ("tokenizer",)),
+    "english": StageInfo("evaluate"),
     # evaluate_tokenizer
     "compare": StageInfo("tokenizer"),
     "sets": StageInfo("ingest"),

@@ -34,14 +34,15 @@ def why_unsupported(definition: Definition) -> str | None:
 
 
 def _is_known_split(before: list[Json], last: Json) -> bool:
+    digits = {"type": "Digits", "individual_digits": True}
     if last.get("use_regex", True):
-        digits = [{"type": "Digits", "individual_digits": True}]
-        return not before or (before == digits and not last["add_prefix_space"])
-    splits = (
-        [{"type": "Split", "pattern": {"Regex": known}, "behavior": "Isolated", "invert": False}]
-        for known in patterns.KNOWN
-    )
-    return before in splits and not last["add_prefix_space"]
+        return not before or (before == [digits] and not last["add_prefix_space"])
+    known = [[digits, _split(patterns.GPT2_MARKS)], *([_split(p)] for p in patterns.KNOWN)]
+    return before in known and not last["add_prefix_space"]
+
+
+def _split(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 class FastBpe:

@@ -17,7 +17,18 @@ QWEN2 = LLAMA3.replace("{1,3}", "")
 
 O200K_DIGITS = O200K.replace("{1,3}", "")
 
-KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+"""What the ByteLevel pre-tokenizer splits by."""
+
+
+def with_marks(pattern: str) -> str:
+    """Return the pattern with each run of letters widened to take the marks that are next to it."""
+    return pattern.replace(r"\p{L}+", r"\p{M}*\p{L}[\p{L}\p{M}]*")
+
+
+GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS = map(with_marks, (GPT2, LLAMA3, QWEN2))
+
+KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2, GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS)
 
 # The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 

@@ -10,7 +10,7 @@ from tokenmill.core.text import counted
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.step import Scored
 
-_ENGLISH = re.compile(r"(^|[-_/])(en|eng|english)([-_.]|$)", re.IGNORECASE)
+ENGLISH = re.compile(r"(^|[-_/])(en|eng|english)([-_.]|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Translations:
                 f"{f'is only {known[0]}' if known else 'are none'}. Mark each translation with "
                 "`parallel: true` (--parallel), or remove parallel and pivot."
             )
-        chosen = pivot or next(filter(_ENGLISH.search, known), known[0])
+        chosen = pivot or next(filter(ENGLISH.search, known), known[0])
         if chosen not in known and chosen not in languages:
             raise InputError(
                 f'evaluate.pivot: no parallel set is in "{chosen}". Name one of {", ".join(known)}.'

@@ -6,6 +6,7 @@ from tokenmill.core.results import Lines
 from tokenmill.evaluation.score import Score
 from tokenmill.execution.workspace import StageResult
 from tokenmill.store import Address
+from tokenmill.tokenizer.adaptation.kept_ids import KeptIds
 
 
 class EvaluationResult(StageResult):
@@ -15,6 +16,8 @@ class EvaluationResult(StageResult):
     """The version of the folder that holds the report."""
     report: Address
     results: list[Score]
+    kept_ids: list[KeptIds] = []
+    """For an extended or pruned tokenizer, on each English set, or else on a built-in sample."""
 
     @property
     def details(self) -> Any:
@@ -23,6 +26,8 @@ class EvaluationResult(StageResult):
 
     def lines(self) -> Lines:
         yield "Report", str(self.report)
+        if len({kept.tokenizer for kept in self.kept_ids}) == 1:  # A sweep has them in its table.
+            yield from (("", kept.sentence()) for kept in self.kept_ids if kept.set)
 
     def notebook_lines(self) -> Lines:
         for score in self.results:

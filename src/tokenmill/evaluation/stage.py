@@ -11,8 +11,9 @@ from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sources import SourceReader, download
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.overlap import count_overlap
-from tokenmill.evaluation.parallel import Translations
+from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
+from tokenmill.evaluation.report.beside_base import BesideBase
 from tokenmill.evaluation.report.step import ReportStep
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.sets import (
@@ -36,6 +37,7 @@ from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store.records import Record
 from tokenmill.store.releases import intact_part, latest_release
+from tokenmill.tokenizer.adaptation.kept_ids import KeptIdsStep
 from tokenmill.tokenizer.load_step import load_steps_to_compare
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
@@ -65,6 +67,14 @@ class Evaluation(NamedTuple):
         label, sets = self.tokenizer.details.stored.label, self.settings.sets
         own = [scored.score for scored in self.report.scored if scored.score.tokenizer == label]
         rows = [score.model_dump(mode="json", include=_ON_THE_CARD) for score in own]
+        if beside := self.report.beside_base:
+            base = [
+                item.score for item in self.report.scored if item.score.tokenizer == beside.base
+            ]
+            kept = {k.set: k.model_dump(exclude={"tokenizer", "set"}) for k in beside.kept_ids}
+            for row, score in zip(rows, base, strict=True):
+                row["base"] = score.model_dump(mode="json", include=_ON_THE_CARD - {"set"})
+                row |= {"kept_ids": kept[score.set]} if score.set in kept else {}
         first = len(rows) - len(sets)  # The validation split comes before the sets.
         for number, (row, given) in enumerate(zip(rows[first:], sets, strict=True), 1):
             language = f" ({given.language})" if given.language else ""
@@ -111,14 +121,16 @@ def evaluate_tokenizer(
         own, text = tokenizer.details, corpus.details if corpus else None
         held_out = text.given if text and text.holdout else ()
         evaluator = Evaluator(workspace, settings, own.settings, held_out)
-        evaluator.prepare()
+        evaluator.prepare(own.base)
         trained = bool(own.corpus and text and own.corpus.version == text.version)
         scored = evaluator.score(text, [own.stored], trained=trained)
         # A recipe with only features has no text either, and gets an empty report.
         if not (scored or text or workspace.name):
             raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
         verdicts = evaluator.check_gates(text, own.stored, scored)
-        step = replace(evaluator.report_step(scored, text), verdicts=tuple(verdicts))
+        beside_base = evaluator.beside_base(text, [own.stored], scored)
+        step = evaluator.report_step(scored, text)
+        step = replace(step, verdicts=tuple(verdicts), beside_base=beside_base)
         [result] = workspace.build([step])
         if any(verdict.failures for verdict in verdicts):
             raise gates.GateError(verdicts, result, workspace.store.address(tokenizer.version))
@@ -158,6 +170,7 @@ class Evaluator:
         languages = validation | {name: text.language for name, text in sets.items()}
         gates.check_gates(settings.require, languages, parallel)
         self._others: list[StoredTokenizer] = []
+        self._base: StoredTokenizer | None = None
         self._sets: list[EvaluationSet] = []
 
     @classmethod
@@ -165,9 +178,11 @@ class Evaluator:
         held_out = recipe.sources if recipe.corpus.holdout else ()
         return cls(workspace, recipe.evaluate or EvaluateSettings(), recipe.tokenizer, held_out)
 
-    def prepare(self) -> None:
-        """Load the tokenizers of `compare`, and read the sets."""
-        self._others = self._workspace.build(self._loads)
+    def prepare(self, base: StoredTokenizer | None = None) -> None:
+        """Load the tokenizers of `compare`, and read the sets. A `base` is compared first."""
+        self._base, self._others = base, self._workspace.build(self._loads)
+        if base:
+            self._others = [base, *(other for other in self._others if other.label != base.label)]
         self._workspace.warn(*(warning for other in self._others for warning in other.warnings))
         ingested = self._reader.read(download(self._workspace, self._sources))
         self._sets = given_sets(self._settings.sets, self._names, ingested)
@@ -194,6 +209,23 @@ class Evaluator:
             return scored
         return [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
 
+    def beside_base(
+        self,
+        corpus: BuiltCorpus | None,
+        tokenizers: Sequence[StoredTokenizer],
+        scored: Sequence[Scored],
+    ) -> BesideBase | None:
+        """Compare these with their base on English. `scored` is what `score` gave for them."""
+        if not (self._base and scored):
+            return None
+        sets = self._all_sets(corpus)
+        english = [text for text in sets if ENGLISH.search(text.language or text.name)]
+        texts: Sequence[EvaluationSet | None] = english or [None]
+        steps = [KeptIdsStep(self._base, own, text) for own in tokenizers for text in texts]
+        # The base comes next, and has a number after its label if another has that label too.
+        label = scored[len(tokenizers)].score.tokenizer
+        return BesideBase(label, tuple(self._workspace.build(steps)))
+
     def check_gates(
         self, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer, scored: Sequence[Scored]
     ) -> list[gates.Verdict]:
@@ -211,7 +243,7 @@ class Evaluator:
         sweep: Mapping[str, str] | None = None,
     ) -> ReportStep:
         """`sweep` gives the kind of each swept tokenizer, by its label."""
-        references = [*filter(None, [self._own.load]), *self._settings.compare]
+        references = [*filter(None, [self._own.load, self._own.base]), *self._settings.compare]
         scores = [item.score for item in scored]
         names = names_in(scores, references, self._workspace.folder, self._sets)
         title = self._workspace.name or "tokenizer"

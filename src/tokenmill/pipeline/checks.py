@@ -13,6 +13,7 @@ from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
 from tokenmill.recipe.special_tokens import SpecialTokenSet
+from tokenmill.tokenizer.adaptation.stage import final_size, load_base
 from tokenmill.tokenizer.stage import load_like, load_steps, train_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train_step import specials_for
@@ -35,6 +36,9 @@ def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
                 add_markers(workspace, recipe.features, loaded)
         elif like := load_like(workspace, recipe.tokenizer):
             _check_special_tokens(recipe, like)
+        elif base := load_base(workspace, recipe.tokenizer):
+            _check_special_tokens(recipe, base)
+            _check_exports(workspace, recipe, final_size(recipe.tokenizer, base))
         if recipe.features:
             read_examples(workspace, recipe.features)
         Evaluator.of(workspace, recipe).prepare()
@@ -48,7 +52,9 @@ def check_inputs(workspace: Workspace, recipe: Recipe) -> list[Step[object]]:
         _check_special_tokens(recipe, None)
     Evaluator.of(workspace, recipe)
     reader = SourceReader(workspace, locate_sources(workspace, recipe.sources), recipe.corpus)
-    _check_exports(workspace, recipe, 0 if tokenizer.load else tokenizer.vocab_size)
+    _check_exports(
+        workspace, recipe, 0 if tokenizer.load or tokenizer.base else tokenizer.vocab_size
+    )
     locate_sources(workspace, recipe.features.sources if recipe.features else ())
     return [*loads, *reader.first_steps]
 

@@ -12,6 +12,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.urls import redact_urls
 from tokenmill.recipe.plain_yaml import Document, KeyPath
 from tokenmill.recipe.recipe import Recipe
+from tokenmill.recipe.tokenizer import ADAPT_KEYS, keys_with
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -63,8 +64,11 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
         fields["tokenizer"] = {}
     elif overrides.get("tokenizer.like"):
         fields["tokenizer"] = {
-            k: v for k, v in fields["tokenizer"].items() if k not in ("load", "kind")
+            k: v for k, v in fields["tokenizer"].items() if k not in ("load", "kind", *ADAPT_KEYS)
         }
+    elif base := next((k for k in ("extend", "prune") if overrides.get(f"tokenizer.{k}")), None):
+        kept = keys_with(base)
+        fields["tokenizer"] = {k: v for k, v in fields["tokenizer"].items() if k in kept}
     for key, value in overrides.items():
         _assign(fields, key, value)
     return checked(fields, lambda _: "override")

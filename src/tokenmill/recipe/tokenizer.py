@@ -19,6 +19,14 @@ else:
 
 MAX_VOCAB_SIZE = 2_000_000
 _ALWAYS_ALLOWED = ("load", "add_tokens", "add_special_tokens")
+_NEW_TOKEN_KEYS = ("new_tokens", "keep_pattern", "keep_english")
+ADAPT_KEYS = ("extend", "prune", *_NEW_TOKEN_KEYS)
+
+
+def keys_with(base: str) -> tuple[str, ...]:
+    """Return the keys that may be given with `base`, which is "extend" or "prune"."""
+    shared = (*SampleSettings.model_fields, "batch_size", "freeze", *_ALWAYS_ALLOWED[1:])
+    return base, *_NEW_TOKEN_KEYS, *LIKE_OPTIONS, *shared, *["vocab_size"] * (base == "prune")
 
 
 def _special_tokens(value: object) -> object:
@@ -48,6 +56,16 @@ class TokenizerSettings(SampleSettings):
     """A Hub id, a release, a folder or a tokenizer's file, to use instead of training."""
     like: Text | None = None
     """A tokenizer whose pipeline and special tokens are kept, with a new vocabulary."""
+    extend: Text | None = None
+    """A tokenizer that keeps its tokens and their ids, and learns `new_tokens` more."""
+    prune: Text | None = None
+    """A tokenizer to cut down to `vocab_size`, keeping the tokens that the corpus uses most."""
+    new_tokens: int | None = Field(default=None, ge=1, le=MAX_VOCAB_SIZE)
+    """How many tokens `extend` learns. With `prune`, this many of the `vocab_size` are new."""
+    keep_pattern: bool = False
+    """With `new_tokens`: keep the old split pattern, even if it cuts words at vowel signs."""
+    keep_english: bool | None = None
+    """Learn no new token that could occur in English. Unset: unless the text is in Latin letters."""
     kind: TokenizerKind | None = None
     """Unset: bpe. With `load`, it says what a bare vocab.txt is."""
     vocab_size: int = 32_000
@@ -74,6 +92,18 @@ class TokenizerSettings(SampleSettings):
     """Tokens to append to the trained or loaded vocabulary."""
     add_special_tokens: SpecialTokens = ()
     """Special tokens to append. `{pad_token: X}` gives one a role."""
+
+    @property
+    def base(self) -> str | None:
+        """The tokenizer that is extended or pruned."""
+        return self.extend or self.prune
+
+    @property
+    def adaptation(self) -> dict[str, object]:
+        """The settings that shape an extended or pruned tokenizer. Empty for any other."""
+        names = {*_NEW_TOKEN_KEYS, *LIKE_OPTIONS}.intersection(self.given())
+        names |= {"vocab_size"} if self.prune else set()
+        return self.model_dump(include=names) if self.base else {}
 
     @property
     def trained_kind(self) -> TokenizerKind:
@@ -118,6 +148,34 @@ class TokenizerSettings(SampleSettings):
         return pattern
 
     @model_validator(mode="after")
+    def _adaptation_is_complete(self) -> Self:
+        given = self.given()
+        if self.extend and self.prune:
+            raise ValueError(
+                "extend and prune name two tokenizers. To do both to one, remove extend, and give "
+                "prune with vocab_size and new_tokens"
+            )
+        base = "extend" if self.extend else "prune"
+        if self.base and (key := next((k for k in given if k not in keys_with(base)), None)):
+            fixes = {"vocab_size": "Give new_tokens", "special_tokens": "Write add_special_tokens"}
+            raise ValueError(
+                f"{key} does not apply with {base}, which starts from {self.base}. "
+                + (f"{fixes[key]} instead" if key in fixes else f"Remove either {base} or {key}")
+            )
+        if self.extend and not self.new_tokens:
+            raise ValueError("extend needs new_tokens (--new-tokens). Add it, such as 16000")
+        for key in (*_NEW_TOKEN_KEYS, *(LIKE_OPTIONS if self.prune else ())):
+            if key in given and not (self.base and self.new_tokens):
+                needed = "new_tokens" if self.base else "extend, with the tokenizer to add them to"
+                raise ValueError(f"{key} is for learning new tokens. Remove it, or give {needed}")
+        if self.prune and (self.new_tokens or 0) >= self.vocab_size > 0:
+            raise ValueError(
+                f"new_tokens {self.new_tokens} leaves no room for old tokens in vocab_size "
+                f"{self.vocab_size}, which counts both. Raise vocab_size"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _options_apply(self) -> Self:
         for key in self.given():
             if self.load and key not in (*_ALWAYS_ALLOWED, *LOAD_OPTIONS):
@@ -141,7 +199,9 @@ class TokenizerSettings(SampleSettings):
 
     @model_validator(mode="after")
     def _possible_size(self) -> Self:
-        smallest = 2 if self.like else len(self.specials.tokens) + self._kind.min_pieces
+        smallest = (
+            2 if self.like or self.base else len(self.specials.tokens) + self._kind.min_pieces
+        )
         if not self.load and not smallest <= self.vocab_size <= MAX_VOCAB_SIZE:
             raise ValueError(
                 f"vocab_size {self.vocab_size} is impossible: the special tokens and the alphabet "

@@ -12,7 +12,7 @@ from tokenmill.recipe.kinds import get_kind, plugin_settings
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
-from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+from tokenmill.tokenizer.stored import StoredTokenizer
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ class ExtendStep(Step[StoredTokenizer]):
                 f"{_some(garbled)} will encode, but not decode: a byte-level decoder reads such "
                 "letters as bytes. Train with them in the text instead of adding them."
             )
-        if old.sketch:
-            (context.folder / SKETCH).write_bytes(store.read(old.sketch))
+        for file in filter(None, [old.sketch, old.id_map]):
+            (context.folder / file.name).write_bytes(store.read(file))
         config = json.loads(store.read(old.config))
         return Outcome(
             save(tokenizer, context.folder, specials.roles, config), {"warnings": warnings}

@@ -44,7 +44,9 @@ class CardStep(Step[str]):
         from tokenmill.tokenizer.export_formats import exported
 
         stored = self.tokenizer.definition, self.tokenizer.config, self.tokenizer.sketch
-        files = {file.name: context.store.read(file) for file in stored if file}
+        files = {
+            file.name: context.store.read(file) for file in (*stored, self.tokenizer.id_map) if file
+        }
         spec = json.loads(files[self.tokenizer.definition.name])
         files |= exported(spec)
         files[CARD] = self._markdown(spec, sorted(files)).encode()

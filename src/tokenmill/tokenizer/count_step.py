@@ -39,6 +39,8 @@ class CountStep(Step[Counted]):
     tokenizer_settings: TokenizerSettings
     title: str
     like: StoredTokenizer | None = None
+    keeps_marks: bool = False
+    """Whether the split pattern of `like` is repaired first, as `extend` does."""
 
     @property
     def label(self) -> str:
@@ -54,7 +56,7 @@ class CountStep(Step[Counted]):
 
     def settings(self) -> Record:
         if self.like:
-            return dict(plugin_settings(self.like.kind))
+            return plugin_settings(self.like.kind) | ({"marks": True} if self.keeps_marks else {})
         # The size, the limits and the special tokens do not affect the pieces.
         kind, options = self.tokenizer_settings.trained_kind, self.tokenizer_settings.options
         splitting = {name: value for name, value in options.items() if name not in LIKE_OPTIONS}
@@ -67,6 +69,7 @@ class CountStep(Step[Counted]):
     def build(self, context: BuildContext) -> Outcome:
         import pyarrow.compute as pc
 
+        from tokenmill.tokenizer.adaptation.split_pattern import repaired
         from tokenmill.tokenizer.piece_counts import count_pieces
         from tokenmill.tokenizer.pipeline import Template
         from tokenmill.tokenizer.sketch import SketchBuilder
@@ -91,7 +94,8 @@ class CountStep(Step[Counted]):
             if not self.like and (count := get_kind(self.tokenizer_settings.trained_kind).count):
                 pieces = count(self.tokenizer_settings.options, batches())
             else:
-                pieces = count_pieces(template.spec, batches())
+                spec = repaired(template.spec) if self.keeps_marks else template.spec
+                pieces = count_pieces(spec, batches())
         pieces.write(context.folder / _COUNTS)
         sketch.save(context.folder / SKETCH)
         statistics = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}

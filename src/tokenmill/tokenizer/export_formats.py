@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from operator import itemgetter
 
 from tokenmill.engines.definition import byte_alphabet, parts
-from tokenmill.engines.patterns import KNOWN
+from tokenmill.engines.patterns import GPT2, GPT2_MARKS, KNOWN, with_marks
 from tokenmill.tokenizer.pipeline import Json, is_byte_level
 from tokenmill.tokenizer.stored import MERGES, VOCAB_JSON, VOCAB_TXT
 from tokenmill.tokenizer.token_files import as_lines
 
 RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
 
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_GPT2_DIGITS = _GPT2.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
+_GPT2_DIGITS = GPT2.replace(r" ?\p{N}+", r"\p{N}").replace(r"(?!\S)", r"(?![^\s\p{N}])")
 _BYTES = {ord(character): byte for byte, character in byte_alphabet().items()}
 
 
@@ -72,12 +71,14 @@ def _for_tiktoken(spec: Json, vocab: dict[str, int], added: dict[str, int]) -> d
 def _single_pattern(splits: Iterable[Json]) -> str | None:
     match list(splits):
         case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
-            return _GPT2
+            return GPT2
         case [
             {"type": "Digits", "individual_digits": True},
             {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},
         ]:
             return _GPT2_DIGITS
+        case [{"type": "Digits", "individual_digits": True}, *rest]:
+            return with_marks(_GPT2_DIGITS) if _single_pattern(rest) == GPT2_MARKS else None
         case [
             {"pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},

@@ -83,5 +83,6 @@ def _can_be_repaired(store: Store, release: Release, corpus: BuiltCorpus) -> boo
 
 def _identity(settings: TokenizerSettings) -> object:
     """Return all the settings that shape the tokenizer."""
-    others = settings.model_dump(include={"load", "like", "sample_mb", "temperature"})
-    return training_settings(settings), additions(settings), others
+    names = {"load", "like", "extend", "prune", "sample_mb", "temperature"}
+    shaping = settings.adaptation or training_settings(settings)
+    return shaping, additions(settings), settings.model_dump(include=names)

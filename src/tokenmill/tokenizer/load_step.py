@@ -13,7 +13,7 @@ from tokenmill.store import Artifact, Store, nearest_store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE
 from tokenmill.tokenizer.origin import Hints, Origin, locate
-from tokenmill.tokenizer.stored import SKETCH, VOCAB_TXT, StoredTokenizer
+from tokenmill.tokenizer.stored import ID_MAP, SKETCH, VOCAB_TXT, StoredTokenizer
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class LoadStep(Step[StoredTokenizer]):
         with store.backend.scratch() as given:
             self.origin.copy_to(given)
             found = read_folder(given, self.title, self.hints)
-            if (given / SKETCH).exists():
-                shutil.copyfile(given / SKETCH, folder / SKETCH)
+            for name in self.origin.digests.keys() & {SKETCH, ID_MAP}:
+                shutil.copyfile(given / name, folder / name)
         notes: Record = {"warnings": found.warnings}
         if commit := self.origin.commit:
             notes["hub"] = {"repo": commit.repo, "commit": commit.sha}

@@ -7,7 +7,7 @@ merge visits only those. A pair's count never rises once both its tokens exist, 
 hold counts that are too high, and corrects one when it comes to the top.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,9 @@ MAX_CELLS = 2**31 - 1
 
 _KEY, _COUNT, _START, _END, _NEXT = range(5)
 """Columns of `pairs`: the two ids, the count, the range in `positions`, the bucket's next pair."""
-_SPAN, _HASH, _TAIL, _SHIFT = range(4)
-"""Columns of `tokens`: the cells, the hashes with and without the prefix, _BASE ** len(tail)."""
+_SPAN, _WANTED, _HASH, _TAIL, _SHIFT, _LENGTH = range(6)
+"""Columns of `tokens`: the cells, `Rules.wanted`, the hashes with and without the prefix,
+_BASE ** len(tail), and len(tail)."""
 _WEIGHT, _TIMES, _PAIR = range(3)
 """Columns of `neighbours`, the tokens beside the pair that is being merged."""
 _PAIRS, _POSITIONS, _QUEUED, _TOKENS, _MERGES = range(5)
@@ -43,23 +44,49 @@ class Text(NamedTuple):
     weights: Ints
     """The pieces before cell `ends[n]`, and after `ends[n - 1]`, each occur `weights[n]` times."""
 
+    @classmethod
+    def of(cls, cells: Cells, lengths: Ints, counts: Ints) -> "Text":
+        """Return the text of pieces with these lengths and counts, the most frequent first."""
+        runs = np.flatnonzero(np.diff(counts, append=0))
+        return cls(cells, np.cumsum(lengths + 1)[runs], counts[runs])
+
+
+class Rules(NamedTuple):
+    """The merges that may be added to a vocabulary that exists."""
+
+    taken: Iterable[str]
+    """No merge may make one of these."""
+    wanted: Sequence[bool]
+    """By seed. Each new token must contain a seed for which this is true."""
+    longest: int
+    """In characters, not counting the prefix."""
+
 
 def merge_pairs(
-    text: Text, seeds: Sequence[str], prefix: str, vocab_size: int, min_count: int, longest: int
-) -> Cells:
-    """Return the merges as rows of left id, right id and new id. This overwrites `text.cells`.
+    text: Text,
+    seeds: Sequence[str],
+    prefix: str,
+    vocab_size: int,
+    min_count: int,
+    longest: int,
+    rules: Rules | None = None,
+) -> Ints:
+    """Return the merges as rows of left id, right id, new id and count. It overwrites `text.cells`.
 
-    A pair is not merged if it occurs fewer than `min_count` times or has over `longest` symbols. A
-    merge that makes one of the `seeds` takes that seed's id.
+    A pair is not merged if it occurs fewer than `min_count` times or has over `longest` symbols.
+    Without `rules`, a merge that makes one of the `seeds` takes that seed's id.
     """
-    tokens = np.ones((vocab_size + 1, 4), np.int64)
+    tokens = np.ones((vocab_size + 1, 6), np.int64)
     tails = [seed.removeprefix(prefix) for seed in seeds]
     hashes = [
-        [_hash(seed), _hash(tail), pow(_BASE, len(tail), 2**64)]
+        [_hash(seed), _hash(tail), pow(_BASE, len(tail), 2**64), len(tail)]
         for seed, tail in zip(seeds, tails, strict=True)
     ]
     tokens[: len(seeds), _HASH:] = np.array(hashes, np.uint64).view(np.int64)
-    long_seeds = np.flatnonzero([len(tail) > 1 for tail in tails])
+    long_seeds = np.flatnonzero([len(tail) > 1 and not rules for tail in tails])
+    rules = rules or Rules((), [True] * len(seeds), MAX_CELLS)
+    tokens[: len(seeds), _WANTED] = rules.wanted
+    taken = np.sort(np.fromiter(map(_hash, rules.taken), np.uint64).view(np.int64))
 
     size, room = len(text.cells), 2 * len(tokens)
     buckets = np.zeros(1 << min(size, 16 * vocab_size).bit_length(), np.int32)
@@ -70,12 +97,12 @@ def merge_pairs(
         3 * size, np.int32
     )  # A merge takes a cell's token, and adds two positions.
     neighbours, touched = np.zeros((room, 3), np.int64), np.empty(room, np.int64)
-    merged, merges = np.empty((size // 2, 3), np.int32), np.empty((vocab_size, 3), np.int32)
+    merged, merges = np.empty((size // 2, 3), np.int32), np.empty((vocab_size, 4), np.int64)
     runs = np.searchsorted(text.ends, np.arange(0, size, 1 << _BLOCK), "right").astype(np.int32)
     used = np.array([1, 0, 0, len(seeds), 0], np.int64)
     _index(*text, vocab_size, min_count, buckets, pairs, positions, queue, used)
-    inputs, scratch = (runs, min_count, longest, tokens, long_seeds), (neighbours, touched, merged)
-    state = buckets, positions, merges, used
+    inputs = runs, min_count, longest, tokens, long_seeds, taken, rules.longest
+    state, scratch = (buckets, positions, merges, used), (neighbours, touched, merged)
     while not _merge(text.cells, text.ends, text.weights, pairs, queue, *inputs, *state, *scratch):
         pairs, queue = _doubled(pairs, used[_PAIRS]), _doubled(queue, used[_QUEUED])
     return merges[: used[_MERGES]]
@@ -106,6 +133,17 @@ def _find(key: int, buckets: Cells, pairs: Ints) -> int:
     while row and pairs[row, _KEY] != key:
         row = pairs[row, _NEXT]
     return row
+
+
+@subroutine
+def _is_among(value: int, ordered: Ints) -> bool:
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        if ordered[middle] == value:
+            return True
+        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
+    return False
 
 
 @subroutine
@@ -194,9 +232,11 @@ def _merge(
     longest: int,
     tokens: Ints,
     long_seeds: Ints,
+    taken: Ints,
+    max_length: int,
     buckets: Cells,
     positions: Cells,
-    merges: Cells,
+    merges: Ints,
     used: Ints,
     neighbours: Ints,
     touched: Ints,
@@ -223,15 +263,19 @@ def _merge(
 
         a, b, new = key >> 32, key & 0xFFFFFFFF, used[_TOKENS]
         full_hash = tokens[a, _HASH] * tokens[b, _SHIFT] + tokens[b, _TAIL]
+        length, wanted = tokens[a, _LENGTH] + tokens[b, _LENGTH], tokens[a, _WANTED]
+        if length > max_length or not (wanted or tokens[b, _WANTED]) or _is_among(full_hash, taken):
+            continue
         for n in range(len(long_seeds)):
             if tokens[long_seeds[n], _HASH] == full_hash:
                 new = long_seeds[n]
         used[_TOKENS] += new == used[_TOKENS]
         middle, span = tokens[a, _SPAN], tokens[a, _SPAN] + tokens[b, _SPAN]
-        tokens[new, _SPAN], tokens[new, _HASH] = span, full_hash
+        tokens[new, _SPAN], tokens[new, _HASH], tokens[new, _LENGTH] = span, full_hash, length
         tokens[new, _TAIL] = tokens[a, _TAIL] * tokens[b, _SHIFT] + tokens[b, _TAIL]
         tokens[new, _SHIFT] = tokens[a, _SHIFT] * tokens[b, _SHIFT]
         merges[used[_MERGES], 0], merges[used[_MERGES], 1], merges[used[_MERGES], 2] = a, b, new
+        merges[used[_MERGES], 3] = count
         used[_MERGES] += 1
 
         # Merge at the positions that earlier merges have left, and total the neighbours.

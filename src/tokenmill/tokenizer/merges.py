@@ -90,15 +90,14 @@ def _merged(data: TrainingData, initial: _InitialVocab) -> Json | None:
     # unfinished, and no pair that is rarer than they all are needs to be kept track of.
     joinable = counts[intact & (lengths > 1) & (lengths <= longest)]
     min_count = int(joinable[size]) if size < len(joinable) else 1
-    runs = np.flatnonzero(np.diff(counts, append=0))
-    text = Text(cells, gaps[runs + 1], counts[runs])
+    text = Text.of(cells, lengths, counts)
     del gaps, lengths, joinable, counts
     min_count = max(min_count, data.options.get("min_frequency", 1))
     rows = merge_pairs(text, initial.seeds, initial.prefix, size, min_count, longest)
 
     ranked, merges = list(initial.seeds), []
     unused = {n for n, piece in enumerate(data.reserved) if len(piece) > 1}
-    for left, right, new_id in rows.tolist():
+    for left, right, new_id, _ in rows.tolist():
         piece = initial.joined(ranked[left], ranked[right])
         if new_id == len(ranked):
             ranked.append(piece)

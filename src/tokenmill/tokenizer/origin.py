@@ -11,7 +11,15 @@ from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
 from tokenmill.store.releases import REFERENCE, find_release, intact_part
 from tokenmill.tokenizer import hub
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MERGES, SKETCH, VOCAB_JSON, VOCAB_TXT
+from tokenmill.tokenizer.stored import (
+    CONFIG,
+    DEFINITION,
+    ID_MAP,
+    MERGES,
+    SKETCH,
+    VOCAB_JSON,
+    VOCAB_TXT,
+)
 
 SENTENCEPIECE = (
     "spiece.model",
@@ -30,6 +38,7 @@ _SETTINGS = (
     "added_tokens.json",
     "chat_template.jinja",
     SKETCH,
+    ID_MAP,
 )
 _HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>\S+))?", re.ASCII)
 

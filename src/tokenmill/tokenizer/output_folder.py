@@ -12,6 +12,7 @@ from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import (
     CONFIG,
     DEFINITION,
+    ID_MAP,
     MERGES,
     VOCAB_JSON,
     VOCAB_TXT,
@@ -20,7 +21,7 @@ from tokenmill.tokenizer.stored import (
 
 DESCRIPTION = "tokenmill.json"
 _TOKENIZER_FILES = (DEFINITION, CONFIG, "special_tokens_map.json", "added_tokens.json")
-_OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS)
+_OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS, ID_MAP)
 _ALTERNATIVE_CARD = "MODEL_CARD.md"
 
 

@@ -199,6 +199,9 @@ def _scanner_for(splits: list[Json]) -> "Scanner | None":
             {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
         ]:
             return SCANNERS.get(pattern)
+        case [{"type": "Digits", "individual_digits": True}, *rest]:
+            scanner = _scanner_for(rest)
+            return scanner._replace(digits=1) if scanner and scanner.style == GPT2 else None
     return None
 
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import cast
 
-from tokenmill.core.results import Lines
+from tokenmill.core.results import Lines, Result
 from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.sampling import SampleResult
 from tokenmill.execution.workspace import StageResult
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store import Address
 from tokenmill.store.releases import Release
+from tokenmill.tokenizer.adaptation.kept_ids import KeptIds
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 
@@ -25,7 +26,24 @@ class BuiltTokenizer:
     frozen: Release | None = None
     """The release that it is kept from."""
     loads: tuple[str, ...] = ()
-    """The releases that `load` and `like` name."""
+    """The releases that `load`, `like`, `extend` and `prune` name."""
+    base: StoredTokenizer | None = None
+    """The tokenizer that was extended or pruned."""
+
+
+class BaseResult(Result):
+    """The tokenizer that was extended or pruned."""
+
+    name: str
+    version: str
+    vocab_size: int
+    kept_ids: KeptIds
+    """On the built-in sample of English. An evaluation measures it on the user's own."""
+
+    def lines(self) -> Lines:
+        repair = ", and its split pattern was repaired" * self.kept_ids.pattern_repaired
+        yield "Base", f"{self.name} has {self.vocab_size:,} tokens{repair}"
+        yield "", self.kept_ids.sentence()
 
 
 class TokenizerResult(StageResult):
@@ -40,6 +58,7 @@ class TokenizerResult(StageResult):
     settings: dict[str, object]
     sample: SampleResult | None
     """What it was trained on. None if it was loaded."""
+    base: BaseResult | None = None
 
     @property
     def details(self) -> BuiltTokenizer:

@@ -17,6 +17,7 @@ Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 _UPPER, _LOWER, _LETTER, _NUMBER, _SPACE, _NEWLINE, _SIGN, _LEAD = (1 << n for n in range(8))
+_WORD = _LETTER | _UPPER
 _CLASSES = {
     _UPPER: r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}",
     _LOWER: r"\p{Ll}\p{Lm}\p{Lo}\p{M}",
@@ -36,7 +37,9 @@ GPT2, LLAMA3, O200K = range(3)
 class Scanner(NamedTuple):
     style: int
     digits: int = 3
-    """The maximum number of digits in a piece. GPT-2's pattern has no limit."""
+    """The maximum number of digits in a piece. With GPT-2's pattern, any but 1 is no limit."""
+    marks: bool = False
+    """Whether the pattern is `patterns.with_marks` of the style's."""
 
     def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
         """Return the bounds of the pieces, given the documents'. None is over `longest` bytes."""
@@ -51,6 +54,9 @@ SCANNERS = {
     patterns.O200K_DIGITS: Scanner(O200K, digits=1),
     patterns.LLAMA3: Scanner(LLAMA3),
     patterns.QWEN2: Scanner(LLAMA3, digits=1),
+    patterns.GPT2_MARKS: Scanner(GPT2, marks=True),
+    patterns.LLAMA3_MARKS: Scanner(LLAMA3, marks=True),
+    patterns.QWEN2_MARKS: Scanner(LLAMA3, digits=1, marks=True),
 }
 
 
@@ -105,11 +111,13 @@ def _scan(
     bounds: Ints,
     style: int,
     digits: int,
+    marks: bool,
     longest: int,
     ends: Ints,
 ) -> int:
     """Write 0 and then the end of each piece to `ends`, and return the number of pieces."""
     count = ends[0] = 0
+    apart = _NUMBER if style == GPT2 and digits == 1 else 0  # Digits has split the text first.
     for document in range(len(bounds) - 1):
         at, stop = bounds[document], bounds[document + 1]
         while at < stop:
@@ -152,13 +160,17 @@ def _scan(
 
             # Runs of one class, after the one character that may precede them.
             if end == at:
-                run = classes[body] & (_LETTER | _NUMBER | _SIGN)
+                run = classes[body] & (_LETTER | _NUMBER | _SIGN) & ~apart
                 if style != GPT2:
                     run &= _SIGN
-                if style == LLAMA3:
+                if style != O200K:
                     start = second if kind & _LEAD and second < stop else at
+                    start = body if style == GPT2 else start
+                    # A mark is in _UPPER, and is no letter.
+                    while marks and start + 1 < stop and classes[start] & _WORD == _UPPER:
+                        start += 1
                     if classes[start] & _LETTER:
-                        run, body = _LETTER, start
+                        run, body = _WORD if marks else _LETTER, start
                 if run:
                     end = body
                     while end < stop and classes[end] & run:
@@ -180,7 +192,7 @@ def _scan(
                             line = end
                     if line > at:
                         end = line
-                    elif end < stop and last > at:
+                    elif end < stop and last > at and not classes[end] & apart:
                         end = last
 
             while at < end:

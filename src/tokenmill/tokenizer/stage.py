@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Literal, TypeAlias, Unpack
 
 from tokenmill.core.errors import InputError
@@ -21,14 +22,17 @@ from tokenmill.recipe.kinds import LIKE_OPTIONS, LOAD_OPTIONS, get_kind
 from tokenmill.recipe.sources import SampleSettings
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, find_release
+from tokenmill.tokenizer.adaptation.card import AdaptedCardStep
+from tokenmill.tokenizer.adaptation.kept_ids import KeptIdsStep
+from tokenmill.tokenizer.adaptation.stage import adapt_each, load_base
 from tokenmill.tokenizer.added_tokens import ExtendStep, additions
 from tokenmill.tokenizer.card import CardStep
 from tokenmill.tokenizer.count_step import Counted, CountStep
 from tokenmill.tokenizer.freeze import frozen_release, keep_step
 from tokenmill.tokenizer.load_step import LoadStep, load_step
 from tokenmill.tokenizer.origin import Hints
-from tokenmill.tokenizer.result import BuiltTokenizer, TokenizerResult
-from tokenmill.tokenizer.stored import StoredTokenizer
+from tokenmill.tokenizer.result import BaseResult, BuiltTokenizer, TokenizerResult
+from tokenmill.tokenizer.stored import DEFINITION, StoredTokenizer
 from tokenmill.tokenizer.train_step import TrainStep, training_settings
 
 TokenizerLike: TypeAlias = TokenizerResult | str | os.PathLike[str]
@@ -46,6 +50,11 @@ def train_tokenizer(
     vocab_size: int = 32_000,
     load: str | os.PathLike[str] | None = None,
     like: str | os.PathLike[str] | None = None,
+    extend: str | os.PathLike[str] | None = None,
+    prune: str | os.PathLike[str] | None = None,
+    new_tokens: int | None = None,
+    keep_pattern: bool = False,
+    keep_english: bool | None = None,
     special_tokens: SpecialTokens = (),
     min_frequency: int | None = None,
     lowercase: bool | None = None,
@@ -62,7 +71,7 @@ def train_tokenizer(
     add_special_tokens: SpecialTokens = (),
     **options: Unpack[RunOptions],
 ) -> TokenizerResult:
-    """Train a tokenizer on a corpus's train split, or load an existing one.
+    """Train a tokenizer on a corpus's train split, or load, extend or prune an existing one.
 
     The keyword arguments are the keys of a recipe's `tokenizer`.
 
@@ -82,7 +91,8 @@ def train_tokenizer(
             built = BuiltTokenizer(_add_tokens(workspace, loaded, settings), settings)
         else:
             built = _train(workspace, corpus.details, settings)
-        built = replace(built, loads=_releases_loaded(workspace, settings))
+        loads, base = _releases_loaded(workspace, settings), load_base(workspace, settings)
+        built = replace(built, loads=loads, base=base)
         return workspace.finish(_result(workspace, built), built)
 
 
@@ -97,7 +107,9 @@ def as_tokenizer(function: str, tokenizer: object, workspace: Workspace) -> Toke
 
 
 def load_steps(workspace: Workspace, settings: TokenizerSettings) -> list[LoadStep]:
-    """Return the step for `load` or for `like`, if either is set."""
+    """Return the step for `load`, `like`, `extend` or `prune`, if one is set."""
+    if settings.base:
+        return [load_step(workspace, settings.base, "base")]
     if settings.load:
         hints = Hints(settings.kind, settings.lowercase, settings.pattern, True)
         return [load_step(workspace, settings.load, "tokenizer", hints)]
@@ -123,6 +135,8 @@ def train_each(
     workspace: Workspace, corpus: BuiltCorpus, candidates: Mapping[str, TokenizerSettings]
 ) -> dict[str, StoredTokenizer | Exception]:
     """Count pieces and train, for each of the settings. Return its tokenizer or error, by label."""
+    if candidates and (base := load_base(workspace, next(iter(candidates.values())))):
+        return adapt_each(workspace, corpus, base, candidates)
     results: dict[str, StoredTokenizer | Exception] = {}
     counts: dict[tuple[str, ...], list[Counted | Exception]] = {}
     steps: dict[str, TrainStep] = {}
@@ -169,7 +183,11 @@ def add_model_card(
         workspace.build([keep_step(built.frozen, "card")])
     else:
         data = _training_data(built.corpus) if built.corpus and not built.frozen else []
-        step = CardStep(built.stored, _card_settings(built.settings), _origin(built), data, scores)
+        fields = built.stored, _card_settings(built.settings), _origin(built), data, scores
+        step = CardStep(*fields)
+        if built.base and tokenizer.base:
+            name, base_name = workspace.name or "tokenizer", _base_name(built.base)
+            step = AdaptedCardStep(*fields, name, built.base, base_name, tokenizer.base.kept_ids)
         [card] = workspace.build([step])
     return tokenizer.model_copy(update={"card_version": card, "path": store.address(card)})
 
@@ -199,7 +217,8 @@ def _add_tokens(
 def _releases_loaded(workspace: Workspace, settings: TokenizerSettings) -> tuple[str, ...]:
     """Return the releases that `gc` must keep for as long as this tokenizer's release."""
     found = []
-    for reference in filter(REFERENCE.fullmatch, filter(None, (settings.load, settings.like))):
+    references = filter(None, (settings.load, settings.like, settings.base))
+    for reference in filter(REFERENCE.fullmatch, references):
         with suppress(InputError):  # It was the name of a folder.
             found.append(str(find_release(workspace.store, reference)))
     return tuple(found)
@@ -208,9 +227,12 @@ def _releases_loaded(workspace: Workspace, settings: TokenizerSettings) -> tuple
 def _result(workspace: Workspace, built: BuiltTokenizer) -> TokenizerResult:
     settings, stored, sample = built.settings, built.stored, None
     if built.frozen:
-        shown = training_settings(settings) | {"kept from": str(built.frozen)}
+        shown = (settings.adaptation or training_settings(settings)) | {
+            "kept from": str(built.frozen)
+        }
     else:
-        origin = settings.model_dump(include={"load", "like"}.intersection(settings.given()))
+        names = {"load", "like", "extend", "prune"}.intersection(settings.given())
+        origin = settings.model_dump(include=names)
         shown = origin | _card_settings(settings)
         sample = draw_sample(built.corpus, settings).result if built.corpus else None
     return TokenizerResult(
@@ -222,22 +244,41 @@ def _result(workspace: Workspace, built: BuiltTokenizer) -> TokenizerResult:
         special_tokens=stored.roles,
         settings=shown,
         sample=sample,
+        base=_base_result(workspace, built.base, stored) if built.base else None,
     )
+
+
+def _base_result(workspace: Workspace, base: StoredTokenizer, own: StoredTokenizer) -> BaseResult:
+    [kept] = workspace.build([KeptIdsStep(base, own)])
+    size = base.vocab_size
+    return BaseResult(name=base.label, version=base.version, vocab_size=size, kept_ids=kept)
+
+
+def _base_name(base: StoredTokenizer) -> str:
+    """Return the base's Hub id or release, or the last part of its path."""
+    path = PurePath(base.label)
+    path = path.parent if path.name == DEFINITION else path
+    return base.label if base.hub else path.name or "its base"
 
 
 def _card_settings(settings: TokenizerSettings) -> Record:
     """Return the settings that shape the tokenizer. None of them is a path."""
     others = LOAD_OPTIONS if settings.load else SampleSettings.model_fields
     given = settings.model_dump(mode="json", include=set(settings.given()).intersection(others))
-    return ({} if settings.load else training_settings(settings)) | given | additions(settings)
+    shaping = {} if settings.load else settings.adaptation or training_settings(settings)
+    return shaping | given | additions(settings)
 
 
 def _origin(built: BuiltTokenizer) -> str | None:
     """Return the card's sentence on the tokenizer that this one was loaded from, or is like."""
-    if not (built.like or built.settings.load):
+    settings = built.settings
+    if not (built.like or built.base or settings.load):
         return None
-    hub = (built.like or built.stored).hub
+    hub = (built.like or built.base or built.stored).hub
     source = f"`{hub}` on the Hub" if hub else "an existing tokenizer"
+    if built.base:
+        pruned = "Pruned and extended" if settings.new_tokens else "Pruned"
+        return f"{pruned if settings.prune else 'Extended'} from {source}."
     return f"Retrained in the design of {source}." if built.like else f"Loaded from {source}."
 
 

@@ -7,6 +7,7 @@ from tokenmill.store import Artifact, StoredFile
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
 SKETCH = "training_sketch.npy"
+ID_MAP = "id_map.json"
 VOCAB_JSON, MERGES, VOCAB_TXT = "vocab.json", "merges.txt", "vocab.txt"
 
 
@@ -28,6 +29,8 @@ class StoredTokenizer:
     warnings: tuple[str, ...]
     hub: str | None = None
     """REPO@COMMIT, if it was loaded from the Hub."""
+    id_map: StoredFile | None = None
+    """Where the ids of the original model's tokenizer went, if it was extended or pruned."""
 
     @property
     def dtype(self) -> str:
@@ -49,4 +52,5 @@ class StoredTokenizer:
             statistics["roles"],
             statistics["added"],
             tuple(f"{label}: {warning}" for warning in artifact.notes.get("warnings", ())),
+            id_map=artifact.files.get(ID_MAP),
         )

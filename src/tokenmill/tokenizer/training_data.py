@@ -91,12 +91,12 @@ class TrainingData:
             )
         if not self.spec["model"].get("byte_fallback"):
             normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-            by_character = {c: 0 for c in _scripts_in(counts) if normalize(c) == c} | by_character
+            by_character = {c: 0 for c in scripts_in(counts) if normalize(c) == c} | by_character
         ranked = sorted(by_character, key=lambda character: (-by_character[character], character))
         return ranked, [by_character[character] for character in ranked]
 
 
-def _scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
+def scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
     """Yield every letter, mark and digit of ASCII and of each alphabet that is common in the text.
 
     Older Hindi never has the vowel sign of डॉक्टर, and each word with it would be unknown.

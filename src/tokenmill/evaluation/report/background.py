@@ -46,8 +46,8 @@ def background_of(
     if corpus:
         settings["corpus"] = corpus.settings.model_dump(mode="json", exclude={"shard_mb"})
     if tokenizer and not tokenizer.load:
-        swept = ("kind", "vocab_size") if sweep else ()
-        trained = training_settings(tokenizer)
+        swept = ("kind", "vocab_size", "new_tokens") if sweep else ()
+        trained = tokenizer.adaptation or training_settings(tokenizer)
         settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
     return Background(title, settings, tuple(mix), dict(sweep))

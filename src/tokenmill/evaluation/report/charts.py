@@ -13,7 +13,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from tokenmill.evaluation.metrics import METRICS, Metric
 from tokenmill.evaluation.score import Score
@@ -59,9 +59,21 @@ def colours(names: Sequence[str]) -> dict[str, str]:
     return {name: _PALETTE[n % len(_PALETTE)] for n, name in enumerate(dict.fromkeys(names))}
 
 
-def draw_charts(scores: Sequence[Score], lengths: Lengths, kinds: Mapping[str, str]) -> list[Chart]:
+def draw_charts(
+    scores: Sequence[Score],
+    lengths: Lengths,
+    kinds: Mapping[str, str],
+    new_tokens: Mapping[str, int],
+) -> list[Chart]:
     """Return the charts for the scores, with the main one first."""
     with _plain_style():
+        if swept := [score for score in scores if score.tokenizer in new_tokens]:
+            # The base is left out: beside it, the line would look flat.
+            sized = [s.model_copy(update={"vocab_size": new_tokens[s.tokenizer]}) for s in swept]
+            caption = "More tokens stop paying where the line goes flat."
+            figure = _sweep(sized, kinds, {}, "new tokens", linear=True)
+            first = _chart("sweep", "What more new tokens save", caption, figure)
+            return [first, *_charts(scores, lengths, {})]
         return list(_charts(scores, lengths, kinds)) if scores else []
 
 
@@ -166,7 +178,14 @@ def _rows(
     return figure, axes, positions
 
 
-def _sweep(scores: Sequence[Score], kinds: Mapping[str, str], legend: Mapping[str, str]) -> Figure:
+def _sweep(
+    scores: Sequence[Score],
+    kinds: Mapping[str, str],
+    legend: Mapping[str, str],
+    unit: str = "vocabulary size",
+    *,
+    linear: bool = False,
+) -> Figure:
     groups, lines = by_set(scores), colours(list(kinds.values()))
     others = {name: colour for name, colour in legend.items() if name not in kinds}
     columns = min(len(groups), 2)
@@ -184,9 +203,13 @@ def _sweep(scores: Sequence[Score], kinds: Mapping[str, str], legend: Mapping[st
         for name, colour in others.items():
             points = [row for row in rows if row.tokenizer == name]
             _plot(axes.plot, points, metric, marker="o", markerfacecolor="white", color=colour)
-        _size_ticks(axes, sorted(row.vocab_size for row in rows))
+        if linear:
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        else:
+            _size_ticks(axes, sorted(row.vocab_size for row in rows))
         axes.set_title(_label(_set_label(rows[0])), fontsize=9, loc="left", y=1)
-        axes.set(xlabel="vocabulary size", ylabel=metric.title.lower())
+        axes.set(xlabel=unit, ylabel=metric.title.lower())
         axes.grid()
     return figure
 

@@ -12,6 +12,7 @@ from tokenmill.evaluation import tables
 from tokenmill.evaluation.examples import Examples
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
+from tokenmill.evaluation.report.beside_base import BesideBase, returns
 from tokenmill.evaluation.report.charts import colours, draw_charts
 from tokenmill.evaluation.step import Scored
 from tokenmill.evaluation.tables import visible
@@ -39,7 +40,10 @@ class Page:
         scored: Sequence[Scored],
         background: Background,
         verdicts: Sequence[Verdict],
+        beside_base: BesideBase | None = None,
     ) -> None:
+        self._beside_base = beside_base
+        self._new_tokens = beside_base.new_tokens if beside_base else {}
         self._store, self._background, self._verdicts = store, background, verdicts
         self._scores = [row.score for row in scored]
         self._definitions = {row.score.tokenizer: row.definition for row in scored}
@@ -50,7 +54,7 @@ class Page:
             for row in scored
         }
         lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
-        self.charts = draw_charts(self._scores, lengths, background.sweep)
+        self.charts = draw_charts(self._scores, lengths, background.sweep, self._new_tokens)
 
     def html(self) -> str:
         """Render the page."""
@@ -73,6 +77,9 @@ class Page:
         return pages.get_template("page.html").render(
             background=self._background,
             verdicts=self._verdicts,
+            beside=self._beside_base,
+            pairs=self._beside_base and self._beside_base.pairs(self._scores),
+            returns=returns(self._scores, self._new_tokens),
             sets=tables.by_set(self._scores),
             metrics=metrics,
             parallel=tables.by_set(s for s in self._scores if s.premium is not None),

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
+from tokenmill.evaluation.report.beside_base import BesideBase
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -28,6 +29,7 @@ class ReportStep(Step[EvaluationResult]):
     names: Names
     background: Background
     verdicts: tuple[Verdict, ...] = ()
+    beside_base: BesideBase | None = None
 
     @property
     def needs(self) -> Sequence[str]:
@@ -49,7 +51,7 @@ class ReportStep(Step[EvaluationResult]):
             ],
             "background": asdict(self.background),
             "gates": [asdict(verdict) for verdict in self.verdicts],
-        }
+        } | (self.beside_base.shown(names).record() if self.beside_base else {})
 
     def renamed(self, name: str, tokenizer: str | None) -> "ReportStep":
         """Return the step with the title `name`, which the tokenizer with that label also takes."""
@@ -62,7 +64,9 @@ class ReportStep(Step[EvaluationResult]):
         )
         pairs = self.names.tokenizers.items()
         shown = dict((name, name) if pair[0] == tokenizer else pair for pair in pairs)
-        return replace(step, scored=scored, names=replace(self.names, tokenizers=shown))
+        beside = self.beside_base and self.beside_base.renamed({tokenizer: name}, {})
+        names = replace(self.names, tokenizers=shown)
+        return replace(step, scored=scored, names=names, beside_base=beside)
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
@@ -70,11 +74,13 @@ class ReportStep(Step[EvaluationResult]):
 
         scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
         scores = [item.score for item in scored]
-        page = Page(context.store, scored, self.background, self.verdicts)
+        beside = self.beside_base and self.beside_base.shown(self.names)
+        page = Page(context.store, scored, self.background, self.verdicts, beside)
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
             "results": [score.model_dump(mode="json") for score in scores],
+            **(beside.record() if beside else {}),
         }
         files = {PAGE: page.html(), RESULTS: json.dumps(results, indent=1), TABLE: as_csv(scores)}
         if page.charts:
@@ -90,4 +96,5 @@ class ReportStep(Step[EvaluationResult]):
             report_version=artifact.version,
             report=store.address(artifact.files[PAGE]),
             results=[item.score for item in self.scored],
+            kept_ids=list(self.beside_base.kept_ids) if self.beside_base else [],
         )
