@@ -18,9 +18,9 @@ from tokenmill.engines.reference import Reference
 ByteLevel, Sequence = pre_tokenizers.ByteLevel, pre_tokenizers.Sequence
 
 
-def split_by(pattern):
+def split_by(pattern, *before):
     split = pre_tokenizers.Split(Regex(pattern), "isolated")
-    return Sequence([split, ByteLevel(add_prefix_space=False, use_regex=False)])
+    return Sequence([*before, split, ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
 PIPELINES = {
@@ -31,6 +31,10 @@ PIPELINES = {
     "o200k digits": (split_by(patterns.O200K_DIGITS), None),
     "llama3": (split_by(patterns.LLAMA3), None),
     "qwen2": (split_by(patterns.QWEN2), normalizers.NFC()),
+    "gpt2 marks": (split_by(patterns.GPT2_MARKS), None),
+    "digits marks": (split_by(patterns.GPT2_MARKS, pre_tokenizers.Digits(True)), None),
+    "llama3 marks": (split_by(patterns.LLAMA3_MARKS), None),
+    "qwen2 marks": (split_by(patterns.QWEN2_MARKS), normalizers.NFC()),
 }
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from tokenmill.core.results import Lines
 from tokenmill.evaluation.score import Score
 from tokenmill.execution.workspace import StageResult
@@ -16,7 +18,7 @@ class EvaluationResult(StageResult):
     """The version of the folder that holds the report."""
     report: Address
     results: list[Score]
-    kept_ids: list[KeptIds] = []
+    kept_ids: list[KeptIds] = Field(default_factory=list)
     """For an extended or pruned tokenizer, on each English set, or else on a built-in sample."""
 
     @property

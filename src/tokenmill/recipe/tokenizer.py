@@ -65,7 +65,7 @@ class TokenizerSettings(SampleSettings):
     keep_pattern: bool = False
     """With `new_tokens`: keep the old split pattern, even if it cuts words at vowel signs."""
     keep_english: bool | None = None
-    """Learn no new token that could occur in English. Unset: unless the text is in Latin letters."""
+    """Learn no token that could occur in English. Unset: unless the text is in Latin letters."""
     kind: TokenizerKind | None = None
     """Unset: bpe. With `load`, it says what a bare vocab.txt is."""
     vocab_size: int = 32_000

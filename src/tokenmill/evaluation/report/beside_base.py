@@ -46,7 +46,7 @@ class BesideBase:
 
 
 def returns(scores: Sequence[Score], new_tokens: Mapping[str, int]) -> list[str]:
-    """Say what each step up in `new_tokens` saves, on the set that gains most, and where to stop."""
+    """Say what each step up in `new_tokens` saves, on the set that gains most, and when to stop."""
     swept = (score for score in scores if score.tokenizer in new_tokens and score.tokens)
     sets = [sorted(rows, key=lambda s: new_tokens[s.tokenizer]) for rows in by_set(swept).values()]
     if len(rows := min(sets, key=lambda r: r[-1].tokens / r[0].tokens, default=[])) < 2:

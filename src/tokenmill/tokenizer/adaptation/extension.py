@@ -42,7 +42,7 @@ _DIGIT_OR_SIGN = regex.compile(r"[\x00-\x1f!-@\[-`{-~]")
 _MARKS_SHARE = 0.001
 """With marks in fewer of its pieces, a text is not worth a change to the split pattern."""
 _ENGLISH_FERTILITY = 1.5
-"""Tokens a word. Open models take 1.1 to 1.35 for English, and English ones 1.8 or more for others."""
+"""Latin text that takes fewer tokens a word than this is taken to be English."""
 
 
 class Extended(NamedTuple):

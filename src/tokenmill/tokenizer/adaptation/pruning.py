@@ -33,8 +33,9 @@ def prune(base: Vocabulary, pieces: PieceCounts, size: int, later: int = 0) -> P
     required &= base.ids.keys()
     if size < len(required):
         raise InputError(
-            f"tokenizer.vocab_size: {size + later:,} is too small, since {len(required):,} special, "
-            f"added and byte tokens must stay. Raise it to {len(required) + later} or more."
+            f"tokenizer.vocab_size: {size + later:,} is too small, since {len(required):,} "
+            f"special, added and byte tokens must stay. "
+            f"Raise it to {len(required) + later} or more."
         )
     counts = character_counts(base, pieces) if base.type != "WordLevel" else {}
     characters = [c for c in _alphabet(base, counts) if c in base.ids and c not in required]

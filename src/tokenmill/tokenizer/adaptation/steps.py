@@ -73,7 +73,7 @@ class _VocabularyStep(Step[StoredTokenizer]):
             pieces = sum_counts(PieceCounts.read(store.read(s.pieces)) for s in self.counted)
             if not len(pieces.counts):
                 raise InputError(
-                    "tokenizer: nothing is left of the text once it is normalized. Check the sources."
+                    "tokenizer: no text is left once it is normalized. Check the sources."
                 )
             changed, kept, warnings = self.change(vocabulary, pieces)
             added = [token for _, token in sorted(old.get_added_tokens_decoder().items())]
