@@ -56,7 +56,8 @@ class ReportStep(Step[EvaluationResult]):
     def renamed(self, name: str, tokenizer: str | None) -> "ReportStep":
         """Return the step with the title `name`, which the tokenizer with that label also takes."""
         step = replace(self, background=replace(self.background, title=name))
-        if tokenizer not in self.names.tokenizers or name in self.names.tokenizers:
+        known = self.names.tokenizers
+        if tokenizer is None or tokenizer not in known or name in known:
             return step
         scored = tuple(
             scored.with_fields(tokenizer=name) if scored.score.tokenizer == tokenizer else scored

@@ -131,7 +131,7 @@ class _Extension:
         if self._required:
             self._usable &= self._where(map(self._required.search, self._texts))
         text = text.where(self._usable)
-        characters = [c for c in missing if self._may_add(c.text) and c.count >= self._min_count]
+        characters = [c for c in missing if self._may_add(c.text) and c.times >= self._min_count]
         left_out = {c.text for c in missing} - {c.text for c in characters}
         if self.base.type == "BPE":
             merged = self._merges(start, text, left_out, self.size)
@@ -216,7 +216,7 @@ class _Extension:
 
         def gain(token: NewToken) -> int:
             saved = 1 if token.parts else self.base.cost_without(token.text[-1]) - 1
-            return token.count * max(saved, 1)
+            return token.times * max(saved, 1)
 
         return sorted([*characters, *merged], key=lambda token: -gain(token))
 
@@ -246,6 +246,6 @@ def _with_scores(start: Vocabulary, merged: Sequence[NewToken], total: int) -> l
     lowest = min(start.scores)
     for token in merged:
         parts = sum(scores[part] for part in token.parts)
-        frequency = math.log(token.count / (total + token.count))
+        frequency = math.log(token.times / (total + token.times))
         scores[token.text] = max(round(max(frequency, parts + 0.1), 4), lowest)
     return [token._replace(score=scores[token.text]) for token in merged]

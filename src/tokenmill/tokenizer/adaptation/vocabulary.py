@@ -24,7 +24,7 @@ _BATCH = 2000
 
 class NewToken(NamedTuple):
     text: str
-    count: int
+    times: int
     """How often it occurred when it was made."""
     parts: tuple[str, ...] = ()
     """The two tokens that it joins. A character has none."""
@@ -181,7 +181,7 @@ def character_counts(vocabulary: Vocabulary, pieces: PieceCounts) -> dict[str, i
     weights = np.repeat(pieces.counts, lengths)
     inner = np.full(len(points), bool(vocabulary.prefix))
     inner[np.cumsum(lengths) - lengths] = False
-    counts = {}
+    counts: dict[str, int] = {}
     for prefix, chosen in (("", ~inner), (vocabulary.prefix, inner)):
         totals = np.bincount(points[chosen], weights[chosen])
         counts |= {prefix + chr(p): int(totals[p]) for p in np.flatnonzero(totals).tolist()}
