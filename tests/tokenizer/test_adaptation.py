@@ -162,7 +162,7 @@ def test_the_repair_changes_only_text_with_marks_and_is_counted_exactly(layout):
     def pieces(tokenizer, text):
         return [piece for piece, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
 
-    texts = mixed_texts(1500)
+    texts = [*mixed_texts(1500), "new digits  \U00011de0\U00011de1!"]
     assert len(pieces(new, "हिंदी किताबें")) == 2
     for text in texts:
         if not regex.search(r"\p{L}\p{M}|\p{M}\p{L}", text):

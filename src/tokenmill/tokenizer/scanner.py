@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Regex, normalizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenmill.engines import patterns
 from tokenmill.engines.kernels import kernel, subroutine
@@ -28,8 +28,11 @@ _CLASSES = {
     _SIGN: r"^\s\p{L}\p{N}",
     _LEAD: r"^\r\n\p{L}\p{N}",
 }
-_classes = np.zeros(0x110000, np.uint8)
-"""By code point. Every character is in some class, so 0 is one that has not been seen yet."""
+_classes = np.zeros((2, 0x110000), np.uint8)
+"""By code point. Every character is in some class, so 0 is one that has not been seen yet.
+
+The second row is for text that Digits splits first, which knows newer digits than the regex engine.
+"""
 
 GPT2, LLAMA3, O200K = range(3)
 
@@ -46,7 +49,8 @@ class Scanner(NamedTuple):
         text = text.view()
         text.flags.writeable = False  # Numba would compile a second version for writable arrays.
         ends = np.empty(len(text) + 1, np.int64)
-        return ends[: _scan(text, _classes_of(text), bounds, *self, longest, ends) + 1]
+        classes = _classes_of(text, after_digits=self.style == GPT2 and self.digits == 1)
+        return ends[: _scan(text, classes, bounds, *self, longest, ends) + 1]
 
 
 SCANNERS = {
@@ -60,18 +64,22 @@ SCANNERS = {
 }
 
 
-def _classes_of(text: Bytes) -> Bytes:
+def _classes_of(text: Bytes, *, after_digits: bool) -> Bytes:
     """Return, for each byte, the classes of its character."""
-    byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(_classes) >> 7, np.uint8)
-    if _classify(text, _classes, byte_classes, new):
+    known = _classes[int(after_digits)]
+    byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(known) >> 7, np.uint8)
+    if _classify(text, known, byte_classes, new):
         points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
         characters = points.astype("<u4").tobytes().decode("utf-32-le")
         new_classes = np.zeros(len(points), np.uint8)
         for bit, members in _CLASSES.items():
             others = normalizers.Replace(Regex(f"[{members}]+"), "").normalize_str(characters)
             new_classes[~np.isin(points, np.frombuffer(others.encode("utf-32-le"), "<u4"))] |= bit
-        _classes[points] = new_classes
-        _classify(text, _classes, byte_classes, new)
+        if after_digits:
+            split = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
+            new_classes[[len(split(2 * character)) > 1 for character in characters]] = _NUMBER
+        known[points] = new_classes
+        _classify(text, known, byte_classes, new)
     return byte_classes
 
 
