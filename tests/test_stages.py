@@ -271,7 +271,7 @@ def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch
 
     monkeypatch.setattr(WorkerPool, "run", staticmethod(build))
     forced = tm.run(everything, force="all")
-    assert set(built) == STAGES.keys() - {"download", "parity"}
+    assert set(built) == STAGES.keys() - {"download", "parity", "base", "english"}
     assert (forced.steps.built, forced.steps.cached) == (len(built), 0)
 
 

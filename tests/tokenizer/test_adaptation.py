@@ -300,3 +300,12 @@ def test_train_writes_an_extension_with_its_map(base, tmp_path, auto):
     assert "it was repaired" in ran.err
     assert len(auto(tmp_path / "out")) == 652
     assert (tmp_path / "out" / "id_map.json").exists()
+
+
+def test_force_rebuilds_the_base_and_the_comparison_on_english(base, tmp_path):
+    base("gpt2")
+    unscored = recipe(tmp_path) | {"evaluate": False, "encode": False}
+    run_here(unscored, tmp_path / "store")
+    forced = run_here(unscored, tmp_path / "store", force=["base", "english"])
+    built = {name: counts.built for name, counts in forced.stages.items() if counts.built}
+    assert built == {"base": 1, "english": 1}
