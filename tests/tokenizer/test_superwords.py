@@ -159,9 +159,9 @@ def test_text_past_the_limit_is_sampled_from_every_shard(monkeypatch):
     def shard(common):
         return [f"{''.join(rng.choices('qwxz', k=9))} {common}" for _ in range(2000)]
 
-    def watched(text, *arguments):
+    def watched(text, *arguments, **options):
         held.append(int((text.cells != 300).sum()))
-        return merge_pairs(text, *arguments)
+        return merge_pairs(text, *arguments, **options)
 
     monkeypatch.setattr(superwords, "MAX_TOKENS", 2000)
     monkeypatch.setattr(superwords, "merge_pairs", watched)

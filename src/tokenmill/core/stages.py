@@ -22,8 +22,10 @@ STAGES = {
     "concat": StageInfo("concat"),
     # train_tokenizer
     "like": StageInfo("tokenizer"),
+    "base": StageInfo("tokenizer"),
     "count": StageInfo("tokenizer"),
     "tokenizer": StageInfo("tokenizer", ("tokenizer",)),
+    "english": StageInfo("evaluate"),
     # train_tokenizer, encode_corpus and build_features
     "coverage": StageInfo("encode"),
     # evaluate_tokenizer

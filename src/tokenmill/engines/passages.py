@@ -50,7 +50,7 @@ _LOCAL_PATTERNS = {
     *patterns.KNOWN, patterns.UNIGRAM, patterns.UNIGRAM_DIGITS, patterns.FINAL_SIGMA,
     patterns.WORD_SPACES, patterns.WORD_SIGNS, " {2,}", r"\s+", "[▁ ]+", *patterns.SUPERWORDS,
     # GPT-2's, and o200k's without contractions as Mistral has it.
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    patterns.GPT2,
     patterns.O200K_DIGITS.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", ""),
 }
 # fmt: on

@@ -21,6 +21,7 @@ from tokenmill.tokenizer.origin import Hints, Origin, Original, SourceFormat, lo
 from tokenmill.tokenizer.stored import (
     CONFIG,
     DEFINITION,
+    ID_MAP,
     MERGES,
     SKETCH,
     VOCAB_TXT,
@@ -67,8 +68,8 @@ class LoadStep(Step[StoredTokenizer]):
         with store.backend.scratch() as given:
             self.origin.copy_to(given)
             found = read_folder(given, self.title, self.hints)
-            if (given / SKETCH).exists():
-                shutil.copyfile(given / SKETCH, folder / SKETCH)
+            for name in self.origin.digests.keys() & {SKETCH, ID_MAP}:
+                shutil.copyfile(given / name, folder / name)
             statistics = save(found.tokenizer, folder, found.roles, found.config)
             if source := found.source:
                 definition = (folder / DEFINITION).read_bytes()

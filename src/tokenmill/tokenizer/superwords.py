@@ -59,9 +59,9 @@ def train_superwords(data: TrainingData) -> Json:
     min_count = (data.options["min_frequency"] - 1) * heaviest + 1
     text = _as_text(parts, data.vocab_size)
     del parts
-    rows = merge_pairs(text, pieces, "", data.vocab_size, min_count, MAX_CELLS, limits)
+    rows = merge_pairs(text, pieces, "", data.vocab_size, min_count, MAX_CELLS, limits=limits)
     merges = list(model["merges"])
-    for left, right, _ in rows.tolist():
+    for left, right, *_ in rows.tolist():
         merges.append([pieces[left], pieces[right]])
         pieces.append(pieces[left] + pieces[right])
     return {"vocab": {piece: number for number, piece in enumerate(pieces)}, "merges": merges}
