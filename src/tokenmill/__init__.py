@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tokenmill.features.reader import open_features as open_features
     from tokenmill.features.result import FeaturesResult as FeaturesResult
     from tokenmill.features.stage import build_features as build_features
+    from tokenmill.models.adapt import AdaptResult as AdaptResult
+    from tokenmill.models.adapt import adapt_model as adapt_model
     from tokenmill.pipeline.release import RunResult as RunResult
     from tokenmill.pipeline.release import publish_release as publish_release
     from tokenmill.pipeline.run import run as run
@@ -55,6 +57,8 @@ _MODULES = {
     "TokensResult": "tokens.result",
     "ExportResult": "exports.result",
     "FeaturesResult": "features.result",
+    "adapt_model": "models.adapt",
+    "AdaptResult": "models.adapt",
     "open_corpus": "corpus.dataset",
     "open_tokens": "tokens.reader",
     "open_features": "features.reader",

@@ -1,0 +1,123 @@
+"""Writes a model with embeddings for another tokenizer: `adapt_model`."""
+
+import os
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.progress import current_progress
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted
+from tokenmill.models import output_folder
+from tokenmill.models.source import find_model
+from tokenmill.store.location import Location, named_store, store_at
+from tokenmill.tokenizer.result import TokenizerResult
+
+
+class AdaptResult(Result):
+    path: Path
+    model: str
+    """The folder that it was made from, or REPO@COMMIT."""
+    architecture: str
+    vocab_size: int
+    """The number of the tokenizer's tokens."""
+    rows: int
+    """The number of embeddings. It is above `vocab_size` if the model pads its vocabulary."""
+    kept_tokens: int
+    moved_tokens: int
+    """The kept tokens that have another id now."""
+    new_tokens: int
+    removed_tokens: int
+    tensors: list[str]
+    """The names of those that have a row for each token."""
+    warnings: list[str]
+
+    def lines(self) -> Lines:
+        yield "Model", f"{self.architecture}, from {self.model}"
+        yield "", str(self.path)
+        moved = f" ({self.moved_tokens:,} moved)" if self.moved_tokens else ""
+        changes = f"{self.new_tokens:,} new, {self.removed_tokens:,} removed"
+        yield "Tokens", f"{self.vocab_size:,}: {self.kept_tokens:,} kept{moved}, {changes}"
+        yield "Tensors", f"{counted(self.rows, 'row')} in {', '.join(self.tensors)}"
+
+
+def adapt_model(
+    model: str | os.PathLike[str],
+    tokenizer: TokenizerResult | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    store: Location | None = None,
+) -> AdaptResult:
+    """Write the model with embeddings for the tokenizer, and the tokenizer beside it.
+
+    A token that the model knows keeps its rows. A new one gets the mean of its old pieces.
+
+    Args:
+        model: A Hub id or a folder, with safetensors weights and the model's own tokenizer.
+        tokenizer: That tokenizer, extended or pruned. It is the result of `train_tokenizer`, a
+            Hub id, a release, a folder or a file.
+        out: A new or empty folder, or one that this function wrote.
+        store: Where releases are looked up.
+    """
+    result = write_adapted(model, tokenizer, Path(out), store)
+    for warning in result.warnings:
+        current_progress().warn(warning)
+    return result
+
+
+def write_adapted(
+    model: str | os.PathLike[str],
+    tokenizer: TokenizerResult | str | os.PathLike[str],
+    out: Path,
+    store: Location | None,
+) -> AdaptResult:
+    """Do the work of `adapt_model`, and leave it to the caller to show the warnings."""
+    if find_spec("torch") is None:
+        raise InputError(
+            "adapt needs PyTorch, which is not installed. Install tokenmill with its extra "
+            "`torch`: pip install '.[torch]' in its folder."
+        )
+    source = find_model(os.fspath(model))
+    out = output_folder.check_target(out, source.folder)
+
+    from tokenmill.models.architecture import Architecture
+    from tokenmill.models.configs import ConfigEditor
+    from tokenmill.models.rows import plan_rows
+    from tokenmill.models.tokenizer_files import read_tokenizer, write_tokenizer
+    from tokenmill.models.vocabulary import match_tokens
+    from tokenmill.models.weights import write_weights
+
+    with tempfile.TemporaryDirectory(prefix="tokenmill-") as name:
+        scratch = Path(name)
+        temporary = store_at(scratch / "store")
+        new = read_tokenizer(tokenizer, scratch / "new", temporary, named_store(store))
+        old = read_tokenizer(source.label, scratch / "old", temporary, None)
+        match = match_tokens(old, new, source.label)
+        architecture = Architecture.of(source)
+        plan = plan_rows(old, new, match, architecture.rows)
+        editor = ConfigEditor(source, architecture, plan, old, new)
+
+        with output_folder.replacing(out, source.label) as folder:
+            # Whatever can be refused comes before the weights, which may be a long download.
+            editor.write(folder)
+            warnings = write_tokenizer(new, folder)
+            current_progress().say(f"Writing the weights of {source.label}")
+            tensors = write_weights(source, architecture, plan, folder)
+            for file in source.companions():
+                (folder / file).parent.mkdir(exist_ok=True)
+                shutil.copyfile(source.path(file), folder / file)
+    return AdaptResult(
+        path=out,
+        model=source.label,
+        architecture=architecture.name,
+        vocab_size=len(new.ids),
+        rows=len(plan.sources),
+        kept_tokens=len(plan.kept),
+        moved_tokens=sum(before != after for before, after in plan.kept.items()),
+        new_tokens=len(new.ids) - len(plan.kept),
+        removed_tokens=len(old.ids.keys() - new.ids.keys()),
+        tensors=tensors,
+        warnings=[*new.warnings, *match.warnings, *plan.warnings, *editor.warnings, *warnings],
+    )

@@ -1,0 +1,137 @@
+"""Finds which of a model's tensors have a row for each token, without loading any weights."""
+
+import copy
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+
+from tokenmill.core.errors import InputError
+from tokenmill.engines.definition import Json
+from tokenmill.models.source import CONFIG, ModelSource
+
+SIZE_KEYS = ("vocab_size", "decoder_vocab_size", "vocab_size_per_layer_input")
+"""The keys of a config that count the tokenizer's tokens."""
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    label: str
+    name: str
+    config: Json
+    """config.json, with the defaults of its class."""
+    rows: int
+    shapes: dict[str, Shape]
+    axes: dict[str, int]
+    """For each tensor that has a row for each token, the axis of those rows."""
+    positions_follow_padding: bool
+    """Whether positions are counted from the id of the pad token, as in RoBERTa."""
+
+    @classmethod
+    def of(cls, source: ModelSource) -> "Architecture":
+        """Build the model with two sizes of vocabulary, and see which tensors differ."""
+        fields = source.read_json(CONFIG)
+        if fields.get("quantization_config"):
+            raise InputError(
+                f"model {source.label}: is quantized. Adapt the original, and quantize that."
+            )
+        model = _empty_model(fields, source.label)
+        config, shapes = model.config.to_dict(), _shapes(model)
+        encoder = model.get_input_embeddings()
+        decoder = model.get_output_embeddings()
+        tables = [part for part in (encoder, decoder) if isinstance(part, torch.nn.Embedding)]
+        if isinstance(decoder, torch.nn.Linear):
+            tables.append(decoder)
+        sizes = sorted({len(table.weight) for table in tables})
+        if len(sizes) != 1:
+            found = f"has {sizes[0]:,} and {sizes[1]:,} rows" if sizes else "has no rows"
+            raise _unsupported(source.label, f"it {found} for its input and output tokens")
+        [rows] = sizes
+        larger = _shapes(_empty_model(_with_size(config, rows, 2 * rows), source.label))
+        axes = {
+            name: axis
+            for name, shape in shapes.items()
+            for axis, pair in enumerate(zip(shape, larger[name], strict=True))
+            if pair == (rows, 2 * rows)
+        }
+        if not axes or axes.keys() != {name for name in shapes if shapes[name] != larger[name]}:
+            raise _unsupported(source.label, "its embeddings do not follow its vocab_size")
+        follow = any(
+            "position" in name and getattr(module, "padding_idx", None) is not None
+            for name, module in model.named_modules()
+        )
+        return cls(source.label, type(model).__name__, config, rows, shapes, axes, follow)
+
+    def token_axis(self, name: str, shape: Sequence[int]) -> int | None:
+        """Return the axis along which a tensor of the checkpoint has a row for each token, if any.
+
+        Checkpoints often use older names than the model, so the shape decides where it can.
+        """
+        if self.rows not in shape:
+            return None
+        alike = [own for own, own_shape in self.shapes.items() if own_shape == tuple(shape)]
+        if not alike:  # It is of a head that this class leaves out, and another class may load.
+            others = (own for key, own in self.shapes.items() if key not in self.axes)
+            ambiguous = len(shape) > 2 or any(self.rows in other for other in others)
+            return None if ambiguous else list(shape).index(self.rows)
+        longest = max(_common_ending(name, own) for own in alike)
+        axes = {self.axes.get(own) for own in alike if _common_ending(name, own) == longest}
+        if len(axes) > 1:
+            raise _unsupported(self.label, f"{name} may or may not have a row for each token")
+        return axes.pop()
+
+
+def full_config(fields: Json) -> Any:
+    """Return the config object for the fields of a config.json."""
+    return transformers.CONFIG_MAPPING[fields["model_type"]].from_dict(copy.deepcopy(fields))
+
+
+def _empty_model(fields: Json, label: str) -> Any:
+    kind, name = fields.get("model_type"), next(iter(fields.get("architectures") or ()), None)
+    if kind not in transformers.CONFIG_MAPPING or (name and not hasattr(transformers, name)):
+        raise InputError(
+            f"model {label}: transformers does not know {name or kind or 'its model_type'}, and "
+            "tokenmill runs no code that comes with a model. Use a version of the model that "
+            "transformers supports."
+        )
+    try:
+        with torch.device("meta"):
+            config = full_config(fields)
+            if name and issubclass(
+                kind := getattr(transformers, name), transformers.PreTrainedModel
+            ):
+                return kind(config)
+            return transformers.AutoModel.from_config(config, trust_remote_code=False)
+    except Exception as error:  # Each model's class checks its config in its own way.
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"model {label}: transformers cannot build it ({cause}). Check its {CONFIG}."
+        ) from error
+
+
+def _with_size(config: Json, old: int, new: int) -> Json:
+    return {
+        key: _with_size(value, old, new)
+        if isinstance(value, dict)
+        else (new if key in SIZE_KEYS and value == old else value)
+        for key, value in config.items()
+    }
+
+
+def _shapes(model: Any) -> dict[str, Shape]:
+    return {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
+
+
+def _common_ending(first: str, second: str) -> int:
+    return len(os.path.commonprefix([first.split(".")[::-1], second.split(".")[::-1]]))
+
+
+def _unsupported(label: str, cause: str) -> InputError:
+    return InputError(
+        f"model {label}: cannot be adapted, since {cause}. Use a model with one vocabulary of text."
+    )

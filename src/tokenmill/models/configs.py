@@ -1,0 +1,159 @@
+"""Rewrites the sizes and the token ids in config.json and generation_config.json.
+
+Only those values change. Saving through transformers would also rename other keys, which older
+versions and other programs then miss.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.outputs import write_json
+from tokenmill.engines.definition import Json
+from tokenmill.models.architecture import SIZE_KEYS, Architecture, full_config
+from tokenmill.models.rows import RowPlan
+from tokenmill.models.source import CONFIG, GENERATION_CONFIG, ModelSource
+from tokenmill.models.tokenizer_files import LoadedTokenizer
+
+_IDS = re.compile(
+    r".*token_(ids?|index)|(bos|eos|pad|unk|mask)_index|.*_(start|end|newline)_id"
+    r"|(lang|task)_to_id|force_words_ids"
+)
+_BANS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids")
+_PAIRS = {"sequence_bias": 0, "forced_decoder_ids": 1}
+"""Lists of pairs, and the place of the ids in a pair."""
+
+
+class ConfigEditor:
+    def __init__(
+        self,
+        source: ModelSource,
+        architecture: Architecture,
+        plan: RowPlan,
+        old: LoadedTokenizer,
+        new: LoadedTokenizer,
+    ) -> None:
+        self._source, self._architecture, self._plan, self._new = source, architecture, plan, new
+        self._removed = {n: token for token, n in old.ids.items() if token not in new.ids}
+        self._moved = {n: new.ids[token] for token, n in old.ids.items() if token in new.ids}
+        self._new_roles = {
+            f"{role}_id": new.ids[token]
+            for role, token in new.roles.items()
+            if token != old.roles.get(role)
+        }
+        self._warnings: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
+
+    def write(self, folder: Path) -> None:
+        """Write the model's configs into the folder."""
+        full = self._architecture.config
+        config, expected = (self._edited(c, full) for c in (self._source.read_json(CONFIG), full))
+        # The file may leave a value to the default of its class, which is now wrong.
+        _fill(config, full_config(config).to_dict(), expected, full)
+        if self._architecture.positions_follow_padding:
+            self._check_padding(full, expected)
+        if config.pop("auto_map", None):
+            self._warn("The model's own code is left out, so the class in transformers loads it.")
+        config.pop("tokenizer_class", None)
+        write_json(folder / CONFIG, config)
+        if GENERATION_CONFIG in self._source.names:
+            generation = self._source.read_json(GENERATION_CONFIG)
+            for key in self._new_roles.keys() & {"bos_token_id", "eos_token_id", "pad_token_id"}:
+                generation.setdefault(key, None)
+            edited = self._edited(generation, {})
+            if "eos_token_id" in self._new_roles and generation["eos_token_id"] is not None:
+                # Until it is trained, the model still ends its text with the old token.
+                ends = generation["eos_token_id"]
+                edited |= self._edited({"eos_token_id": ends if type(ends) is list else [ends]}, {})
+            write_json(folder / GENERATION_CONFIG, dict(sorted(edited.items())))
+
+    def _edited(self, section: Json, full: Json) -> Json:
+        """Return a section of a config for the new tokenizer. `full` is it with its defaults."""
+        edited = dict(section)
+        for key, value in section.items():
+            if key in SIZE_KEYS and value == self._architecture.rows:
+                edited[key] = len(self._plan.sources)
+            elif key in _BANS and value:
+                edited[key] = [self._ids(ids) for ids in value if self._survives(ids)] or None
+            elif key in _PAIRS and isinstance(value, list):
+                edited[key] = [
+                    [self._ids(item) if n == _PAIRS[key] else item for n, item in enumerate(pair)]
+                    for pair in value
+                    if self._survives(pair[_PAIRS[key]])
+                ] or None
+            elif _IDS.fullmatch(str(key)):
+                edited[key] = self._required(key, value)
+            elif isinstance(value, dict) and self._is_about_text(part := full.get(key) or value):
+                edited[key] = self._edited(value, part)
+        return edited
+
+    def _is_about_text(self, section: Json) -> bool:
+        """Return False for the config of a part with ids of its own, such as an audio codec."""
+        if "model_type" not in section or section.get("vocab_size") == self._architecture.rows:
+            return True
+        parts = (part for part in section.values() if isinstance(part, dict))
+        return any("model_type" in part and self._is_about_text(part) for part in parts)
+
+    def _required(self, key: str, value: Any) -> Any:
+        """Return the new value of a key such as `eos_token_id`, which is an id or a list of ids."""
+        role = self._new_roles.get(key)
+        if isinstance(value, list) and (left := list(filter(self._survives, value))):
+            if left != value:
+                self._warn(f"{key}: loses the tokens that {self._new.label} does not have.")
+            ids = self._ids(left)
+            return ids if role is None or role in ids else [role, *ids]
+        if role is not None:
+            return [role] if isinstance(value, list) else role
+        if self._survives(value):
+            return self._ids(value)
+        gone = self._removed[next(n for n in _flat(value) if n in self._removed)]
+        if (token := self._new.roles.get(key.removesuffix("_id"))) is None:
+            raise InputError(
+                f"tokenizer {self._new.label}: lacks {gone!r}, which is the model's {key}. Keep "
+                "that token when you prune, or correct the model's config."
+            )
+        self._warn(f"{key}: was {gone!r}, which has been removed. It is now {token!r}.")
+        return self._new.ids[token]
+
+    def _survives(self, value: Any) -> bool:
+        return self._removed.keys().isdisjoint(_flat(value))
+
+    def _ids(self, value: Any) -> Any:
+        """Translate the ids in a value. One that is no token, such as -1 or null, stays."""
+        if isinstance(value, dict):
+            return {key: self._ids(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._ids(item) for item in value]
+        return self._moved.get(value, value) if type(value) is int else value
+
+    def _check_padding(self, before: Json, after: Json) -> None:
+        if (old := before.get("pad_token_id")) != (new := after.get("pad_token_id")):
+            raise InputError(
+                f"tokenizer {self._new.label}: its pad token has the id {new}, but this model "
+                f"counts positions from that id, so it must stay {old}. Keep the model's pad "
+                "token, and the tokens before it."
+            )
+
+    def _warn(self, warning: str) -> None:
+        self._warnings[warning] = None
+
+
+def _flat(value: Any) -> list[int]:
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [number for item in items for number in _flat(item)]
+    return [value] if type(value) is int else []
+
+
+def _fill(config: Json, loaded: Json, expected: Json, before: Json) -> None:
+    """Put into `config` each value that had to change, and that loading it does not give."""
+    for key, value in expected.items():
+        if value not in (before[key], loaded.get(key)):
+            if isinstance(value, dict) and isinstance(config.get(key), dict):
+                _fill(config[key], loaded[key], value, before[key])
+            else:
+                config[key] = value
