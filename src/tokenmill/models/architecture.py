@@ -1,9 +1,9 @@
 """Finds which of a model's tensors have a row for each token, without loading any weights."""
 
 import copy
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -128,7 +128,8 @@ def _shapes(model: Any) -> dict[str, Shape]:
 
 
 def _common_ending(first: str, second: str) -> int:
-    return len(os.path.commonprefix([first.split(".")[::-1], second.split(".")[::-1]]))
+    pairs = zip(reversed(first.split(".")), reversed(second.split(".")), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _unsupported(label: str, cause: str) -> InputError:

@@ -18,9 +18,10 @@ _FILLER = "\U0010ffff"
 class OldPieces:
     """The old tokenizer, changed so that it adds no space, and no text gives a special token."""
 
-    def __init__(self, old: LoadedTokenizer) -> None:
+    def __init__(self, old: LoadedTokenizer, rows: int) -> None:
         definition = encode_only((old.folder / DEFINITION).read_bytes())
         spec = definition.spec
+        spec["added_tokens"] = [token for token in definition.matched if token["id"] < rows]
         steps = [step for step in parts(spec["normalizer"]) if step["type"] != "Prepend"]
         spec["normalizer"] = {"type": "Sequence", "normalizers": steps}
         for step in parts(spec["pre_tokenizer"]):
@@ -31,7 +32,11 @@ class OldPieces:
         self.unknown = definition.unknown
         self._old = old
         self._tokenizer = Tokenizer.from_str(orjson.dumps(spec).decode())
-        self._tokenizer.encode_special_tokens = True
+        # The library numbers added tokens itself, and some have been left out.
+        self._added = {
+            number: old.ids[token.content]
+            for number, token in self._tokenizer.get_added_tokens_decoder().items()
+        }
 
     def of_text(self, text: str) -> list[int]:
         """Return the old ids of an added token, which is plain text."""
@@ -39,7 +44,7 @@ class OldPieces:
             ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         except Exception:  # A model with no unknown token fails on new characters, with this type.
             return []
-        return ids
+        return [self._added.get(number, number) for number in ids]
 
     def of_piece(self, piece: str) -> list[int]:
         """Return the old ids of a piece, which is written as the vocabulary writes it."""

@@ -33,11 +33,10 @@ def plan_rows(
     kept = {before: after for before, after in match.old_to_new.items() if before < old_rows}
     sources: dict[int, tuple[int, ...]] = {after: (before,) for before, after in kept.items()}
     used = tuple(sorted(number for number in old.ids.values() if number < old_rows))
-    pieces, unknown = OldPieces(old), []
+    pieces, unknown = OldPieces(old, old_rows), []
     for token, number in sorted(new.ids.items(), key=lambda item: item[1]):
         if number not in sources:
             found = pieces.of_text(token) if token in new.added else pieces.of_piece(token)
-            found = [piece for piece in found if piece < old_rows]
             sources[number] = tuple(found) or used
             if not found or pieces.unknown in found:
                 unknown.append(repr(token))
@@ -58,7 +57,7 @@ def plan_rows(
 
 
 def _row_count(size: int, old_size: int, old_rows: int) -> int:
-    """Return the number of rows for `size` ids. A padded vocabulary stays padded in the same way."""
+    """Return the number of rows for `size` ids. A padded vocabulary stays padded."""
     if old_size <= size <= old_rows:
         return old_rows
     multiple = min(old_rows & -old_rows, _MAX_PADDING) if old_rows > old_size else 1

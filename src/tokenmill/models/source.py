@@ -1,4 +1,4 @@
-"""Finds the files of a MODEL, in a folder or on the Hub. A Hub file is downloaded when asked for."""
+"""Finds the files of a MODEL, in a folder or on the Hub. Each is downloaded on first use."""
 
 import json
 import os

@@ -24,8 +24,8 @@ from tokenmill.tokenizer.stored import CONFIG, DEFINITION, SKETCH
 ID_MAP = "id_map.json"
 
 # For model types such as qwen2, AutoTokenizer ignores `tokenizer_class`, and takes a class that has
-# the old split pattern built in. It does not if the config has an `auto_map`, which it then ignores.
-# Unlike other ways round, this one survives save_pretrained, so a trainer's checkpoints are right
+# the old split pattern built in. An `auto_map` prevents that, and is itself ignored for those
+# types. Unlike other workarounds it survives save_pretrained, so a trainer's checkpoints are right
 # too. No such module exists: its name is the error message for trust_remote_code=True.
 _KEEP_DEFINITION = {"AutoTokenizer": [None, "load_without_trust_remote_code.Tokenizer"]}
 

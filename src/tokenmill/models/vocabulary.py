@@ -9,7 +9,7 @@ from tokenmill.models.tokenizer_files import ID_MAP, LoadedTokenizer
 from tokenmill.tokenizer.stored import DEFINITION
 
 _MIN_INHERITED = 0.1
-"""Unrelated tokenizers also start alike, with the alphabet and a few merges, but not for so long."""
+"""Unrelated tokenizers also start alike, with the alphabet and a few merges, but not this far."""
 
 
 @dataclass(frozen=True)

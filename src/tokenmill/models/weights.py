@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 def write_weights(
     source: ModelSource, architecture: Architecture, plan: RowPlan, folder: Path
 ) -> list[str]:
-    """Write the weights under their old file names. Return the names of the tensors that changed."""
+    """Write the weights under their old file names. Return the tensors that changed."""
     index = {} if WEIGHTS in source.names else source.read_json(INDEX)
     changed: list[str] = []
     growth = {"total_size": 0, "total_parameters": 0}
@@ -55,8 +55,8 @@ def write_weights(
         shutil.copymode(folder / CONFIG, folder / file)  # The library makes it private.
     if not changed:
         raise InputError(
-            f"model {source.label}: its {CONFIG} says that it has {architecture.rows:,} tokens, but "
-            "no tensor has that many rows. Correct vocab_size."
+            f"model {source.label}: its {CONFIG} says that it has {architecture.rows:,} tokens, "
+            "but no tensor has that many rows. Correct vocab_size."
         )
     if index:
         for key in growth.keys() & index.get("metadata", {}).keys():
