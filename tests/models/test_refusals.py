@@ -121,6 +121,8 @@ def with_config(**fields):
         (lambda m: (m / "tokenizer.json").unlink(), "has no tokenizer"),
         (lambda m: m.rename(m.with_name("elsewhere")), "there is no folder at"),
         (with_config(quantization_config={"quant_method": "gptq"}), "is quantized"),
+        (with_config(decoder_vocab_size=300), "tables of 269 and of 300 tokens"),
+        (with_config(model_type="clip", architectures=["CLIPModel"]), "no single table"),
         (with_config(vocab_size=300), "no tensor has that many rows"),
         (with_config(vocab_size=200), "has 200 embeddings, but the tokenizer beside it has 269"),
     ],

@@ -42,16 +42,7 @@ class Architecture:
             )
         model = _empty_model(fields, source.label)
         config, shapes = model.config.to_dict(), _shapes(model)
-        encoder = model.get_input_embeddings()
-        decoder = model.get_output_embeddings()
-        tables = [part for part in (encoder, decoder) if isinstance(part, torch.nn.Embedding)]
-        if isinstance(decoder, torch.nn.Linear):
-            tables.append(decoder)
-        sizes = sorted({len(table.weight) for table in tables})
-        if len(sizes) != 1:
-            found = f"has {sizes[0]:,} and {sizes[1]:,} rows" if sizes else "has no rows"
-            raise _unsupported(source.label, f"it {found} for its input and output tokens")
-        [rows] = sizes
+        rows = _count_rows(model, source.label)
         larger = _shapes(_empty_model(_with_size(config, rows, 2 * rows), source.label))
         axes = {
             name: axis
@@ -112,6 +103,24 @@ def _empty_model(fields: Json, label: str) -> Any:
         raise InputError(
             f"model {label}: transformers cannot build it ({cause}). Check its {CONFIG}."
         ) from error
+
+
+def _count_rows(model: Any, label: str) -> int:
+    """Return the number of the model's token embeddings, which all of its tables must share."""
+    try:
+        inputs, outputs = model.get_input_embeddings(), model.get_output_embeddings()
+    except NotImplementedError:
+        inputs = outputs = None
+    if not isinstance(inputs, torch.nn.Embedding):
+        raise _unsupported(label, "it has no single table of token embeddings")
+    sizes = {len(inputs.weight), getattr(outputs, "out_features", None)}
+    for module in model.modules():
+        config = getattr(module, "config", None)
+        sizes |= {getattr(config, key, None) for key in SIZE_KEYS[1:]}
+    rows, *others = sorted(filter(None, sizes))
+    if others:
+        raise _unsupported(label, f"it has tables of {rows:,} and of {others[0]:,} tokens")
+    return int(rows)
 
 
 def _with_size(config: Json, old: int, new: int) -> Json:
