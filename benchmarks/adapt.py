@@ -28,17 +28,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--held-out", nargs=2, type=Path, required=True, help="a sentence a line")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--new-tokens", type=int, default=16_000)
-    parser.add_argument("--lines", type=int, default=100, help="scored in each language")
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--lines", type=int, default=60, help="scored in each language")
+    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--batch", type=int, default=4, help="windows a step. A quarter is English")
     parser.add_argument("--window", type=int, default=128)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
-    parser.add_argument(
-        "--dtype",
-        choices=["bfloat16", "float32"],
-        default="bfloat16",
-        help="of the training. bfloat16 is slow on a CPU that lacks it. Scores use float32",
-    )
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, help="keep the store and the adapted model here")
@@ -95,9 +89,7 @@ def train_embeddings(model, windows, options: argparse.Namespace) -> None:
     )
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, options.steps)
     for batch in windows:
-        with torch.autocast("cpu", torch.bfloat16, enabled=options.dtype == "bfloat16"):
-            loss = model(batch, labels=batch, use_cache=False).loss
-        loss.backward()
+        model(batch, labels=batch, use_cache=False).loss.backward()
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()

@@ -92,12 +92,10 @@ def _empty_model(fields: Json, label: str) -> Any:
         )
     try:
         with torch.device("meta"):
-            config = full_config(fields)
-            if name and issubclass(
-                kind := getattr(transformers, name), transformers.PreTrainedModel
-            ):
-                return kind(config)
-            return transformers.AutoModel.from_config(config, trust_remote_code=False)
+            config, model_class = full_config(fields), getattr(transformers, name or "AutoModel")
+            if hasattr(model_class, "config_class"):
+                return model_class(config)
+            return model_class.from_config(config, trust_remote_code=False)
     except Exception as error:  # Each model's class checks its config in its own way.
         cause = " ".join(str(error).split())[:300]
         raise InputError(
