@@ -51,6 +51,7 @@ def water(tmp_path):
     [
         (extended(BYTES_ONLY, ("o", "n"), ("t", "h")), r"has 'on' \(id 257\) where .* has 'th'"),
         (extended(BYTES_ONLY, ("i", "n"), ("t", "h")), "its merges are not those"),
+        (pruned(BASE, "<|endoftext|>"), "it lacks .*, which is the model's eos_token"),
         (swapped(WATER, "er", "at"), r"has 'at' \(id 263\) where .* has 'er' \(id 263\)"),
         (as_spec(Tokenizer(models.WordPiece(OLD, unk_token="!"))), "is a WordPiece, and the model"),
     ],

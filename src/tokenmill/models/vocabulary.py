@@ -78,6 +78,9 @@ def _has_id_map(old: LoadedTokenizer, new: LoadedTokenizer) -> bool:
 
 def _other_tokens(old: LoadedTokenizer, new: LoadedTokenizer) -> str | None:
     """Say why `new` does not look like an extended or pruned `old`, from their tokens alone."""
+    for role, token in old.roles.items():
+        if token not in new.ids:
+            return f"it lacks {token!r}, which is the model's {role}"
     added = old.added | new.added  # These may move, since they often follow the model's pieces.
     before, after = (sorted(t.ids.keys() - added, key=t.ids.__getitem__) for t in (old, new))
     if after[: len(before)] == before:
