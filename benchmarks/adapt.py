@@ -21,6 +21,8 @@ from transformers import AutoModelForCausalLM
 
 import tokenmill
 
+MODELS = ["stock", "adapted", "random"]
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -33,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=4, help="windows a step. A quarter is English")
     parser.add_argument("--window", type=int, default=128)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, help="keep the store and the adapted model here")
@@ -102,29 +105,32 @@ def randomize(model, first_new: int) -> None:
         layer.weight[first_new:].normal_(std=model.config.initializer_range)
 
 
+def extend_and_adapt(options: argparse.Namespace, work: Path) -> tokenmill.AdaptResult:
+    extend = ["--extend", options.model, "--new-tokens", options.new_tokens]
+    where = ["--out", work / "tokenizer", "--store", work / "store", "--workers", options.threads]
+    measure([*TOKENMILL, "train", options.corpora[0], *extend, *where])
+    return tokenmill.adapt_model(options.model, work / "tokenizer", work / "model")
+
+
 def main(options: argparse.Namespace, work: Path) -> None:
     torch.set_num_threads(options.threads)
-    torch.manual_seed(options.seed)
-    store, workers = work / "store", options.threads
-    extend = ["--extend", options.model, "--new-tokens", options.new_tokens]
-    where = ["--out", work / "tokenizer", "--store", store, "--workers", workers]
-    measure([*TOKENMILL, "train", options.corpora[0], *extend, *where])
-    adapted = tokenmill.adapt_model(options.model, work / "tokenizer", work / "model")
+    adapted = extend_and_adapt(options, work) if options.only != ["stock"] else None
     corpora = (
-        tokenmill.build_corpus(str(path), holdout=0, store=store, workers=workers)
+        tokenmill.build_corpus(str(path), holdout=0, store=work / "store", workers=options.threads)
         for path in options.corpora
     )
-    texts = [list(corpus.dataset()["text"]) for corpus in corpora]
+    texts = [corpus.dataset()["text"] for corpus in corpora]
     held_out = [evenly(path, options.lines) for path in options.held_out]
 
     print("| Model | Hindi tokens | Hindi | English | Hindi, trained | English, trained |")
     print("|---|--:|--:|--:|--:|--:|")
     english = {}
-    for name in ("Stock", "Adapted", "Random new rows"):
-        source = options.model if name == "Stock" else adapted.path
+    for name in options.only:
+        source = options.model if name == "stock" else adapted.path
         model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
         tokenizer = tokenmill.load_tokenizer(source)
-        if name == "Random new rows":
+        if name == "random":
+            torch.manual_seed(options.seed)
             randomize(model, adapted.kept_tokens)
         scores = [bits_per_byte(model, tokenizer, lines) for lines in held_out]
         english[name] = scores[1]
@@ -134,9 +140,11 @@ def main(options: argparse.Namespace, work: Path) -> None:
         tokens = sum(map(len, tokenizer(held_out[0], add_special_tokens=False).input_ids))
         print(f"| {name} | {tokens:,} |", *(f"{score:.4f} |" for score in scores), flush=True)
 
-    cost = english["Adapted"] / english["Stock"] - 1
-    print(f"\nAdapting changes English by {cost:+.3%}. {time.process_time():.0f} CPU seconds.")
-    sys.exit(cost > 0.01)
+    print(f"\n{time.process_time():.0f} CPU seconds, without extending the tokenizer.")
+    if {"stock", "adapted"} <= english.keys():
+        cost = english["adapted"] / english["stock"] - 1
+        print(f"Adapting changes English by {cost:+.3%}.")
+        sys.exit(int(cost > 0.01))
 
 
 if __name__ == "__main__":
