@@ -31,10 +31,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--new-tokens", type=int, default=16_000)
     parser.add_argument("--lines", type=int, default=60, help="scored in each language")
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--batch", type=int, default=4, help="windows a step. A quarter is English")
     parser.add_argument("--window", type=int, default=128)
-    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--learning-rate", type=float, default=1e-3)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
@@ -87,8 +87,9 @@ def train_embeddings(model, windows, options: argparse.Namespace) -> None:
     """Train the input and output embeddings with Adam, at a rate that falls to zero."""
     model.requires_grad_(False)
     tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
+    # With the usual eps, the rows of tokens that a short run never sees move as fast as the rest.
     optimizer = torch.optim.Adam(
-        [table.requires_grad_() for table in tables], options.learning_rate, fused=True
+        [table.requires_grad_() for table in tables], options.learning_rate, eps=1e-4, fused=True
     )
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, options.steps)
     for batch in windows:

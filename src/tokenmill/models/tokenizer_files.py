@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from tokenizers import Tokenizer
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.outputs import write_json
@@ -19,9 +20,7 @@ from tokenmill.tokenizer.load_step import LoadStep
 from tokenmill.tokenizer.origin import Origin, locate
 from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
 from tokenmill.tokenizer.result import TokenizerResult
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, SKETCH
-
-ID_MAP = "id_map.json"
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION, ID_MAP, SKETCH
 
 # For model types such as qwen2, AutoTokenizer ignores `tokenizer_class`, and takes a class that has
 # the old split pattern built in. An `auto_map` prevents that, and is itself ignored for those
@@ -40,7 +39,6 @@ class LoadedTokenizer:
     ids: dict[str, int]
     added: frozenset[str]
     roles: dict[str, str]
-    id_map: bytes | None
     warnings: list[str]
 
     @property
@@ -56,8 +54,6 @@ def read_tokenizer(
     releases: Store | None,
 ) -> LoadedTokenizer:
     """Load a TOKENIZER as the other commands do, into a new folder."""
-    from tokenizers import Tokenizer
-
     if isinstance(tokenizer, TokenizerResult):
         label, origin = tokenizer.details.stored.label, _origin_of(tokenizer)
     else:
@@ -67,9 +63,6 @@ def read_tokenizer(
         origin = locate(label, Path.cwd(), scratch, releases)
     folder.mkdir()
     scratch.prepare()
-    with scratch.backend.scratch() as given:
-        origin.copy_to(given)
-        id_map = (given / ID_MAP).read_bytes() if ID_MAP in origin.digests else None
     outcome = LoadStep(origin, label).write(scratch, folder)
     return LoadedTokenizer(
         label,
@@ -78,7 +71,6 @@ def read_tokenizer(
         Tokenizer.from_file(str(folder / DEFINITION)).get_vocab(),
         frozenset(outcome.statistics["added"]),
         outcome.statistics["roles"],
-        id_map,
         [f"{label}: {warning}" for warning in outcome.notes["warnings"]],
     )
 

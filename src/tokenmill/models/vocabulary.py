@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError
-from tokenmill.models.tokenizer_files import ID_MAP, LoadedTokenizer
-from tokenmill.tokenizer.stored import DEFINITION
+from tokenmill.models.tokenizer_files import LoadedTokenizer
+from tokenmill.tokenizer.stored import DEFINITION, ID_MAP
 
 _MIN_INHERITED = 0.1
 """Unrelated tokenizers also start alike, with the alphabet and a few merges, but not this far."""
@@ -51,11 +51,11 @@ def _has_id_map(old: LoadedTokenizer, new: LoadedTokenizer) -> bool:
     A map from another base proves nothing either way: that may be the base of a model that was
     adapted before, or the same vocabulary in a file that differs.
     """
-    if new.id_map is None:
+    if not (new.folder / ID_MAP).exists():
         return False
     advice = "Make the tokenizer again, or remove that file."
     try:
-        fields = json.loads(new.id_map)
+        fields = json.loads((new.folder / ID_MAP).read_bytes())
         base, old_to_new = fields["base"]["sha256"], list(fields["old_to_new"])
         readable = fields["format"] == 1 and all(type(n) in (int, type(None)) for n in old_to_new)
     except (ValueError, KeyError, TypeError):
