@@ -87,11 +87,6 @@ class _VocabularyStep(Step[StoredTokenizer]):
             for file in filter(None, [base.sketch, *(shard.sketch for shard in self.counted)]):
                 sketch.merge(store.read(file))
             sketch.save(context.folder / SKETCH)
-        if any(shard.loses_vowel_signs for shard in self.counted):
-            warnings.append(
-                "it strips accents, and with them the vowel signs of the Indic or Thai text in the "
-                "corpus. Start from a cased model instead."
-            )
         config = json.loads(store.read(base.config))
         return Outcome(save(tokenizer, context.folder, base.roles, config), {"warnings": warnings})
 
