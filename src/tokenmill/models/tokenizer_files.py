@@ -21,6 +21,7 @@ from tokenmill.tokenizer.origin import Origin, locate
 from tokenmill.tokenizer.pretrained import Pretrained, auto_tokenizer
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, ID_MAP, SKETCH
+from tokenmill.tokenizer.written_folder import complete_config
 
 # For model types such as qwen2, AutoTokenizer ignores `tokenizer_class`, and takes a class that has
 # the old split pattern built in. An `auto_map` prevents that, and is itself ignored for those
@@ -91,6 +92,7 @@ def write_tokenizer(tokenizer: LoadedTokenizer, folder: Path) -> list[str]:
     shutil.copytree(
         tokenizer.folder, folder, ignore=shutil.ignore_patterns(SKETCH, ID_MAP), dirs_exist_ok=True
     )
+    complete_config(folder)
     expected = _behaviour(auto_tokenizer(tokenizer.folder))
 
     def loads_unchanged() -> bool:
