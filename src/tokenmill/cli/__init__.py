@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 import tokenmill
-from tokenmill.cli import deployments, evaluation, features, recipes, store, tokenizers, tokens
+from tokenmill.cli import (
+    audit,
+    deployments,
+    evaluation,
+    features,
+    recipes,
+    store,
+    tokenizers,
+    tokens,
+)
 
 app = typer.Typer(
     help="From raw text to a tokenizer, its scores and token shards.",
@@ -15,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (recipes, tokenizers, evaluation, tokens, features, store, deployments):
+for _group in (recipes, tokenizers, evaluation, audit, tokens, features, store, deployments):
     for _command in _group.COMMANDS:
         app.command()(_command)
 

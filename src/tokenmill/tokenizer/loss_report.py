@@ -33,7 +33,7 @@ _DAMAGE = {
     "added": ("adds characters that amount to {}", "Check its normalizer and its decoder."),
 }
 """The causes that lose text, each with what the tokenizer does, and the fix."""
-_MESSAGES = _DAMAGE | {
+MESSAGES = _DAMAGE | {
     "compatibility": (
         "rewrites {} in another spelling, as NFKC does",
         "Use a tokenizer that keeps the script's own spelling, as with normalize: nfc.",
@@ -43,7 +43,7 @@ _MESSAGES = _DAMAGE | {
         "Train with kind: bpe and pattern: o200k, which keeps marks with their letters.",
     ),
 }
-_INTENDED = {
+INTENDED = {
     "white_space": "white space",
     "case": "case",
     "unicode_form": "Unicode form",
@@ -72,7 +72,7 @@ class Finding(Result):
         if self.cause == "compatibility":  # Thai's sara am, and not a ligature or a wide comma.
             return self.share_of("Lo", "M") >= _SCRIPT_SHARE
         limit = _MANY_UNKNOWN if self.cause == "unknown" else _SCRIPT_SHARE
-        return self.cause in _MESSAGES and self.share_of("L", "M", "N", "Cf") >= limit
+        return self.cause in MESSAGES and self.share_of("L", "M", "N", "Cf") >= limit
 
 
 class TextLoss(Result):
@@ -117,9 +117,9 @@ class TextLoss(Result):
 
     def lines(self) -> Lines:
         changes = [
-            f"{_INTENDED[finding.cause]} {_percent(finding.share)} ({_listed(finding, 3)})"
+            f"{INTENDED[finding.cause]} {_percent(finding.share)} ({_listed(finding, 3)})"
             for finding in self.findings
-            if finding.cause in _INTENDED
+            if finding.cause in INTENDED
         ]
         if changes:
             yield "", f"{self.name}: the tokenizer normalizes {', '.join(changes)}"
@@ -140,7 +140,7 @@ class TextLoss(Result):
                 yield self._warning(tokenizer, finding)
 
     def _warning(self, tokenizer: str, finding: Finding) -> str:
-        action, fix = _MESSAGES[finding.cause]
+        action, fix = MESSAGES[finding.cause]
         amount = f"{_percent(finding.share)} of the text"
         marks = ", with accents or vowel signs among them"
         has_marks = finding.cause != "unknown" and finding.share_of("M")
@@ -157,11 +157,11 @@ def _percent(share: float) -> str:
 
 
 def _listed(finding: Finding, shown: int) -> str:
-    listed = ", ".join(map(_readable, finding.characters[:shown]))
+    listed = ", ".join(map(readable, finding.characters[:shown]))
     return listed + " and more" * (len(finding.characters) > shown)
 
 
-def _readable(character: str) -> str:
+def readable(character: str) -> str:
     """Return the character so that it shows in a terminal, with its code unless it is ASCII."""
     if character.isascii():
         return repr(character)

@@ -168,12 +168,12 @@ def first_difference(tokenizer: Tokenizer, other: Pretrained) -> str | None:
     """Return a probe text on which the two give different ids, or None."""
     tokenizer.encode_special_tokens = other.backend_tokenizer.encode_special_tokens
     for text in HARD_TEXTS:
-        if _ids(tokenizer, text) != _ids(other.backend_tokenizer, text):
+        if ids_or_none(tokenizer, text) != ids_or_none(other.backend_tokenizer, text):
             return text
     return None
 
 
-def _ids(tokenizer: Tokenizer, text: str) -> Sequence[int] | None:
+def ids_or_none(tokenizer: Tokenizer, text: str) -> Sequence[int] | None:
     try:
         ids: list[int] = tokenizer.encode(text, add_special_tokens=False).ids
     except Exception:  # A model with no unknown token fails on new characters, with this type.

@@ -16,6 +16,7 @@ RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
 SPECIAL_TOKENS_MAP, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
 CHAT_TEMPLATE, CHAT_TEMPLATES = "chat_template.jinja", "additional_chat_templates"
 MODEL_CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 
 DEFAULT_INPUT_NAMES = ["input_ids", "attention_mask"]
 
