@@ -30,8 +30,6 @@ from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MODEL_CONFIG, VOCAB_J
 _SAMPLE_BYTES = 2_000_000
 _LONGEST_LINE = 10_000
 """In characters. A longer line is checked in parts."""
-_LABEL = "to audit"
-"""Stands for the tokenizer's name in errors, since a cached finding may hold no path."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +45,22 @@ class _Loaded:
     refusal: str | None = None
 
 
-def audit_folder(folder: Path, hints: Hints, given: Input | None, *, ours: bool) -> list[Finding]:
+def audit_folder(
+    folder: Path, label: str, hints: Hints, given: Input | None, *, ours: bool
+) -> list[Finding]:
     """Return the findings, errors first. The folder is a scratch copy.
 
     `ours`: tokenmill saved these files, and has compared them with AutoTokenizer then.
     """
     for path in folder.glob("*.json"):
         path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    findings = _findings(folder, Files.read(folder), hints, given, ours)
+    findings = _findings(folder, Files.read(folder), _load(folder, label, hints), given, ours)
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
 def _findings(
-    folder: Path, files: Files, hints: Hints, given: Input | None, ours: bool
+    folder: Path, files: Files, loaded: _Loaded, given: Input | None, ours: bool
 ) -> Iterator[Finding]:
-    loaded = _load(folder, hints)
     tokenizer, roles = loaded.tokenizer, loaded.roles
     if loaded.refusal:
         message = "It cannot be loaded, so only its ids were checked. Fix it, or get a new copy."
@@ -96,7 +95,7 @@ def _findings(
         yield from check_special_ids(files, ids, roles)
 
 
-def _load(folder: Path, hints: Hints) -> _Loaded:
+def _load(folder: Path, label: str, hints: Hints) -> _Loaded:
     """Raises InputError where the flags are at fault, or a bare file may need one."""
     if (folder / DEFINITION).exists() and hints == Hints(binding=hints.binding):
         try:
@@ -111,14 +110,14 @@ def _load(folder: Path, hints: Hints) -> _Loaded:
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as name:
         copy = shutil.copytree(folder, Path(name, "tokenizer"))  # Reading rewrites the files.
         try:
-            imported = read_folder(copy, _LABEL, hints)
+            imported = read_folder(copy, label, hints)
         except InputError as error:
-            reason = str(error).removeprefix(f"tokenizer {_LABEL}: ")
             if hints == Hints(binding=hints.binding) and (folder / VOCAB_JSON).exists():
-                return _Loaded(refusal=reason)
-            raise InputError(f"The tokenizer {_LABEL}: {reason}") from None
+                # A cached finding may hold no path.
+                return _Loaded(refusal=str(error).removeprefix(f"tokenizer {label}: "))
+            raise
     if (folder / DEFINITION).exists():  # The hints were right, and change nothing.
-        return _load(folder, Hints())
+        return _load(folder, label, Hints())
     return _Loaded(imported.tokenizer, imported.roles)
 
 
@@ -180,7 +179,7 @@ def _with_auto_tokenizer(
         auto = auto_tokenizer(folder)
         _plain(auto.backend_tokenizer)
     except Exception as error:  # A class raises any type on files that do not suit it.
-        own_code = ConfigFiles(_LABEL, files.configs).own_code
+        own_code = ConfigFiles("", files.configs).own_code
         problem = f"needs the code in {own_code}, which is not run" if own_code else "fails on it"
         message = f"AutoTokenizer {problem}, so its ids were not compared. {config_mismatch.FIX}"
         cause = [_first_line(error, folder)]

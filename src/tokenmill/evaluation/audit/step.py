@@ -68,7 +68,7 @@ class AuditStep(Step[Audit]):
         with context.store.backend.scratch() as folder:
             self._copy_files(context.store, folder)
             ours = isinstance(self.source, StoredTokenizer)
-            audit = Audit(findings=audit_folder(folder, self.hints, given, ours=ours))
+            audit = Audit(findings=audit_folder(folder, self.title, self.hints, given, ours=ours))
         (context.folder / _AUDIT).write_bytes(audit.model_dump_json().encode())
         return Outcome({"findings": len(audit.findings), "errors": audit.errors})
 
