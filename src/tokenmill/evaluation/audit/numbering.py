@@ -17,21 +17,34 @@ V = TypeVar("V")
 def check_holes(files: Files, ids: Mapping[str, int]) -> Iterator[Finding]:
     """`ids` is the vocabulary as it loads, with the added tokens."""
     listed = {number for _, number in files.entries}
-    # tokenmill fills the holes of the formats that it converts. There they shift nothing.
-    filled = {n for token, n in ids.items() if token[:1] == "[" and token == unused_token(n)}
-    taken = sorted((listed | set(ids.values())) - (filled - listed))
+    taken = sorted(listed | set(ids.values()))
     gaps = [(low + 1, high - 1) for low, high in pairwise([-1, *taken]) if high - low > 1]
     if missing := sum(last - first + 1 for first, last in gaps):
         yield Finding.of(
             "holes",
-            f"No token has {counted(missing, 'id')} below the largest, {taken[-1]}. An embedding "
+            f"Its ids go up to {taken[-1]} and leave out {counted(missing, 'id')}. An embedding "
             f"table with a row for each token is too small. Give the model {taken[-1] + 1:,} rows, "
             "and fill the holes with placeholder tokens before you add any token.",
             (f"id {first}" if first == last else f"ids {first} to {last}" for first, last in gaps),
-            error=missing > len(filled),
+            error=True,
             count=missing,
             total=taken[-1] + 1,
         )
+    if filled := sorted(filled_ids(ids)):
+        yield Finding.of(
+            "holes",
+            f"Its files have no token of their own for {counted(len(filled), 'id')}. tokenmill "
+            "puts placeholders there. Keep the holes, since closing them would shift later ids.",
+            (f"id {number}" for number in filled),
+            error=False,
+            count=len(filled),
+            total=taken[-1] + 1,
+        )
+
+
+def filled_ids(ids: Mapping[str, int]) -> set[int]:
+    """Return the holes that tokenmill filled when it converted the tokenizer."""
+    return {n for token, n in ids.items() if token[:1] == "[" and token == unused_token(n)}
 
 
 def check_duplicates(files: Files, ids: Mapping[str, int]) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 
 from tokenmill.core.text import counted
 from tokenmill.engines.definition import Json, byte_alphabet, parts
+from tokenmill.evaluation.audit.numbering import filled_ids
 from tokenmill.evaluation.audit.result import Finding, percent
 from tokenmill.tokenizer.pipeline import BYTE_PIECES
 
@@ -71,9 +72,9 @@ class Reachability:
         reserved = {token["content"] for token in added} | {self._model.get("unk_token")}
         reserved.update(BYTE_PIECES if self._model.get("byte_fallback") else ())
         reserved.update(_BYTE_OF if self.byte_level else ())
-        unknown = self._model.get("unk_id")
+        left_out = {self._model.get("unk_id"), *filled_ids(ids)}
         self.size = len(ids)
-        self.learned = {n: t for t, n in ids.items() if t not in reserved and n != unknown}
+        self.learned = {n: t for t, n in ids.items() if t not in reserved and n not in left_out}
         """The tokens by id, less the added ones, the unknown token and the single bytes."""
         self.unreachable: dict[str, list[int]] = defaultdict(list)
         """Their ids, by cause."""

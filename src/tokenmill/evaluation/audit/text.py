@@ -11,8 +11,13 @@ from tokenmill.evaluation.audit.reachability import Reachability
 from tokenmill.evaluation.audit.result import Finding, percent
 from tokenmill.tokenizer.loss_report import INTENDED, MESSAGES, TextLoss, readable
 
+_NO_PIECE = (
+    "Its normalizer keeps such characters, so its pre-tokenizer removes them or it has no token "
+    "for them. Give it an unknown token or byte fallback, or train a tokenizer of kind bpe."
+)
 _CHARACTERS = 9
 _NOT_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
+_MANY_LETTERS = 0.001
 _MANY_SPLITS = 0.01
 """Of the characters. Hindi under GPT-2's pattern has 25 times that, and English has none."""
 
@@ -24,9 +29,11 @@ def check_loss(reference: Reference, lines: Sequence[str], *, given: bool) -> It
     findings = TextLoss.of(None, [(text, 1, sample)]).findings
     for found in (found for found in findings if found.cause not in INTENDED):
         cause, counts = found.cause, loss.counts[found.cause]
-        (action, fix), error = MESSAGES[cause], given and found.damages_script
-        if cause == "dropped":
-            error = error or any(_survives_normalizing(reference, c) for c in counts)
+        action, fix = MESSAGES[cause]
+        # BERT and SentencePiece remove invisible joiners by design, so those alone are no error.
+        error = given and found.damages_script and found.share_of("L", "M", "N") >= _MANY_LETTERS
+        if cause == "dropped" and any(_survives_normalizing(reference, c) for c in counts):
+            fix, error = _NO_PIECE, True
         elif cause == "unknown" and reference.definition.unknown is None:
             action, error = "has no unknown token, and fails on {}", True
         elif cause == "unknown" and reference.model == "WordLevel":
