@@ -11,6 +11,7 @@ from tokenmill.cli import (
     deployments,
     evaluation,
     features,
+    models,
     recipes,
     store,
     tokenizers,
@@ -24,7 +25,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (recipes, tokenizers, evaluation, audit, tokens, features, store, deployments):
+for _group in (
+    recipes,
+    tokenizers,
+    models,
+    evaluation,
+    audit,
+    tokens,
+    features,
+    store,
+    deployments,
+):
     for _command in _group.COMMANDS:
         app.command()(_command)
 

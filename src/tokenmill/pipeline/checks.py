@@ -14,6 +14,7 @@ from tokenmill.io.unused_settings import unused_in_recipe
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
 from tokenmill.recipe.special_tokens import SpecialTokenSet
+from tokenmill.tokenizer.adaptation.stage import final_size, load_base
 from tokenmill.tokenizer.balance_sets import BalanceSets
 from tokenmill.tokenizer.freeze import frozen_release
 from tokenmill.tokenizer.stage import load_like, load_steps, train_tokenizer
@@ -39,6 +40,9 @@ def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
                 add_markers(workspace, recipe.features, loaded)
         elif like := load_like(workspace, recipe.tokenizer):
             _check_special_tokens(recipe, like)
+        elif base := load_base(workspace, recipe.tokenizer):
+            _check_special_tokens(recipe, base)
+            _check_exports(workspace, recipe, final_size(recipe.tokenizer, base))
         if balance_sets := _balance_sets(workspace, recipe):
             balance_sets.read()
         if recipe.features:
@@ -55,7 +59,9 @@ def check_inputs(workspace: Workspace, recipe: Recipe) -> list[Step[object]]:
     Evaluator.of(workspace, recipe)
     _balance_sets(workspace, recipe)
     reader = SourceReader(workspace, locate_sources(workspace, recipe.sources), recipe.corpus)
-    _check_exports(workspace, recipe, 0 if tokenizer.load else tokenizer.vocab_size)
+    _check_exports(
+        workspace, recipe, 0 if tokenizer.load or tokenizer.base else tokenizer.vocab_size
+    )
     locate_sources(workspace, recipe.features.sources if recipe.features else ())
     return [*loads, *reader.first_steps]
 

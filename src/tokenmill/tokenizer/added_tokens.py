@@ -19,7 +19,7 @@ from tokenmill.tokenizer.added_decoding import (
     misread_tokens,
     refuse_byte_pieces,
 )
-from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
+from tokenmill.tokenizer.stored import StoredTokenizer
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ class ExtendStep(Step[StoredTokenizer]):
                 f"{_some([token for token, _ in garbled])} will encode, but not decode as written: "
                 f"the first gives {garbled[0][1]!r}. Write such tokens in another way."
             )
-        if old.sketch:
-            (context.folder / SKETCH).write_bytes(store.read(old.sketch))
+        for file in filter(None, [old.sketch, old.id_map]):
+            (context.folder / file.name).write_bytes(store.read(file))
         config = json.loads(store.read(old.config))
         notes = {"warnings": warnings, "decodes_added_tokens": True}
         return Outcome(save(tokenizer, context.folder, specials.roles, config), notes)

@@ -20,6 +20,7 @@ from tokenmill.tokenizer.stored import (
     CHAT_TEMPLATES,
     CONFIG,
     DEFINITION,
+    ID_MAP,
     MERGES,
     MODEL_CONFIG,
     RANK_SETTINGS,
@@ -39,7 +40,7 @@ SENTENCEPIECE = (
 _VOCABULARIES = (VOCAB_JSON, MERGES, VOCAB_TXT, *SENTENCEPIECE)
 _PAIRS = ((VOCAB_JSON, MERGES), ("encoder.json", "vocab.bpe"))
 """The name endings of the two files of a BPE."""
-_SETTINGS = (CONFIG, MODEL_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CHAT_TEMPLATE, SKETCH)
+_SETTINGS = (CONFIG, MODEL_CONFIG, SPECIAL_TOKENS_MAP, ADDED_TOKENS, CHAT_TEMPLATE, SKETCH, ID_MAP)
 _TEMPLATE = re.compile(rf"{CHAT_TEMPLATES}/[^/\\]+\.jinja")
 _RANKS = re.compile(r"[^./\\][^/\\]*\.tiktoken|tiktoken\.model")
 _UNSUPPORTED = "If the model takes its ids or its chat template from there, they may differ."

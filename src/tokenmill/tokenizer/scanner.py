@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Regex, normalizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenmill.engines import patterns
 from tokenmill.engines.kernels import kernel, subroutine
@@ -17,6 +17,7 @@ Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 _UPPER, _LOWER, _LETTER, _NUMBER, _SPACE, _NEWLINE, _SIGN, _LEAD = (1 << n for n in range(8))
+_WORD = _LETTER | _UPPER
 _CLASSES = {
     _UPPER: r"\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}",
     _LOWER: r"\p{Ll}\p{Lm}\p{Lo}\p{M}",
@@ -27,8 +28,11 @@ _CLASSES = {
     _SIGN: r"^\s\p{L}\p{N}",
     _LEAD: r"^\r\n\p{L}\p{N}",
 }
-_classes = np.zeros(0x110000, np.uint8)
-"""By code point. Every character is in some class, so 0 is one that has not been seen yet."""
+_classes = np.zeros((2, 0x110000), np.uint8)
+"""By code point. Every character is in some class, so 0 is one that has not been seen yet.
+
+The second row is for text that Digits splits first, which knows newer digits than the regex engine.
+"""
 
 GPT2, LLAMA3, O200K, PHRASES = range(4)
 _STOPS = tuple(int.from_bytes(stop.encode()) for stop in patterns.PHRASE_STOPS)
@@ -37,14 +41,17 @@ _STOPS = tuple(int.from_bytes(stop.encode()) for stop in patterns.PHRASE_STOPS)
 class Scanner(NamedTuple):
     style: int
     digits: int = 3
-    """The maximum number of digits in a piece. GPT-2's pattern has no limit."""
+    """The maximum number of digits in a piece. With GPT-2's pattern, any but 1 is no limit."""
+    marks: bool = False
+    """Whether the pattern is `patterns.with_marks` of the style's."""
 
     def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
         """Return the bounds of the pieces, given the documents'. None is over `longest` bytes."""
         text = text.view()
         text.flags.writeable = False  # Numba would compile a second version for writable arrays.
         ends = np.empty(len(text) + 1, np.int64)
-        return ends[: _scan(text, _classes_of(text), bounds, *self, longest, ends) + 1]
+        classes = _classes_of(text, after_digits=self.style == GPT2 and self.digits == 1)
+        return ends[: _scan(text, classes, bounds, *self, longest, ends) + 1]
 
 
 SCANNERS = {
@@ -54,21 +61,28 @@ SCANNERS = {
     patterns.QWEN2: Scanner(LLAMA3, digits=1),
     patterns.PHRASES: Scanner(PHRASES),
     patterns.PHRASES_DIGITS: Scanner(PHRASES, digits=1),
+    patterns.GPT2_MARKS: Scanner(GPT2, marks=True),
+    patterns.LLAMA3_MARKS: Scanner(LLAMA3, marks=True),
+    patterns.QWEN2_MARKS: Scanner(LLAMA3, digits=1, marks=True),
 }
 
 
-def _classes_of(text: Bytes) -> Bytes:
+def _classes_of(text: Bytes, *, after_digits: bool) -> Bytes:
     """Return, for each byte, the classes of its character."""
-    byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(_classes) >> 7, np.uint8)
-    if _classify(text, _classes, byte_classes, new):
+    known = _classes[int(after_digits)]
+    byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(known) >> 7, np.uint8)
+    if _classify(text, known, byte_classes, new):
         points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
         characters = points.astype("<u4").tobytes().decode("utf-32-le")
         new_classes = np.zeros(len(points), np.uint8)
         for bit, members in _CLASSES.items():
             others = normalizers.Replace(Regex(f"[{members}]+"), "").normalize_str(characters)
             new_classes[~np.isin(points, np.frombuffer(others.encode("utf-32-le"), "<u4"))] |= bit
-        _classes[points] = new_classes
-        _classify(text, _classes, byte_classes, new)
+        if after_digits:
+            split = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
+            new_classes[[len(split(2 * character)) > 1 for character in characters]] = _NUMBER
+        known[points] = new_classes
+        _classify(text, known, byte_classes, new)
     return byte_classes
 
 
@@ -108,11 +122,13 @@ def _scan(
     bounds: Ints,
     style: int,
     digits: int,
+    marks: bool,
     longest: int,
     ends: Ints,
 ) -> int:
     """Write 0 and then the end of each piece to `ends`, and return the number of pieces."""
     count = ends[0] = 0
+    apart = _NUMBER if style == GPT2 and digits == 1 else 0  # Digits has split the text first.
     for document in range(len(bounds) - 1):
         at, stop = bounds[document], bounds[document + 1]
         while at < stop:
@@ -157,13 +173,17 @@ def _scan(
 
             # Runs of one class, after the one character that may precede them.
             if end == at:
-                run = classes[body] & (_LETTER | _NUMBER | _SIGN)
+                run = classes[body] & (_LETTER | _NUMBER | _SIGN) & ~apart
                 if style != GPT2:
                     run &= _SIGN
-                if style == LLAMA3:
+                if style != O200K:
                     start = second if kind & _LEAD and second < stop else at
+                    start = body if style == GPT2 else start
+                    # A mark is in _UPPER, and is no letter.
+                    while marks and start + 1 < stop and classes[start] & _WORD == _UPPER:
+                        start += 1
                     if classes[start] & _LETTER:
-                        run, body = _LETTER, start
+                        run, body = _WORD if marks else _LETTER, start
                 if run:
                     end = body
                     while end < stop and classes[end] & run:
@@ -188,7 +208,7 @@ def _scan(
                             line = end
                     if line > at:
                         end = line
-                    elif end < stop and last > at:
+                    elif end < stop and last > at and not classes[end] & apart:
                         end = last
 
             while at < end:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
 SKETCH = "training_sketch.npy"
+ID_MAP = "id_map.json"
 VOCAB_JSON, MERGES, VOCAB_TXT = "vocab.json", "merges.txt", "vocab.txt"
 RANKS, RANK_SETTINGS = "tokenizer.tiktoken", "tiktoken.json"
 SPECIAL_TOKENS_MAP, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
@@ -41,6 +42,8 @@ class StoredTokenizer:
     """REPO@COMMIT, if it was loaded from the Hub."""
     original: "Original | None" = field(default=None, compare=False, repr=False)
     """Set if it was converted from a format that another library can run."""
+    id_map: StoredFile | None = None
+    """Where the ids of the original model's tokenizer went, if it was extended or pruned."""
 
     @property
     def dtype(self) -> str:
@@ -62,4 +65,5 @@ class StoredTokenizer:
             statistics["roles"],
             statistics["added"],
             tuple(f"{label}: {warning}" for warning in artifact.notes.get("warnings", ())),
+            id_map=artifact.files.get(ID_MAP),
         )

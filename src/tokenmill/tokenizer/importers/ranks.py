@@ -10,9 +10,8 @@ from tokenizers import AddedToken
 
 from tokenmill.core.errors import InputError
 from tokenmill.engines.definition import byte_alphabet
-from tokenmill.engines.patterns import NAMED
+from tokenmill.engines.patterns import GPT2, NAMED
 from tokenmill.recipe.special_tokens import usual_roles
-from tokenmill.tokenizer.export_formats import GPT2_PATTERN
 from tokenmill.tokenizer.importers import MAX_UNUSED_IDS, ImportedTokenizer, unused_token
 from tokenmill.tokenizer.importers.config_files import ConfigFiles
 from tokenmill.tokenizer.kinds import bpe
@@ -105,7 +104,7 @@ def read_tiktoken(path: Path, label: str, hints: Hints, files: ConfigFiles) -> I
             f"tokenizer {label}: its pattern or normalizer cannot be used ({error}). Fix it."
         ) from None
     imported = ImportedTokenizer(tokenizer, usual_roles({t.content for t in declared.values()}))
-    expression = {"gpt2": GPT2_PATTERN, **NAMED}.get(pattern, pattern)
+    expression = {"gpt2": GPT2, **NAMED}.get(pattern, pattern)
     imported.source = SourceFormat(TIKTOKEN, path.name, pattern=expression)
     if not declared:
         imported.warnings.append(
