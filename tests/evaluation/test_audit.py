@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -61,7 +62,7 @@ def unreachable(result):
     return sum(finding.count for finding in found(result, "unreachable_tokens"))
 
 
-@pytest.mark.parametrize("kind", ["bpe", "unigram", "wordpiece", "word"])
+@pytest.mark.parametrize("kind", ["bpe", "superbpe", "unigram", "wordpiece", "word"])
 def test_our_own_kinds_have_no_error(kind, audit, tmp_path):
     sources = [{"path": str(EXAMPLES / "corpus")}]
     recipe = {"sources": sources, "tokenizer": {"kind": kind, "vocab_size": 900}, "evaluate": False}
@@ -309,3 +310,25 @@ def test_the_command_exits_1_on_an_error_and_2_on_bad_input(folder):
     assert "generation_config.json" in first["message"]
     assert "eos_token_id is 5" in first["examples"][0]
     assert command("audit", folder / "absent.json").status == 2
+
+
+def test_the_report_has_a_cached_audit_of_each_tokenizers_own_files(folder, tmp_path):
+    edit(folder / "generation_config.json", lambda config: config.update(eos_token_id=5))
+    recipe = {
+        "sources": [{"path": str(EXAMPLES / "corpus")}],
+        "tokenizer": {"vocab_size": 400},
+        "corpus": {"holdout": 0},
+        "evaluate": {"sets": [{"path": str(ENGLISH)}], "compare": [str(folder)]},
+    }
+
+    first = run_here(recipe, tmp_path / "store")
+    (folder / "generation_config.json").unlink()
+    fixed = run_here(recipe, tmp_path / "store")
+
+    before, after = (Path(run.evaluation.report).read_text() for run in (first, fixed))
+    assert "no findings" in before
+    assert "eos_token_id is 5" in before
+    assert "&lt;|endoftext|&gt;&#39; is 0" in before
+    assert "special_ids" not in after
+    assert "splits_marks" in after
+    assert (fixed.stages["audit"].built, fixed.stages["audit"].cached) == (1, 1)

@@ -11,6 +11,7 @@ from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.evaluation import gates
+from tokenmill.evaluation.audit.in_report import audit_each
 from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
@@ -174,6 +175,7 @@ class Evaluator:
         self._others: list[StoredTokenizer] = []
         self._base: StoredTokenizer | None = None
         self._sets: list[EvaluationSet] = []
+        self._by_label: dict[str, StoredTokenizer] = {}
         self._ingested: Sequence[IngestedSource] = ()
 
     @classmethod
@@ -202,6 +204,7 @@ class Evaluator:
         labels = distinct([other.label for other in others], [label for label, _ in own])
         others = [replace(other, label=label) for other, label in zip(others, labels, strict=True)]
         for tokenizer in (*tokenizers, *others):
+            self._by_label[tokenizer.label] = tokenizer
             check_format(self._workspace, tokenizer, ((s.name, x) for s in sets for x in s.shards))
         sources = [*self._ingested, *(corpus.sources if corpus else ())]
         with naming_long_documents(self._workspace.store, sources):
@@ -254,9 +257,10 @@ class Evaluator:
         scores = [item.score for item in scored]
         names = names_in(scores, references, self._workspace.folder, self._sets)
         title = self._workspace.name or "tokenizer"
-        return ReportStep(
-            tuple(scored), names, background_of(title, corpus, self._own, sweep or {})
-        )
+        shown = [self._by_label[label] for label in dict.fromkeys(s.tokenizer for s in scores)]
+        audits = tuple(audit_each(self._workspace, shown))
+        background = background_of(title, corpus, self._own, sweep or {})
+        return ReportStep(tuple(scored), names, background, audits=audits)
 
     def standalone_report(
         self, scored: Sequence[Scored], corpus: BuiltCorpus | None

@@ -92,6 +92,7 @@ class LoadStep(Step[StoredTokenizer]):
                 f"tokenmill left out. That changes no id. --force {self.stage} loads it again."
             )
         stored = StoredTokenizer.of(self.title, replace(artifact, notes={"warnings": warnings}))
+        stored = replace(stored, loaded_from=(self.origin, self.hints))
         if notes.get("source"):
             source = SourceFormat(**notes["source"])
             original = Original(self.origin.only(source.file), source, stored.definition)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tokenmill.store import Artifact, StoredFile
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer.origin import Original
+    from tokenmill.tokenizer.origin import Hints, Origin, Original
 
 DEFINITION = "tokenizer.json"
 CONFIG = "tokenizer_config.json"
@@ -44,6 +44,8 @@ class StoredTokenizer:
     """Set if it was converted from a format that another library can run."""
     id_map: StoredFile | None = None
     """Where the ids of the original model's tokenizer went, if it was extended or pruned."""
+    loaded_from: "tuple[Origin, Hints] | None" = field(default=None, compare=False, repr=False)
+    """The user's own files, if it is a copy of them with no token added."""
 
     @property
     def dtype(self) -> str:

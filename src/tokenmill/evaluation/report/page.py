@@ -1,7 +1,7 @@
 """The report as one HTML page, which has no script and loads nothing."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import jinja2
@@ -9,6 +9,7 @@ from rich import filesize
 
 from tokenmill.core.text import counted
 from tokenmill.evaluation import tables
+from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.examples import Examples
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
@@ -56,7 +57,7 @@ class Page:
         lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
         self.charts = draw_charts(self._scores, lengths, background.sweep, self._new_tokens)
 
-    def html(self) -> str:
+    def html(self, audits: Mapping[str, Audit]) -> str:
         """Render the page."""
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("tokenmill.evaluation.report", "."),
@@ -85,6 +86,7 @@ class Page:
             parallel=tables.by_set(s for s in self._scores if s.premium is not None),
             colours=colours(list(self._definitions)),
             charts=self.charts,
+            audits=audits,
             examples=self._examples,
             extremes={name: self._extremes(name) for name in self._definitions},
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from tokenmill.core.digests import digest_of_value
+from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
@@ -23,13 +24,15 @@ TABLE = "results.csv"
 @dataclass(frozen=True)
 class ReportStep(Step[EvaluationResult]):
     kind = "report"
-    code_version = 2
+    code_version = 3
 
     scored: tuple[Scored, ...]
     names: Names
     background: Background
     verdicts: tuple[Verdict, ...] = ()
     beside_base: BesideBase | None = None
+    audits: tuple[Audit, ...] = ()
+    """One for each tokenizer, in the order of `scored`."""
 
     @property
     def needs(self) -> Sequence[str]:
@@ -50,6 +53,7 @@ class ReportStep(Step[EvaluationResult]):
                 for item in self.scored
             ],
             "background": asdict(self.background),
+            "audits": [audit.model_dump() for audit in self.audits],
             "gates": [asdict(verdict) for verdict in self.verdicts],
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
 
@@ -77,13 +81,19 @@ class ReportStep(Step[EvaluationResult]):
         scores = [item.score for item in scored]
         beside = self.beside_base and self.beside_base.shown(self.names)
         page = Page(context.store, scored, self.background, self.verdicts, beside)
+        audits = dict(zip(dict.fromkeys(s.tokenizer for s in scores), self.audits, strict=True))
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
             "results": [score.model_dump(mode="json") for score in scores],
+            "audits": {name: audit.model_dump() for name, audit in audits.items()},
             **(beside.record() if beside else {}),
         }
-        files = {PAGE: page.html(), RESULTS: json.dumps(results, indent=1), TABLE: as_csv(scores)}
+        files = {
+            PAGE: page.html(audits),
+            RESULTS: json.dumps(results, indent=1),
+            TABLE: as_csv(scores),
+        }
         if page.charts:
             files[CHART] = page.charts[0].svg
         for name, text in files.items():
