@@ -189,5 +189,5 @@ def _with_auto_tokenizer(
     return findings, {role: str(token) for role, token in auto.special_tokens_map.items()}
 
 
-def _first_line(error: Exception, folder: Path) -> str:
+def _first_line(error: BaseException, folder: Path) -> str:
     return str(error).strip().partition("\n")[0].replace(str(folder), "its folder")[:300]
