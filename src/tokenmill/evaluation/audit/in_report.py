@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.audit.step import AuditStep
+from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.workspace import Workspace
 from tokenmill.tokenizer.stored import StoredTokenizer
 
@@ -15,7 +16,13 @@ def audit_each(workspace: Workspace, tokenizers: Sequence[StoredTokenizer]) -> l
         AuditStep(files[0], tokenizer.label, files[1]) if (files := tokenizer.loaded_from) else copy
         for tokenizer, copy in zip(tokenizers, copies, strict=True)
     ]
+    try:
+        audits = workspace.try_each(steps)
+    except NotBuiltError:
+        if not workspace.runner.skips_checks:
+            raise
+        return [Audit(findings=[]) for _ in steps]  # `status` goes on to the report.
     return [
         workspace.build([copy])[0] if isinstance(audit, Exception) else audit
-        for audit, copy in zip(workspace.try_each(steps), copies, strict=True)
+        for audit, copy in zip(audits, copies, strict=True)
     ]
