@@ -7,6 +7,7 @@ import typer
 
 import tokenmill
 from tokenmill.cli import (
+    audit,
     deployments,
     evaluation,
     features,
@@ -24,7 +25,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (recipes, tokenizers, models, evaluation, tokens, features, store, deployments):
+for _group in (
+    recipes,
+    tokenizers,
+    models,
+    evaluation,
+    audit,
+    tokens,
+    features,
+    store,
+    deployments,
+):
     for _command in _group.COMMANDS:
         app.command()(_command)
 
