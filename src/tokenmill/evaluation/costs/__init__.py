@@ -1,0 +1,1 @@
+"""Why a language costs what it does, and which setting would help."""
