@@ -31,6 +31,7 @@ STAGES = {
     "sets": StageInfo("ingest"),
     "overlap": StageInfo("evaluate"),
     "evaluate": StageInfo("evaluate", ("evaluate",)),
+    "costs": StageInfo("evaluate"),
     "report": StageInfo("evaluate"),
     # encode_corpus, export_tokens and build_features
     "format-check": StageInfo("encode"),

@@ -37,6 +37,7 @@ class Scored:
     examples: StoredFile
     definition: StoredFile
     """The tokenizer.json that was scored."""
+    kind: str
 
     def with_fields(self, **fields: object) -> "Scored":
         """Return a copy whose score has these fields changed."""
@@ -139,4 +140,5 @@ class ScoreStep(Step[Scored]):
         score = Score.model_validate(
             {**labels, "language": self.text.language, **artifact.statistics}
         )
-        return Scored(artifact.version, score, artifact.files[EXAMPLES], self.tokenizer.definition)
+        examples, tokenizer = artifact.files[EXAMPLES], self.tokenizer
+        return Scored(artifact.version, score, examples, tokenizer.definition, tokenizer.kind)

@@ -1,6 +1,7 @@
 """Joins each score with its figures, its share of the training sample, and advice: `explain`."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.corpus.sampling import LanguageShare, draw_sample
@@ -10,6 +11,13 @@ from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.step import Scored
 from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import TokenizerSettings
+
+
+class Trained(NamedTuple):
+    """What a tokenizer was trained on, and how."""
+
+    corpus: BuiltCorpus
+    settings: TokenizerSettings
 
 
 class Cost(Figures):
@@ -26,10 +34,9 @@ def explain(
     workspace: Workspace,
     scored: Sequence[Scored],
     sets: Sequence[EvaluationSet],
-    corpus: BuiltCorpus | None,
-    trained: Mapping[str, TokenizerSettings],
+    trained: Mapping[str, Trained],
 ) -> tuple[Cost, ...]:
-    """Return a Cost for each score. `trained` has the settings of those trained on the corpus."""
+    """Return a Cost for each score. `trained` has the tokenizers that this run trained."""
     samples = tuple(workspace.build([SetSampleStep(text) for text in sets]))
     tokenizers = {item.score.tokenizer: item.definition for item in scored}
     steps = [CostStep(file, samples, label) for label, file in tokenizers.items()]
@@ -38,17 +45,15 @@ def explain(
         for label, row in zip(tokenizers, workspace.build(steps), strict=True)
         for text, figures in zip(sets, row, strict=True)
     }
-    shares = {
-        label: draw_sample(corpus, settings).result.languages
-        for label, settings in trained.items()
-        if corpus
-    }
+    shares = {label: draw_sample(*how).result.languages for label, how in trained.items()}
     costs = []
     for item in scored:
         score, label = item.score, item.score.tokenizer
         text, figures = measured[label, score.set]
-        training = _training(corpus, shares[label], text) if corpus and label in shares else None
-        advice = list(advise(figures, score, Subject(item.kind, trained.get(label)), training))
+        settings, training = None, None
+        if how := trained.get(label):
+            settings, training = how.settings, _training(how.corpus, shares[label], text)
+        advice = list(advise(figures, score, Subject(item.kind, settings), training))
         floor = None
         if not score.word_metrics_apply:
             figures = figures.model_copy(update={"dearest_words": []})
