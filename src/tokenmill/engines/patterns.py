@@ -17,8 +17,31 @@ QWEN2 = LLAMA3.replace("{1,3}", "")
 
 O200K_DIGITS = O200K.replace("{1,3}", "")
 
-KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2)
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+"""What the ByteLevel pre-tokenizer splits by."""
+
+
+def with_marks(pattern: str) -> str:
+    """Return the pattern with each run of letters widened to take the marks that are next to it."""
+    return pattern.replace(r"\p{L}+", r"\p{M}*\p{L}[\p{L}\p{M}]*")
+
+
+GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS = map(with_marks, (GPT2, LLAMA3, QWEN2))
+
+KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2, GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS)
 NAMED = {"o200k": O200K, "llama3": LLAMA3, "qwen2": QWEN2}
+
+PHRASE_STOPS = ".!?:\u0964\u0965\u061f\u06d4\u1362"
+"""A space after one of these starts a new phrase, since a prompt often ends there."""
+_TEXT = r"[^\s\p{N}]+"
+_PHRASE = rf"[^\S\r\n]?{_TEXT}(?:(?<![{PHRASE_STOPS}]) {_TEXT})*[\r\n]*"
+PHRASES = rf"{_PHRASE}| ?\p{{N}}{{1,3}}|{_SPACES}"
+"""For superwords: words with single spaces between them, up to a stop, a digit or a line break.
+
+No fast engine reproduces it. Letters and marks are in one class, so it never parts them.
+"""
+PHRASES_DIGITS = rf"{_PHRASE}|\p{{N}}|{_SPACES}"
+SUPERWORDS = (PHRASES, PHRASES_DIGITS)
 
 # The native engine reproduces the patterns below, from the tokenizers that tokenmill trains.
 

@@ -11,6 +11,7 @@ from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stored import (
     CONFIG,
     DEFINITION,
+    ID_MAP,
     MERGES,
     RANK_SETTINGS,
     RANKS,
@@ -22,7 +23,7 @@ from tokenmill.tokenizer.stored import (
 from tokenmill.tokenizer.written_folder import refuse_stale_files
 
 DESCRIPTION = "tokenmill.json"
-_OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS)
+_OTHER_FORMATS = (VOCAB_JSON, MERGES, VOCAB_TXT, RANKS, RANK_SETTINGS, ID_MAP)
 _ALTERNATIVE_CARD = "MODEL_CARD.md"
 
 

@@ -32,6 +32,8 @@ class TrainingData:
     larger: Json | None = None
     """The model that the same data gave with a larger `vocab_size`, if there is one."""
     warnings: list[str] = field(default_factory=list)
+    shard_counts: Sequence[Callable[[], PieceCounts]] = ()
+    """Each returns the counts of one shard, for a kind whose sum would not fit in memory."""
 
     @property
     def reserved(self) -> list[str]:
@@ -91,12 +93,12 @@ class TrainingData:
             )
         if not self.spec["model"].get("byte_fallback"):
             normalize = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-            by_character = {c: 0 for c in _scripts_in(counts) if normalize(c) == c} | by_character
+            by_character = {c: 0 for c in scripts_in(counts) if normalize(c) == c} | by_character
         ranked = sorted(by_character, key=lambda character: (-by_character[character], character))
         return ranked, [by_character[character] for character in ranked]
 
 
-def _scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
+def scripts_in(counts: NDArray[np.int64]) -> Iterator[str]:
     """Yield every letter, mark and digit of ASCII and of each alphabet that is common in the text.
 
     Older Hindi never has the vowel sign of डॉक्टर, and each word with it would be unknown.

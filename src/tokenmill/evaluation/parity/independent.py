@@ -8,13 +8,13 @@ import regex
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json, parts
 from tokenmill.engines.encoded import Texts
+from tokenmill.engines.patterns import GPT2
 from tokenmill.evaluation.parity.implementation import (
     DocumentIds,
     Implementation,
     TokenizerUnderTest,
 )
 from tokenmill.tokenizer import libraries
-from tokenmill.tokenizer.export_formats import GPT2_PATTERN
 from tokenmill.tokenizer.libraries import Encode, UnavailableError, with_added_tokens
 
 _EVERYTHING = r"[\s\S]+"
@@ -113,7 +113,7 @@ def _ranks(tokenizer: TokenizerUnderTest) -> tuple[dict[bytes, int], list[int]]:
 def _pattern(splitter: Json) -> str | None:
     """Return a pattern whose matches are the splitter's pieces."""
     if splitter["type"] == "ByteLevel":
-        return GPT2_PATTERN if splitter.get("use_regex", True) else None
+        return GPT2 if splitter.get("use_regex", True) else None
     if splitter["type"] == "Digits":
         return r"\p{N}|\P{N}+" if splitter["individual_digits"] else r"\p{N}+|\P{N}+"
     if splitter["type"] == "Split" and (pattern := splitter["pattern"].get("Regex")):
