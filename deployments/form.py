@@ -14,6 +14,7 @@ _TITLES = {
     "kinds": "Kinds of tokenizer",
     "max_seq_length": "Longest sequence",
     "show": "Differences to list",
+    "vary": "Settings to vary",
     "vocab_size": "Vocabulary size",
     "vocab_sizes": "Vocabulary sizes",
 }

@@ -11,6 +11,7 @@ from tokenmill.orchestration.server_address import server_is_set, server_on
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.run import run_and_release, start_first_steps, start_run
 from tokenmill.pipeline.sweep import SweepResult, check_grid, run_sweep
+from tokenmill.pipeline.variations import Vary
 from tokenmill.recipe import Recipe
 
 R = TypeVar("R")
@@ -39,23 +40,28 @@ def sweep_locally(
     kinds: list[str],
     sizes: list[int],
     new_tokens: Sequence[int] = (),
+    vary: Vary = (),
     *,
     prefect: bool,
     **options: Any,
 ) -> SweepResult:
     """`options` are the other parameters of the flow `sweep`."""
-    check_grid(recipe, kinds, sizes, new_tokens)
+    check_grid(recipe, kinds, sizes, new_tokens, vary)
     with start_run(recipe, **options) as workspace:
 
         def as_flow() -> SweepResult:
             from tokenmill.flows import sweep
 
-            checked: Any = {"store": str(workspace.store), "new_tokens": list(new_tokens)}
+            checked: Any = {
+                "store": str(workspace.store),
+                "new_tokens": list(new_tokens),
+                "vary": vary,
+            }
             return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
 
         return _choose_and_run(
             workspace,
-            lambda: run_sweep(workspace, recipe, kinds, sizes, new_tokens),
+            lambda: run_sweep(workspace, recipe, kinds, sizes, new_tokens, vary),
             as_flow if prefect else None,
         )
 

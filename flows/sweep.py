@@ -1,6 +1,7 @@
-"""Kinds of tokenizer times vocabulary sizes, over one corpus."""
+"""Kinds of tokenizer times vocabulary sizes times other settings, over one corpus."""
 
 from pathlib import Path
+from typing import Any
 
 from tokenmill.orchestration.artifacts import show_result
 from tokenmill.orchestration.flow import served_flow
@@ -18,8 +19,9 @@ def sweep(
     workers: int | None = None,
     cluster: str | None = None,
     new_tokens: list[int] | None = None,
+    vary: list[str] | dict[str, list[Any]] | None = None,
 ) -> SweepResult:
-    """Train and score every kind at every size. One that fails does not stop the others.
+    """Train and score every kind, size and setting. One that fails does not stop the others.
 
     Args:
         recipe: A recipe, or the path of its YAML file.
@@ -29,9 +31,10 @@ def sweep(
         workers: Worker processes. Unset: one for each usable core.
         cluster: A Dask scheduler, as tcp://HOST:PORT, or `local`. Unset: this machine.
         new_tokens: Numbers of tokens to add, for a recipe with `extend`. Unset: the recipe's.
+        vary: Other keys to vary, each as KEY=A,B,C, such as temperature=1,2,4.
     """
     recipe = load_recipe(recipe)
-    grid = kinds or [], vocab_sizes or [], new_tokens or []
+    grid = kinds or [], vocab_sizes or [], new_tokens or [], vary or []
     check_grid(recipe, *grid)
     with start_run(recipe, store=store, workers=workers, cluster=cluster) as workspace:
         result = run_sweep(workspace, recipe, *grid)

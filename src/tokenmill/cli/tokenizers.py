@@ -149,6 +149,14 @@ def sweep(
         list[str] | None,
         Option(metavar="N", help="For a recipe with extend. Repeat it, or use commas."),
     ] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=A,B,C",
+            help="Try each value of a key of tokenizer, such as temperature=1,2,4, or of "
+            "sources.NAME.weight. Repeat it to cross several keys.",
+        ),
+    ] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key.")
     ] = None,
@@ -159,7 +167,7 @@ def sweep(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Train and score every kind at every size on a recipe's corpus. Exits 1 if any fails."""
+    """Train and score every kind, size and setting on a recipe's corpus. Exits 1 if any fails."""
 
     def work() -> "SweepResult":
         from tokenmill.deployments.local import sweep_locally
@@ -171,6 +179,7 @@ def sweep(
             _items(kind),
             sizes,
             numbers,
+            vary or [],
             prefect=not no_prefect,
             store=store,
             workers=workers,

@@ -11,6 +11,7 @@ from tokenmill.corpus.long_documents import naming_long_documents
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.evaluation import gates
+from tokenmill.evaluation.costs.explanation import Trained, explain
 from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
@@ -131,7 +132,9 @@ def evaluate_tokenizer(
             raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
         verdicts = evaluator.check_gates(text, own.stored, scored)
         beside_base = evaluator.beside_base(text, [own.stored], scored)
-        step = evaluator.report_step(scored, text)
+        is_new = trained and not own.frozen
+        how = {own.stored.label: Trained(text, own.settings)} if text and is_new else {}
+        step = evaluator.report_step(scored, text, trained=how)
         step = replace(step, verdicts=tuple(verdicts), beside_base=beside_base)
         [result] = workspace.build([step])
         if any(verdict.failures for verdict in verdicts):
@@ -248,15 +251,24 @@ class Evaluator:
         scored: Sequence[Scored],
         corpus: BuiltCorpus | None,
         sweep: Mapping[str, str] | None = None,
+        *,
+        trained: Mapping[str, Trained] | None = None,
+        varied: Sequence[str] = (),
     ) -> ReportStep:
-        """`sweep` gives the kind of each swept tokenizer, by its label."""
+        """Measure why each set costs what it does, and return the step of the report.
+
+        Args:
+            sweep: The name of each swept tokenizer's line in the chart, by its label.
+            trained: The tokenizers that this run trained, by label.
+            varied: The keys that a sweep varied, besides the kind and the size.
+        """
         references = [*filter(None, [self._own.load, self._own.base]), *self._settings.compare]
         scores = [item.score for item in scored]
         names = names_in(scores, references, self._workspace.folder, self._sets)
         title = self._workspace.name or "tokenizer"
-        return ReportStep(
-            tuple(scored), names, background_of(title, corpus, self._own, sweep or {})
-        )
+        background = background_of(title, corpus, self._own, sweep or {}, varied)
+        costs = explain(self._workspace, scored, self._all_sets(corpus), trained or {})
+        return ReportStep(tuple(scored), names, background, costs=costs)
 
     def standalone_report(
         self, scored: Sequence[Scored], corpus: BuiltCorpus | None

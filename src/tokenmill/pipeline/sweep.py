@@ -1,8 +1,9 @@
-"""A sweep trains and scores several kinds and sizes of tokenizer on one corpus."""
+"""A sweep trains and scores several kinds, sizes and settings of tokenizer on one corpus."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import ClassVar
 
 from pydantic import BaseModel
@@ -12,17 +13,20 @@ from tokenmill.core.registry import KINDS
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.stage import build_corpus
+from tokenmill.evaluation.costs.explanation import Trained
 from tokenmill.evaluation.report.beside_base import returns
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.workspace import Workspace
+from tokenmill.pipeline.variations import Grid, Vary, as_flags, as_text, short_key
 from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.balance import BALANCE_KEYS, BALANCED_KIND
 from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.tokenizer import ADAPT_KEYS, MAX_VOCAB_SIZE
 from tokenmill.store import Address
 from tokenmill.tokenizer.adaptation.stage import load_base
+from tokenmill.tokenizer.added_tokens import ExtendStep, additions
 from tokenmill.tokenizer.balance_sets import BalanceSets
 from tokenmill.tokenizer.coverage import warn_of_script_damage
 from tokenmill.tokenizer.stage import load_like, train_each
@@ -32,7 +36,7 @@ MAX_CANDIDATES = 200
 
 
 class Candidate(BaseModel):
-    """One kind at one size."""
+    """One kind at one size, with one value of each varied key."""
 
     label: str
     """Its `tokenizer` in the scores."""
@@ -42,6 +46,8 @@ class Candidate(BaseModel):
     overrides: dict[str, object]
     """What makes a run of the recipe use it: each is a `--set KEY=VALUE`. None removes a key."""
     new_tokens: int | None = None
+    varied: dict[str, object] = {}
+    """Those of its overrides that come from `vary`."""
     version: str | None = None
     path: Address | None = None
     error: str | None = None
@@ -66,8 +72,7 @@ class SweepResult(JobResult):
         for number, sentence in enumerate(returns(scores, _new_tokens(self.candidates))):
             yield "" if number else "New tokens", sentence
         if last := next((c for c in reversed(self.candidates) if not c.error), None):
-            flags = [f"--set {k}={'null' if v is None else v}" for k, v in last.overrides.items()]
-            yield "To use one", f"tokenmill run RECIPE {' '.join(flags)}"
+            yield "To use one", f"tokenmill run RECIPE {as_flags(last.overrides)}"
 
     def table(self) -> list[list[str]]:
         """Return the headings, then a row for each tokenizer, with a column for each set."""
@@ -110,27 +115,31 @@ def run_sweep(
     kinds: Sequence[str],
     sizes: Sequence[int],
     new_tokens: Sequence[int] = (),
+    vary: Vary = (),
 ) -> SweepResult:
-    """Train and score every kind at every size. A candidate that fails does not stop the others."""
-    evaluator, settings, base = Evaluator.of(workspace, recipe), recipe.tokenizer, None
-    if not kinds:
-        load_like(workspace, settings)
-        base = load_base(workspace, settings)
-    if settings.balanced and (not kinds or BALANCED_KIND in kinds):
-        BalanceSets(workspace, settings, recipe.sources).read()
-    evaluator.prepare(base)
+    """Train and score every kind, size and setting. One that fails does not stop the others."""
+    grid, evaluator = Grid.of(kinds, sizes, new_tokens, vary), Evaluator.of(workspace, recipe)
+    candidates = {candidate.label: candidate for candidate in _candidates(recipe.tokenizer, grid)}
+    recipes = _recipes(recipe, candidates.values())
+    bases = _load_existing(workspace, candidates, recipes)
+    evaluator.prepare(bases[0] if len(bases) == 1 else None)
     corpus = build_corpus(recipe.sources, **dict(recipe.corpus), **workspace.options)
     if not (corpus.documents["validation"] or (recipe.evaluate and recipe.evaluate.sets)):
         raise InputError(
             "corpus.holdout: no document is held out and there are no evaluate.sets, so a "
             "sweep has nothing to score on. Raise it, or add a set."
         )
-    sizes, new_tokens = sorted(set(sizes)), sorted(set(new_tokens))
-    grid = (
-        _adapted(settings, base, sizes, new_tokens) if base else _candidates(settings, kinds, sizes)
-    )
-    candidates = {candidate.label: candidate for candidate in grid}
-    trained = _train(workspace, recipe, corpus.details, candidates)
+    corpora = {_weights(recipe): corpus.details}
+    for own in recipes.values():
+        if _weights(own) not in corpora:  # It has the same shards, and another training sample.
+            weighted = build_corpus(own.sources, **dict(own.corpus), **workspace.options)
+            corpora[_weights(own)] = weighted.details
+    how = {label: Trained(corpora[_weights(own)], own.tokenizer) for label, own in recipes.items()}
+    tokenizers = {}
+    for text in corpora.values():
+        settings = {label: own.settings for label, own in how.items() if own.corpus is text}
+        tokenizers |= _train(workspace, text, settings, candidates)
+    trained = [tokenizers[label] for label in candidates if label in tokenizers]
     try:
         scored = evaluator.score(corpus.details, trained, trained=True) if trained else []
     except TokenmillError:  # Find out which of them fail. What was scored is cached.
@@ -141,12 +150,15 @@ def run_sweep(
                 candidates[tokenizer.label].error = str(error)
         trained = [tokenizer for tokenizer in trained if not candidates[tokenizer.label].error]
         scored = evaluator.score(corpus.details, trained, trained=True) if trained else []
-    swept = {tokenizer.label: tokenizer.kind for tokenizer in trained}
-    reports = [evaluator.report_step(scored, corpus.details, swept)] if scored else []
-    if beside_base := evaluator.beside_base(corpus.details, trained, scored):
-        beside_base = replace(beside_base, new_tokens=_new_tokens(candidates.values()))
-        reports = [replace(report, beside_base=beside_base) for report in reports]
-    evaluation = next(iter(workspace.build(reports)), None)
+    evaluation = None
+    if scored:
+        lines = {t.label: _with_values(t.kind, candidates[t.label].varied) for t in trained}
+        how = {label: how[label] for label in lines}
+        varied = [short_key(key) for key in grid.variations]
+        report = evaluator.report_step(scored, corpus.details, lines, trained=how, varied=varied)
+        if beside_base := evaluator.beside_base(corpus.details, trained, scored):
+            beside_base = replace(beside_base, new_tokens=_new_tokens(candidates.values()))
+        [evaluation] = workspace.build([replace(report, beside_base=beside_base)])
     return SweepResult(
         **workspace.runner.log.summary(),
         corpus=corpus,
@@ -155,73 +167,115 @@ def run_sweep(
     )
 
 
-def _candidates(
-    settings: TokenizerSettings, kinds: Sequence[str], sizes: Sequence[int]
-) -> Iterator[Candidate]:
-    for kind in kinds or ["like" if settings.like else settings.trained_kind]:
-        changes: dict[str, object] = {}
-        if kinds:
-            unused = [
-                "load",
-                "like",
-                *(() if kind == BALANCED_KIND else BALANCE_KEYS),
-                *ADAPT_KEYS,
-                *(key for key in OPTIONS if key not in get_kind(kind).options),
-            ]
-            changes = {key: None for key in settings.given() if key in unused}
-            changes["kind"] = kind
-        for size in sizes or [settings.vocab_size]:
-            overrides = {f"tokenizer.{k}": v for k, v in (changes | {"vocab_size": size}).items()}
-            yield Candidate(label=f"{kind}-{size}", kind=kind, vocab_size=size, overrides=overrides)
+def _weights(recipe: Recipe) -> tuple[float, ...]:
+    return tuple(source.weight for source in recipe.sources)
 
 
-def _adapted(
-    settings: TokenizerSettings,
-    base: StoredTokenizer,
-    sizes: Sequence[int],
-    new_tokens: Sequence[int],
-) -> Iterator[Candidate]:
-    for size in sizes or [settings.vocab_size]:
-        for new in new_tokens or [settings.new_tokens or 0]:
-            changes = {"vocab_size": size} if settings.prune else {}
-            changes |= {"new_tokens": new} if new else {}
-            names = [f"prune-{size}"] * bool(settings.prune) + [f"extend-{new}"] * bool(new)
+def _candidates(settings: TokenizerSettings, grid: Grid) -> Iterator[Candidate]:
+    for kind in grid.kinds or [None]:
+        unused = _unused_by(kind) if kind else []
+        changes: dict[str, object] = {key: None for key in settings.given() if key in unused}
+        changes |= {"kind": kind} if kind else {}
+        own = {key: one for key, one in grid.variations.items() if short_key(key) not in unused}
+        for size, new, *values in product(
+            grid.sizes or [settings.vocab_size],
+            grid.new_tokens or [None if kind else settings.new_tokens],
+            *own.values(),
+        ):
+            varied = dict(zip(own, values, strict=True))
+            is_like = varied.get("tokenizer.like", settings.like)
+            name = kind or ("like" if is_like else settings.trained_kind)
+            label, sizes = f"{name}-{size}", {"vocab_size": size}
+            if settings.base and not kind:
+                names = [f"prune-{size}"] * bool(settings.prune) + [f"extend-{new}"] * bool(new)
+                label = "-".join(names)
+                sizes = (sizes if settings.prune else {}) | ({"new_tokens": new} if new else {})
             yield Candidate(
-                label="-".join(names),
-                kind=base.kind,
-                vocab_size=size if settings.prune else base.vocab_size + new,
-                new_tokens=new or None,
-                overrides={f"tokenizer.{key}": value for key, value in changes.items()},
+                label=_with_values(label, varied),
+                kind=name,
+                vocab_size=size,
+                new_tokens=new,
+                varied=varied,
+                overrides={f"tokenizer.{k}": v for k, v in (changes | sizes).items()} | varied,
             )
 
 
-def _train(
-    workspace: Workspace, recipe: Recipe, corpus: BuiltCorpus, candidates: dict[str, Candidate]
-) -> list[StoredTokenizer]:
-    """Return the tokenizers that trained. Each candidate gets its version or its error."""
-    settings = {}
-    for label, candidate in candidates.items():
+def _unused_by(kind: str) -> list[str]:
+    """Return the keys that a new tokenizer of this kind does not take."""
+    return [
+        "load",
+        "like",
+        *ADAPT_KEYS,
+        *(() if kind == BALANCED_KIND else BALANCE_KEYS),
+        *(key for key in OPTIONS if key not in get_kind(kind).options),
+    ]
+
+
+def _with_values(name: str, varied: Mapping[str, object]) -> str:
+    return " ".join([name, *(f"{short_key(k)}={as_text(v)}" for k, v in varied.items())])
+
+
+def _recipes(recipe: Recipe, candidates: Iterable[Candidate]) -> dict[str, Recipe]:
+    """Return each candidate's recipe, by label. One whose settings are not valid gets its error."""
+    recipes = {}
+    for candidate in candidates:
         try:  # A later run applies the overrides in the same way, and so finds the tokenizer.
-            settings[label] = recipe.with_overrides(candidate.overrides).tokenizer
+            recipes[candidate.label] = recipe.with_overrides(candidate.overrides)
         except InputError as error:
             candidate.error = str(error).removeprefix("override: ")
-    results, trained = train_each(workspace, corpus, settings), []
-    for label in settings:
+    return recipes
+
+
+def _load_existing(
+    workspace: Workspace, candidates: Mapping[str, Candidate], recipes: Mapping[str, Recipe]
+) -> list[StoredTokenizer]:
+    """Load the candidates' tokenizers and balance sets, before the corpus. Return their bases."""
+    bases = {}
+    for label, recipe in recipes.items():
+        load_like(workspace, recipe.tokenizer)
+        if recipe.tokenizer.balanced:
+            BalanceSets(workspace, recipe.tokenizer, recipe.sources).read()
+        if base := load_base(workspace, recipe.tokenizer):
+            bases[base.label], candidate = base, candidates[label]
+            candidate.kind = base.kind
+            if recipe.tokenizer.extend:
+                candidate.vocab_size = base.vocab_size + (candidate.new_tokens or 0)
+    return list(bases.values())
+
+
+def _train(
+    workspace: Workspace,
+    corpus: BuiltCorpus,
+    settings: Mapping[str, TokenizerSettings],
+    candidates: Mapping[str, Candidate],
+) -> dict[str, StoredTokenizer]:
+    """Return the tokenizers that trained. Each candidate gets its version or its error."""
+    results, trained = train_each(workspace, corpus, settings), {}
+    for label, own in settings.items():
         candidate, result = candidates[label], results[label]
+        adds = any(short_key(key) in additions(own) for key in candidate.varied)
+        if adds and isinstance(result, StoredTokenizer):
+            [result] = workspace.try_each([ExtendStep(result, own)])
         if isinstance(result, Exception):
             candidate.error = str(result)
             continue
         candidate.version, candidate.path = result.version, workspace.store.address(result.version)
         workspace.warn(*result.warnings)
         warn_of_script_damage(workspace, corpus, result)
-        trained.append(result)
+        trained[label] = result
     return trained
 
 
 def check_grid(
-    recipe: Recipe, kinds: Sequence[str], sizes: Sequence[int], new_tokens: Sequence[int] = ()
+    recipe: Recipe,
+    kinds: Sequence[str],
+    sizes: Sequence[int],
+    new_tokens: Sequence[int] = (),
+    vary: Vary = (),
 ) -> None:
-    """Raise InputError if these kinds and sizes cannot be swept."""
+    """Raise InputError if these kinds, sizes and settings cannot be swept."""
+    grid = Grid.of(kinds, sizes, new_tokens, vary)
+    kinds, sizes, new_tokens, variations = grid
     if not recipe.sources:
         raise InputError(f"{recipe.name}: has no sources to train on. Add them.")
     if new_tokens and (kinds or not recipe.tokenizer.base):
@@ -229,13 +283,13 @@ def check_grid(
             "--new-tokens: adds to an existing tokenizer, whose kind stays. Set tokenizer.extend "
             "in the recipe, and give no --kind."
         )
-    if recipe.tokenizer.extend and not kinds and (sizes or not new_tokens):
+    if recipe.tokenizer.extend and not kinds and (sizes or not (new_tokens or variations)):
         raise InputError(
             f"{recipe.name}: extends a tokenizer, so its size follows from new_tokens. Give "
             "--new-tokens, as in 4000,8000,16000, and no --vocab-size."
         )
-    if not (kinds or sizes or new_tokens):
-        raise InputError("Nothing to sweep. Give kinds (--kind), sizes (--vocab-size) or both.")
+    if not any(grid):
+        raise InputError("Nothing to sweep. Give --kind, --vocab-size or --vary.")
     if recipe.tokenizer.load and not kinds:
         raise InputError(f"{recipe.name}: loads its tokenizer. Give the kinds to train (--kind).")
     for kind in kinds:
@@ -245,8 +299,39 @@ def check_grid(
         for size in numbers:
             if not 0 < size <= MAX_VOCAB_SIZE:
                 raise InputError(f"{flag}: {size} is not from 1 to {MAX_VOCAB_SIZE:,}. Change it.")
-    count = math.prod(len(set(values)) or 1 for values in (kinds, sizes, new_tokens))
+    count = math.prod(len(axis) or 1 for axis in (kinds, sizes, new_tokens, *variations.values()))
     if count > MAX_CANDIDATES:
         raise InputError(
-            f"A sweep of {count:,} is past the limit of {MAX_CANDIDATES}. Give fewer sizes."
+            f"A sweep of {count:,} is past the limit of {MAX_CANDIDATES}. Give fewer values."
         )
+    if variations:
+        _check_variations(recipe, grid)
+
+
+def _check_variations(recipe: Recipe, grid: Grid) -> None:
+    """Raise InputError for a key or a value that no candidate can take."""
+    candidates = list(_candidates(recipe.tokenizer, grid))
+    valid = _recipes(recipe, candidates)
+    for key, values in grid.variations.items():
+        name = short_key(key)
+        if not any(key in candidate.varied for candidate in candidates):
+            raise InputError(
+                f"--vary {name}: does not apply to {' or '.join(grid.kinds)}. Change --kind, or "
+                "leave it out."
+            )
+        changes_base = name in ("extend", "prune") or (name == "like" and recipe.tokenizer.base)
+        if changes_base and not (getattr(recipe.tokenizer, name) and all(values)):
+            raise InputError(
+                f"--vary {name}: the recipe must have that key, and each value must name a "
+                f"tokenizer. Add --set {key}=TOKENIZER."
+            )
+    # A bad value fails all of its candidates. With no valid one at all, the first error says why.
+    for candidate in candidates:
+        for key, value in candidate.varied.items():
+            if not any(
+                other.label in valid and as_text(other.varied[key]) == as_text(value)
+                for other in candidates
+                if key in other.varied
+            ):
+                at_fault = {key: value} if valid else candidate.varied
+                raise InputError(f"{_with_values('--vary', at_fault)}: {candidate.error}")

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -24,6 +24,36 @@ _NOT_SWEPT = {
     "load": "a loaded tokenizer is not trained. List them in evaluate.compare",
     "freeze": "a sweep makes no release, so it keeps no tokenizer. Leave it out",
 }
+
+
+class Grid(NamedTuple):
+    """What a sweep crosses, without repeats."""
+
+    kinds: list[str]
+    sizes: list[int]
+    new_tokens: list[int]
+    variations: dict[str, list[object]]
+
+    @classmethod
+    def of(
+        cls, kinds: Sequence[str], sizes: Sequence[int], new_tokens: Sequence[int], vary: Vary
+    ) -> "Grid":
+        """Read `vary`. A key of it that has a flag of its own counts as that flag."""
+        variations = read_variations(vary)
+
+        def axis(key: str, given: Sequence[Any]) -> list[Any]:
+            values = variations.pop(f"tokenizer.{key}", [])
+            if values and given:
+                flag = f"--{key.replace('_', '-')}"
+                raise InputError(f"--vary {key}: is given twice, also as {flag}. Keep one.")
+            for value in values:
+                if type(value) is not (str if key == "kind" else int):
+                    expected = "a kind, such as bpe" if key == "kind" else "a size, such as 8000"
+                    raise InputError(f'--vary {key}: "{as_text(value)}" is not {expected}.')
+            return list(dict.fromkeys(values or given))
+
+        numbers = sorted(axis("vocab_size", sizes)), sorted(axis("new_tokens", new_tokens))
+        return cls(axis("kind", kinds), *numbers, variations)
 
 
 def read_variations(vary: Vary) -> dict[str, list[object]]:

@@ -148,14 +148,18 @@ def train_each(
     workspace: Workspace, corpus: BuiltCorpus, candidates: Mapping[str, TokenizerSettings]
 ) -> dict[str, StoredTokenizer | Exception]:
     """Count pieces and train, for each of the settings. Return its tokenizer or error, by label."""
-    if candidates and (base := load_base(workspace, next(iter(candidates.values())))):
-        return adapt_each(workspace, corpus, base, candidates)
-    results: dict[str, StoredTokenizer | Exception] = {}
+    results = _adapt_in_groups(workspace, corpus, candidates)
     counts: dict[tuple[str, ...], list[Counted | Exception]] = {}
     steps: dict[str, TrainStep] = {}
     for label, settings in candidates.items():
-        balance = count_balance_sets(workspace, corpus, settings)
-        like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
+        if label in results:
+            continue
+        try:
+            balance = count_balance_sets(workspace, corpus, settings)
+            like, sample = load_like(workspace, settings), draw_sample(corpus, settings).shards
+        except InputError as error:
+            results[label] = error
+            continue
         workspace.warn(*sample_warnings(corpus, settings))
         count_steps = [CountStep(shard, settings, str(n), like) for n, shard in enumerate(sample)]
         if (keys := tuple(step.key for step in count_steps)) not in counts:
@@ -171,7 +175,12 @@ def train_each(
 
     # Where a kind allows it, only its largest size is trained, and the others are cut from that.
     by_size = sorted(steps, key=lambda label: candidates[label].vocab_size)
-    largest = {candidates[label].kind: label for label in by_size}
+    # Two candidates are sizes of one tokenizer only if their keys would be equal at one size.
+    family = {
+        label: replace(step, tokenizer_settings=_without_size(step.tokenizer_settings)).key
+        for label, step in steps.items()
+    }
+    largest = {family[label]: label for label in by_size}
     train(
         [
             label
@@ -181,11 +190,33 @@ def train_each(
     )
     smaller = [label for label in steps if label not in results]
     for label in smaller:
-        if isinstance(larger := results[largest[candidates[label].kind]], StoredTokenizer):
+        if isinstance(larger := results[largest[family[label]]], StoredTokenizer):
             steps[label] = replace(steps[label], larger=larger)
     for batch in [smaller] if len(smaller) > _CUT_IN_ONE_WORKER else [[name] for name in smaller]:
         train(batch)
     return results
+
+
+def _adapt_in_groups(
+    workspace: Workspace, corpus: BuiltCorpus, candidates: Mapping[str, TokenizerSettings]
+) -> dict[str, StoredTokenizer | Exception]:
+    """Build those that extend or prune. Only those that differ in their sizes alone go together."""
+    groups: dict[str, dict[str, TokenizerSettings]] = {}
+    for label, settings in candidates.items():
+        if settings.base:
+            groups.setdefault(repr(_without_size(settings)), {})[label] = settings
+    results: dict[str, StoredTokenizer | Exception] = {}
+    for group in groups.values():
+        try:
+            if base := load_base(workspace, next(iter(group.values()))):
+                results |= adapt_each(workspace, corpus, base, group)
+        except InputError as error:
+            results |= dict.fromkeys(group, error)
+    return results
+
+
+def _without_size(settings: TokenizerSettings) -> TokenizerSettings:
+    return settings.model_copy(update={"vocab_size": 1, "new_tokens": settings.new_tokens and 1})
 
 
 def add_model_card(

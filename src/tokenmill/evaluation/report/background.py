@@ -33,7 +33,9 @@ class Background:
     settings: Record
     mix: tuple[Share, ...]
     sweep: dict[str, str]
-    """The kind of each swept tokenizer, by its label."""
+    """The name of each swept tokenizer's line in the chart, by its label."""
+    varied: tuple[str, ...]
+    """The keys that a sweep varied, besides the kind and the size."""
 
 
 def background_of(
@@ -41,16 +43,17 @@ def background_of(
     corpus: BuiltCorpus | None,
     tokenizer: TokenizerSettings | None,
     sweep: Mapping[str, str],
+    varied: Sequence[str],
 ) -> Background:
     settings = {}
     if corpus:
         settings["corpus"] = corpus.settings.model_dump(mode="json", exclude={"shard_mb"})
     if tokenizer and not tokenizer.load:
-        swept = ("kind", "vocab_size", "new_tokens") if sweep else ()
+        swept = ("kind", "vocab_size", "new_tokens", *varied) if sweep else ()
         trained = tokenizer.adaptation or training_settings(tokenizer)
         settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
-    return Background(title, settings, tuple(mix), dict(sweep))
+    return Background(title, settings, tuple(mix), dict(sweep), tuple(varied))
 
 
 def _share(corpus: BuiltCorpus, index: int) -> Share:

@@ -40,7 +40,7 @@ _STYLE: dict[Any, object] = {
 }
 # Sizes are in inches. Margins are computed here, as matplotlib's own layout doubles the time.
 _WIDTH, _ROW, _LEGEND_ROW, _LETTER, _FOOT = 6.4, 0.165, 0.2, 0.075, 0.45
-_LONGEST_LABEL = 44
+_LONGEST_LABEL, _LONGEST_LEGEND = 44, 78
 
 Lengths = Mapping[tuple[str, str], Sequence[int]]
 """Five percentiles, by set and tokenizer."""
@@ -87,7 +87,7 @@ def _charts(scores: Sequence[Score], lengths: Lengths, kinds: Mapping[str, str])
             "Fertility against vocabulary size"
             if spaced
             else "Compression against vocabulary size",
-            "One line for each kind. Rings are the other tokenizers.",
+            "One line for each kind and setting. Rings are the other tokenizers.",
             _sweep(scores, kinds, legend),
         )
     if spaced:
@@ -221,7 +221,7 @@ def _plot(plot: Callable[..., Any], rows: Sequence[Score], metric: Metric, **sty
 
 def _figure(body: float, legend: Mapping[str, str]) -> tuple[Figure, float]:
     """Return a figure with its legend on top, and the fraction of its height below that."""
-    labels = [_label(name) for name in legend]
+    labels = [_label(name, _LONGEST_LEGEND) for name in legend]
     widths = sorted((0.5 + _LETTER * len(label) for label in labels), reverse=True)
     columns = max(1, sum(total <= _WIDTH for total in accumulate(widths)))
     head = _LEGEND_ROW * -(-len(labels) // columns) + 0.15
@@ -256,10 +256,10 @@ def _set_label(score: Score) -> str:
     return score.set if named else f"{score.set} ({score.language})"
 
 
-def _label(text: str) -> str:
+def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
     text = visible(text)
-    half = _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from rich import filesize
 
 from tokenmill.core.text import counted
 from tokenmill.evaluation import tables
+from tokenmill.evaluation.costs import advice
+from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.examples import Examples
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
@@ -40,12 +42,14 @@ class Page:
         scored: Sequence[Scored],
         background: Background,
         verdicts: Sequence[Verdict],
+        costs: Sequence[Cost],
         beside_base: BesideBase | None = None,
     ) -> None:
         self._beside_base = beside_base
         self._new_tokens = beside_base.new_tokens if beside_base else {}
         self._store, self._background, self._verdicts = store, background, verdicts
         self._scores = [row.score for row in scored]
+        self._costs = {(s.set, s.tokenizer): c for s, c in zip(self._scores, costs, strict=True)}
         self._definitions = {row.score.tokenizer: row.definition for row in scored}
         self._examples = {
             (row.score.set, row.score.tokenizer): Examples.model_validate_json(
@@ -54,7 +58,10 @@ class Page:
             for row in scored
         }
         lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
-        self.charts = draw_charts(self._scores, lengths, background.sweep, self._new_tokens)
+        lines = background.sweep
+        if background.varied and len(set(lines.values())) == len(lines):
+            lines = {}  # At one size, bars show the differences better than dots would.
+        self.charts = draw_charts(self._scores, lengths, lines, self._new_tokens)
 
     def html(self) -> str:
         """Render the page."""
@@ -85,6 +92,8 @@ class Page:
             parallel=tables.by_set(s for s in self._scores if s.premium is not None),
             colours=colours(list(self._definitions)),
             charts=self.charts,
+            costs=self._costs,
+            rules=advice,
             examples=self._examples,
             extremes={name: self._extremes(name) for name in self._definitions},
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from tokenmill.core.digests import digest_of_value
+from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
@@ -23,13 +24,15 @@ TABLE = "results.csv"
 @dataclass(frozen=True)
 class ReportStep(Step[EvaluationResult]):
     kind = "report"
-    code_version = 2
+    code_version = 3
 
     scored: tuple[Scored, ...]
     names: Names
     background: Background
     verdicts: tuple[Verdict, ...] = ()
     beside_base: BesideBase | None = None
+    costs: tuple[Cost, ...] = ()
+    """One for each of `scored`."""
 
     @property
     def needs(self) -> Sequence[str]:
@@ -49,6 +52,7 @@ class ReportStep(Step[EvaluationResult]):
                 ]
                 for item in self.scored
             ],
+            "costs": [cost.model_dump() for cost in self.costs],
             "background": asdict(self.background),
             "gates": [asdict(verdict) for verdict in self.verdicts],
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
@@ -76,11 +80,15 @@ class ReportStep(Step[EvaluationResult]):
         scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
         scores = [item.score for item in scored]
         beside = self.beside_base and self.beside_base.shown(self.names)
-        page = Page(context.store, scored, self.background, self.verdicts, beside)
+        page = Page(context.store, scored, self.background, self.verdicts, self.costs, beside)
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
             "results": [score.model_dump(mode="json") for score in scores],
+            "costs": [
+                score.model_dump(include={"tokenizer", "set", "language"}) | cost.model_dump()
+                for score, cost in zip(scores, self.costs, strict=True)
+            ],
             **(beside.record() if beside else {}),
         }
         files = {PAGE: page.html(), RESULTS: json.dumps(results, indent=1), TABLE: as_csv(scores)}
