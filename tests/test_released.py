@@ -244,9 +244,9 @@ def test_an_unchanged_recipe_rebuilds_no_tokenizer_and_no_shard(folder, name):
     new_kinds = {json.loads((folder / "store/keys" / key).read_text())["kind"] for key in new_keys}
     # The report's text may be reworded, and the folder that exports are copied to has moved.
     # The card's folder has gained a default that transformers 4 needs.
-    assert new_kinds <= {"report", "copy-export", "card", "coverage"}
+    assert new_kinds <= {"report", "copy-export", "card", "coverage", "set-sample", "costs"}
     rebuilt = {stage for stage, counts in result["stages"].items() if counts["built"]}
-    assert rebuilt <= {"report", "export", "card", "coverage"}
+    assert rebuilt <= {"report", "export", "card", "coverage", "costs"}
     for part in ("corpus", "tokenizer", "tokens", "features"):
         assert (result[part] or {}).get("version") == (released[part] or {}).get("version")
     assert [export["version"] for export in result["exports"]] == [

@@ -138,7 +138,9 @@ def test_a_loaded_tokenizer_is_told_to_extend_which_lowers_its_floor(run, bytes_
     kept = run(extend=bytes_only, new_tokens=300, keep_pattern=True)[1]["hi"]
     assert (advised(kept)[0], kept["floor"]) == ("keep_pattern", cost["floor"])
     extended = run(extend=bytes_only, new_tokens=300)[1]["hi"]
-    assert extended["floor"] == 1
+    assert (extended["floor"], advised(extended)) == (1, ["new_tokens"])
+    unfilled = run(extend=bytes_only, new_tokens=5000, min_frequency=400)[1]["hi"]
+    assert advised(unfilled) == ["min_frequency"]
     assert extended["sampled_tokens"] < kept["sampled_tokens"] < cost["sampled_tokens"]
 
 
@@ -163,6 +165,8 @@ def test_a_large_set_is_sampled_whatever_its_order_and_only_once(run):
     assert run(vocab_size=500, sets={"hi": texts})[0].steps.built == 0
 
 
-def test_a_set_with_no_letters_gets_no_advice(run):
-    cost = run(vocab_size=500, sets={"hi": ["12 + 3", "?"]})[1]["hi"]
+def test_japanese_has_three_scripts_and_a_set_with_no_letters_gets_no_advice(run):
+    costs = run(vocab_size=500, sets={"hi": ["12 + 3", "?"], "ja": ["私はパンを食べる OK"]})[1]
+    assert costs["ja"]["scripts"] == ["Han", "Hiragana", "Katakana"]
+    cost = costs["hi"]
     assert (cost["scripts"], cost["script_share"], cost["advice"]) == ([], 0, [])

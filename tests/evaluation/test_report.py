@@ -80,6 +80,16 @@ def test_the_page_draws_its_charts_with_no_error_and_no_request(opened, result):
     assert "zh" not in labels
 
 
+def test_the_page_says_why_each_set_costs_what_it_does(page, result):
+    costs = json.loads(result.evaluation.report.with_name("results.json").read_text())["costs"]
+    rows = page.locator("#costs tbody tr:not(.set)").all_inner_texts()
+    assert len(rows) == len(result.evaluation.results)
+    for row, cost in zip(rows, costs, strict=True):
+        assert f"{cost['script_share']:.1%}" in row
+        assert all(advice["text"].replace("`", "") in row for advice in cost["advice"])
+    assert "wrongly for a model's loss" in page.locator("#costs > p").inner_text()
+
+
 def test_users_text_stays_text_in_the_page(page):
     assert page.locator("script, img, b").count() == 0
     assert page.title() == "Tokenizer report: test"

@@ -132,8 +132,12 @@ def evaluate_tokenizer(
             raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
         verdicts = evaluator.check_gates(text, own.stored, scored)
         beside_base = evaluator.beside_base(text, [own.stored], scored)
-        is_new = trained and not own.frozen
-        how = {own.stored.label: Trained(text, own.settings)} if text and is_new else {}
+        how = {}
+        if text and trained and not own.frozen:
+            size = own.settings.vocab_size
+            if own.base and own.settings.extend:
+                size = own.base.vocab_size + (own.settings.new_tokens or 0)
+            how[own.stored.label] = Trained(text, own.settings, size)
         step = evaluator.report_step(scored, text, trained=how)
         step = replace(step, verdicts=tuple(verdicts), beside_base=beside_base)
         [result] = workspace.build([step])

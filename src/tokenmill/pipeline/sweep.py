@@ -134,7 +134,10 @@ def run_sweep(
         if _weights(own) not in corpora:  # It has the same shards, and another training sample.
             weighted = build_corpus(own.sources, **dict(own.corpus), **workspace.options)
             corpora[_weights(own)] = weighted.details
-    how = {label: Trained(corpora[_weights(own)], own.tokenizer) for label, own in recipes.items()}
+    how = {
+        label: Trained(corpora[_weights(own)], own.tokenizer, candidates[label].vocab_size)
+        for label, own in recipes.items()
+    }
     tokenizers = {}
     for text in corpora.values():
         settings = {label: own.settings for label, own in how.items() if own.corpus is text}

@@ -44,8 +44,10 @@ class Subject:
     """What the rules know of a tokenizer."""
 
     kind: str
-    settings: TokenizerSettings | None
+    settings: TokenizerSettings | None = None
     """None if this run did not train it."""
+    is_full: bool = True
+    """Whether its vocabulary reached the size that was asked for."""
 
 
 def advise(
@@ -65,7 +67,7 @@ def advise(
         yield _for_split_marks(subject)
     if figures.sampled_tokens > NEAR_FLOOR * floor or has_unknown:
         if settings:
-            yield _for_missing_tokens(settings, score, training)
+            yield _for_missing_tokens(settings, subject.is_full, score, training)
         elif not splits_marks:
             yield _advice(
                 "extend",
@@ -97,7 +99,7 @@ def _for_split_marks(subject: Subject) -> Advice:
 
 
 def _for_missing_tokens(
-    settings: TokenizerSettings, score: Score, training: Training | None
+    settings: TokenizerSettings, is_full: bool, score: Score, training: Training | None
 ) -> Advice:
     if training and not training.weights:
         return Advice(
@@ -118,9 +120,7 @@ def _for_missing_tokens(
             return Advice(setting="sources.weight", text=f"{cause} Raise its `weight`. {price}")
         higher = f"{max(3, 2 * settings.temperature):g}"
         return _advice("temperature", f"{cause} Try `temperature: {higher}`. {price}")
-    if settings.extend:
-        return _advice("new_tokens", "It is well above the floor. Raise `new_tokens`.")
-    if not settings.base and score.vocab_size < settings.vocab_size:
+    if not is_full:
         cause = "The training text did not fill the vocabulary."
         if (settings.min_frequency or 1) > 1:
             return _advice("min_frequency", f"{cause} Lower `min_frequency`, or add text.")
@@ -128,7 +128,8 @@ def _for_missing_tokens(
             setting="sources",
             text=f"{cause} Add text to `sources`, and check that `sample_mb` has room for it.",
         )
-    return _advice("vocab_size", "It is well above the floor. Raise `vocab_size`.")
+    key = "new_tokens" if settings.extend else "vocab_size"
+    return _advice(key, f"It is well above the floor. Raise `{key}`.")
 
 
 def _advice(key: str, text: str) -> Advice:

@@ -18,6 +18,8 @@ class Trained(NamedTuple):
 
     corpus: BuiltCorpus
     settings: TokenizerSettings
+    vocab_size: int
+    """As asked for. With `extend`, the tokens of the base are part of it."""
 
 
 class Cost(Figures):
@@ -45,15 +47,19 @@ def explain(
         for label, row in zip(tokenizers, workspace.build(steps), strict=True)
         for text, figures in zip(sets, row, strict=True)
     }
-    shares = {label: draw_sample(*how).result.languages for label, how in trained.items()}
+    shares = {
+        label: draw_sample(how.corpus, how.settings).result.languages
+        for label, how in trained.items()
+    }
     costs = []
     for item in scored:
         score, label = item.score, item.score.tokenizer
         text, figures = measured[label, score.set]
-        settings, training = None, None
+        subject, training = Subject(item.kind), None
         if how := trained.get(label):
-            settings, training = how.settings, _training(how.corpus, shares[label], text)
-        advice = list(advise(figures, score, Subject(item.kind, settings), training))
+            subject = Subject(item.kind, how.settings, score.vocab_size >= how.vocab_size)
+            training = _training(how.corpus, shares[label], text)
+        advice = list(advise(figures, score, subject, training))
         floor = None
         if not score.word_metrics_apply:
             figures = figures.model_copy(update={"dearest_words": []})

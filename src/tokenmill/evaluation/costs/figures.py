@@ -15,8 +15,8 @@ from tokenmill.engines.text_loss import find_split_marks
 from tokenmill.evaluation.costs.steps import DearWord, Figures
 from tokenmill.evaluation.vocabulary import Vocabulary
 
-_MAIN_SCRIPT = 0.1
-"""A set's scripts are those with this share of its letters. Japanese has more than one."""
+_JAPANESE = ("Han", "Hiragana", "Katakana")
+_RARE_SCRIPT = 0.05
 _SHARED_SCRIPTS = ("Zyyy", "Zinh", "Zzzz")
 _DEAR_WORDS = 5
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}\p{Cf}]*")
@@ -68,8 +68,15 @@ def _script(character: str) -> str | None:
 
 
 def _main_scripts(texts: Sequence[str]) -> list[str]:
+    """Return the script with the most letters, or those that Japanese writes together.
+
+    Latin names in Hindi text must not make an English vocabulary count as Hindi's.
+    """
     letters = Counter(filter(None, map(_script, "".join(texts))))
-    return [name for name, n in letters.most_common() if n >= _MAIN_SCRIPT * letters.total()]
+    main = [name for name, _ in letters.most_common(1)]
+    if main and main[0] in _JAPANESE:
+        return [name for name in _JAPANESE if letters[name] >= _RARE_SCRIPT * letters[main[0]]]
+    return main
 
 
 def _dearest_words(texts: Sequence[str], spans: Sequence[NDArray[np.int64]]) -> list[DearWord]:
