@@ -26,6 +26,7 @@ from tokenmill.evaluation.sets import (
     validation_sets,
 )
 from tokenmill.evaluation.step import Scored, ScoreStep
+from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.workspace import (
     RunOptions,
     Workspace,
@@ -271,7 +272,12 @@ class Evaluator:
         names = names_in(scores, references, self._workspace.folder, self._sets)
         title = self._workspace.name or "tokenizer"
         background = background_of(title, corpus, self._own, sweep or {}, varied)
-        costs = explain(self._workspace, scored, self._all_sets(corpus), trained or {})
+        try:
+            costs = explain(self._workspace, scored, self._all_sets(corpus), trained or {})
+        except NotBuiltError:
+            if not self._workspace.runner.skips_checks:
+                raise
+            costs = ()  # `status` goes on, and says that the report is to be built.
         return ReportStep(tuple(scored), names, background, costs=costs)
 
     def standalone_report(

@@ -138,7 +138,7 @@ def run_sweep(
         label: Trained(corpora[_weights(own)], own.tokenizer, candidates[label].vocab_size)
         for label, own in recipes.items()
     }
-    tokenizers = {}
+    tokenizers: dict[str, StoredTokenizer] = {}
     for text in corpora.values():
         settings = {label: own.settings for label, own in how.items() if own.corpus is text}
         tokenizers |= _train(workspace, text, settings, candidates)
@@ -175,15 +175,15 @@ def _weights(recipe: Recipe) -> tuple[float, ...]:
 
 
 def _candidates(settings: TokenizerSettings, grid: Grid) -> Iterator[Candidate]:
-    for kind in grid.kinds or [None]:
+    for kind in grid.kinds or [""]:
         unused = _unused_by(kind) if kind else []
         changes: dict[str, object] = {key: None for key in settings.given() if key in unused}
         changes |= {"kind": kind} if kind else {}
         own = {key: one for key, one in grid.variations.items() if short_key(key) not in unused}
-        for size, new, *values in product(
+        for size, new, values in product(
             grid.sizes or [settings.vocab_size],
-            grid.new_tokens or [None if kind else settings.new_tokens],
-            *own.values(),
+            grid.new_tokens or [0 if kind else settings.new_tokens or 0],
+            product(*own.values()),
         ):
             varied = dict(zip(own, values, strict=True))
             is_like = varied.get("tokenizer.like", settings.like)
@@ -197,7 +197,7 @@ def _candidates(settings: TokenizerSettings, grid: Grid) -> Iterator[Candidate]:
                 label=_with_values(label, varied),
                 kind=name,
                 vocab_size=size,
-                new_tokens=new,
+                new_tokens=new or None,
                 varied=varied,
                 overrides={f"tokenizer.{k}": v for k, v in (changes | sizes).items()} | varied,
             )
@@ -302,7 +302,8 @@ def check_grid(
         for size in numbers:
             if not 0 < size <= MAX_VOCAB_SIZE:
                 raise InputError(f"{flag}: {size} is not from 1 to {MAX_VOCAB_SIZE:,}. Change it.")
-    count = math.prod(len(axis) or 1 for axis in (kinds, sizes, new_tokens, *variations.values()))
+    lengths = len(kinds), len(sizes), len(new_tokens), *map(len, variations.values())
+    count = math.prod(filter(None, lengths))
     if count > MAX_CANDIDATES:
         raise InputError(
             f"A sweep of {count:,} is past the limit of {MAX_CANDIDATES}. Give fewer values."

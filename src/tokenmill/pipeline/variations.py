@@ -134,8 +134,9 @@ def _full_key(name: str) -> str:
 def _typed(key: str, value: object) -> object:
     """Turn text into the key's number or truth value. The recipe says what is wrong with others."""
     field = TokenizerSettings.model_fields.get(short_key(key))
+    annotation: Any = field.annotation if field else float
     if isinstance(value, str):
         with suppress(ValidationError):
-            typed = TypeAdapter(field.annotation if field else float).validate_python(value)
+            typed = TypeAdapter(annotation).validate_python(value)
             return typed if isinstance(typed, int | float) else value
     return value
