@@ -271,7 +271,8 @@ def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch
 
     monkeypatch.setattr(WorkerPool, "run", staticmethod(build))
     forced = tm.run(everything, force="all")
-    assert set(built) == STAGES.keys() - {"download", "parity", "base", "english"}
+    # Each of these needs an input that this recipe does not have.
+    assert set(built) == STAGES.keys() - {"download", "parity", "base", "english", "format-check"}
     assert (forced.steps.built, forced.steps.cached) == (len(built), 0)
 
 

@@ -34,6 +34,7 @@ STAGES = {
     "overlap": StageInfo("evaluate"),
     "evaluate": StageInfo("evaluate", ("evaluate",)),
     "audit": StageInfo("evaluate"),
+    "costs": StageInfo("evaluate"),
     "report": StageInfo("evaluate"),
     # encode_corpus, export_tokens and build_features
     "format-check": StageInfo("encode"),

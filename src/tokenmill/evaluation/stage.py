@@ -12,6 +12,7 @@ from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.audit.in_report import audit_each
+from tokenmill.evaluation.costs.explanation import Trained, explain
 from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
@@ -26,6 +27,7 @@ from tokenmill.evaluation.sets import (
     validation_sets,
 )
 from tokenmill.evaluation.step import Scored, ScoreStep
+from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.workspace import (
     RunOptions,
     Workspace,
@@ -132,7 +134,13 @@ def evaluate_tokenizer(
             raise InputError(f"{function}: there is no text to score on. Pass a corpus, or sets.")
         verdicts = evaluator.check_gates(text, own.stored, scored)
         beside_base = evaluator.beside_base(text, [own.stored], scored)
-        step = evaluator.report_step(scored, text)
+        how = {}
+        if text and trained and not own.frozen:
+            size = own.settings.vocab_size
+            if own.base and own.settings.extend:
+                size = own.base.vocab_size + (own.settings.new_tokens or 0)
+            how[own.stored.label] = Trained(text, own.settings, size)
+        step = evaluator.report_step(scored, text, trained=how)
         step = replace(step, verdicts=tuple(verdicts), beside_base=beside_base)
         [result] = workspace.build([step])
         if any(verdict.failures for verdict in verdicts):
@@ -251,16 +259,31 @@ class Evaluator:
         scored: Sequence[Scored],
         corpus: BuiltCorpus | None,
         sweep: Mapping[str, str] | None = None,
+        *,
+        trained: Mapping[str, Trained] | None = None,
+        varied: Sequence[str] = (),
     ) -> ReportStep:
-        """`sweep` gives the kind of each swept tokenizer, by its label."""
+        """Measure why each set costs what it does, and return the step of the report.
+
+        Args:
+            sweep: The name of each swept tokenizer's line in the chart, by its label.
+            trained: The tokenizers that this run trained, by label.
+            varied: The keys that a sweep varied, besides the kind and the size.
+        """
         references = [*filter(None, [self._own.load, self._own.base]), *self._settings.compare]
         scores = [item.score for item in scored]
         names = names_in(scores, references, self._workspace.folder, self._sets)
         title = self._workspace.name or "tokenizer"
         shown = [self._by_label[label] for label in dict.fromkeys(s.tokenizer for s in scores)]
         audits = tuple(audit_each(self._workspace, shown))
-        background = background_of(title, corpus, self._own, sweep or {})
-        return ReportStep(tuple(scored), names, background, audits=audits)
+        background = background_of(title, corpus, self._own, sweep or {}, varied)
+        try:
+            costs = explain(self._workspace, scored, self._all_sets(corpus), trained or {})
+        except NotBuiltError:
+            if not self._workspace.runner.skips_checks:
+                raise
+            costs = ()  # `status` goes on, and says that the report is to be built.
+        return ReportStep(tuple(scored), names, background, audits=audits, costs=costs)
 
     def standalone_report(
         self, scored: Sequence[Scored], corpus: BuiltCorpus | None

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.audit.result import Audit
+from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
@@ -33,6 +34,8 @@ class ReportStep(Step[EvaluationResult]):
     beside_base: BesideBase | None = None
     audits: tuple[Audit, ...] = ()
     """One for each tokenizer, in the order of `scored`."""
+    costs: tuple[Cost, ...] = ()
+    """One for each of `scored`."""
 
     @property
     def needs(self) -> Sequence[str]:
@@ -52,6 +55,7 @@ class ReportStep(Step[EvaluationResult]):
                 ]
                 for item in self.scored
             ],
+            "costs": [cost.model_dump() for cost in self.costs],
             "background": asdict(self.background),
             "audits": [audit.model_dump() for audit in self.audits],
             "gates": [asdict(verdict) for verdict in self.verdicts],
@@ -80,13 +84,17 @@ class ReportStep(Step[EvaluationResult]):
         scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
         scores = [item.score for item in scored]
         beside = self.beside_base and self.beside_base.shown(self.names)
-        page = Page(context.store, scored, self.background, self.verdicts, beside)
         audits = dict(zip(dict.fromkeys(s.tokenizer for s in scores), self.audits, strict=True))
+        page = Page(context.store, scored, self.background, self.verdicts, self.costs, beside)
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
             "results": [score.model_dump(mode="json") for score in scores],
             "audits": {name: audit.model_dump() for name, audit in audits.items()},
+            "costs": [
+                score.model_dump(include={"tokenizer", "set", "language"}) | cost.model_dump()
+                for score, cost in zip(scores, self.costs, strict=True)
+            ],
             **(beside.record() if beside else {}),
         }
         files = {
