@@ -179,13 +179,19 @@ def test_a_wrong_argument_gets_the_words_that_a_recipe_gets(corpus, tmp_path):
         (lambda c: tm.build_corpus([]), '"sources" is missing'),
         (lambda c: tm.build_corpus(7), "sources: 7 is not valid"),
         (lambda c: tm.build_corpus({"texts": "one string"}), "texts is a str"),
-        (lambda c: tm.build_corpus({"texts": ["a", 3]}), "item 2 of its texts is a int"),
+        (lambda c: tm.build_corpus({"texts": ["a", 3]}), "item 2 of its texts has the type int"),
         (lambda c: tm.build_corpus({"texts": ["a", "\ud800"]}), "texts.* line 2: half of a"),
         (lambda c: tm.build_corpus({"texts": [{"body": "a"}]}), "Set text_field: body"),
         (lambda c: tm.build_corpus({"texts": []}), "the texts of texts: no text here"),
         (lambda c: tm.build_corpus({"texts": TEXTS, "path": "a"}), "path is for files"),
         (lambda c: tm.build_corpus(c.dataset().to_pandas()), "Pass one column"),
-        (lambda c: tm.build_corpus(iter([str(QUESTIONS)])), "is the path of a file"),
+        (lambda c: tm.build_corpus(iter([str(QUESTIONS)])), "is a path. To read files"),
+        (lambda c: tm.build_corpus([[str(EXAMPLES)], QUESTIONS]), "is a path. To read files"),
+        (lambda c: tm.build_corpus(EXAMPLES.glob("*")), "is a path. To read files"),
+        (lambda c: tm.build_corpus([iter([]), QUESTIONS]), "empty or used up"),
+        (lambda c: tm.build_corpus("~no-such-user/a"), "home folder"),
+        (lambda c: tm.build_corpus(QUESTIONS, store="~no-such-user/a"), "home folder"),
+        (lambda c: tm.publish_release("a", recipe="r.yaml"), "not a Recipe"),
         (lambda c: tm.build_corpus(QUESTIONS, store=QUESTIONS), "cannot hold a store"),
         (lambda c: tm.build_corpus(QUESTIONS, store="x" * 300), "name too long"),
         (lambda c: tm.build_corpus(QUESTIONS, store=3), "store: 3 is not valid"),
@@ -316,3 +322,44 @@ def test_the_manuals_first_example_runs(tmp_path):
     shutil.copytree(EXAMPLES / "corpus", tmp_path / "corpus")
     exec(python_blocks("python.md")[0], names := {})
     assert len(names["documents"]) == names["corpus"].documents["train"] > 0
+
+
+def test_an_iterator_loses_no_text_to_a_call_that_failed():
+    texts = iter(TEXTS)
+    with pytest.raises(InputError, match="holdout"):
+        tm.build_corpus(texts, holdout=2)
+    assert list(tm.build_corpus(texts).dataset()["text"]) == TEXTS
+
+    cursor = map(lambda n: f"text {1 / (n - 3)}", range(9))  # noqa: C417 (it outlives an error)
+    with pytest.raises(ZeroDivisionError):
+        tm.build_corpus(cursor)
+    with pytest.raises(InputError, match="its first items are gone"):
+        tm.build_corpus(cursor)
+
+
+def test_missing_values_and_numbers_never_become_text():
+    rows = ["a", float("nan"), None, 7, {"text": float("nan")}, {"text": 1.5}, {"text": "b"}]
+    corpus = tm.build_corpus({"texts": rows, "on_error": "skip"})
+    assert list(corpus.dataset()["text"]) == ["a", "b"]
+    assert (corpus.skipped["blank"], sum(corpus.skipped.values())) == (3, 5)
+
+
+def test_a_limit_ends_an_endless_iterable_of_nested_records():
+    rows = ({"Doc": {"body": f"text {n}"}} for n in itertools.count())
+    corpus = tm.build_corpus({"texts": rows, "text_field": "doc.body", "max_documents": 2})
+    assert list(corpus.dataset()["text"]) == ["text 0", "text 1"]
+
+
+def test_freeze_outlasts_a_release_that_loaded_the_frozen_tokenizer(corpus):
+    settings = {"vocab_size": 300, "freeze": True, "name": "a"}
+    first = tm.train_tokenizer(tm.build_corpus([TEXTS[:24]]), **settings)
+    tm.publish_release("a", tokenizer=first)
+    tm.publish_release("a", tokens=tm.encode_corpus(corpus, "a@1"))
+    assert tm.train_tokenizer(corpus, **settings).version == first.version
+    assert len(tm.load_tokenizer(first)) == 300
+
+
+def test_a_result_whose_files_are_gone_is_not_released(corpus, small_bpe, tmp_path):
+    shutil.rmtree(tmp_path / ".tokenmill" / "artifacts" / corpus.version)
+    with pytest.raises(tm.StoreError, match="removed since its stage ran"):
+        tm.publish_release("a", corpus=corpus, tokenizer=small_bpe)

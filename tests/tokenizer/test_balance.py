@@ -258,7 +258,8 @@ def test_a_language_with_too_little_text_to_catch_up_is_named():
 
 
 def test_a_pattern_that_keeps_one_language_dear_is_named():
-    [warning] = run(pattern="gpt2", vocab_size=330).warnings
+    warning, about_marks = run(pattern="gpt2", vocab_size=330).warnings
+    assert "keeps marks with their letters" in about_marks
     assert "hi took" in warning
     assert "Use a pattern that keeps its words whole" in warning
 

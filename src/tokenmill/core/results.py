@@ -26,6 +26,10 @@ class Result(BaseModel):
         yield from self.lines()
         yield from (("Warning", warning) for warning in getattr(self, "warnings", ()))
 
+    def __eq__(self, other: object) -> bool:
+        """Compare the fields alone, so that a result equals its copy from JSON."""
+        return type(other) is type(self) and vars(other) == vars(self)
+
     def _repr_html_(self) -> str:
         left = 'style="text-align: left"'
         rows = (

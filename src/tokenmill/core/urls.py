@@ -1,6 +1,10 @@
-"""URLs, which may carry a password or a signature."""
+"""Paths and URLs as users type them. A URL may carry a password or a signature."""
 
+import os
 import re
+from pathlib import Path
+
+from tokenmill.core.errors import InputError
 
 _USER = re.compile(r"(?<=://)[^/?#]*@")
 _QUERY = re.compile(r"(https?://[^?#]*)[?#].*?(?=::|$)", re.IGNORECASE)
@@ -23,3 +27,11 @@ def redact_urls(value: object) -> object:
     if isinstance(value, list | tuple):
         return [redact_urls(item) for item in value]
     return without_secrets(value) if isinstance(value, str) else value
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path that the user typed, with `~` replaced by the home folder."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{path}: there is no such home folder. Write the full path.") from None

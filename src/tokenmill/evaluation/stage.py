@@ -108,10 +108,6 @@ def evaluate_tokenizer(
     """
     function = "evaluate_tokenizer"
     raw_sets, texts = separate_texts(function, sets)
-    if isinstance(compare, list | tuple):
-        compare = [
-            str(item.path) if isinstance(item, TokenizerResult) else item for item in compare
-        ]
     arguments = {**locals(), "sets": raw_sets}
     settings = check_arguments(function, "evaluate", EvaluateSettings, arguments).evaluate
     assert settings

@@ -115,9 +115,6 @@ class StageResult(Result):
         """Whether its stage found all of its steps in the store."""
         return not any(step.built for step in self.provenance.logs[-1].steps.values())
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
 
 @dataclass
 class Workspace:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tokenmill.core.errors import InputError
 from tokenmill.core.locks import locked
 from tokenmill.core.outputs import check_writable, flush_to_disk, full_disk_explained, write_json
-from tokenmill.core.urls import is_url, without_secrets
+from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.exports.formats import FORMATS, ExportFormat
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.written_folder import complete_config, refuse_stale_files
@@ -39,7 +39,7 @@ class Target:
                 f"{out}: names a folder, and {format_.name} takes the start of a file's name. "
                 f"Give a prefix such as {Path(prefix, 'train')}."
             )
-        return cls(format_, start.absolute() / Path(prefix).expanduser())
+        return cls(format_, start.absolute() / user_path(prefix))
 
     @property
     def folder(self) -> Path:

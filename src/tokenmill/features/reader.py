@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError
+from tokenmill.core.urls import user_path
 from tokenmill.features.folder import read_listing, shard_path
 from tokenmill.store import Store, StoredFile, nearest_store
 from tokenmill.store.location import Location
@@ -36,7 +37,7 @@ def open_features(
     `store` is where releases are looked up.
     """
     reference, release, found = os.fspath(features), None, None
-    folder = Path(reference).expanduser().absolute()
+    folder = user_path(reference).absolute()
     if REFERENCE.fullmatch(reference) and not folder.exists():
         found = nearest_store(store, reference)
         release = open_release(found, reference)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.urls import user_path
 from tokenmill.store import StoredFile
 from tokenmill.store.store import FOLDERS, MARKER
 
@@ -58,7 +59,7 @@ def find_files(pattern: str, folder: Path, split: str | None = None) -> list[Fil
 
     `split` chooses among those of a saved DatasetDict.
     """
-    given = Path(pattern).expanduser()
+    given = user_path(pattern)
     path = folder / given
     if path.is_file():
         return [File(str(path), path.name, listed=False)]

@@ -10,11 +10,13 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from itertools import chain, islice
-from typing import Any, TypeAlias, TypeVar
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.io.files import File
+from tokenmill.io.readers.fields import field_path
 from tokenmill.recipe import Source
 from tokenmill.store import Store
 
@@ -27,11 +29,19 @@ STORED_TEXTS = re.compile(r"texts:([0-9a-f]{32})")
 """The `path` of a source whose texts are in the store."""
 _FILE = "texts.jsonl"
 _FILE_KEYS = ("path", "dataset", "format", "field", "encoding", "unit", "sha256")
+_interrupted: dict[int, Iterator[Any]] = {}
+"""By id: iterators whose reading failed. Reading one again would silently skip its first rows."""
 
 
-def separate_texts(function: str, sources: object) -> tuple[object, dict[int, Iterable[Any]]]:
+class Texts(NamedTuple):
+    rows: Iterable[Any]
+    bare: bool
+    """They were given without the key `texts`, so the user may have meant them as paths."""
+
+
+def separate_texts(function: str, sources: object) -> tuple[object, dict[int, Texts]]:
     """Return the sources as a recipe would have them, and the texts of each by its position."""
-    items = _as_list(function, sources)
+    items = _as_list(sources)
     if items is None:
         return sources, {}  # The recipe's own check explains what is wrong with it.
     texts = {}
@@ -42,7 +52,8 @@ def separate_texts(function: str, sources: object) -> tuple[object, dict[int, It
         name = keys.get("name") or (f"texts {index + 1}" if len(items) > 1 else "texts")
         if clash := next((key for key in _FILE_KEYS if keys.get(key)), None):
             raise InputError(f"{function}: {name}: {clash} is for files, not texts. Remove it.")
-        texts[index] = _checked_texts(f"{function}: {name}", keys["texts"], keys.get("split"))
+        rows = _checked_texts(f"{function}: {name}", keys["texts"], keys.get("split"))
+        texts[index] = Texts(rows, bare=keys is not item)
         others = {key: value for key, value in keys.items() if key != "texts"}
         items[index] = {**others, "name": name, "path": "texts"}
     return items, texts
@@ -51,7 +62,7 @@ def separate_texts(function: str, sources: object) -> tuple[object, dict[int, It
 def store_texts(
     store: Store,
     sources: Sequence[S],
-    texts: Mapping[int, Iterable[Any]],
+    texts: Mapping[int, Texts],
     *,
     records: bool = False,
     clean: Callable[[str], str] = str,
@@ -62,11 +73,11 @@ def store_texts(
     the source's `max_documents` or `max_mb`. `clean` gives what a text will count for in those.
     """
     stored = list(sources)
-    for index, rows in texts.items():
+    for index, given in texts.items():
         source = sources[index]
         with store.backend.scratch() as folder:
             with (folder / _FILE).open("w", encoding="utf-8", errors="backslashreplace") as file:
-                for record in rows if records else _text_records(source, rows, clean):
+                for record in _records(source, given, None if records else clean):
                     file.write(json.dumps(record, ensure_ascii=False, default=_plain) + "\n")
             version = store.add(folder, {}).version
         stored[index] = source.model_copy(update={"path": (f"texts:{version}",)})
@@ -93,23 +104,11 @@ def _is_texts(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Source)
 
 
-def _as_list(function: str, sources: Any) -> list[Any] | None:
+def _as_list(sources: object) -> list[Any] | None:
     """A list or tuple holds sources, so its strings are paths. Any other iterable is texts."""
     if isinstance(sources, list | tuple):
         return list(sources)
-    if not _is_texts(sources):
-        return [sources] if isinstance(sources, Mapping | Source) else None
-    if not isinstance(sources, Iterator):
-        return [sources]
-    head = list(islice(sources, 1))
-    if head and isinstance(head[0], os.PathLike):
-        return sorted(chain(head, sources))
-    if head and isinstance(head[0], str) and os.path.isfile(head[0]):  # noqa: PTH113 (any text)
-        raise InputError(
-            f"{function}: the first text, {head[0]}, is the path of a file. To read the files, "
-            'pass a list of them. To use the strings as text, pass {"texts": ...}.'
-        )
-    return [chain(head, sources)]
+    return [sources] if _is_texts(sources) or isinstance(sources, Mapping | Source) else None
 
 
 def _checked_texts(place: str, texts: Any, split: str | None) -> Iterable[Any]:
@@ -138,30 +137,68 @@ def _has_transform(dataset: Any) -> bool:
     return bool(getattr(dataset, "format", {}).get("type") == "custom")
 
 
-def _text_records(
-    source: Source, rows: Any, clean: Callable[[str], str]
-) -> Iterator[Mapping[str, object]]:
+def _records(source: Source, texts: Texts, clean: Callable[[str], str] | None) -> Iterator[Any]:
+    """Yield the records to store: whole rows, or with `clean` only their text."""
+    rows, count = texts.rows, 0
+    if id(rows) in _interrupted:
+        raise InputError(
+            f"{source.label}: an earlier call failed in the middle of this iterator, so its first "
+            "items are gone. Pass a new iterator, or a list."
+        )
+    try:
+        for record in rows if clean is None else _text_records(source, texts, clean):
+            count += 1
+            yield record
+    except BaseException:
+        if isinstance(rows, Iterator):
+            _interrupted[id(rows)] = rows
+        raise
+    if not count and isinstance(rows, Iterator):
+        raise InputError(f"{source.label}: the iterator is empty or used up. Pass a new one.")
+
+
+def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> Iterator[Any]:
     """Yield a record for each row, and stop once the source's limit is passed."""
     field = source.text_field
-    keys = {field, field.partition(".")[0]}
+    rows: Any = texts.rows
     is_table = _is_dataset(rows, "Dataset") and not _has_transform(rows)
-    if is_table and (column := max(keys & set(rows.column_names), key=len, default=None)):
+    if is_table and (path := field_path(dict.fromkeys(rows.column_names), field)):
+        column = path[0]
         batches = rows.select_columns(column).iter(1000)  # Other columns may be images or audio.
         rows = ({column: value} for batch in batches for value in batch[column])
     documents = size = 0
     for number, row in enumerate(rows, 1):
-        record = row if isinstance(row, Mapping) else {field: row}
-        text = record.get(field)
-        if not isinstance(row, str | Mapping) and source.on_error == "stop":
+        if number == 1 and texts.bare and _is_path(row):
             raise InputError(
-                f"{source.label}: item {number} of its texts is a {type(row).__name__}, not a "
-                "string. Convert it, or set on_error: skip."
+                f"{source.label}: its first item, {row}, is a path. To read files, put each in the "
+                'list of sources. To use the strings as text, pass {"texts": ...}.'
             )
-        yield {key: record[key] for key in keys if key in record} or record
+        text = row
+        if isinstance(row, Mapping):
+            if (path := field_path(dict(row), field)) is None:
+                yield dict(row)  # The reader names the fields that it has.
+                if source.on_error == "stop":
+                    return
+                continue
+            text = reduce(getitem, path, row)
+        if text is None or (isinstance(text, float) and math.isnan(text)):
+            text = ""  # A missing value is a blank document, as null is in a file.
+        elif not isinstance(text, str):
+            if source.on_error == "stop":
+                raise InputError(
+                    f"{source.label}: item {number} of its texts has the type "
+                    f"{type(text).__name__}, not str. Convert it, or set on_error: skip."
+                )
+            text = {}  # The reader skips and counts it.
+        yield {field: text}
         if (source.max_documents or source.max_mb) and (length := _size(text, clean)):
             documents, size = documents + 1, size + length
             if documents == source.max_documents or size > 1e6 * (source.max_mb or math.inf):
                 return
+
+
+def _is_path(row: object) -> bool:
+    return isinstance(row, os.PathLike) or (isinstance(row, str) and os.path.lexists(row))
 
 
 def _size(text: object, clean: Callable[[str], str]) -> int:

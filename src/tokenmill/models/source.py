@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.urls import user_path
 from tokenmill.tokenizer import hub
 from tokenmill.tokenizer.origin import SENTENCEPIECE
 from tokenmill.tokenizer.stored import DEFINITION, VOCAB_JSON, VOCAB_TXT
@@ -52,7 +53,7 @@ class ModelSource:
 
 def find_model(reference: str) -> ModelSource:
     """Return the model in that folder, or else on the Hub. Raises InputError if it is unusable."""
-    path = Path(reference).expanduser().absolute()
+    path = user_path(reference).absolute()
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         files = (file for pattern in ("*", "[0-9]*/*") for file in path.glob(pattern))
         names = frozenset(file.relative_to(path).as_posix() for file in files if file.is_file())

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypedDict, TypeVar, Unpack
 
-from tokenmill.core.errors import InputError
+from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.parallel import parallel_map
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
@@ -108,7 +109,9 @@ def publish_release(
     """
     if not isinstance(name, str):
         raise InputError(f'{_FUNCTION}: the first argument is the name, as in "hi-en".')
-    exports = list(exports) if isinstance(exports, Sequence) else [exports] * bool(exports)
+    if not isinstance(recipe, Recipe | None):
+        raise InputError(f"{_FUNCTION}: recipe is not a Recipe. Pass Recipe.from_file(PATH).")
+    exports = list(filter(None, exports if isinstance(exports, Sequence) else [exports]))
     for argument, values, kind, stage in (
         ("corpus", [corpus], CorpusResult, "build_corpus"),
         ("evaluation", [evaluation], EvaluationResult, "evaluate_tokenizer"),
@@ -154,6 +157,14 @@ def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResu
     store, corpus = workspace.store, results["corpus"]
     log = RunLog.merged(*workspace.upstream, workspace.runner.log)
     draft = _draft(name, recipe, results, log)
+    checked = set(workspace.runner.log.versions.values())
+    earlier = [version for version in draft.artifacts if version not in checked]
+    for version, artifact in zip(earlier, parallel_map(store.artifact, earlier), strict=True):
+        if artifact is None:
+            raise StoreError(
+                f"{store.address(version)}: damaged or removed since its stage ran, so {name} is "
+                "not released. Call the stages again: only what is missing is rebuilt."
+            )
     release, is_new = latest_release(store, name), False
     if not (release and release.same_content(draft) and store.artifact(release.origins)):
         origins = corpus.details.record_origins(store) if corpus else record_origins(store, [], [])

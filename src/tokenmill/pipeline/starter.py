@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokenmill.core.errors import InputError
 from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.core.results import Lines, Result
-from tokenmill.core.urls import is_url
+from tokenmill.core.urls import is_url, user_path
 from tokenmill.corpus.cleaning import RowFilter
 from tokenmill.io.files import File, find_files
 from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_rows
@@ -80,7 +80,7 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
     checked({"name": name, "sources": paths, "tokenizer": {}}, lambda _: "command line")
     blocks = []
     for path, label, summary in zip(paths, labels, summaries, strict=True):
-        given = Path(path).expanduser()
+        given = user_path(path)
         recipe_path = str(given) if given.is_absolute() else os.path.relpath(given, out.parent)
         language = label if re.fullmatch("[a-z]{2}", label) else None
         lines = [f"  - path: {_quoted(recipe_path)}  # About {summary.documents:,.0f} documents."]

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.urls import redact_urls
+from tokenmill.core.urls import redact_urls, user_path
 from tokenmill.recipe.plain_yaml import MAX_DEPTH, Document, KeyPath
 from tokenmill.recipe.recipe import Recipe
 from tokenmill.recipe.tokenizer import ADAPT_KEYS, keys_with
@@ -25,7 +25,7 @@ _EXAMPLES = {
 
 
 def read_recipe(path: Path) -> Recipe:
-    path = path.expanduser()
+    path = user_path(path)
     try:
         with path.open("rb") as file:
             text = file.read(_MAX_BYTES + 1)
@@ -36,7 +36,7 @@ def read_recipe(path: Path) -> Recipe:
     document = Document.parse(text, str(path))
     if not isinstance(document.value, dict):
         raise InputError(f"{path}: not a recipe. It needs the keys name, sources and tokenizer.")
-    folder = path.absolute().parent / Path(str(document.value.get("folder", ""))).expanduser()
+    folder = path.absolute().parent / user_path(str(document.value.get("folder", "")))
     return checked({**document.value, "folder": folder}, document.where)
 
 

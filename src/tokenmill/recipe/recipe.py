@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.urls import user_path
 from tokenmill.recipe.encode import EncodeSettings
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
@@ -100,7 +101,7 @@ class Recipe(Section):
     @field_validator("folder")
     @classmethod
     def _absolute(cls, folder: Path) -> Path:
-        return folder.expanduser().absolute()
+        return user_path(folder).absolute()
 
     @field_validator("evaluate", "encode", mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from typing import BinaryIO
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.locks import NoLocksError, locks_required
 from tokenmill.core.outputs import flush_to_disk
+from tokenmill.core.urls import user_path
 from tokenmill.store.local import LocalBackend
 from tokenmill.store.records import StoredFile
 
@@ -147,7 +148,7 @@ class _InUse:
 def local_cache() -> Cache:
     """Return the cache that this process's settings name. A worker has its own settings."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    root = Path(os.environ.get("TOKENMILL_CACHE") or caches / "tokenmill").expanduser().absolute()
+    root = user_path(os.environ.get("TOKENMILL_CACHE") or caches / "tokenmill").absolute()
     setting, size = os.environ.get("TOKENMILL_CACHE_GB") or DEFAULT_GB, 0.0
     with suppress(ValueError):
         size = float(setting)

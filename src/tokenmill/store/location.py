@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.urls import is_url, without_secrets
+from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.store.address import SCHEME
 from tokenmill.store.backend import Backend
 from tokenmill.store.local import LocalBackend
@@ -36,7 +36,7 @@ def _backend_at(location: str) -> Backend:
             f"{without_secrets(location)}: a store cannot be there. "
             "Name a folder, or s3://BUCKET/PREFIX."
         )
-    root = Path(location).expanduser().resolve()
+    root = user_path(location).resolve()
     existing = next(path for path in (root, *root.parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"{existing}: is a file, so it cannot hold a store. Name a folder.")

@@ -1,5 +1,6 @@
 """`tokenizer.freeze`: keep the last release's tokenizer while the corpus grows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,7 @@ from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
-from tokenmill.store.releases import Release, latest_release
+from tokenmill.store.releases import Release, latest_release, read_release
 from tokenmill.tokenizer.added_tokens import additions
 from tokenmill.tokenizer.train_step import training_settings
 
@@ -63,10 +64,10 @@ def frozen_release(
     # A trial or a part of a recipe must have the ids of the recipe itself, if that has a release.
     names = [*filter(None, [workspace.parent_name]), name]
     for candidate in dict.fromkeys(n for own in names for n in (own.removesuffix("-trial"), own)):
-        last = latest_release(store, candidate, strict=True)
-        if last and _identity(TokenizerSettings(**last.recipe["tokenizer"])) == _identity(settings):
-            store.backend.hold(str(last))
-            return None if corpus and _can_be_repaired(store, last, corpus) else last
+        for last in _releases_with_the_current_ids(store, candidate):
+            if _identity(TokenizerSettings(**last.recipe["tokenizer"])) == _identity(settings):
+                store.backend.hold(str(last))
+                return None if corpus and _can_be_repaired(store, last, corpus) else last
     return None
 
 
@@ -86,3 +87,14 @@ def _identity(settings: TokenizerSettings) -> object:
     names = {"load", "like", "extend", "prune", "sample_mb", "temperature"}
     shaping = settings.adaptation or training_settings(settings)
     return shaping, additions(settings), settings.model_dump(include=names)
+
+
+def _releases_with_the_current_ids(store: Store, name: str) -> Iterator[Release]:
+    """Yield the last release, and then those before it for as long as they have its tokenizer.
+
+    The last one may have loaded its tokenizer from the release that trained it.
+    """
+    release = latest = latest_release(store, name, strict=True)
+    while release and latest and release.meaning == latest.meaning:
+        yield release
+        release = read_release(store, name, release.number - 1)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError, TransientError
+from tokenmill.core.urls import user_path
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.workspace import Workspace
 from tokenmill.recipe import TokenizerSettings
@@ -138,7 +139,7 @@ def load_step(
 ) -> LoadStep:
     """Return the step that loads a TOKENIZER. Raises InputError if it cannot be found."""
     store, folder = workspace.store, workspace.folder
-    path = folder / Path(reference).expanduser()
+    path = folder / user_path(reference)
 
     def find() -> Origin:
         # A command's temporary store has no releases, so it uses those of the nearest store.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_file
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.urls import user_path
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.file_memo import FileMemo
 from tokenmill.store.records import Record
@@ -122,7 +123,7 @@ def locate(
 
     `refresh` resolves a Hub id again, instead of using the commit that the store has pinned.
     """
-    path = folder / Path(reference).expanduser()
+    path = folder / user_path(reference)
     if os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         return _on_disk(path, store)
     if REFERENCE.fullmatch(reference):

@@ -64,6 +64,10 @@ class TokenizerResult(StageResult):
     def details(self) -> BuiltTokenizer:
         return cast(BuiltTokenizer, self._details)
 
+    def __fspath__(self) -> str:
+        """So the result can stand for its folder, as in `load_tokenizer` or `like=`."""
+        return str(self.path)
+
     def lines(self) -> Lines:
         settings = ", ".join(f"{name} {_brief(value)}" for name, value in self.settings.items())
         yield "Tokenizer", f"{self.vocab_size:,} tokens ({settings})"

@@ -111,7 +111,7 @@ def train_tokenizer(
 
 def as_tokenizer(function: str, tokenizer: object, workspace: Workspace) -> TokenizerResult:
     """Return a stage's `tokenizer` argument as a result. A name or a path is loaded first."""
-    if not isinstance(tokenizer, str | os.PathLike):
+    if isinstance(tokenizer, TokenizerResult) or not isinstance(tokenizer, str | os.PathLike):
         maker = "a Hub id, a release, a path, or the result of train_tokenizer"
         return expect_result(function, "tokenizer", tokenizer, TokenizerResult, maker)
     loaded = train_tokenizer(load=tokenizer, **workspace.options)

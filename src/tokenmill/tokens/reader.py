@@ -4,12 +4,12 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, overload
 
 from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.urls import user_path
 from tokenmill.store.cache import local_cache
 from tokenmill.store.location import Location, nearest_store
 from tokenmill.store.releases import REFERENCE
@@ -39,7 +39,7 @@ def open_tokens(
 def list_tokens(tokens: Location, store: Location | None) -> Listing:
     """List the shards of a folder, an npz or a release. An existing path comes first."""
     reference = os.fspath(tokens)
-    path = Path(reference).expanduser()
+    path = user_path(reference)
     if reference and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
         if path.is_dir():
             return list_folder(path.absolute())

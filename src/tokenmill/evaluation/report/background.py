@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
+from tokenmill.core.urls import user_path
 from tokenmill.corpus.result import BuiltCorpus
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.sets import EvaluationSet
@@ -96,7 +97,7 @@ def names_in(
     scores: Sequence[Score], references: Sequence[str], folder: Path, sets: Sequence[EvaluationSet]
 ) -> Names:
     """`references` are the TOKENIZER strings that were loaded, and paths start at `folder`."""
-    paths = {name for name in references if os.path.lexists(folder / Path(name).expanduser())}
+    paths = {name for name in references if os.path.lexists(folder / user_path(name))}
     paths |= {text.name for text in sets if text.named_by_path}
     tokenizers = _shortened([score.tokenizer for score in scores], paths)
     return Names(tokenizers, _shortened([score.set for score in scores], paths), frozenset(paths))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.urls import is_url, without_secrets
+from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.io.files import chosen_splits
 from tokenmill.io.remote.files import UnreachableError
 from tokenmill.recipe import Source, Unit
@@ -51,7 +51,7 @@ def _builder(source: Source, dataset: str, folder: Path, commit: str | None) -> 
 
     local, data_dir = dataset in BUILDERS, source.data_dir
     if local and data_dir:  # datasets would start a relative path at the working folder.
-        folder = folder / Path(data_dir).expanduser()
+        folder = folder / user_path(data_dir)
         data_dir = str(folder)
 
     def resolved(patterns: tuple[str, ...]) -> list[str]:
