@@ -363,3 +363,16 @@ def test_a_result_whose_files_are_gone_is_not_released(corpus, small_bpe, tmp_pa
     shutil.rmtree(tmp_path / ".tokenmill" / "artifacts" / corpus.version)
     with pytest.raises(tm.StoreError, match="removed since its stage ran"):
         tm.publish_release("a", corpus=corpus, tokenizer=small_bpe)
+
+
+def test_a_released_folder_loads_with_no_warning_though_its_vocabulary_lacks_bytes(tmp_path):
+    from tokenizers import decoders, models, pre_tokenizers, trainers
+
+    library = Tokenizer(models.BPE())  # Like SmolLM2's, it has only the bytes of its text.
+    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    library.decoder = decoders.ByteLevel()
+    library.train_from_iterator(TEXTS, trainers.BpeTrainer(vocab_size=200, show_progress=False))
+    library.save(str(tmp_path / "tokenizer.json"))
+    folder = tm.publish_release("a", tokenizer=tmp_path / "tokenizer.json").tokenizer.path
+    assert (folder / "tokenizer.tiktoken").exists()
+    assert tm.train_tokenizer(load=folder).warnings == []

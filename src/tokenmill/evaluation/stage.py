@@ -43,6 +43,7 @@ from tokenmill.store.records import Record
 from tokenmill.store.releases import intact_part, latest_release
 from tokenmill.tokenizer.adaptation.kept_ids import KeptIdsStep
 from tokenmill.tokenizer.format_check import check_format
+from tokenmill.tokenizer.freeze import was_trained_on
 from tokenmill.tokenizer.load_step import load_steps_to_compare
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
@@ -131,7 +132,7 @@ def evaluate_tokenizer(
         verdicts = evaluator.check_gates(text, own.stored, scored)
         beside_base = evaluator.beside_base(text, [own.stored], scored)
         how = {}
-        if text and trained and not own.frozen:
+        if text and trained and (not own.frozen or was_trained_on(own.frozen, text)):
             size = own.settings.vocab_size
             if own.base and own.settings.extend:
                 size = own.base.vocab_size + (own.settings.new_tokens or 0)

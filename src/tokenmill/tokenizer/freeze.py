@@ -75,11 +75,15 @@ def keep_step(release: Release, part: Literal["tokenizer", "card"]) -> KeepStep:
     return KeepStep(release.parts[part], str(release), part)
 
 
+def was_trained_on(release: Release, corpus: BuiltCorpus) -> bool:
+    """Whether the run of this release trained its tokenizer, and on this corpus."""
+    was_kept = keep_step(release, "tokenizer").key in release.steps
+    return not was_kept and corpus.version == release.parts.get("corpus")
+
+
 def _can_be_repaired(store: Store, release: Release, corpus: BuiltCorpus) -> bool:
     """Whether the tokenizer is damaged, and training on this corpus gives the same one again."""
-    keep = keep_step(release, "tokenizer")
-    same_text = keep.key not in release.steps and corpus.version == release.parts.get("corpus")
-    return same_text and keep.find(store) is None
+    return was_trained_on(release, corpus) and keep_step(release, "tokenizer").find(store) is None
 
 
 def _identity(settings: TokenizerSettings) -> object:

@@ -58,7 +58,7 @@ def _agrees(name: str, path: Path, ids: dict[str, int], merges: list[str]) -> bo
         from tokenmill.tokenizer.importers import ranks
 
         if name == RANKS or ranks.is_ranks_file(path):
-            tokens = ranks.read_ranks(path, name).items()
+            tokens = ranks.parse_ranks(path, name).items()
             return all(ids.get(ranks.as_piece(token)) == rank for token, rank in tokens)
         from tokenmill.tokenizer.libraries import NO_ID, SentencePieceModel, UnavailableError
 

@@ -34,7 +34,7 @@ def is_ranks_file(path: Path) -> bool:
         return path.suffix == ".tiktoken" or bool(_FIRST_LINE.match(file.read(64)))
 
 
-def read_ranks(path: Path, label: str) -> dict[bytes, int]:
+def parse_ranks(path: Path, label: str) -> dict[bytes, int]:
     """Return each token's rank, which is also its id."""
     ranks: dict[bytes, int] = {}
     for number, line in enumerate(read_lines(path, label), 1):
@@ -52,6 +52,12 @@ def read_ranks(path: Path, label: str) -> dict[bytes, int]:
                 f"{_LONGEST_TOKEN:,} bytes, and its rank. Get a complete copy of the ranks file."
             )
         ranks[token] = int(rank)
+    return ranks
+
+
+def read_ranks(path: Path, label: str) -> dict[bytes, int]:
+    """Return the ranks, if they are enough for a tokenizer."""
+    ranks = parse_ranks(path, label)
     if len(set(ranks.values())) < len(ranks):
         raise InputError(f"tokenizer {label}: two tokens have one rank. Get a complete copy.")
     if missing := sum(bytes([byte]) not in ranks for byte in range(256)):
