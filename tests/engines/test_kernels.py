@@ -20,7 +20,8 @@ if "numba" not in sys.modules:
     sys.exit(print("null"))
 
 from numba.extending import is_jitted
-from tokenmill.tokenizer import merge_loop, scanner, string_counter
+from tokenmill.engines import scanner
+from tokenmill.tokenizer import merge_loop, string_counter
 
 kernels = [f for m in (merge_loop, scanner, string_counter) for f in vars(m).values()]
 used = {f.__name__: f for f in kernels if is_jitted(f) and f.signatures}

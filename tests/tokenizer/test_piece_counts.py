@@ -12,12 +12,12 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from support import example_texts
 from tokenmill.engines import patterns
 from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.engines.scanner import GPT2, O200K, SCANNERS, Scanner
 from tokenmill.tokenizer import piece_counts
 from tokenmill.tokenizer.export_formats import piece_bytes
 from tokenmill.tokenizer.kinds import wordpiece
 from tokenmill.tokenizer.piece_counts import count_pieces
 from tokenmill.tokenizer.pipeline import spec_of
-from tokenmill.tokenizer.scanner import GPT2, O200K, SCANNERS, Scanner
 
 PATTERNS = {
     "gpt2": None,

@@ -26,7 +26,7 @@ from tokenmill.engines.passages import Cutter
 from tokenmill.tokenizer.pipeline import Json, spec_of
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer.scanner import Scanner
+    from tokenmill.engines.scanner import Scanner
     from tokenmill.tokenizer.string_counter import StringCounter
 
 Bytes = NDArray[np.uint8]
@@ -200,20 +200,9 @@ class _Reference:
 
 
 def _scanner_for(splits: list[Json]) -> "Scanner | None":
-    from tokenmill.tokenizer.scanner import GPT2, SCANNERS, Scanner
+    from tokenmill.engines.scanner import scanner_for
 
-    match splits:
-        case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
-            return Scanner(GPT2)
-        case [
-            {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
-            {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
-        ]:
-            return SCANNERS.get(pattern)
-        case [{"type": "Digits", "individual_digits": True}, *rest]:
-            scanner = _scanner_for(rest)
-            return scanner._replace(digits=1) if scanner and scanner.style == GPT2 else None
-    return None
+    return scanner_for(splits)
 
 
 def _small_slices(batches: Batches) -> Batches:

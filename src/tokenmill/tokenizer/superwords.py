@@ -18,13 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tokenmill.engines.scanner import O200K, Scanner
 from tokenmill.tokenizer.export_formats import piece_bytes
 from tokenmill.tokenizer.merge_loop import MAX_CELLS, Limits, Text, merge_pairs
 from tokenmill.tokenizer.merges import train_merges
 from tokenmill.tokenizer.phrase_encoder import PhraseEncoder
 from tokenmill.tokenizer.piece_counts import LONGEST_PIECE, PieceCounts, bytes_of
 from tokenmill.tokenizer.pipeline import Json
-from tokenmill.tokenizer.scanner import O200K, Scanner
 from tokenmill.tokenizer.string_counter import StringCounter
 from tokenmill.tokenizer.training_data import TrainingData
 

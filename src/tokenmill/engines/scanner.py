@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenizers import Regex, normalizers, pre_tokenizers
 
 from tokenmill.engines import patterns
+from tokenmill.engines.definition import Json
 from tokenmill.engines.kernels import kernel, subroutine
 
 Bytes = NDArray[np.uint8]
@@ -65,6 +66,22 @@ SCANNERS = {
     patterns.LLAMA3_MARKS: Scanner(LLAMA3, marks=True),
     patterns.QWEN2_MARKS: Scanner(LLAMA3, digits=1, marks=True),
 }
+
+
+def scanner_for(splits: list[Json]) -> Scanner | None:
+    """Return the scanner that splits as these pre-tokenizer steps do, if there is one."""
+    match splits:
+        case [{"type": "ByteLevel", "use_regex": True, "add_prefix_space": False}]:
+            return Scanner(GPT2)
+        case [
+            {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
+            {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
+        ]:
+            return SCANNERS.get(pattern)
+        case [{"type": "Digits", "individual_digits": True}, *rest]:
+            scanner = scanner_for(rest)
+            return scanner._replace(digits=1) if scanner and scanner.style == GPT2 else None
+    return None
 
 
 def _classes_of(text: Bytes, *, after_digits: bool) -> Bytes:
