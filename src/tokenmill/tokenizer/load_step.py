@@ -62,7 +62,6 @@ class LoadStep(Step[StoredTokenizer]):
         return self.write(context.store, context.folder)
 
     def write(self, store: Store, folder: Path) -> Outcome:
-        from tokenmill.tokenizer.differences import compare_vocabulary
         from tokenmill.tokenizer.importers.folder import read_folder
         from tokenmill.tokenizer.pretrained import save
 
@@ -71,8 +70,10 @@ class LoadStep(Step[StoredTokenizer]):
             found = read_folder(given, self.title, self.hints)
             for name in self.origin.digests.keys() & {SKETCH, ID_MAP}:
                 shutil.copyfile(given / name, folder / name)
-            statistics = save(found.tokenizer, folder, found.roles, found.config)
+            statistics = save(found.tokenizer, folder, found.roles, found.config, is_new=False)
             if source := found.source:
+                from tokenmill.tokenizer.differences import compare_vocabulary
+
                 definition = (folder / DEFINITION).read_bytes()
                 self.origin.only(source.file).copy_to(given)  # Reading may have rewritten it.
                 found.warnings += compare_vocabulary(definition, source, given / source.file)

@@ -170,11 +170,20 @@ def _tokenizer_files(names: Collection[str]) -> list[str]:
     return found and found + _settings(found, names)
 
 
-def _on_disk(path: Path, store: Store) -> Origin:
+def files_at(path: Path) -> dict[str, Path]:
+    """Return the files of the tokenizer at a path, by their standard names."""
+    return _files(path, *_listing(path))
+
+
+def _listing(path: Path) -> tuple[Path, set[str]]:
     folder = path if path.is_dir() else path.parent
+    files = (*folder.iterdir(), *folder.glob(f"{CHAT_TEMPLATES}/*"))
+    return folder, {file.relative_to(folder).as_posix() for file in files}
+
+
+def _on_disk(path: Path, store: Store) -> Origin:
     try:
-        files = (*folder.iterdir(), *folder.glob(f"{CHAT_TEMPLATES}/*"))
-        names = {file.relative_to(folder).as_posix() for file in files}
+        folder, names = _listing(path)
         paths = _files(path, folder, names)
         if not paths:
             raise InputError(

@@ -21,16 +21,13 @@ from tokenmill.store import nearest_store
 from tokenmill.store.location import Location, store_at
 from tokenmill.store.records import Record
 from tokenmill.store.releases import REFERENCE, open_release
+from tokenmill.tokenizer.plain_config import GENERIC_CLASS, KIND_KEY, is_plain
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
 
 Pretrained: TypeAlias = "PreTrainedTokenizerFast"
-
-GENERIC_CLASS = "PreTrainedTokenizerFast"
-KIND_KEY = "tokenmill_kind"
-"""The entry of tokenizer_config.json that tells `like` which plug-in trained a tokenizer."""
 
 
 def load_tokenizer(
@@ -126,9 +123,17 @@ def importing_transformers() -> Iterator[None]:
 
 
 def save(
-    tokenizer: Tokenizer, folder: Path, roles: Mapping[str, str], config: Mapping[str, object]
+    tokenizer: Tokenizer,
+    folder: Path,
+    roles: Mapping[str, str],
+    config: Mapping[str, object],
+    *,
+    is_new: bool = True,
 ) -> Record:
-    """Write and check the files, and return the statistics for `StoredTokenizer`."""
+    """Write and check the files, and return the statistics for `StoredTokenizer`.
+
+    A tokenizer that was only loaded is not new. With a plain config it needs no check.
+    """
     tokenizer.no_truncation()
     tokenizer.no_padding()
     # transformers adds each token that the config names. Doing it here keeps the file complete.
@@ -138,7 +143,7 @@ def save(
     tokens = (*roles.values(), *(named.values() if isinstance(named, dict) else ()), *listed)
     missing = dict.fromkeys(token for token in tokens if token not in added)
     tokenizer.add_special_tokens([AddedToken(t, special=True, normalized=False) for t in missing])
-    tokenizer.save(definition := str(folder / DEFINITION))
+    tokenizer.save(str(folder / DEFINITION))
     settings = {
         # A model's own class would rebuild the pipeline, and put its own split pattern back.
         "tokenizer_class": GENERIC_CLASS,
@@ -148,6 +153,29 @@ def save(
     }
     (folder / CONFIG).write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
 
+    size = tokenizer.get_vocab_size()
+    if not is_new and is_plain(settings, tokenizer) and _has_ids_up_to(tokenizer, size):
+        saved, largest_id = tokenizer, size - 1
+    else:
+        saved, vocabulary = _load_back(tokenizer, folder)
+        size, largest_id = len(vocabulary), max(vocabulary.values())
+    return {
+        "kind": kind_name(saved, config),
+        "vocab_size": size,
+        "largest_id": largest_id,
+        "roles": dict(sorted(roles.items())),
+        "added": {t.content: i for i, t in sorted(saved.get_added_tokens_decoder().items())},
+    }
+
+
+def _has_ids_up_to(tokenizer: Tokenizer, size: int) -> bool:
+    """Return whether each id has a token of its own. If not, saving may renumber or drop some."""
+    tokens = set(map(tokenizer.id_to_token, range(size)))
+    return len(tokens) == size and None not in tokens
+
+
+def _load_back(tokenizer: Tokenizer, folder: Path) -> tuple[Tokenizer, dict[str, int]]:
+    """Return the tokenizer as it was saved, and its vocabulary, if `AutoTokenizer` agrees."""
     reloaded = auto_tokenizer(folder)
     vocabulary = reloaded.get_vocab()
 
@@ -155,18 +183,13 @@ def save(
         return ours.get_vocab() == vocabulary and first_difference(ours, reloaded) is None
 
     # The file is what counts, but reading it again is slow and rarely changes the answer.
-    if not (agrees(saved := tokenizer) or agrees(saved := Tokenizer.from_file(definition))):
+    file = str(folder / DEFINITION)
+    if not (agrees(saved := tokenizer) or agrees(saved := Tokenizer.from_file(file))):
         raise TokenmillError(
             "The saved tokenizer gives other ids when AutoTokenizer loads it, so it was not kept. "
             "Install the versions of transformers and tokenizers that tokenmill requires."
         )
-    return {
-        "kind": kind_name(saved, config),
-        "vocab_size": len(vocabulary),
-        "largest_id": max(vocabulary.values()),
-        "roles": dict(sorted(roles.items())),
-        "added": {t.content: i for i, t in sorted(saved.get_added_tokens_decoder().items())},
-    }
+    return saved, vocabulary
 
 
 def first_difference(tokenizer: Tokenizer, other: Pretrained) -> str | None:

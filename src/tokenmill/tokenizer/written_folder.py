@@ -41,7 +41,8 @@ def _replaces_the_class(model_config: Path) -> bool:
     """Whether AutoTokenizer would use the model's class, which puts its own pipeline in."""
     from tokenizers import Tokenizer, models
 
-    from tokenmill.tokenizer.pretrained import GENERIC_CLASS, auto_tokenizer
+    from tokenmill.tokenizer.plain_config import GENERIC_CLASS
+    from tokenmill.tokenizer.pretrained import auto_tokenizer
 
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as name:
         folder = Path(name)

@@ -7,7 +7,8 @@ from tokenizers import Tokenizer
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.evaluation.audit.result import Finding, percent
 from tokenmill.tokenizer.differences import short_example
-from tokenmill.tokenizer.pretrained import GENERIC_CLASS, Pretrained, ids_or_none
+from tokenmill.tokenizer.plain_config import GENERIC_CLASS
+from tokenmill.tokenizer.pretrained import Pretrained, ids_or_none
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MODEL_CONFIG
 
 FIX = (

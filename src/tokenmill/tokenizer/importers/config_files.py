@@ -13,31 +13,17 @@ from tokenmill.core.text import some
 from tokenmill.recipe.special_tokens import ROLES
 from tokenmill.tokenizer.importers import ImportedTokenizer
 from tokenmill.tokenizer.pipeline import Json
+from tokenmill.tokenizer.plain_config import DEFAULTS, NO_LIMIT
 from tokenmill.tokenizer.pretrained import Pretrained
 from tokenmill.tokenizer.stored import (
     ADDED_TOKENS,
     CONFIG,
-    DEFAULT_INPUT_NAMES,
     MODEL_CONFIG,
     RANK_SETTINGS,
     SPECIAL_TOKENS_MAP,
 )
 
-_NO_LIMIT = 10**12
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_DEFAULTS = {
-    "chat_template": None,
-    "chat_control_tokens": None,
-    "clean_up_tokenization_spaces": False,
-    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": False,
-    "model_input_names": DEFAULT_INPUT_NAMES,
-    "padding_side": "right",
-    "response_template": None,
-    "sanitize_control_tokens": False,
-    "split_special_tokens": False,
-    "truncation_side": "right",
-}
-"""Attributes of a tokenizer in transformers. A class may set them, as well as the config."""
 _IN_THE_PIPELINE = """add_bos_token add_eos_token add_prefix_space added_tokens_decoder
     do_basic_tokenize do_lower_case errors extra_ids keep_accents legacy merges never_split
     remove_space sp_model_kwargs spaces_between_special_tokens strip_accents
@@ -146,13 +132,13 @@ def config_of(auto: Pretrained, stated: Json) -> dict[str, object]:
     config = {
         key: value
         for key, value in stated.items()
-        if not (key in _NOT_COPIED or key in _DEFAULTS or key in ROLES or value is None)
+        if not (key in _NOT_COPIED or key in DEFAULTS or key in ROLES or value is None)
         and not key.endswith("_file")
     }
-    for name, default in _DEFAULTS.items():
+    for name, default in DEFAULTS.items():
         if (value := getattr(auto, name)) != default and (value or default):
             config[name] = value
-    if auto.model_max_length < _NO_LIMIT:
+    if auto.model_max_length < NO_LIMIT:
         config["model_max_length"] = auto.model_max_length
     # These two forms are the ones that transformers 4 reads too.
     if listed := [str(token) for token in auto.extra_special_tokens]:

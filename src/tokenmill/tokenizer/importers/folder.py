@@ -4,6 +4,7 @@ tokenizer.json decides the ids. `AutoTokenizer` is used only for what that file 
 for some models it rebuilds the pipeline and drops parts of it (SmolLM2 loses its digit splitting).
 """
 
+import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,9 +23,14 @@ from tokenmill.tokenizer.importers.vocab_and_merges import read_vocab_and_merges
 from tokenmill.tokenizer.importers.vocab_txt import prepare_for_class, read_vocab_txt
 from tokenmill.tokenizer.origin import SENTENCEPIECE, Hints, SourceFormat, is_setting, vocabularies
 from tokenmill.tokenizer.pipeline import Json, assemble, post_processor, spec_of, special
-from tokenmill.tokenizer.pretrained import (
+from tokenmill.tokenizer.plain_config import (
     GENERIC_CLASS,
     KIND_KEY,
+    PLAIN_FILES,
+    as_loaded,
+    is_plain,
+)
+from tokenmill.tokenizer.pretrained import (
     Pretrained,
     auto_tokenizer,
     first_difference,
@@ -51,7 +57,8 @@ _GENERIC_CLASSES = (None, GENERIC_CLASS, "PreTrainedTokenizer", "TokenizersBacke
 def read_folder(folder: Path, label: str, hints: Hints) -> ImportedTokenizer:
     """Return the tokenizer in the folder. `label` names it in error messages."""
     for path in folder.glob("*.json"):  # Editors on Windows add a BOM that JSON parsers refuse.
-        path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        if (data := path.read_bytes()).startswith(codecs.BOM_UTF8):
+            path.write_bytes(data.removeprefix(codecs.BOM_UTF8))
     files = ConfigFiles.read(folder, label)
     try:
         imported, usable_hints = _read(folder, hints, files)
@@ -130,7 +137,12 @@ def _read_definition(folder: Path, files: ConfigFiles, has_settings: bool) -> Im
         if not has_settings:
             return imported
         _write_generic_config(folder, imported.roles)
-    elif "fast_tokenizer_files" in (config := files.json[CONFIG]):  # Those files are not copied.
+    elif is_plain(config := files.json[CONFIG], imported.tokenizer) and all(
+        path.name in PLAIN_FILES for path in folder.iterdir()
+    ):
+        _copy_settings(imported, as_loaded(config, imported.tokenizer), config)
+        return imported
+    elif "fast_tokenizer_files" in config:  # Those files are not copied.
         write_json(
             folder / CONFIG, {k: v for k, v in config.items() if k != "fast_tokenizer_files"}
         )
