@@ -1,18 +1,19 @@
 """What commands print at the end: the summary of a run, its warnings, and the releases."""
 
-from rich import box
-from rich.table import Table
+from typing import TYPE_CHECKING, cast
 
-from tokenmill.cli.scores import scores_table
 from tokenmill.cli.terminal import console, printable
 from tokenmill.core.results import Result
-from tokenmill.pipeline.maintenance.versions import Versions
-from tokenmill.pipeline.release import RunResult
+
+if TYPE_CHECKING:
+    from tokenmill.pipeline.maintenance.versions import Versions
+    from tokenmill.pipeline.release import RunResult
 
 
 def print_summary(result: Result) -> None:
     out = console()
-    if isinstance(result, RunResult):
+    if hasattr(result, "new_release"):  # Importing RunResult would import every stage.
+        result = cast("RunResult", result)
         if result.tokenizer_changed:
             out.print(printable(result.warnings[0]), style="bold yellow")
         state = "new" if result.new_release else "unchanged"
@@ -20,6 +21,8 @@ def print_summary(result: Result) -> None:
     for heading, text in result.lines():
         out.print(f"{heading:<11}{printable(text)}")
     if scores := getattr(getattr(result, "evaluation", result), "results", None):
+        from tokenmill.cli.scores import scores_table
+
         out.print()
         out.print(scores_table(scores), soft_wrap=False)
 
@@ -29,7 +32,10 @@ def print_warnings(result: Result) -> None:
         console(stderr=True).print(f"Warning: {printable(warning)}", style="yellow")
 
 
-def print_releases(versions: Versions) -> None:
+def print_releases(versions: "Versions") -> None:
+    from rich import box
+    from rich.table import Table
+
     if not versions.releases:
         console().print("The store has no release yet.")
         return

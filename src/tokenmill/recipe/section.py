@@ -1,10 +1,15 @@
 """What all sections of a recipe have in common."""
 
+import ast
+import inspect
 import os
+import textwrap
 from collections.abc import Mapping
-from typing import Annotated
+from itertools import pairwise
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetJsonSchemaHandler
+from pydantic_core import CoreSchema
 
 
 def _paths_as_text(value: object) -> object:
@@ -22,6 +27,32 @@ Texts = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Describe each field by its docstring.
+
+        pydantic's `use_attribute_docstrings` would parse the source at every start of a process.
+        """
+        schema = handler(core_schema)
+        fields = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, docstring in _field_docstrings(cls).items():
+            if name in fields:
+                fields[name].setdefault("description", docstring)
+        return schema
+
+
+def _field_docstrings(section: type[Section]) -> dict[str, str]:
+    found = {}
+    for base in reversed(section.__mro__):
+        if not issubclass(base, Section):
+            continue
+        [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        for statements in pairwise(ast.iter_child_nodes(definition)):
+            match statements:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
