@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tokenmill.evaluation.metrics import Metric, TextBatch, Totals
     from tokenmill.exports.formats import ExportFormat
     from tokenmill.exports.selection import Selection
-    from tokenmill.io.readers import Failure, Input, Reader
+    from tokenmill.io.readers import Failure, Input, Reader, WithFields
     from tokenmill.recipe.kinds import Kind
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Selection",
     "TextBatch",
     "Totals",
+    "WithFields",
 ]
 
 _MODULES = {
@@ -35,6 +36,7 @@ _MODULES = {
     "Selection": "tokenmill.exports.selection",
     "TextBatch": "tokenmill.evaluation.metrics",
     "Totals": "tokenmill.evaluation.metrics",
+    "WithFields": "tokenmill.io.readers",
 }
 
 

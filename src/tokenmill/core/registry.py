@@ -147,7 +147,7 @@ READERS: Registry[Any] = Registry(
     "tokenmill.readers",
     "Reader",
     "tokenmill.io.readers.{name}:READER",
-    "text jsonl json csv parquet arrow conllu",
+    "text jsonl json csv parquet arrow conllu wet wikiextractor",
 )
 KINDS: Registry[Any] = Registry(
     "tokenmill.kinds",

@@ -3,16 +3,26 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
 from tokenmill.io.parts import Part, read_rows
-from tokenmill.io.readers import DOCUMENT_TOO_LARGE, MAX_DOCUMENT_BYTES, Failure, ReadOptions
+from tokenmill.io.readers import (
+    DOCUMENT_TOO_LARGE,
+    MAX_DOCUMENT_BYTES,
+    Failure,
+    ReadOptions,
+    WithFields,
+)
 from tokenmill.store.records import Record
 
 _NEWLINES = re.compile("\n\n+")
 _SPACES = re.compile("  +")
+
+
+Document = tuple[int, bytes, int, Mapping[str, object] | None]
+"""A document's row, its UTF-8, its length in characters, and its kept fields."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +56,7 @@ class RowFilter:
     changed: Counter[str] = field(default_factory=Counter)
     first_failure: tuple[int, Failure] | None = None
 
-    def documents(
-        self, part: Part, file: BinaryIO
-    ) -> Generator[tuple[int, bytes, int], None, None]:
-        """Yields each document's row, its UTF-8, and its length in characters."""
+    def documents(self, part: Part, file: BinaryIO) -> Generator[Document, None, None]:
         for row, text in read_rows(part, file, self.options):
             if isinstance(text, Failure):
                 self._skip_or_raise(part, row, text)
@@ -75,7 +82,7 @@ class RowFilter:
             else:
                 if clean is not text:
                     self.changed.update(normalized=normal != text, collapsed=clean != normal)
-                yield row, data, len(clean)
+                yield row, data, len(clean), text.fields if isinstance(text, WithFields) else None
 
     def _skip_or_raise(self, part: Part, row: int, failure: Failure) -> None:
         if failure.fatal or self.options.on_error == "stop":

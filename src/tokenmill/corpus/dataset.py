@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.corpus import concat
+from tokenmill.corpus.fields import column, column_types, unpack_fields
 from tokenmill.corpus.origins import ORIGINS, origins_in
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.execution.steps import BuildContext, Outcome, Step, perform
@@ -41,23 +42,34 @@ class DatasetStep(Step[str]):
     def build(self, context: BuildContext) -> Outcome:
         import pyarrow as pa
 
-        from tokenmill.corpus.parquet import held_out, read_documents
+        from tokenmill.corpus.parquet import held_out, read_documents, read_fields
 
         corpus = concat.open_corpus(context.store, self.corpus)
         labels = [(name, pa.string()) for name in ("source", "language", "split", "file")]
         schema = pa.schema([("text", pa.large_string()), *labels, ("row", pa.int64())])
+        types = column_types(
+            fields
+            for member in corpus.members
+            for packed in read_fields(context.store, member.shard)
+            for fields in unpack_fields(packed, len(packed))
+        )
+        for name, dtype in types.items():
+            taken = name in schema.names
+            schema = schema.append(pa.field(f"fields.{name}" if taken else name, dtype))
         origins = origins_in(context.store, self.origins)
         with pa.ipc.new_stream(str(context.folder / _FILE), schema) as writer:
             for member, origin in zip(corpus.members, origins, strict=True):
                 files = pa.array([name.encode(errors="replace") for name in origin.files])
-                for batch in read_documents(context.store, member.shard):
+                for batch in read_documents(context.store, member.shard, fields=True):
                     kept = batch.split(self.split, corpus.holdout) if self.split else batch
+                    fields = unpack_fields(kept.fields, len(kept) if types else 0)
                     columns = [
                         kept.texts,
                         *([label] * len(kept) for label in self.labels[member.source]),
                         [SPLITS[held] for held in held_out(kept.digests, corpus.holdout).tolist()],
                         files.take(kept.files).cast(pa.string()),
                         kept.rows + origin.rows_before,
+                        *(column([f.get(name) for f in fields], types[name]) for name in types),
                     ]
                     writer.write_table(pa.table(columns, schema=schema))
         return Outcome({})
@@ -76,6 +88,7 @@ def open_corpus(
 ) -> "Dataset":
     """Return the documents in order, with `text`, `source`, `language`, `split`, `file` and `row`.
 
+    Kept fields are further columns. One that has the name of a column above is `fields.NAME`.
     `corpus` is a release such as `hi-en@3`, or a recipe's name alone for what `build_corpus` last
     built. The first call writes an uncompressed copy of the text into the store.
     """

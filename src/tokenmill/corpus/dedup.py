@@ -28,7 +28,7 @@ class DedupStep(Step[list[Shard]]):
 
     @property
     def needs(self) -> Sequence[str]:
-        return [shard.file.version for shard in self.shards]
+        return [version for shard in self.shards for version in shard.versions]
 
     def settings(self) -> Record:
         return {}
@@ -41,7 +41,7 @@ class DedupStep(Step[list[Shard]]):
         from numpy.typing import NDArray
 
         from tokenmill.corpus.duplicates import find_duplicates
-        from tokenmill.corpus.parquet import read_digests
+        from tokenmill.corpus.parquet import kept_positions, read_digests, write_mask
 
         def digests() -> Iterator[NDArray[np.uint64]]:
             for start in range(0, len(self.shards), _SHARDS_PER_BATCH):
@@ -55,7 +55,9 @@ class DedupStep(Step[list[Shard]]):
             for index, positions in find_duplicates(
                 digests(), documents, scratch, DOCUMENTS_PER_BUCKET
             ):
-                np.save(context.folder / _mask_name(index), positions.astype("<u4"))
+                shard = self.shards[index]
+                copies = kept_positions(context.store, shard)[positions]
+                write_mask(context.folder / _mask_name(index), context.store, shard, copies)
                 dropped[_mask_name(index)] = len(positions)
         (context.folder / "masks.txt").write_text("".join(f"{name}\n" for name in dropped))
         return Outcome({"dropped": dropped})

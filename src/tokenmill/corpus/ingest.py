@@ -3,12 +3,13 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tokenmill.core.digests import digest_of_bytes
 from tokenmill.core.errors import InputError
-from tokenmill.corpus.cleaning import Cleaning, RowFilter
+from tokenmill.corpus.cleaning import Cleaning, Document, RowFilter
+from tokenmill.corpus.fields import pack_fields
 from tokenmill.corpus.shards import Shard, remember_sizes
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.io.parts import COMPRESSION_RATIO, Part, open_part
@@ -46,6 +47,8 @@ class Ingested:
     """How many lines a range of a file spans, to number the rows of the later ranges."""
     full: bool
     """The source's head is complete."""
+    fields: list[str] = field(default_factory=list)
+    """The kept fields that have a value in any document."""
 
 
 @dataclass
@@ -93,8 +96,9 @@ class IngestStep(Step[Ingested]):
         # A remote part's format may not be known yet, so any option could matter.
         used = (get_reader(name).options if name else READ_OPTIONS for name in formats)
         options = {name: getattr(self.options, name) for name in sorted({"on_error"}.union(*used))}
-        if not self.options.field:
-            options.pop("field", None)
+        for name in ("field", "keep_fields"):
+            if not options.get(name):
+                options.pop(name, None)
         sizes = {"shard_bytes": self._shard_limit, "head": self.head}
         return {**options, **self.cleaning.settings(), **sizes, **plugin_settings(formats)}
 
@@ -118,9 +122,18 @@ class IngestStep(Step[Ingested]):
         row_filter, state = self._row_filter(), _ReadState()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
-        for ordinal, row, text, characters in self._documents(context.advance, row_filter, state):
-            writer = writer or ShardWriter(context.folder / f"{len(shards):05}.parquet")
-            writer.add(text, characters, ordinal, row)
+        found: set[str] = set()
+        documents = self._documents(context.advance, row_filter, state)
+        for ordinal, (row, text, characters, fields) in documents:
+            if fields and writer and not writer.has_fields:  # Its pack mixes formats.
+                shards.append(writer.close())
+                writer = None
+            if writer is None:
+                path = context.folder / f"{len(shards):05}.parquet"
+                writer = ShardWriter(path, has_fields=bool(fields))
+            writer.add(text, characters, ordinal, row, pack_fields(fields))
+            if fields and len(found) < len(fields):
+                found.update(name for name, value in fields.items() if value is not None)
             if writer.bytes >= limit:
                 shards.append(writer.close())
                 writer = None
@@ -131,7 +144,8 @@ class IngestStep(Step[Ingested]):
                 with (context.folder / shard["file"]).open("rb") as file:
                     remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
         counts = {"skipped": dict(row_filter.skipped), "changed": dict(+row_filter.changed)}
-        return Outcome({"shards": shards}, {**counts, **vars(state), "readers": _READERS_VERSION})
+        notes = {**counts, **vars(state), "readers": _READERS_VERSION}
+        return Outcome({"shards": shards}, notes | ({"fields": sorted(found)} if found else {}))
 
     def trusts(self, store: Store, artifact: Artifact) -> bool:
         """Files that older readers may have misread are read again, once, and compared."""
@@ -145,7 +159,9 @@ class IngestStep(Step[Ingested]):
     def _gives(self, artifact: Artifact) -> bool:
         documents = size = 0
         try:
-            for _, _, text, _ in self._documents(lambda _: None, self._row_filter(), _ReadState()):
+            for _, (_, text, _, _) in self._documents(
+                lambda _: None, self._row_filter(), _ReadState()
+            ):
                 documents, size = documents + 1, size + len(text)
         except InputError:
             return False
@@ -158,20 +174,21 @@ class IngestStep(Step[Ingested]):
 
     def _documents(
         self, advance: Callable[[int], None], row_filter: RowFilter, state: _ReadState
-    ) -> Iterator[tuple[int, int, bytes, int]]:
+    ) -> Iterator[tuple[int, Document]]:
         head = self.head
         before = reported = unreported = 0
         for ordinal, part in enumerate(self.parts):
             with open_part(part) as file, closing(row_filter.documents(part, file)) as documents:
                 if not part.whole_file and isinstance(file, io.BytesIO):
                     state.lines = file.getvalue().count(b"\n")
-                for row, text, characters in documents:
+                for document in documents:
+                    text = document[1]
                     if head:
                         head = head.less(1, len(text))
                         state.full = head.bytes is not None and head.bytes < 0
                         if state.full:
                             return
-                    yield ordinal, row, text, characters
+                    yield ordinal, document
                     if head and 0 in head:
                         state.full = True
                         return

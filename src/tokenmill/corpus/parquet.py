@@ -1,4 +1,7 @@
-"""Corpus shards on disk: Parquet, with each document's text, file ordinal, row, hash and size."""
+"""Corpus shards on disk: Parquet, with each document's text, file ordinal, row, hash and size.
+
+A shard whose documents have kept fields has one more column, `fields`.
+"""
 
 import hashlib
 import io
@@ -29,31 +32,35 @@ _SCHEMA = pa.schema(
         ("characters", pa.int32()),
     ]
 )
+_FIELDS = pa.field("fields", pa.large_string())
 
 
 class ShardWriter:
     """Writes one shard, a row group at a time."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, has_fields: bool = False) -> None:
+        self.path, self.has_fields = path, has_fields
+        self._schema = _SCHEMA.append(_FIELDS) if has_fields else _SCHEMA
         self.bytes = 0
         self._documents = 0
         self._content = hashlib.sha256()
-        self._rows: list[tuple[bytes, int, int, bytes, int, int]] = []
+        self._rows: list[tuple[bytes, int, int, bytes, int, int, str | None]] = []
         self._flushed_bytes = 0
         self._writer = pq.ParquetWriter(
             path,
-            _SCHEMA,
+            self._schema,
             compression="zstd",
             compression_level=1,
             use_dictionary=False,
             write_statistics=False,
         )
 
-    def add(self, text: bytes, characters: int, file: int, row: int) -> None:
+    def add(
+        self, text: bytes, characters: int, file: int, row: int, fields: str | None = None
+    ) -> None:
         """Adds a document's UTF-8 text, with the index of its file and its row there."""
         digest = hashlib.sha256(text).digest()[:_DIGEST]
-        self._rows.append((text, file, row, digest, len(text), characters))
+        self._rows.append((text, file, row, digest, len(text), characters, fields))
         self.bytes += len(text)
         if (
             self.bytes - self._flushed_bytes >= _ROW_GROUP_BYTES
@@ -75,9 +82,10 @@ class ShardWriter:
     def _flush(self) -> None:
         if not self._rows:
             return
-        texts, files, rows, digests, *sizes = zip(*self._rows, strict=True)
+        texts, files, rows, digests, *others = zip(*self._rows, strict=True)
         text = pa.array(texts, pa.large_binary()).view(pa.large_string())
-        self._writer.write_table(pa.table([text, files, rows, digests, *sizes], schema=_SCHEMA))
+        columns = [text, files, rows, digests, *others][: len(self._schema)]
+        self._writer.write_table(pa.table(columns, schema=self._schema))
         self._content.update(b"".join(digests))
         self._documents += len(texts)
         self._rows, self._flushed_bytes = [], self.bytes
@@ -95,6 +103,8 @@ class Documents:
     files: NDArray[np.int32]
     rows: NDArray[np.int64]
     """With `files`, where each came from: see ShardOrigin."""
+    fields: pa.LargeStringArray | None = None
+    """The kept fields as JSON, if they were asked for and the shard has any."""
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -104,7 +114,8 @@ class Documents:
         if keep.all():
             return self
         columns = self.positions[keep], self.files[keep], self.rows[keep]
-        return Documents(self.texts.filter(keep), self.digests[keep], *columns)
+        fields = None if self.fields is None else self.fields.filter(keep)
+        return Documents(self.texts.filter(keep), self.digests[keep], *columns, fields)
 
     def split(self, name: str, holdout: float) -> "Documents":
         """Returns the documents of the train or the validation split."""
@@ -116,18 +127,29 @@ def held_out(digests: NDArray[np.uint64], holdout: float) -> NDArray[np.bool_]:
     return digests[:, 0] < np.uint64(int(holdout * 2**64))
 
 
-def read_documents(store: Store, shard: Shard) -> Iterator[Documents]:
-    """Yields the documents that dedup kept, a few megabytes at a time."""
+def read_documents(store: Store, shard: Shard, *, fields: bool = False) -> Iterator[Documents]:
+    """Yields the documents that are not masked, a few megabytes at a time."""
     file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
     kept = _kept(store, shard, file.metadata.num_rows)
+    names = ["text", "digest", "file", "row"]
+    names += ["fields"] if fields and "fields" in file.schema_arrow.names else []
     start = 0
     for group in range(file.num_row_groups):
-        table = file.read_row_group(group, ["text", "digest", "file", "row"], use_threads=False)
+        table = file.read_row_group(group, names, use_threads=False)
         positions = np.arange(start, start + len(table))
         columns = table["file"].to_numpy(), table["row"].to_numpy()
         texts, digests = table["text"].combine_chunks(), _as_uint64(table["digest"])
-        yield Documents(texts, digests, positions, *columns).where(kept[positions])
+        packed = table["fields"].combine_chunks() if "fields" in names else None
+        yield Documents(texts, digests, positions, *columns, packed).where(kept[positions])
         start += len(table)
+
+
+def read_fields(store: Store, shard: Shard) -> Iterator[pa.LargeStringArray]:
+    """Yields the kept fields of the documents that are not masked, without reading the text."""
+    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    if "fields" in file.schema_arrow.names:
+        column = file.read(["fields"], use_threads=False)["fields"]
+        yield from column.filter(_kept(store, shard, len(column))).chunks
 
 
 Measures = tuple[NDArray[np.uint64], NDArray[np.int32], NDArray[np.int32]]
@@ -141,7 +163,7 @@ def measures_in(file: BinaryIO) -> Measures:
 
 
 def read_measures(store: Store, shard: Shard) -> Measures:
-    """Returns the measures of the documents that dedup kept."""
+    """Returns the measures of the documents that are not masked."""
     with store.open(shard.file) as file:
         digests, sizes, characters = measures_in(file)
     if hashlib.sha256(digests.astype(">u8").tobytes()).hexdigest() != shard.digest:
@@ -151,14 +173,32 @@ def read_measures(store: Store, shard: Shard) -> Measures:
 
 
 def read_digests(store: Store, shard: Shard) -> NDArray[np.uint64]:
-    """Returns the hashes of the documents that dedup kept."""
+    """Returns the hashes of the documents that are not masked."""
     return read_measures(store, shard)[0]
+
+
+def read_mask(store: Store, shard: Shard) -> NDArray[np.uint32]:
+    """Returns the positions of the documents that were dropped, in order."""
+    if not shard.mask:
+        return np.empty(0, np.uint32)
+    mask: NDArray[np.uint32] = np.load(io.BytesIO(store.read(shard.mask)), allow_pickle=False)
+    return mask
+
+
+def kept_positions(store: Store, shard: Shard) -> NDArray[np.intp]:
+    """Returns the positions of the documents that are not masked."""
+    mask = read_mask(store, shard)
+    return np.delete(np.arange(shard.documents + len(mask)), mask)
+
+
+def write_mask(path: Path, store: Store, shard: Shard, dropped: NDArray[np.integer]) -> None:
+    """Writes the shard's mask, with these positions added."""
+    np.save(path, np.union1d(read_mask(store, shard), dropped).astype("<u4"))
 
 
 def _kept(store: Store, shard: Shard, rows: int) -> NDArray[np.bool_]:
     kept = np.ones(rows, np.bool_)
-    if shard.mask:
-        kept[np.load(io.BytesIO(store.read(shard.mask)), allow_pickle=False)] = False
+    kept[read_mask(store, shard)] = False
     return kept
 
 

@@ -33,6 +33,7 @@ def read_options(source: Source) -> ReadOptions:
         source.encoding,
         source.on_error,
         field=source.field,
+        keep_fields=source.keep_fields,
     )
 
 

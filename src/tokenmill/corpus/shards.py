@@ -34,7 +34,7 @@ class Shard:
     bytes: int
     """The size of all the text in the file, including masked documents."""
     mask: StoredFile | None = None
-    """The positions of the documents that dedup dropped."""
+    """The positions of the documents that dedup or a filter dropped."""
 
     @classmethod
     def from_record(cls, record: Record) -> "Shard":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.text import some
 from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.ingest import Head, Ingested, IngestStep
 from tokenmill.corpus.origins import Files, ShardOrigin, shard_origins, short
@@ -106,6 +107,12 @@ class SourceReader:
             if self._settings is None and formats == {"conllu"}:
                 result = replace(result, words=self._words(files, own, result.shards))
             self._warn_of_lost_text(result)
+            found = {name for output in ingested for name in output.fields}
+            absent = [name for name in files.source.keep_fields if name not in found]
+            if absent and result.shards:
+                self._workspace.warn(
+                    f"{files.label}: keep_fields: no document has {some(absent)}. Check the names."
+                )
             parts, folder = (part for step in own for part in step.parts), self._workspace.folder
             self._workspace.warn(*unused_in_source(files, parts, folder, is_set=not self._settings))
             results.append(result)

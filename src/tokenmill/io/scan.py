@@ -41,7 +41,7 @@ Query: TypeAlias = Callable[[File, int], tuple[str, Callable[[BinaryIO], T]]]
 _Scan = tuple[str, bool, list[Span]]
 """A file's format, whether it is compressed, and its spans."""
 
-_VERSION = 2
+_VERSION = 3
 """Raise it when a scan gains a check, so that files which passed the old one are scanned again."""
 _ZERO_TAIL = 512
 _MAX_SIZE_IN_DRIVER = 1 << 20

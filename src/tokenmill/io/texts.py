@@ -10,13 +10,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from datetime import date
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.io.files import File
-from tokenmill.io.readers.fields import field_path
+from tokenmill.io.readers.fields import field_path, field_value
 from tokenmill.recipe import Source
 from tokenmill.store import Store
 
@@ -69,8 +70,9 @@ def store_texts(
 ) -> tuple[S, ...]:
     """Write the texts into the store, and return the sources with a `path` that names them.
 
-    With `records`, every field of a row is kept. Otherwise only its text is, and reading stops at
-    the source's `max_documents` or `max_mb`. `clean` gives what a text will count for in those.
+    With `records`, every field of a row is kept. Otherwise only its text and `keep_fields` are,
+    and reading stops at the source's `max_documents` or `max_mb`. `clean` gives what a text will
+    count for in those.
     """
     stored = list(sources)
     for index, given in texts.items():
@@ -163,9 +165,14 @@ def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> 
     rows: Any = texts.rows
     is_table = _is_dataset(rows, "Dataset") and not _has_transform(rows)
     if is_table and (path := field_path(dict.fromkeys(rows.column_names), field)):
-        column = path[0]
-        batches = rows.select_columns(column).iter(1000)  # Other columns may be images or audio.
-        rows = ({column: value} for batch in batches for value in batch[column])
+        kept = (field_path(dict.fromkeys(rows.column_names), name) for name in source.keep_fields)
+        columns = list(dict.fromkeys(found[0] for found in (path, *kept) if found))
+        batches = rows.select_columns(columns).iter(1000)  # Other columns may be images or audio.
+        rows = (
+            dict(zip(batch, values, strict=True))
+            for batch in batches
+            for values in zip(*batch.values(), strict=True)
+        )
     documents = size = 0
     for number, row in enumerate(rows, 1):
         if number == 1 and texts.bare and _is_path(row):
@@ -173,7 +180,7 @@ def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> 
                 f"{source.label}: its first item, {row}, is a path. To read files, put each in the "
                 'list of sources. To use the strings as text, pass {"texts": ...}.'
             )
-        text = row
+        text, fields = row, {}
         if isinstance(row, Mapping):
             if (path := field_path(dict(row), field)) is None:
                 yield dict(row)  # The reader names the fields that it has.
@@ -181,6 +188,7 @@ def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> 
                     return
                 continue
             text = reduce(getitem, path, row)
+            fields = {name: field_value(dict(row), name) for name in source.keep_fields}
         if text is None or (isinstance(text, float) and math.isnan(text)):
             text = ""  # A missing value is a blank document, as null is in a file.
         elif not isinstance(text, str):
@@ -190,7 +198,7 @@ def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> 
                     f"{type(text).__name__}, not str. Convert it, or set on_error: skip."
                 )
             text = {}  # The reader skips and counts it.
-        yield {field: text}
+        yield {**fields, field: text}
         if (source.max_documents or source.max_mb) and (length := _size(text, clean)):
             documents, size = documents + 1, size + length
             if documents == source.max_documents or size > 1e6 * (source.max_mb or math.inf):
@@ -211,4 +219,6 @@ def _size(text: object, clean: Callable[[str], str]) -> int:
 
 def _plain(value: Any) -> object:
     """JSON for a value that has none. As a list or a mapping, it is never taken for text."""
+    if isinstance(value, date):
+        return value.isoformat()
     return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}

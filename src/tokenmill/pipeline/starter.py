@@ -162,4 +162,4 @@ def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int
         options = replace(options, unit=unit)
     with Path(part.path).open("rb") as file:
         documents = islice(RowFilter(options).documents(part, file), _ROWS_TO_READ)
-        return options, [len(text) for _, text, _ in documents]
+        return options, [len(text) for _, text, *_ in documents]

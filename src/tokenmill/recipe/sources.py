@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from operator import not_
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -51,6 +52,8 @@ class Source(Section):
     """The key of a JSON file that holds the records, as in load_dataset. Dots lead further in."""
     text_field: Text = "text"
     """The field of a record that holds the text. Dots lead into nested fields."""
+    keep_fields: Texts = Field(default=(), exclude_if=not_)
+    """Other fields of a record to keep, such as url, for filters, open_corpus and inspect."""
     unit: Unit | None = None
     """What one document of plain text is. Unset: the file, with a warning past 1 MB."""
     encoding: Text | None = None
@@ -78,6 +81,13 @@ class Source(Section):
     @classmethod
     def _lower_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("keep_fields")
+    @classmethod
+    def _other_than_text(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if "text" in names:
+            raise ValueError('"text" is the name of the document itself. Remove it')
+        return tuple(dict.fromkeys(names))
 
     @field_validator("encoding")
     @classmethod

@@ -3,25 +3,31 @@
 A format is one module with a `READER`, here or in a plug-in's package.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from json import loads  # Here, the name json is taken by the JSON reader's module.
-from typing import BinaryIO, NamedTuple, TextIO
+from typing import BinaryIO, NamedTuple, Self, TextIO
 
 from tokenmill.core.registry import READERS
 from tokenmill.io.compression import COMPRESSED_SUFFIXES
 from tokenmill.io.streams import open_text, split_lines
 from tokenmill.recipe import Unit
 
-__all__ = ["Failure", "Input", "ReadOptions", "Reader", "Records", "Rows"]
+__all__ = ["Failure", "Input", "ReadOptions", "Reader", "Records", "Rows", "WithFields"]
 
 MAX_DOCUMENT_BYTES = 64 << 20
 # Escapes make a line up to three times as long as its text, and it has other fields.
 MAX_RECORD_BYTES = 4 * MAX_DOCUMENT_BYTES
 MAX_RECORD_VALUES = 1 << 24
 """A parsed value takes about 100 bytes, though it may take only two in the file."""
-READ_OPTIONS = ("encoding", "field", "text_field", "unit", "words")
+READ_OPTIONS = ("encoding", "field", "keep_fields", "text_field", "unit", "words")
 """The options that can change what a reader gives."""
+_CRAWL_FORMATS = re.compile(
+    rb"(?P<wet>WARC/[01]\.\d+\r?\nWARC-)"
+    rb'|(?P<wikiextractor><doc id="[^"]*"[^\n]*? url="[^"]*" title="'
+    rb'|\{"id": "\d+", ("revid": "\d*", )?"url": "[^"]*\?curid=\d+", "title": )'
+)
 
 
 class Failure(NamedTuple):
@@ -37,6 +43,17 @@ class Failure(NamedTuple):
     """The `text_field` that would probably read it."""
     suggested_list: str | None = None
     """The `field` that would probably read it."""
+
+
+class WithFields(str):
+    """What a reader yields for a text that has other fields to keep, such as its URL."""
+
+    fields: Mapping[str, object]
+
+    def __new__(cls, text: str, fields: Mapping[str, object]) -> Self:
+        self = super().__new__(cls, text)
+        self.fields = fields
+        return self
 
 
 Rows = Iterator[tuple[int, str | Failure]]
@@ -68,6 +85,8 @@ class ReadOptions:
     """Only the first rows will be used, so a reader should not scan the whole file first."""
     field: str | None = None
     """For JSON: the key whose value holds the records."""
+    keep_fields: tuple[str, ...] = ()
+    """The fields to yield with each text, as a `WithFields`."""
 
 
 class Input(NamedTuple):
@@ -139,8 +158,7 @@ def detect_format(named: str | None, head: bytes, field: str | None = None) -> s
         return str(named)
     if named is None and b"\0" in head and (columnar := columnar_format(head)):
         return columnar
-    # Without its zero bytes and its byte-order mark, the start of UTF-16 looks like UTF-8.
-    start = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    start = _start(head)
     if field and (named or start.startswith(b"{")):
         return "json"
     if named is None and not start.startswith(b'{"'):
@@ -151,6 +169,17 @@ def detect_format(named: str | None, head: bytes, field: str | None = None) -> s
         return "json"
     multiline = newline and start.startswith(b"{") and not _is_json(first)
     return "json" if multiline and (named == "json" or first.strip() == b"{") else "jsonl"
+
+
+def crawl_format(head: bytes) -> str | None:
+    """Returns "wet" or "wikiextractor" if a file starts as theirs do. Names often do not say."""
+    match = _CRAWL_FORMATS.match(_start(head))
+    return match and match.lastgroup
+
+
+def _start(head: bytes) -> bytes:
+    """Without its zero bytes and its byte-order mark, the start of UTF-16 looks like UTF-8."""
+    return head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
 
 
 def columnar_format(head: bytes) -> str | None:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, BinaryIO
 
 from tokenmill.io.readers import Failure, Input, Reader, Records, Rows
-from tokenmill.io.readers.fields import field_path, missing_field
+from tokenmill.io.readers.fields import field_path, missing_field, with_fields
 from tokenmill.io.streams import peek
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _COMMON_TEXT_COLUMNS = ("text", "content", "body", "sentence", "document", "arti
 def table_reader(title: str, suffixes: tuple[str, ...], open_table: OpenTable) -> Reader:
     """Returns the reader of a format that pyarrow opens. Errors call the format `title`."""
     read, records = partial(_read, title, open_table), partial(_records, title, open_table)
-    return Reader(suffixes, read, ("text_field",), "row", records)
+    return Reader(suffixes, read, ("text_field", "keep_fields"), "row", records)
 
 
 def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
@@ -37,16 +38,21 @@ def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
         if isinstance(path, Failure):
             yield 1, path._replace(fatal=True)
             return
-        for batch in batches([".".join(path)]):
+        kept = source.options.keep_fields
+        paths = (field_path(dict.fromkeys(schema.names), name) for name in kept)
+        others = list(dict.fromkeys(found[0] for found in paths if found))
+        for batch in batches(others if path[0] in others else [".".join(path), *others]):
             column = batch[path[0]]
             column = pc.struct_field(column, path[1:]) if path[1:] else column
             if "binary" not in str(column.type):
                 column = column.cast(pa.large_string())
             # Read as bytes, since the writer may not have checked that its strings are UTF-8.
-            for value in column.cast(pa.large_binary()):
+            records = batch.select(others).to_pylist() if others else repeat({})
+            for value, record in zip(column.cast(pa.large_binary()), records, strict=False):
                 number += 1
-                yield number, (value.as_py() or b"").decode(errors="surrogateescape")
-    except (pa.ArrowException, OSError) as error:
+                text = (value.as_py() or b"").decode(errors="surrogateescape")
+                yield number, with_fields(text, record, kept)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         yield number + 1, _damaged(title, error)
 
 

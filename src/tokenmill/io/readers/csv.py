@@ -19,7 +19,7 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import describe_missing, matching_name, missing_field
+from tokenmill.io.readers.fields import describe_missing, matching_name, missing_field, with_fields
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\ud800"  # Decoding never gives it, so a file of one column keeps its commas.
@@ -52,7 +52,7 @@ class _FatalError(Exception):
 
 
 def _read(source: Input) -> Rows:
-    field = source.options.text_field
+    field, kept = source.options.text_field, source.options.keep_fields
     try:
         with _long_cells():
             if not (header := _find_header(source)):
@@ -66,7 +66,11 @@ def _read(source: Input) -> Rows:
             column = header.names.index(name)
             # If every line ends in CRLF, so do lines inside cells. Otherwise a CR there is text.
             for number, cells in _rows(source, header, column, keep_cr=not _is_all_crlf(source)):
-                yield number, cells if isinstance(cells, Failure) else cells[column]
+                if isinstance(cells, Failure):
+                    yield number, cells
+                else:
+                    record = dict(zip(header.names, cells, strict=False)) if kept else None
+                    yield number, with_fields(cells[column], record, kept)
     except _FatalError as error:
         yield error.args[0], error.args[1]._replace(fatal=True)
 
@@ -292,4 +296,6 @@ def _duplicate_column(name: str) -> Failure:
     return Failure("bad_record", f'two columns are called "{name}". Rename one of them.')
 
 
-READER = Reader((".csv", ".tsv", ".tab"), _read, ("text_field", "encoding"), records=_records)
+READER = Reader(
+    (".csv", ".tsv", ".tab"), _read, ("text_field", "encoding", "keep_fields"), records=_records
+)

@@ -1,11 +1,11 @@
-"""Finds a field in a record, or explains what the record has instead."""
+"""Finds fields in a record, or explains what the record has instead."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
-from tokenmill.io.readers import Failure
+from tokenmill.io.readers import Failure, WithFields
 
 _SAMPLE, _MAX_KEYS = 10, 200
 """How many items of a list, and keys of an object, are looked at to suggest a setting."""
@@ -31,6 +31,36 @@ def field_path(record: object, field: str) -> list[str] | None:
         return None
     inner = [] if record[name] is None else field_path(record[name], rest)
     return None if inner is None else [name, *inner]
+
+
+class Number(str):
+    """A number in JSON, as it was typed."""
+
+
+def with_fields(text: str | Failure, record: object, names: Sequence[str]) -> str | Failure:
+    """Returns the text with these fields of its record. One that the record lacks is None."""
+    if not names or isinstance(text, Failure):
+        return text
+    return WithFields(text, {name: _typed(field_value(record, name)) for name in names})
+
+
+def field_value(record: Any, field: str) -> object:
+    """Returns the value of a dotted field, or None if the record has no such field."""
+    path = field_path(record, field)
+    for name in path or ():
+        record = record[name]
+    return record if path else None
+
+
+def _typed(value: object, depth: int = 32) -> object:
+    if isinstance(value, Number):
+        # Python refuses to parse an integer of thousands of digits.
+        return int(value) if value.lstrip("-").isdecimal() and len(value) < 99 else float(value)
+    if isinstance(value, list) and depth:
+        return [_typed(item, depth - 1) for item in value]
+    if isinstance(value, dict) and depth:
+        return {key: _typed(item, depth - 1) for key, item in value.items()}
+    return value
 
 
 def text_in(record: object, field: str, under: str | None = None) -> str | Failure:

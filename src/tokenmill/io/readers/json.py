@@ -15,7 +15,7 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import describe_missing, text_in
+from tokenmill.io.readers.fields import describe_missing, text_in, with_fields
 from tokenmill.io.readers.jsonl import (
     RECORD_DECODER,
     TEXT_DECODER,
@@ -162,11 +162,15 @@ def _records(source: Input, decoder: json.JSONDecoder = RECORD_DECODER) -> Recor
 
 
 def _read(source: Input) -> Rows:
+    options = source.options
     for number, record in _records(source, TEXT_DECODER):
         if record is None or isinstance(record, str | Failure):
             yield number, record or ""
         else:
-            yield number, text_in(record, source.options.text_field, source.options.field)
+            text = text_in(record, options.text_field, options.field)
+            yield number, with_fields(text, record, options.keep_fields)
 
 
-READER = Reader((".json",), _read, ("field", "text_field", "encoding"), "record", _records)
+READER = Reader(
+    (".json",), _read, ("field", "text_field", "encoding", "keep_fields"), "record", _records
+)

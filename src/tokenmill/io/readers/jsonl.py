@@ -15,10 +15,12 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import text_in
+from tokenmill.io.readers.fields import Number, text_in, with_fields
 from tokenmill.io.streams import BLOCK_SIZE, is_plain_utf8, split_lines
 
-TEXT_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+TEXT_DECODER = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=Number, strict=False
+)
 """Keeps every number as the text that was typed."""
 RECORD_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
 """Keeps decimals as text, since 4.90 is not 4.9. NaN is how pandas writes a null."""
@@ -54,14 +56,14 @@ def has_too_many_values(text: str) -> bool:
 
 
 def _read(source: Input) -> Rows:
-    field = source.options.text_field
+    field, kept = source.options.text_field, source.options.keep_fields
     outer, _, inner = field.partition(".")
     for number, line in enumerate(_undecoded_lines(source), 1):
         if line is None:
             yield number, RECORD_TOO_LARGE
             continue
         try:
-            fields = orjson.loads(line) if len(line) <= MAX_RECORD_VALUES else {}
+            fields = orjson.loads(line) if len(line) <= MAX_RECORD_VALUES and not kept else {}
             text = fields[field] if field in fields else fields[outer][inner]
         except (ValueError, LookupError, TypeError):
             text = None
@@ -70,7 +72,8 @@ def _read(source: Input) -> Rows:
         elif stripped := _strip(line):
             # The slower parser keeps numbers as typed, and lets other fields hold NaN or bad bytes.
             record = _parse(stripped, TEXT_DECODER)
-            yield number, record if isinstance(record, Failure) else text_in(record, field)
+            text = record if isinstance(record, Failure) else text_in(record, field)
+            yield number, with_fields(text, record, kept)
 
 
 def _records(source: Input) -> Records:
@@ -112,5 +115,8 @@ def _parse(line: str, decoder: json.JSONDecoder) -> object:
 
 
 READER = Reader(
-    (".jsonl", ".ndjson", ".jsonlines"), _read, ("text_field", "encoding"), records=_records
+    (".jsonl", ".ndjson", ".jsonlines"),
+    _read,
+    ("text_field", "encoding", "keep_fields"),
+    records=_records,
 )

@@ -1,0 +1,66 @@
+"""Kept fields, which a shard stores as one JSON object for each document."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+# Unlike orjson, the standard library keeps integers of any size, NaN and invalid bytes.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_as_text)
+
+
+def pack_fields(fields: Mapping[str, object] | None) -> str | None:
+    return _ENCODER.encode(fields) if fields else None
+
+
+def unpack_fields(packed: "pa.Array | None", count: int) -> list[dict[str, Any]]:
+    """Returns the fields of each of `count` documents."""
+    texts = [None] * count if packed is None else packed.to_pylist()
+    return [json.loads(text) if text else {} for text in texts]
+
+
+def column_types(documents: Iterable[Mapping[str, object]]) -> dict[str, "pa.DataType"]:
+    """Returns the type of each field's column: the type that its values share, else text."""
+    import pyarrow as pa
+
+    seen: dict[str, set[type]] = {}
+    for fields in documents:
+        for name, value in fields.items():
+            too_large = type(value) is int and not -(2**63) <= value < 2**63
+            seen.setdefault(name, set()).add(str if too_large else type(value))
+    plain: list[tuple[set[type], pa.DataType]]
+    plain = [({bool}, pa.bool_()), ({int}, pa.int64()), ({int, float}, pa.float64())]
+    found = {name: types - {type(None)} for name, types in seen.items()}
+    return {
+        name: next((dtype for held, dtype in plain if types and types <= held), pa.large_string())
+        for name, types in found.items()
+    }
+
+
+def column(values: Sequence[Any], dtype: "pa.DataType") -> "pa.Array":
+    """Returns the values as a column. In one of text, any other value is written as JSON."""
+    import pyarrow as pa
+
+    if dtype == pa.large_string():
+        values = [None if value is None else _valid_text(value) for value in values]
+    elif dtype == pa.float64():
+        values = [None if value is None else float(value) for value in values]
+    return pa.array(values, dtype)
+
+
+def _valid_text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode() if _SURROGATE.search(text) else text
