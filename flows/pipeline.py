@@ -47,7 +47,7 @@ def pipeline(
             scores = tasks.evaluate_tokenizer(tokenizer, corpus, **dict(recipe.evaluate), **run)
         if recipe.encode and corpus:
             tokens = tasks.encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
-        exports = [tasks.export_tokens(tokens, **dict(item), **run) for item in recipe.export]
+        exports = [tasks.export_tokens(tokens, **dict(item), **run) for item in recipe.exports]
         if recipe.features:
             features = tasks.build_features(tokenizer, **dict(recipe.features), **run)
         release: RunResult = tasks.publish_release(

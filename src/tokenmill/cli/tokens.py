@@ -103,19 +103,49 @@ def export(
         int | None,
         Option(metavar="SEED", min=0, help="Shuffle the documents. Default: corpus order."),
     ] = None,
+    budget: Annotated[
+        str | None,
+        Option(
+            "--tokens", metavar="N", help="Write a mix of this many tokens, such as 2B or 500M."
+        ),
+    ] = None,
+    weight: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=W", help="A source's or a language's share of the mix. Repeat it."),
+    ] = None,
+    max_epochs: Annotated[
+        float | None,
+        Option(metavar="E", help="Refuse a mix that repeats a source more. Default: 4."),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(help="Decides a mix's documents and their order. Default: 0.")
+    ] = None,
     tokenizer: TokenizerOfNpz = None,
     store: options.StoreFlag = None,
     workers: Annotated[int | None, Option(min=1, help="An export needs only one.")] = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Write tokens in the format of a trainer."""
+    """Write tokens in the format of a trainer: all of them, or a mix with a budget."""
 
     def work() -> "Exported":
         from tokenmill.exports.saved_tokens import export_saved_tokens
+        from tokenmill.recipe.mix import MixSettings, parse_weights
+        from tokenmill.recipe.parser import validate
 
+        weights = parse_weights(weight) if weight else None
+        flags = {"tokens": budget, "weights": weights, "max_epochs": max_epochs, "seed": seed}
+        given = {key: value for key, value in flags.items() if value is not None}
+        mix = validate(MixSettings, given, lambda _: "mix") if given else None
         return export_saved_tokens(
-            tokens, format_, out, split=split, shuffle=shuffle, tokenizer=tokenizer, store=store
+            tokens,
+            format_,
+            out,
+            split=split,
+            shuffle=shuffle,
+            tokenizer=tokenizer,
+            store=store,
+            mix=mix,
         )
 
     run_command(work, as_json=as_json, debug=debug)

@@ -40,7 +40,7 @@ STAGES = {
     "format-check": StageInfo("encode"),
     "encode": StageInfo("encode", ("encode",)),
     "index": StageInfo("encode"),
-    "export": StageInfo("export", ("export",)),
+    "export": StageInfo("export", ("export", "mix")),
     "features": StageInfo("features", ("features",)),
     # publish_release
     "card": StageInfo("tokenizer"),

@@ -17,6 +17,7 @@ from tokenmill.evaluation.overlap import count_overlap
 from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
 from tokenmill.evaluation.report.beside_base import BesideBase
+from tokenmill.evaluation.report.mixes import MixTable
 from tokenmill.evaluation.report.step import ReportStep
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.sets import (
@@ -145,13 +146,16 @@ def evaluate_tokenizer(
         return workspace.finish(result, Evaluation(settings, tokenizer, corpus, step))
 
 
-def name_report(workspace: Workspace, evaluation: EvaluationResult, name: str) -> EvaluationResult:
-    """Return the result with a report that has the name of its release, as a recipe's has."""
+def release_report(
+    workspace: Workspace, evaluation: EvaluationResult, name: str, mixes: Sequence[MixTable]
+) -> EvaluationResult:
+    """Return the result with a report that has the name and the mixes of its release."""
     details: Evaluation = evaluation.details
-    if details.report.background.title == name:
+    step, own = replace(details.report, mixes=tuple(mixes)), details.tokenizer.details
+    if step.background.title != name:
+        step = step.renamed(name, None if own.settings.load else own.stored.label)
+    elif not mixes:
         return evaluation
-    own = details.tokenizer.details
-    step = details.report.renamed(name, None if own.settings.load else own.stored.label)
     return evaluation.model_copy(update=dict(workspace.build([step])[0]))
 
 

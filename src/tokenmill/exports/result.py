@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
 from tokenmill.execution.workspace import StageResult
+from tokenmill.exports.mix.summary import MixSummary
 from tokenmill.exports.target import Target
 from tokenmill.recipe import ExportSettings
 from tokenmill.store import Address
@@ -23,19 +24,30 @@ class Exported(Result):
     """The folder of shards, or else the prefix of the files."""
     files: list[Address]
     description: Address
+    mix: MixSummary | None = None
+    readme: Address | None = None
+    """Only a mix has one."""
+    data_path: str | None = None
+    """For a mix in Megatron's format, its weighted `--data-path` argument."""
 
     @staticmethod
     def fields_of(target: Target, description: Record, folder: Address | None = None) -> Record:
         """Return the fields for an export at `target`, or in `folder` if that is given."""
         folder = folder or target.folder
         copied = ("split", "shuffle", "documents", "tokens", "dtype")
-        return {
+        fields = {
             **{name: description[name] for name in copied},
             "format": target.format.name,
             "path": folder / target.stem if target.format.suffix else folder,
             "files": [folder / name for name in description["files"]],
             "description": folder / target.description.name,
         }
+        if "mix" in description:
+            mix = MixSummary.model_validate(description["mix"])
+            fields |= {"mix": mix, "readme": folder / target.readme.name}
+            if target.format.name == "megatron":
+                fields["data_path"] = mix.data_path(str(fields["path"]))
+        return fields
 
     def lines(self) -> Lines:
         order = "corpus order" if self.shuffle is None else f"shuffled by seed {self.shuffle}"
@@ -43,11 +55,24 @@ class Exported(Result):
         yield "Export", f"{self.format} of {self.split}: {size}, {order}"
         for path in [self.path] if self.path == self.description.parent else self.files:
             yield "", str(path)
+        if self.mix:
+            yield "", str(self.readme)
+            yield from self.mix.lines()
+        if self.data_path:
+            yield "Megatron", self.data_path
+
+
+class SavedExport(Exported):
+    """What the command prints."""
+
+    warnings: list[str]
 
 
 class ExportDetails(NamedTuple):
     settings: ExportSettings
     tokens: TokensResult
+    mix: MixSummary | None
+    """For the report. Its sources have no labels that come from paths, since a key holds them."""
 
 
 class ExportResult(Exported, StageResult):

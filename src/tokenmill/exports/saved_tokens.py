@@ -2,15 +2,21 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.progress import current_progress
 from tokenmill.exports.formats import FORMATS
-from tokenmill.exports.result import Exported
+from tokenmill.exports.mix.plan import SourceName, left_out, plan_mix
+from tokenmill.exports.mix.selection import files_of
+from tokenmill.exports.mix.summary import with_names
+from tokenmill.exports.result import SavedExport
 from tokenmill.exports.target import Target
 from tokenmill.exports.writer import write_export
+from tokenmill.recipe.mix import MixSettings
 from tokenmill.tokens.inspection import verify_shards
+from tokenmill.tokens.listing import Listing
 from tokenmill.tokens.reader import list_tokens
 from tokenmill.tokens.tokenizer_lookup import with_tokenizer
 
@@ -24,7 +30,8 @@ def export_saved_tokens(
     shuffle: int | None = None,
     tokenizer: str | None = None,
     store: str | None = None,
-) -> Exported:
+    mix: MixSettings | None = None,
+) -> SavedExport:
     target = Target.at(FORMATS[format_name], out, Path.cwd())
     if split == "all" and target.format.suffix:
         raise InputError(
@@ -37,16 +44,25 @@ def export_saved_tokens(
         listing = replace(listing, splits={split: listing.splits[split]})
     if not listing.store and target.main.resolve() == Path(listing.location).resolve():
         raise InputError(f"{target.main}: is what is being exported. Choose another --out.")
-    target.check()
+    target.check(is_mix=mix is not None)
+    plan, files, warnings = None, listing.files(None), []
+    count = sum(file.tokens for file in files)
+    if mix:
+        names = _source_names(listing, mix)
+        plan = plan_mix(mix, names, ((f.source or 0, f.tokens) for f in listing.splits["train"]))
+        warnings = list(left_out(mix.weights, names))
+        unmixed = listing.splits.get("validation", [])
+        files = [*chain(*files_of(plan, listing.splits["train"])), *unmixed]
+        count = plan.budget + sum(file.tokens for file in unmixed)
     with ExitStack() as stack:
         if tokenizer or not target.format.suffix:
             listing = stack.enter_context(with_tokenizer(listing, tokenizer, store))
         target.format.check_vocabulary(listing.vocabulary.size or 0)
         # Damage that was copied would get checksums of its own, and look whole from then on.
-        verify_shards(listing, None)
+        verify_shards(replace(listing, splits={"read": files}), None)
         width = 2 if listing.vocabulary.dtype == "uint16" else 4
         progress = current_progress()
-        progress.expect("export", width * sum(f.tokens for f in listing.files(None)))
+        progress.expect("export", width * count)
         with target.staging() as prefix:
             description = write_export(
                 listing,
@@ -55,7 +71,35 @@ def export_saved_tokens(
                 shuffle,
                 prefix,
                 lambda count: progress.advance("export", count * width),
+                plan,
             )
+            if mix:
+                description = with_names(description, names)
             target.describe(prefix, description)
     progress.finish("export", 0, built=True)
-    return Exported(**Exported.fields_of(target, description))
+    return SavedExport(**SavedExport.fields_of(target, description), warnings=warnings)
+
+
+def _source_names(listing: Listing, mix: MixSettings) -> list[SourceName]:
+    """Return what weights may call the sources. Raise InputError if the tokens cannot be mixed."""
+    if "train" not in listing.splits:
+        raise InputError(
+            f"{listing.location}: a mix never takes validation documents. Mix the train split, "
+            "and export validation without --tokens and --weight."
+        )
+    if listing.is_mix:
+        raise InputError(
+            f"{listing.location}: is a mix already, so its epochs cannot be counted. "
+            f"Mix {listing.release or 'the release that it came from'}."
+        )
+    sources = {file.source for file in listing.splits["train"]}
+    if None in sources:
+        if mix.weights:
+            raise InputError(
+                f"{listing.location}: does not keep sources apart, so it cannot be weighted. "
+                "Give a release, or shards that were exported without a shuffle."
+            )
+        return [SourceName("all sources", None)]
+    numbers = range(len(listing.labels) or max(filter(None, sources), default=0) + 1)
+    languages = listing.languages or [None] * len(numbers)
+    return [SourceName(listing.label(n) or "", languages[n]) for n in numbers]

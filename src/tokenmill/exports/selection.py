@@ -42,6 +42,10 @@ class Selection:
         """Return the selection of one shard, in corpus order."""
         return Selection([file], self.dtype.name, None, self._advance)
 
+    def parts(self) -> list["Selection"]:
+        """For a mix of several weights, return the documents of each weight, without repeats."""
+        return []
+
     def batches(self) -> Iterator[Batch]:
         """Yield the documents, about four million tokens at a time."""
         for ids, lens in self._in_order() if self.shuffle is None else self._shuffled(self.shuffle):
@@ -52,7 +56,7 @@ class Selection:
         for file in self.files:
             shard = MappedShard(file)  # Not kept, so that its pages are freed after use.
             bounds = shard.bounds()
-            for first, last in _batch_ranges(bounds):
+            for first, last in batch_ranges(bounds):
                 yield Batch(shard.ids[bounds[first] : bounds[last]], shard.lens[first:last])
 
     def _shuffled(self, seed: int) -> Iterator[Batch]:
@@ -75,7 +79,7 @@ def _concatenate(documents: Sequence[NDArray[Any]]) -> Batch:
     return Batch(np.concatenate(documents), np.fromiter(map(len, documents), np.int32))
 
 
-def _batch_ranges(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+def batch_ranges(bounds: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
     """Yield ranges of documents that fit in a batch. A longer document is a range of its own."""
     first = 0
     while first < len(bounds) - 1:

@@ -1,8 +1,9 @@
 """The stage that writes tokens in a trainer's format: `export_tokens`."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import (
@@ -12,10 +13,12 @@ from tokenmill.execution.workspace import (
     stage_workspace,
 )
 from tokenmill.exports.formats import FORMATS
+from tokenmill.exports.mix.plan import SourceName, left_out, plan_mix
+from tokenmill.exports.mix.summary import MixSummary, with_names
 from tokenmill.exports.result import ExportDetails, ExportResult
-from tokenmill.exports.step import CopyStep, ExportStep
+from tokenmill.exports.step import CopyStep, ExportStep, MixStep
 from tokenmill.exports.target import Target
-from tokenmill.recipe import ExportSettings
+from tokenmill.recipe import ExportSettings, MixSettings
 from tokenmill.recipe.export import ExportFormat
 from tokenmill.tokens.result import TokensResult
 from tokenmill.tokens.stage import EncodedCorpus
@@ -28,6 +31,7 @@ def export_tokens(
     split: Literal["train", "validation", "all"] | None = None,
     shuffle: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    mix: MixSettings | Mapping[str, Any] | Literal[False] | None = None,
     **options: Unpack[RunOptions],
 ) -> ExportResult:
     """Write token shards in another trainer's format, into the store and to `out` if it is given.
@@ -36,6 +40,7 @@ def export_tokens(
 
     Args:
         tokens: What `encode_corpus` returned.
+        mix: A budget and shares, as in `{"tokens": "2B", "weights": {"hi": 0.7, "en": 0.3}}`.
     """
     [settings] = check_arguments("export_tokens", "export", ExportSettings, locals()).export
     expect_result("export_tokens", "tokens", tokens, TokensResult, "the result of encode_corpus")
@@ -44,15 +49,26 @@ def export_tokens(
         corpus, tokenizer = encoded.corpus.details, encoded.tokenizer.details.stored
         target = check_export(settings, workspace.folder, corpus.holdout, tokenizer.largest_id + 1)
         choice = settings.format, settings.split or "train", settings.shuffle
-        [stored] = workspace.build([ExportStep(encoded.tokens, tokenizer, *choice)])
-        fields = ExportResult.fields_of(stored.target, stored.description, stored.folder)
+        names = tuple(SourceName(s.label, s.source.language) for s in corpus.sources)
+        step = ExportStep(encoded.tokens, tokenizer, *choice)
+        if settings.mix:
+            shards = [shard for shard in encoded.tokens.shards if "train" in shard.splits]
+            sizes = ((shard.source, shard.splits["train"].tokens) for shard in shards)
+            step = MixStep(encoded.tokens, tokenizer, *choice, plan_mix(settings.mix, names, sizes))
+            workspace.warn(*left_out(settings.mix.weights, names))
+        [stored] = workspace.build([step])
+        description = with_names(stored.description, names)
+        fields = ExportResult.fields_of(stored.target, description, stored.folder)
         if target:
-            labels = tuple(source.label for source in corpus.sources)
-            copy = CopyStep(stored, target, str(settings.out), tokenizer.label, labels)
+            copy = CopyStep(stored, target, str(settings.out), tokenizer.label, names)
             workspace.build([copy])
             fields = ExportResult.fields_of(target, copy.description)
         result = ExportResult(**fields, version=stored.artifact.version)
-        return workspace.finish(result, ExportDetails(settings, tokens))
+        reported = None
+        if settings.mix:
+            given = [SourceName(s.source.name or "", s.source.language) for s in corpus.sources]
+            reported = MixSummary.model_validate(stored.description["mix"]).named(given)
+        return workspace.finish(result, ExportDetails(settings, tokens, reported))
 
 
 def check_export(
@@ -68,5 +84,5 @@ def check_export(
     if settings.out is None:
         return None
     target = Target.at(FORMATS[settings.format], settings.out, folder)
-    target.check()
+    target.check(is_mix=bool(settings.mix))
     return target

@@ -9,6 +9,8 @@ from tokenmill.core.errors import StoreError
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.exports.formats import FORMATS
+from tokenmill.exports.mix.plan import MixPlan, SourceName
+from tokenmill.exports.mix.summary import with_names
 from tokenmill.exports.target import Target
 from tokenmill.store import Address, Artifact, Store
 from tokenmill.store.records import Record
@@ -84,6 +86,7 @@ class ExportStep(Step[StoredExport]):
             self.shuffle,
             prefix,
             lambda tokens: context.advance(tokens * self._bytes_per_id),
+            self._plan,
         )
         target.describe(prefix, description)
         return Outcome({name: description[name] for name in ("documents", "tokens")})
@@ -92,6 +95,10 @@ class ExportStep(Step[StoredExport]):
         target = self._target(Path())
         description = json.loads(store.read(artifact.files[target.description.name]))
         return StoredExport(artifact, target, description, store.address(artifact.version))
+
+    @property
+    def _plan(self) -> MixPlan | None:
+        return None
 
     @property
     def _splits(self) -> Sequence[str]:
@@ -137,6 +144,37 @@ class ExportStep(Step[StoredExport]):
 
 
 @dataclass(frozen=True)
+class MixStep(ExportStep):
+    """Writes a mix in place of the train split. Its README has only the names of the weights."""
+
+    kind = "mix"
+    code_version = 1
+
+    plan: MixPlan
+
+    @property
+    def stage(self) -> str:
+        return "export"
+
+    @property
+    def size(self) -> int:
+        unmixed = self.tokens.files("validation") if self.split == "all" else []
+        return self._bytes_per_id * (self.plan.budget + sum(file.tokens for file in unmixed))
+
+    @property
+    def space(self) -> int:
+        return self.plan.budget  # No format gets a token into much less than a byte.
+
+    def settings(self) -> Record:
+        versions = {"export_code": ExportStep.code_version}
+        return {**super().settings(), **versions, "mix": self.plan.settings()}
+
+    @property
+    def _plan(self) -> MixPlan:
+        return self.plan
+
+
+@dataclass(frozen=True)
 class CopyStep(Step[None]):
     """Keeps a copy of an export where the recipe's `out` says.
 
@@ -152,7 +190,7 @@ class CopyStep(Step[None]):
     target: Target
     out: str
     tokenizer: str
-    labels: tuple[str, ...]
+    names: tuple[SourceName, ...]
 
     @property
     def stage(self) -> str:
@@ -172,38 +210,51 @@ class CopyStep(Step[None]):
 
     @property
     def description(self) -> Record:
-        stored = self.export.description
+        stored = with_names(self.export.description, self.names)
         return {
             **stored,
             "tokenizer": {**stored["tokenizer"], "name": self.tokenizer},
-            "sources": list(self.labels),
+            "sources": [name.label for name in self.names],
+            **({"languages": self._languages} if any(self._languages) else {}),
             "files": list(self._new_names.values()),
         }
 
     def settings(self) -> Record:
-        return {"out": self.out, "tokenizer": self.tokenizer, "sources": list(self.labels)}
+        labels = [name.label for name in self.names]
+        return {"out": self.out, "tokenizer": self.tokenizer, "sources": labels}
 
     def inputs(self) -> object:
         return {"export": self.export.artifact.version}
 
     def trusts(self, store: Store, artifact: Artifact) -> bool:
+        # The languages are in the notes and not in the key, so that older copies stay cached.
+        if artifact.notes.get("languages", self._languages) != self._languages:
+            return False
         try:
             return bool(artifact.notes["stamps"] == self._file_stats())
         except OSError:
             return False
 
     def build(self, context: BuildContext) -> Outcome:
-        self.target.check()
+        self.target.check(is_mix=self._is_mix)
         with self.target.staging() as prefix:
             for name, new_name in self._new_names.items():
                 file, copy = self.export.artifact.files[name], prefix.with_name(new_name)
                 context.store.copy(file, copy)
                 context.advance(file.size)
             self.target.describe(prefix, self.description)
-        return Outcome({}, {"stamps": self._file_stats()})
+        return Outcome({}, {"stamps": self._file_stats(), "languages": self._languages})
 
     def open(self, store: Store, artifact: Artifact) -> None:
         return None
+
+    @property
+    def _is_mix(self) -> bool:
+        return "mix" in self.export.description
+
+    @property
+    def _languages(self) -> list[str | None]:
+        return [name.language for name in self.names]
 
     @property
     def _new_names(self) -> dict[str, str]:
@@ -215,5 +266,6 @@ class CopyStep(Step[None]):
     def _file_stats(self) -> list[list[int]]:
         """Return sizes and mtimes. With inodes or ctimes, moving the project would copy again."""
         paths = [self.target.folder / name for name in self._new_names.values()]
+        paths += [self.target.readme] * self._is_mix
         stats = [path.stat() for path in (*paths, self.target.description)]
         return [[stat.st_size, stat.st_mtime_ns] for stat in stats]

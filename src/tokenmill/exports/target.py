@@ -12,9 +12,12 @@ from tokenmill.core.locks import locked
 from tokenmill.core.outputs import check_writable, flush_to_disk, full_disk_explained, write_json
 from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.exports.formats import FORMATS, ExportFormat
+from tokenmill.exports.mix.summary import readme
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.written_folder import complete_config, refuse_stale_files
 from tokenmill.tokens.listing import MANIFEST
+
+README = "README.md"
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,12 @@ class Target:
     def description(self) -> Path:
         return Path(f"{self.main}.json") if self.format.suffix else self.path / MANIFEST
 
-    def check(self) -> None:
+    @property
+    def readme(self) -> Path:
+        """Only a mix has one."""
+        return Path(f"{self.main}.{README}") if self.format.suffix else self.path / README
+
+    def check(self, *, is_mix: bool = False) -> None:
         """Raise InputError if the export cannot be written, or would overwrite other data."""
         check_writable(self.main, folder=not self.format.suffix)
         self._check_replaceable(self.main)
@@ -70,6 +78,11 @@ class Target:
                     "Name a new or empty folder."
                 )
             refuse_stale_files(self.path)
+        if is_mix and self.readme.exists() and self.readme.name not in self._old_names():
+            raise InputError(
+                f"{self.readme}: is not from an export, and the mix's README would replace it. "
+                "Move it away, or export to another place."
+            )
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -92,8 +105,11 @@ class Target:
             self._swap(work / "new", work / "old")
 
     def describe(self, prefix: Path, description: Record) -> None:
-        """Write the JSON description beside the files at `prefix`."""
+        """Write the JSON description beside the files at `prefix`, and a mix's README."""
         write_json(prefix.with_name(self.description.name), description)
+        if "mix" in description:
+            text = readme(description, self.stem).encode(errors="backslashreplace")
+            prefix.with_name(self.readme.name).write_bytes(text)
 
     def _check_replaceable(self, path: Path) -> None:
         with FORMATS.plugin_errors(self.format.name):
@@ -126,9 +142,11 @@ class Target:
 
     def _old_names(self) -> list[str]:
         """Return the files of the existing export, which may have more than the new one."""
-        listed = self._old_description().get("files")
+        old = self._old_description()
+        listed = old.get("files")
         names = map(str, listed) if isinstance(listed, list) else ()
-        return [name for name in names if self.format.owns(self.stem, name)]
+        owned = [name for name in names if self.format.owns(self.stem, name)]
+        return [*owned, self.readme.name] if "mix" in old else owned
 
     def _old_description(self) -> Record:
         with suppress(OSError, ValueError, TypeError):

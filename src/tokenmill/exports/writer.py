@@ -2,12 +2,16 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from tokenmill.core.errors import InputError
 from tokenmill.exports.formats import FORMATS, ExportFormat
+from tokenmill.exports.mix.plan import MixPlan
+from tokenmill.exports.mix.selection import select_mix
 from tokenmill.exports.selection import Selection
+from tokenmill.exports.target import README
 from tokenmill.store.records import Record
 from tokenmill.tokens.exported import describe
 from tokenmill.tokens.listing import Listing, ShardFile, Vocabulary
@@ -21,37 +25,54 @@ def write_export(
     shuffle: int | None,
     prefix: Path,
     advance: Callable[[int], None],
+    mix: MixPlan | None = None,
 ) -> Record:
     """Write a split at `prefix`, and return the description.
 
-    In a folder format, the files are beside `prefix` and are named after their splits.
+    In a folder format, the files are beside `prefix` and are named after their splits. A `mix`
+    takes the place of the train split, and is always shuffled.
     """
     splits = listing.splits if split == "all" else {split: listing.splits[split]}
     files = [file for shards in splits.values() for file in shards]
-    documents, tokens = sum(f.documents for f in files), sum(f.tokens for f in files)
-    if not tokens:
+    if not any(file.tokens for file in files):
         raise InputError(
             f"{listing.location}: its {split} split has no documents, so there is nothing to "
             "export. Export another split, or change corpus.holdout."
         )
     vocabulary = _checked_vocabulary(listing.vocabulary, files, format_)
-    entries = {}
+    order = mix.seed if mix and shuffle is None else shuffle
+    entries, documents, tokens = {}, 0, 0
+    more: Record = {}
     for name, shards in splits.items():
-        selection = Selection(shards, vocabulary.dtype, shuffle, advance)
-        start = prefix if format_.suffix else prefix.with_name(name)
-        with FORMATS.plugin_errors(format_.name):
-            entries[name] = format_.write(selection, start)
+        with ExitStack() as stack:
+            selection = Selection(shards, vocabulary.dtype, shuffle, advance)
+            if mix and name == "train":
+                mixing = select_mix(
+                    mix, shards, vocabulary.dtype, order or 0, prefix.parent, advance
+                )
+                selection, summary = stack.enter_context(mixing)
+                more["mix"] = summary.model_dump()
+            start = prefix if format_.suffix else prefix.with_name(name)
+            with FORMATS.plugin_errors(format_.name):
+                entries[name] = format_.write(selection, start)
+        documents, tokens = documents + selection.documents, tokens + selection.tokens
+    if any(listing.languages):
+        more["languages"] = listing.languages
+    if listing.is_mix:
+        more["from_mix"] = True
     _check_written(format_, prefix)
     if not format_.suffix:
         for path in listing.tokenizer_files:
-            shutil.copyfile(path, prefix.with_name(path.name))
+            if not (mix and path.name == README):
+                shutil.copyfile(path, prefix.with_name(path.name))
     return {
         **describe(vocabulary, documents, tokens),
         "export": format_.name,
         "split": split,
-        "shuffle": shuffle,
+        "shuffle": order,
         "release": listing.release,
         "sources": listing.labels,
+        **more,
         "files": sorted(path.name for path in prefix.parent.iterdir()),
         **({} if format_.suffix else {"splits": entries}),
     }

@@ -135,7 +135,7 @@ def _own_outputs(folder: str, names: Set[str]) -> set[str]:
             own |= {name, *filter(re.compile(re.escape(stem) + endings).fullmatch, names)}
     for name in names:  # A plug-in's export is FILE, with FILE.json to list its files.
         if f"{name}.json" in names and _is_export_metadata(path := Path(folder, f"{name}.json")):
-            own |= {path.name, *json.loads(path.read_bytes()).get("files", ())}
+            own |= {path.name, f"{name}.README.md", *json.loads(path.read_bytes()).get("files", ())}
     return own
 
 

@@ -49,6 +49,9 @@ def unused_in_recipe(recipe: Recipe) -> Iterator[str]:
     if evaluate and evaluate.compare and not (evaluate.sets or has_validation):
         fix = "Add evaluate.sets, or give the corpus a holdout"
         yield no_effect("evaluate.compare", "there is no text to score on", fix)
+    if recipe.mix and recipe.export and not any(item.takes_recipe_mix for item in recipe.export):
+        fix = "Add an export of the train split, or remove it"
+        yield no_effect("mix", "each export is of validation or sets its own mix", fix)
     yield from _unused_in_tasks(recipe)
 
 
@@ -111,7 +114,7 @@ def _unused_in_tasks(recipe: Recipe) -> Iterator[str]:
         "concat": recipe.sources,
         "evaluate": recipe.evaluate,
         "encode": recipe.sources and recipe.encode,
-        "export": recipe.export,
+        "export": recipe.exports,
         "features": recipe.features,
     }
     default = recipe.tasks.get("default", TaskSettings())

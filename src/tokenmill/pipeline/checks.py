@@ -7,12 +7,14 @@ from tokenmill.corpus.sources import SourceReader
 from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.steps import Step
 from tokenmill.execution.workspace import RunOptions, Workspace, open_workspace
+from tokenmill.exports.mix.plan import SourceName, find_parts
 from tokenmill.exports.stage import check_export
 from tokenmill.features.stage import add_markers, read_examples
 from tokenmill.io.locations import locate_sources
 from tokenmill.io.unused_settings import unused_in_recipe
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
+from tokenmill.recipe.sources import labels_of
 from tokenmill.recipe.special_tokens import SpecialTokenSet
 from tokenmill.tokenizer.adaptation.stage import final_size, load_base
 from tokenmill.tokenizer.balance_sets import BalanceSets
@@ -87,8 +89,12 @@ def _check_special_tokens(recipe: Recipe, like: StoredTokenizer | None) -> None:
 def _check_exports(workspace: Workspace, recipe: Recipe, vocab_size: int) -> None:
     targets = [
         check_export(export, workspace.folder, recipe.corpus.holdout, vocab_size)
-        for export in recipe.export
+        for export in recipe.exports
     ]
+    names = list(map(SourceName, labels_of(recipe.sources), (s.language for s in recipe.sources)))
+    for export in recipe.exports:
+        if export.mix:
+            find_parts(export.mix.weights, names)
     paths = [target.main.resolve() for target in targets if target]
     if twice := next((path for path in paths if paths.count(path) > 1), None):
         raise InputError(f"{twice}: two exports would write it. Give each its own out.")

@@ -11,8 +11,9 @@ from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.result import CorpusResult
+from tokenmill.evaluation.report.mixes import MixRow, MixTable
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.stage import name_report
+from tokenmill.evaluation.stage import release_report
 from tokenmill.execution.run_log import RunLog
 from tokenmill.execution.workspace import (
     SharedOptions,
@@ -130,15 +131,28 @@ def publish_release(
         if tokenizer is None:
             raise InputError(f"{_FUNCTION}: a release needs a tokenizer. Pass tokenizer=.")
         scores = evaluation.details.card_scores() if evaluation else []
+        if evaluation:
+            evaluation = release_report(workspace, evaluation, name, mix_tables(exports))
         results = StageResults(
             corpus=_the_same("corpus", [corpus, tokens.details.corpus if tokens else None]),
             tokenizer=add_model_card(workspace, tokenizer, scores),
-            evaluation=name_report(workspace, evaluation, name) if evaluation else None,
+            evaluation=evaluation,
             tokens=tokens,
             exports=exports,
             features=features,
         )
         return _publish(workspace, recipe or _recipe_of(workspace, name, results), name, results)
+
+
+def mix_tables(exports: Sequence[ExportResult]) -> list[MixTable]:
+    """Return a table for each different mix among the exports."""
+    formats: dict[MixTable, dict[str, None]] = {}
+    for export in exports:
+        if mix := export.details.mix:
+            rows = (MixRow(**s.model_dump(include=set(MixRow._fields))) for s in mix.sources)
+            table = MixTable((), mix.budget, mix.seed, tuple(rows))
+            formats.setdefault(table, {})[export.format] = None
+    return [table._replace(formats=tuple(names)) for table, names in formats.items()]
 
 
 def _the_same(part: str, results: Iterable[R | None]) -> R | None:

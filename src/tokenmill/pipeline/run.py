@@ -54,7 +54,7 @@ def run_stages(workspace: Workspace, recipe: Recipe) -> StageResults:
         evaluation = evaluate_tokenizer(tokenizer, corpus, **dict(recipe.evaluate), **run)
     if recipe.encode and corpus:
         tokens = encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
-    exports = [export_tokens(tokens, **dict(export), **run) for export in recipe.export if tokens]
+    exports = [export_tokens(tokens, **dict(export), **run) for export in recipe.exports if tokens]
     if recipe.features:
         features = build_features(tokenizer, **dict(recipe.features), **run)
     return StageResults(

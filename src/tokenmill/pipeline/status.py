@@ -12,6 +12,7 @@ from tokenmill.core.text import counted, some
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.corpus.origins import short
+from tokenmill.evaluation.stage import release_report
 from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.steps import Step
 from tokenmill.io.remote.download import DownloadStep
@@ -21,6 +22,7 @@ from tokenmill.pipeline.maintenance.changes import (
     fingerprints,
     released_files,
 )
+from tokenmill.pipeline.release import mix_tables
 from tokenmill.pipeline.run import run_stages, start_run
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.sources import labels_of
@@ -73,6 +75,10 @@ def status(recipe: Recipe, store: str | None) -> Status:
                 evaluation = results["evaluation"]
                 scores = evaluation.details.card_scores() if evaluation else []
                 add_model_card(workspace, results["tokenizer"], scores)
+                if evaluation:
+                    release_report(
+                        workspace, evaluation, recipe.name, mix_tables(results["exports"])
+                    )
             except NotBuiltError as error:
                 stopped = error
             except (InputError, TransientError):  # Then status itself could not do its work.
@@ -118,8 +124,9 @@ class _Changes:
             key: redact_urls(value) for key, value in self._recipe.model_dump(mode="json").items()
         }
         before = self.last.recipe if self.last else now
+        implied = {"export"} if self._recipe.mix else set()
         for name, stage in STAGES.items():
-            if stage.sections and now[stage.sections[0]]:
+            if stage.sections and (now[stage.sections[0]] or name in implied):
                 pair = (
                     {key: recipe.get(key) for key in stage.sections} for recipe in (before, now)
                 )

@@ -4,6 +4,7 @@ from tokenmill.recipe.encode import EncodeSettings, EngineChoice
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.mix import MixSettings
 from tokenmill.recipe.recipe import Recipe
 from tokenmill.recipe.sources import CorpusSettings, Source, Unit
 from tokenmill.recipe.tasks import Stage
@@ -16,6 +17,7 @@ __all__ = [
     "EvaluateSettings",
     "ExportSettings",
     "FeatureSettings",
+    "MixSettings",
     "Recipe",
     "Source",
     "Stage",

@@ -1,10 +1,12 @@
 """The recipe's `export`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from tokenmill.core.registry import EXPORTS
+from tokenmill.recipe.mix import MixSettings
 from tokenmill.recipe.section import Section, Text
 
 if TYPE_CHECKING:
@@ -21,6 +23,12 @@ class ExportSettings(Section):
     """A seed for the order of documents. Unset: corpus order."""
     out: Text | None = None
     """The prefix of a copy outside the store. Unset: the export is only in the store."""
+    mix: MixSettings | Literal[False] | None = None
+    """A mix of its own, or false for the split as it is. Unset: the recipe's mix, if any."""
+
+    @property
+    def takes_recipe_mix(self) -> bool:
+        return self.mix is None and self.split != "validation"
 
     @model_validator(mode="before")
     @classmethod
@@ -34,6 +42,21 @@ class ExportSettings(Section):
         if isinstance(value, bool):
             raise ValueError("takes a seed. Give a number such as 0, or leave shuffle out")
         return value
+
+    @field_validator("mix", mode="before")
+    @classmethod
+    def _settings_or_false(cls, value: object) -> object:
+        """Choose the member of the union here, so that an error is about that member only."""
+        with suppress(ValidationError):
+            if not TypeAdapter(bool).validate_python(value):
+                return False
+        return None if value is None else MixSettings.model_validate(value)
+
+    @model_validator(mode="after")
+    def _no_mix_of_validation(self) -> Self:
+        if self.mix and self.split == "validation":
+            raise ValueError("a mix never takes validation documents. Remove mix or split")
+        return self
 
     @model_validator(mode="after")
     def _one_split_per_file(self) -> Self:

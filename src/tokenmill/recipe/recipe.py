@@ -23,6 +23,7 @@ from tokenmill.recipe.encode import EncodeSettings
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.mix import MixSettings
 from tokenmill.recipe.section import Section, listed
 from tokenmill.recipe.sources import CorpusSettings, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
@@ -39,6 +40,8 @@ class Recipe(Section):
     tokenizer: TokenizerSettings
     evaluate: EvaluateSettings | Literal[False] = EvaluateSettings()
     encode: EncodeSettings | Literal[False] = EncodeSettings()
+    mix: MixSettings | None = None
+    """A token budget and shares, for each export of the train split. With no export: shards."""
     export: Annotated[tuple[ExportSettings, ...], BeforeValidator(listed)] = ()
     features: FeatureSettings | None = None
     tasks: dict[TaskGroup, TaskSettings] = Field(default_factory=dict)
@@ -67,6 +70,16 @@ class Recipe(Section):
         """The name of the recipe that this one is a part of, if `features_only` made it."""
         return self._parent
 
+    @property
+    def exports(self) -> tuple[ExportSettings, ...]:
+        """The exports to write, each with the mix that applies to it."""
+        if self.mix is None:
+            return self.export
+        return tuple(
+            item.model_copy(update={"mix": self.mix}) if item.takes_recipe_mix else item
+            for item in self.export or [ExportSettings(format="shards")]
+        )
+
     def features_only(self) -> "Recipe":
         """Return the part of the recipe that its features need.
 
@@ -82,7 +95,7 @@ class Recipe(Section):
             return self
         sources = () if self.tokenizer.load else self.sources
         skipped = {"sources": sources, "evaluate": False, "encode": False, "export": ()}
-        part = self.model_copy(update={**skipped, "name": f"{self.name}-features"})
+        part = self.model_copy(update={**skipped, "mix": None, "name": f"{self.name}-features"})
         part._parent = self.name
         return part
 
@@ -126,6 +139,7 @@ class Recipe(Section):
     def _has_something_to_read(self) -> Self:
         if not self.sources and not (self.features and self.tokenizer.load):
             raise ValueError('"sources" is missing. Add it, as in `sources: [{path: data/}]`')
-        if self.export and not (self.sources and self.encode):
-            raise ValueError("export needs tokens. Remove it, or give sources and leave encode on")
+        if self.exports and not (self.sources and self.encode):
+            key = "export" if self.export else "mix"
+            raise ValueError(f"{key} needs tokens. Remove it, or give sources and leave encode on")
         return self

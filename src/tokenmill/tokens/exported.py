@@ -100,7 +100,9 @@ def _listing(
     if vocabulary.tokenizer and (missing := _TOKENIZER_FIELDS - vocabulary.tokenizer.keys()):
         raise KeyError(min(missing))
     labels, release = record.get("sources", []), record.get("release")
-    return Listing(str(path), fingerprint, vocabulary, splits, labels, release)
+    listing = Listing(str(path), fingerprint, vocabulary, splits, labels, release)
+    is_mix = bool(record.get("mix") or record.get("from_mix"))
+    return replace(listing, languages=record.get("languages", []), is_mix=is_mix)
 
 
 def _listed_shard(folder: Path, entry: Record) -> ShardFile:

@@ -82,6 +82,10 @@ class Listing:
     """They are all in one folder. A single npz has none."""
     store: Store | None = None
     """Set only for a release."""
+    languages: list[str | None] = field(default_factory=list)
+    """Of each source. Empty if none is known."""
+    is_mix: bool = False
+    """Whether it was exported as a mix, and so may hold a document more than once."""
 
     def choose_split(self, split: str | None) -> str:
         """Check a split's name. None means the only split that was exported, else train."""

@@ -79,6 +79,14 @@ def map_npz(path: Path) -> MappedNpz:
         )
 
 
+def offset_in_file(array: NDArray[Any]) -> int:
+    """Return the byte of its file at which an array from `map_npz` starts."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    return array.ctypes.data - whole.ctypes.data
+
+
 def verify_npz(path: Path) -> None:
     """Read the whole file, and raise InputError unless it matches its own checksums."""
     with _read_errors(path), zipfile.ZipFile(path) as archive:

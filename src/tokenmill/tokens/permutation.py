@@ -41,7 +41,11 @@ class Permutation:
 
     def between(self, start: int, stop: int) -> NDArray[np.int64]:
         """Return the shuffled value of each index from `start` up to `stop`."""
-        indices = self._step(np.arange(start, stop, dtype=np.int64))
+        return self.at(np.arange(start, stop, dtype=np.int64))
+
+    def at(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the shuffled value of each of these indices."""
+        indices = self._step(indices)
         while (outside := indices >= self._size).any():
             indices[outside] = self._step(indices[outside])
         return indices

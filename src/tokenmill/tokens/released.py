@@ -45,6 +45,7 @@ def list_release(store: Store, reference: str, *, check: bool = True) -> Listing
         release=str(release),
         tokenizer_files=[store.path(part, keep=True) for part in artifact.files.values()],
         store=store,
+        languages=[source.get("language") for source in release.sources],
     )
 
 

@@ -17,6 +17,7 @@ from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.beside_base import BesideBase, returns
 from tokenmill.evaluation.report.charts import colours, draw_charts
+from tokenmill.evaluation.report.mixes import MixTable
 from tokenmill.evaluation.step import Scored
 from tokenmill.evaluation.tables import visible
 from tokenmill.evaluation.vocabulary import Vocabulary
@@ -64,7 +65,7 @@ class Page:
             lines = {}  # At one size, bars show the differences better than dots would.
         self.charts = draw_charts(self._scores, lengths, lines, self._new_tokens)
 
-    def html(self, audits: Mapping[str, Audit]) -> str:
+    def html(self, audits: Mapping[str, Audit], mixes: Sequence[MixTable] = ()) -> str:
         """Render the page."""
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("tokenmill.evaluation.report", "."),
@@ -94,6 +95,7 @@ class Page:
             colours=colours(list(self._definitions)),
             charts=self.charts,
             audits=audits,
+            mixes=mixes,
             costs=self._costs,
             rules=advice,
             examples=self._examples,

@@ -10,6 +10,7 @@ from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
+from tokenmill.evaluation.report.mixes import MixTable
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
@@ -36,6 +37,8 @@ class ReportStep(Step[EvaluationResult]):
     """One for each tokenizer, in the order of `scored`."""
     costs: tuple[Cost, ...] = ()
     """One for each of `scored`."""
+    mixes: tuple[MixTable, ...] = ()
+    """They are known only after the exports, so a release with a mix has a second report."""
 
     @property
     def needs(self) -> Sequence[str]:
@@ -59,6 +62,7 @@ class ReportStep(Step[EvaluationResult]):
             "background": asdict(self.background),
             "audits": [audit.model_dump() for audit in self.audits],
             "gates": [asdict(verdict) for verdict in self.verdicts],
+            **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
 
     def renamed(self, name: str, tokenizer: str | None) -> "ReportStep":
@@ -96,9 +100,10 @@ class ReportStep(Step[EvaluationResult]):
                 for score, cost in zip(scores, self.costs, strict=True)
             ],
             **(beside.record() if beside else {}),
+            **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         }
         files = {
-            PAGE: page.html(audits),
+            PAGE: page.html(audits, self.mixes),
             RESULTS: json.dumps(results, indent=1),
             TABLE: as_csv(scores),
         }

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tokenmill.exports.selection import Selection
 
 FORMATS: Registry["ExportFormat"] = EXPORTS
-BIN_FILES = r"(_\d+)?\.(bin|idx)"
+BIN_FILES = r"(_\d+|\.part\d+)?\.(bin|idx)"
 """The files of all the .bin formats, since an export in one of them may replace another's."""
 
 

@@ -15,6 +15,18 @@ _DTYPE_CODES = {"uint16": 8, "int32": 4}
 
 
 def write(selection: "Selection", prefix: Path) -> None:
+    """Write the dataset. A mix also gets one for each weight, which Megatron can blend itself."""
+    _write_dataset(selection, str(prefix))
+    for number, part in enumerate(selection.parts()):
+        _write_dataset(part, part_prefix(str(prefix), number))
+
+
+def part_prefix(prefix: str, number: int) -> str:
+    """Return the prefix of the dataset for one weight of a mix."""
+    return f"{prefix}.part{number}"
+
+
+def _write_dataset(selection: "Selection", prefix: str) -> None:
     """Write the ids and their index in one pass."""
     import numpy as np
 

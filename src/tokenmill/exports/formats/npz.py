@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.exports.formats import ExportFormat, any_file
@@ -28,16 +29,23 @@ def write_batches(
     path: Path, batches: Iterable["Batch"], dtype: str, documents: int, tokens: int
 ) -> None:
     """Write batches, whose totals are `documents` and `tokens`, to the npz at `path`."""
-    from tokenmill.tokens.npz import Column, write_npz
+    import numpy as np
 
-    lens: list[NDArray[Any]] = []
+    from tokenmill.tokens.npz import Column, write_npz
 
     def ids() -> Iterator["NDArray[Any]"]:
         for batch in batches:
-            lens.append(batch.lens)
+            waiting.write(batch.lens.data)
             yield batch.ids
 
-    write_npz(path, {"ids": Column(dtype, tokens, ids()), "lens": Column("int32", documents, lens)})
+    def lens() -> Iterator["NDArray[Any]"]:
+        waiting.seek(0)
+        while data := waiting.read(1 << 20):
+            yield np.frombuffer(data, "<i4")
+
+    with TemporaryFile(dir=path.parent) as waiting:  # The lengths come after all of the ids.
+        columns = {"ids": Column(dtype, tokens, ids()), "lens": Column("int32", documents, lens())}
+        write_npz(path, columns)
 
 
 FORMAT = ExportFormat("npz", "_ids.npz", write, may_replace=any_file)

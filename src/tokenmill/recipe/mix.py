@@ -1,0 +1,83 @@
+"""The recipe's `mix`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from tokenmill.core.errors import InputError
+from tokenmill.recipe.section import Section, Text
+
+_COUNT = re.compile(
+    r"([0-9]{1,3}(?:,[0-9]{3})+|[0-9][0-9_]*)(\.[0-9]+)?(e\+?[0-9]{1,2})? ?([kmbt]?)"
+)
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "t": 10**12}
+_MAX_TOKENS = 10**15
+_MAX_EPOCHS = 10_000
+
+
+def _token_count(value: object) -> int:
+    """Read a count such as 2B, 1.5T, 500M, 2e9 or 2,000,000."""
+    match = _COUNT.fullmatch(str(value).strip().lower())
+    # In much of the world, 1,500B is one and a half billion.
+    if match is None or ("," in match[1] and match[4]):
+        raise ValueError(
+            f"{str(value)[:40]!r} is not a number of tokens. Write it as 2B, 1.5B, 500M or 500000"
+        )
+    digits = re.sub("[,_]", "", "".join(match.groups("")[:3]))
+    count = Decimal(digits) * _UNITS[match[4]]
+    if not 1 <= count <= _MAX_TOKENS or count != int(count):
+        raise ValueError(f"{str(value)[:40]} is not valid. Give a whole number from 1 to 1000T")
+    return int(count)
+
+
+def _percent_as_fraction(value: object) -> object:
+    if isinstance(value, str) and (match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?%", value)):
+        return float(Decimal(match[1]) / 100)
+    return value
+
+
+_NumberOrText = WithJsonSchema({"type": ["number", "string"]})
+TokenCount = Annotated[int, BeforeValidator(_token_count), _NumberOrText]
+Weight = Annotated[float, Field(ge=0), BeforeValidator(_percent_as_fraction), _NumberOrText]
+
+
+class MixSettings(Section):
+    tokens: TokenCount | None = None
+    """The budget, such as 2B or 500M. Unset: the largest that repeats no document."""
+    weights: dict[Text, Weight] = Field(default_factory=dict)
+    """The share of each source or language. Unset: the sources keep their proportions."""
+    max_epochs: float = Field(default=4, gt=0, le=_MAX_EPOCHS)
+    """Refuse a mix that would go through a source more often than this."""
+    seed: int = Field(default=0, ge=0)
+    """Decides which documents are taken, and their order."""
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _weights_have_names(cls, value: object) -> object:
+        if not isinstance(value, Mapping):
+            raise ValueError("give each weight by its name, as in {hindi: 0.7, english: 0.3}")
+        return value
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if self.tokens is None and not self.weights:
+            raise ValueError("needs tokens (--tokens), weights (--weight) or both. Add one")
+        if self.weights and not any(self.weights.values()):
+            raise ValueError("no weight is above 0. Give some source a share")
+        return self
+
+
+def parse_weights(flags: Iterable[str]) -> dict[str, str]:
+    """Return `--weight` flags as a mapping. A name may itself contain `=`."""
+    weights: dict[str, str] = {}
+    for flag in flags:
+        name, _, weight = (part.strip() for part in flag.rpartition("="))
+        if not (name and weight):
+            raise InputError(f"--weight {flag}: write NAME=W, as in --weight hindi=0.7.")
+        if name in weights:
+            raise InputError(f'--weight {flag}: "{name}" has a weight already. Give it one.')
+        weights[name] = weight
+    return weights
