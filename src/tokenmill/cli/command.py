@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import closing, redirect_stdout
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from tokenmill.execution.pool import WorkerPool
 
 R = TypeVar("R", bound="Result")
+
+own_process = threading.Event()
+"""Set if the process ends with the command, and not if another program calls the Typer app."""
 
 
 def run_command(
@@ -49,13 +53,20 @@ def run_command(
     return result
 
 
-def with_workers(work: Callable[["WorkerPool"], R], count: int | None) -> Callable[[], R]:
-    """Start workers before the work's imports. For a job whose store is usually empty."""
+def with_workers(
+    work: Callable[["WorkerPool"], R], count: int | None, inputs: Sequence[str] = ()
+) -> Callable[[], R]:
+    """Start workers before the work's imports. For a job whose store is usually empty.
+
+    If `inputs` are given and are small, and the process is the command's own, it needs none.
+    """
 
     def with_pool() -> R:
+        from tokenmill.execution.this_process import ThisProcess, is_small_input
         from tokenmill.execution.worker_options import head_start
 
-        with head_start(count) as pool:
+        small = inputs and own_process.is_set() and is_small_input(inputs)
+        with closing(ThisProcess(count)) if small else head_start(count) as pool:
             return work(pool)
 
     return with_pool

@@ -25,6 +25,8 @@ class BuildContext:
     folder: Path
     advance: Callable[[int], None]
     """Report that this many more of the step's `size` bytes are done."""
+    small: bool = False
+    """The whole job is small, so a slow start cannot pay. This must not change the files."""
 
 
 @dataclass(frozen=True)
@@ -106,14 +108,19 @@ class Done:
 
 
 def perform(
-    step: Step[object], store: Store, *, force: bool, advance: Callable[[int], None]
+    step: Step[object],
+    store: Store,
+    *,
+    force: bool,
+    advance: Callable[[int], None],
+    small: bool = False,
 ) -> Done:
     """Build the step into the store, unless another run has just built it."""
     with store.backend.lock(step.key):
         if not force and (artifact := step.find(store)):
             return Done(artifact, built=False)
         with store.backend.scratch() as folder:
-            outcome = step.build(BuildContext(store, folder, advance))
+            outcome = step.build(BuildContext(store, folder, advance, small))
             artifact = replace(store.add(folder, outcome.statistics), notes=outcome.notes)
         provenance = {
             "kind": step.kind,

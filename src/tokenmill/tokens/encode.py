@@ -120,9 +120,10 @@ class EncodeStep(Step[TokenShard]):
 
         def attempt() -> Outcome:
             allowed, markers = self.framing.allowed, self.framing.markers
-            engine = Engine(
-                context.store, self.tokenizer, self.engine, allowed=allowed, markers=markers
-            )
+            choice = "reference" if context.small and self.engine == "auto" else self.engine
+            engine = Engine(context.store, self.tokenizer, choice, allowed=allowed, markers=markers)
+            if choice != self.engine:
+                engine.reason = "it is the quickest for so little text"
             return write_tokens(context, self.shard, self.holdout, engine, self.framing)
 
         try:

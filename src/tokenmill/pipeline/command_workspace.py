@@ -1,0 +1,41 @@
+"""Where a one-off command runs its stages: on a temporary store, unless one is named."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from tokenmill.execution.pool import WorkerPool
+from tokenmill.execution.runner import Runner
+from tokenmill.execution.worker_options import choose_workers
+from tokenmill.execution.workspace import Workspace, open_workspace, running_on
+from tokenmill.recipe import EngineChoice, Recipe
+from tokenmill.store import Store
+from tokenmill.store.local import LocalBackend
+from tokenmill.store.location import named_store
+
+
+class CommandOptions(NamedTuple):
+    store: str | None = None
+    workers: WorkerPool | int | None = None
+    engine: EngineChoice = "auto"
+    cluster: str | None = None
+
+
+@contextmanager
+def start_command(recipe: Recipe, options: CommandOptions) -> Iterator[Workspace]:
+    """Yield the workspace of a command. Its stages share one set of workers."""
+    with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+        temporary = Store(LocalBackend(Path(folder).resolve(), temporary=True))
+        store, pool = named_store(options.store) or temporary, options.workers
+        store.prepare()
+        workers = (
+            pool if isinstance(pool, WorkerPool) else choose_workers(store, pool, options.cluster)
+        )
+        given = {key: getattr(recipe, key) for key in ("name", "parent_name", "folder", "tasks")}
+        with (
+            running_on(Runner(store, workers)),
+            open_workspace("run", given | {"engine": options.engine}) as workspace,
+        ):
+            yield workspace

@@ -1,0 +1,62 @@
+"""The work behind `encode`. It imports only its own stages, since a small job is mostly imports."""
+
+from pathlib import Path
+
+from tokenmill.core.errors import InputError
+from tokenmill.core.outputs import check_writable
+from tokenmill.core.results import JobResult
+from tokenmill.core.urls import is_url
+from tokenmill.corpus.result import CorpusResult
+from tokenmill.corpus.sources import SourceReader
+from tokenmill.corpus.stage import build_corpus, download_sources
+from tokenmill.io.files import find_files
+from tokenmill.io.locations import locate_sources
+from tokenmill.pipeline.command_workspace import CommandOptions, start_command
+from tokenmill.recipe import Recipe
+from tokenmill.tokenizer.stage import load_steps, train_tokenizer
+from tokenmill.tokens.encode import Framing
+from tokenmill.tokens.merged import write_merged
+from tokenmill.tokens.result import TokensResult
+from tokenmill.tokens.stage import encode_corpus
+
+
+class EncodeResult(JobResult):
+    corpus: CorpusResult
+    tokens: TokensResult
+
+
+def encode_to_npz(recipe: Recipe, out: Path | None, options: CommandOptions) -> EncodeResult:
+    """Encode the recipe's sources, and merge the token shards into one npz."""
+    assert recipe.encode
+    out = out or _default_npz(recipe.sources[0].path[0], recipe.folder)
+    check_writable(out, folder=False)
+    if out.exists() and out.suffix != ".npz":
+        raise InputError(f"{out}: exists, and is not an npz. Give --out a name that ends in .npz.")
+    with start_command(recipe, options) as workspace:
+        run, runner = workspace.options, workspace.runner
+        runner.start_early(load_steps(workspace, recipe.tokenizer))
+        reader = SourceReader(workspace, locate_sources(workspace, recipe.sources), recipe.corpus)
+        runner.start_early(reader.first_steps)
+        tokenizer = train_tokenizer(**dict(recipe.tokenizer), **run)
+        Framing.of(tokenizer.details.stored, recipe.encode)  # It fails before any download.
+        corpus = build_corpus(download_sources(recipe.sources, **run), **dict(recipe.corpus), **run)
+        tokens = encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
+        workspace.workers.close()  # This frees their memory for the merged file.
+        if workspace.store.is_temporary:
+            workspace.store.backend.remove(
+                *(f"artifacts/{member.shard.file.version}" for member in corpus.details.members)
+            )
+        write_merged(workspace.store, tokens.details.tokens, tokenizer.details.stored, out)
+    paths = {"path": out.absolute(), "shards": {"train": [out.absolute()], "validation": []}}
+    summary = workspace.runner.log.summary()
+    return EncodeResult(**summary, corpus=corpus, tokens=tokens.model_copy(update=paths))
+
+
+def _default_npz(pattern: str, folder: Path) -> Path:
+    """Return <INPUT>_ids.npz. For a glob, INPUT is the folder that the glob starts in."""
+    if is_url(pattern):
+        raise InputError("A URL has no folder to write beside. Name the npz with --out.")
+    first = find_files(pattern, folder)[0]
+    path = Path(first.path.removesuffix(first.name) if first.listed else first.path)
+    path = path.resolve() if path.name in ("", "..") else path
+    return path.with_name(f"{path.name}_ids.npz")
