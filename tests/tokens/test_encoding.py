@@ -1,5 +1,6 @@
 """Token shards hold exactly the tokenizer's ids, whatever the tokenizer and the text."""
 
+import hashlib
 import json
 import zipfile
 
@@ -173,3 +174,29 @@ def test_a_tokenizer_with_no_eod_is_refused_before_any_shard_is_read(encode, tmp
 def test_a_document_past_64_mib_is_refused_by_file_and_row(encode, small_bpe):
     with pytest.raises(InputError, match=r"text\.jsonl, line 2: .*64 MiB"):
         encode(["small", "x" * (64 * 2**20 + 1)], small_bpe)
+
+
+@pytest.mark.parametrize("markers", [(True, True), (True, False), (False, True), (False, False)])
+def test_documents_that_span_batches_get_their_markers_once_and_their_split(tmp_path, markers):
+    draw = np.random.default_rng(0)
+    lens = [3, 900_000, 1, 0, 700_000, 400_000, 0, *draw.integers(1, 9000, 100), 800_000]
+    bare = [draw.integers(3, 9, length).tolist() for length in lens]
+    texts = ["#" + " ".join(map("w{}".format, ids)) for ids in bare]
+    tokenizer = words({f"w{n}": n for n in range(3, 9)})
+    tokenizer.normalizer = normalizers.Replace("#", "")
+    tokenizer.save(str(tmp_path / "made.json"))
+    recipe = {
+        "sources": [write_jsonl(tmp_path / "text.jsonl", texts)],
+        "corpus": {"holdout": 0.5},
+        "tokenizer": {"load": tmp_path / "made.json"},
+        "evaluate": False,
+        "encode": {"prepend_bos": markers[0], "append_eod": markers[1]},
+    }
+
+    shards = run_here(recipe, tmp_path / "store").tokens.shards
+
+    expected = {"train": [], "validation": []}
+    for text, ids in zip(texts, bare, strict=True):
+        split = "validation" if hashlib.sha256(text.encode()).digest()[0] < 128 else "train"
+        expected[split] += [[1] * markers[0] + ids + [2] * markers[1]] if ids else []
+    assert {split: read_npz(*files) for split, files in shards.items()} == expected

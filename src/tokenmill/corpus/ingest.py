@@ -72,6 +72,8 @@ class IngestStep(Step[Ingested]):
     holdout: float | None = None
     """If set, the step caches its shards' sizes, so that concat need not read every shard."""
     head: Head | None = None
+    compress: bool = True
+    """False only in a temporary store. Compressing takes as long as all the rest of the step."""
 
     @property
     def stage(self) -> str:
@@ -130,7 +132,7 @@ class IngestStep(Step[Ingested]):
                 writer = None
             if writer is None:
                 path = context.folder / f"{len(shards):05}.parquet"
-                writer = ShardWriter(path, has_fields=bool(fields))
+                writer = ShardWriter(path, has_fields=bool(fields), compress=self.compress)
             writer.add(text, characters, ordinal, row, pack_fields(fields))
             if fields and len(found) < len(fields):
                 found.update(name for name, value in fields.items() if value is not None)

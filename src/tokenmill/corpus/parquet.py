@@ -38,7 +38,7 @@ _FIELDS = pa.field("fields", pa.large_string())
 class ShardWriter:
     """Writes one shard, a row group at a time."""
 
-    def __init__(self, path: Path, *, has_fields: bool = False) -> None:
+    def __init__(self, path: Path, *, has_fields: bool = False, compress: bool = True) -> None:
         self.path, self.has_fields = path, has_fields
         self._schema = _SCHEMA.append(_FIELDS) if has_fields else _SCHEMA
         self.bytes = 0
@@ -49,8 +49,8 @@ class ShardWriter:
         self._writer = pq.ParquetWriter(
             path,
             self._schema,
-            compression="zstd",
-            compression_level=1,
+            compression="zstd" if compress else "none",
+            compression_level=1 if compress else None,
             use_dictionary=False,
             write_statistics=False,
         )
@@ -129,7 +129,7 @@ def held_out(digests: NDArray[np.uint64], holdout: float) -> NDArray[np.bool_]:
 
 def read_documents(store: Store, shard: Shard, *, fields: bool = False) -> Iterator[Documents]:
     """Yields the documents that are not masked, a few megabytes at a time."""
-    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    file = _open(store, shard)
     kept = _kept(store, shard, file.metadata.num_rows)
     names = ["text", "digest", "file", "row"]
     names += ["fields"] if fields and "fields" in file.schema_arrow.names else []
@@ -138,7 +138,7 @@ def read_documents(store: Store, shard: Shard, *, fields: bool = False) -> Itera
         table = file.read_row_group(group, names, use_threads=False)
         positions = np.arange(start, start + len(table))
         columns = table["file"].to_numpy(), table["row"].to_numpy()
-        texts, digests = table["text"].combine_chunks(), _as_uint64(table["digest"])
+        texts, digests = _one_array(table["text"]), _as_uint64(table["digest"])
         packed = table["fields"].combine_chunks() if "fields" in names else None
         yield Documents(texts, digests, positions, *columns, packed).where(kept[positions])
         start += len(table)
@@ -146,7 +146,7 @@ def read_documents(store: Store, shard: Shard, *, fields: bool = False) -> Itera
 
 def read_fields(store: Store, shard: Shard) -> Iterator[pa.LargeStringArray]:
     """Yields the kept fields of the documents that are not masked, without reading the text."""
-    file = pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+    file = _open(store, shard)
     if "fields" in file.schema_arrow.names:
         column = file.read(["fields"], use_threads=False)["fields"]
         yield from column.filter(_kept(store, shard, len(column))).chunks
@@ -196,10 +196,21 @@ def write_mask(path: Path, store: Store, shard: Shard, dropped: NDArray[np.integ
     np.save(path, np.union1d(read_mask(store, shard), dropped).astype("<u4"))
 
 
+def _open(store: Store, shard: Shard) -> pq.ParquetFile:
+    if store.is_temporary:  # The same command has just written it, so it is not hashed again.
+        return pq.ParquetFile(store.path(shard.file), pre_buffer=False)
+    return pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
+
+
 def _kept(store: Store, shard: Shard, rows: int) -> NDArray[np.bool_]:
     kept = np.ones(rows, np.bool_)
     kept[read_mask(store, shard)] = False
     return kept
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _as_uint64(digests: pa.ChunkedArray) -> NDArray[np.uint64]:

@@ -21,6 +21,8 @@ from tokenmill.io.unused_settings import unused_in_source
 from tokenmill.recipe.sources import CorpusSettings, Source
 
 _LARGE_DOWNLOAD = 10**9
+_AMPLE_SPACE = 16
+"""A temporary store keeps text uncompressed if its disk has this many times the steps' `space`."""
 
 
 @dataclass(frozen=True)
@@ -139,10 +141,14 @@ class SourceReader:
             parts = self._scan(files, downloaded).parts
         shared = read_options(files.source), self._cleaning, self._shard_bytes, index
         stage, holdout = ("ingest", settings.holdout) if settings else ("sets", None)
-        return [
+        steps = [
             IngestStep(tuple(packed), *shared, f"{files.label} {number}", stage, holdout)
             for number, packed in enumerate(pack(parts, self._shard_bytes))
         ]
+        store, space = self._workspace.store, sum(step.space for step in steps)
+        if store.is_temporary and space * _AMPLE_SPACE < (store.backend.free_space() or 0):
+            return [replace(step, compress=False) for step in steps]
+        return steps
 
     def _ingest_up_to(self, limit: Head, steps: Sequence[IngestStep]) -> list[Ingested]:
         """Run one step at a time, since each shows whether the next is needed."""

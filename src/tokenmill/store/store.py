@@ -188,6 +188,11 @@ class Store:
         """Whether the store is on S3."""
         return self.backend.location.startswith(SCHEME)
 
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it is one command's private store, whose files nothing else can have touched."""
+        return getattr(self.backend, "temporary", False)
+
     def path(self, file: StoredFile, *, keep: bool = False) -> Path:
         """Return a local path from which the file can be read.
 

@@ -145,8 +145,7 @@ def load_step(
     def find() -> Origin:
         # A command's temporary store has no releases, so it uses those of the nearest store.
         is_release = REFERENCE.fullmatch(reference) and not os.path.lexists(path)
-        temporary = getattr(store.backend, "temporary", False)
-        releases = nearest_store(None, reference) if is_release and temporary else None
+        releases = nearest_store(None, reference) if is_release and store.is_temporary else None
         workspace.workers.require(filter(os.path.exists, [str(path)]))
         return locate(reference, folder, store, releases, refresh="tokenizer" in workspace.force)
 

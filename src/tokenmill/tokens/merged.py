@@ -19,48 +19,40 @@ from tokenmill.tokens.npz import Column, map_npz, write_npz
 
 
 def write_merged(store: Store, tokens: Tokens, tokenizer: StoredTokenizer, out: Path) -> None:
-    """Write the train split to `out`, one shard at a time, with `out`.json to describe it."""
+    """Write the train split to `out`, one shard at a time, with `out`.json to describe it.
 
+    A temporary store loses each shard once it is copied, so the ids are never on disk twice.
+    """
     files, framing = tokens.files("train"), tokens.framing
-
     count, documents = sum(f.tokens for f in files), sum(f.documents for f in files)
-
+    last_use = {shard.file: position for position, shard in enumerate(files)}
     lens: list[NDArray[Any]] = []
 
-    def checked(shard: TokenFile) -> dict[str, NDArray[Any]]:
-
-        if digest_of_file(path := store.path(shard.file)) != shard.file.sha256:
+    def checked(position: int, shard: TokenFile) -> dict[str, NDArray[Any]]:
+        path = store.path(shard.file)
+        if not store.is_temporary and digest_of_file(path) != shard.file.sha256:
             raise store.damaged(shard.file)
-
-        return map_npz(path).arrays
+        arrays = map_npz(path).arrays
+        if store.is_temporary and last_use[shard.file] == position:
+            path.unlink()
+        return arrays
 
     def ids(temporary: Path) -> Iterator[NDArray[Any]]:
         """Yield each shard's ids, while threads hash the next and flush the previous ones."""
-
         with ThreadPoolExecutor(1) as thread, ThreadPoolExecutor(1) as flusher:
-            ahead, flushes = [thread.submit(checked, file) for file in files[:1]], []
-
-            for position in range(len(files)):
-                ahead += [
-                    thread.submit(checked, file) for file in files[position + 1 : position + 2]
-                ]
-
+            ahead, flushes = [thread.submit(checked, 0, file) for file in files[:1]], []
+            for position in range(1, len(files) + 1):
+                if position < len(files):
+                    ahead.append(thread.submit(checked, position, files[position]))
                 shard = ahead.pop(0).result()
-
                 lens.append(shard["lens"].copy())
-
                 yield shard["ids"]
-
                 flushes.append(flusher.submit(flush_to_disk, temporary))
-
         for flush in flushes:  # The system reports a failed write only once.
             flush.result()
 
     description = describe(Vocabulary.of(tokenizer, framing.eod, framing.bos), documents, count)
-
     with staging_folder(out.parent) as folder:
         column = Column(framing.dtype, count, ids(temporary := folder / out.name))
-
         write_npz(temporary, {"ids": column, "lens": Column("int32", documents, lens)})
-
         write_json(folder / f"{out.name}.json", description)

@@ -2,49 +2,93 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.corpus.parquet import held_out, read_documents
 from tokenmill.corpus.shards import SPLITS, Shard
 from tokenmill.engines.checked import Engine
-from tokenmill.engines.encoded import Encoded, SubstringFinder
+from tokenmill.engines.encoded import Encoded, SubstringFinder, Texts, bytes_of, in_batches
 from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store.records import Record
 from tokenmill.tokens.encode import Framing
 from tokenmill.tokens.npz import Column, write_npz
 
 DROPPED = "dropped.json"
+_BATCH_BYTES = 1 << 20
+_PASSAGE_BYTES = 1 << 18
+"""A document of over eight times this is cut, where that is exact."""
 
 
 class _Split:
-    """Collects one split's documents, and adds their BOS and EOD."""
+    """Collects one split's documents, and adds their BOS and EOD as it writes them."""
 
     def __init__(self, framing: Framing) -> None:
-        self._framing = framing
+        self._dtype = np.dtype(framing.dtype)
+        self._bos, self._eod = (
+            np.array([] if marker is None else [marker], self._dtype)
+            for marker in (framing.bos, framing.eod)
+        )
         self._ids: list[NDArray[Any]] = []
-        self._lens: list[NDArray[np.int64]] = []
+        self.lens: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
 
-    def add(self, encoded: Encoded, keep: NDArray[np.bool_]) -> None:
-        ids, lens = encoded.ids.astype(self._framing.dtype), encoded.lens
+    def add_ids(self, encoded: Encoded, keep: NDArray[np.bool_]) -> None:
+        """Add the ids of the passages to keep. A document may span several calls."""
+        if not encoded.lens[keep].any():
+            return
+        ids = encoded.ids.astype(self._dtype)
         if not keep.all():
-            ids, lens = ids[np.repeat(keep, lens)], lens[keep]
-        if self._framing.eod is not None:
-            ids, lens = np.insert(ids, np.cumsum(lens), self._framing.eod), lens + 1
-        if self._framing.bos is not None:
-            ids, lens = np.insert(ids, np.cumsum(lens) - lens, self._framing.bos), lens + 1
+            ids = _values(_runs(ids, encoded.offsets).filter(keep), self._dtype)
         self._ids.append(ids)
-        self._lens.append(lens)
 
     def write(self, path: Path) -> Record:
-        tokens, documents = sum(map(len, self._ids)), sum(map(len, self._lens))
-        if documents:
-            ids = Column(self._framing.dtype, tokens, self._ids)
-            write_npz(path, {"ids": ids, "lens": Column("int32", documents, self._lens)})
-        return {"documents": documents, "tokens": tokens}
+        bare = np.concatenate(self.lens)
+        lens = bare + len(self._bos) + len(self._eod)
+        if len(lens):
+            ids = Column(self._dtype.name, int(lens.sum()), self._framed(np.cumsum(bare)[:-1]))
+            write_npz(path, {"ids": ids, "lens": Column("int32", len(lens), [lens])})
+        return {"documents": len(lens), "tokens": int(lens.sum())}
+
+    def _framed(self, borders: NDArray[np.int64]) -> Iterator[NDArray[Any]]:
+        """Yield the ids with the markers. `borders` are where one document follows another."""
+        between = pa.scalar(self._eod.tobytes() + self._bos.tobytes(), pa.large_binary())
+        start = 0
+        yield self._bos
+        for ids in self._ids:
+            first, last = borders.searchsorted([start, start + len(ids)])
+            runs = _runs(ids, np.concatenate([[0], borders[first:last] - start, [len(ids)]]))
+            joined = pc.binary_join(pa.LargeListArray.from_arrays([0, len(runs)], runs), between)
+            yield _values(joined, self._dtype)
+            start += len(ids)
+        yield self._eod
+
+
+def _runs(ids: NDArray[Any], offsets: NDArray[np.int64]) -> pa.LargeBinaryArray:
+    """View runs of ids as strings. Arrow copies a run at a time, and numpy an id at a time."""
+    buffers = [None, pa.py_buffer(offsets * ids.itemsize), pa.py_buffer(ids)]
+    return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def _values(runs: pa.LargeBinaryArray, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.frombuffer(bytes_of(runs), dtype)
+
+
+def _encode_in_batches(engine: Engine, texts: Texts) -> Iterator[tuple[NDArray[np.int64], Encoded]]:
+    """Yield the ids of a few passages at a time, with the index of each one's document.
+
+    So the memory that an engine takes does not grow with the longest document.
+    """
+    passages = engine.reference.cutter.cut(texts, _PASSAGE_BYTES)
+    owners, done = np.repeat(np.arange(len(texts)), np.diff(passages.firsts)), 0
+    for batch in in_batches(passages.texts, _BATCH_BYTES):
+        yield owners[done : done + len(batch)], engine.encode(batch)
+        done += len(batch)
 
 
 def write_tokens(
@@ -56,17 +100,20 @@ def write_tokens(
     counts: Counter[str] = Counter(spelling_special=0, unknown=0, text_tokens=0)
     dropped: list[int] = []
     for documents in read_documents(context.store, shard):
-        encoded = engine.encode(documents.texts)
+        held, lens = held_out(documents.digests, holdout), np.zeros(len(documents), np.int64)
+        members = {"train": ~held, "validation": held}
+        for owners, encoded in _encode_in_batches(engine, documents.texts):
+            np.add.at(lens, owners, encoded.lens)
+            for name, split in splits.items():
+                split.add_ids(encoded, members[name][owners])
+            if engine.definition.unknown is not None:
+                counts["unknown"] += int(np.count_nonzero(encoded.ids == engine.definition.unknown))
         # A normalizer may remove all of a document. It then gets no entry, and no EOD.
-        has_tokens = encoded.lens > 0
-        dropped += documents.positions[~has_tokens].tolist()
-        held = held_out(documents.digests, holdout)
-        splits["train"].add(encoded, has_tokens & ~held)
-        splits["validation"].add(encoded, has_tokens & held)
+        dropped += documents.positions[lens == 0].tolist()
+        for name, split in splits.items():
+            split.lens.append(lens[members[name] & (lens > 0)])
         counts["spelling_special"] += int(specials.found_in(documents.texts).sum())
-        counts["text_tokens"] += len(encoded.ids)
-        if engine.definition.unknown is not None:
-            counts["unknown"] += int(np.count_nonzero(encoded.ids == engine.definition.unknown))
+        counts["text_tokens"] += int(lens.sum())
         context.advance(shard.bytes * len(documents) // shard.documents)
     if dropped:
         (context.folder / DROPPED).write_text(json.dumps({"positions": dropped}))

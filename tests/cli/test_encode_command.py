@@ -1,0 +1,31 @@
+"""The short cuts of `tokenmill encode`, for a small job and a temporary store, change no id."""
+
+from tokenizers import Tokenizer
+
+from support import command, example_texts, read_npz, write_jsonl
+
+
+def expected_ids(folder, texts):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return [[*tokenizer.encode(text, add_special_tokens=False).ids, 0] for text in texts]
+
+
+def test_a_temporary_store_gives_the_file_of_a_named_one_even_for_equal_shards(tmp_path, small_bpe):
+    texts = [" ".join(example_texts())[:5000]] * 20
+    rows = (
+        write_jsonl(tmp_path / "rows.jsonl", texts)
+        .read_bytes()
+        .replace(b"}\n", b" " * 10**6 + b"}\n")
+    )
+    (tmp_path / "text").mkdir()
+    for name in "ab":  # Each is large enough to be a shard.
+        (tmp_path / "text" / f"{name}.jsonl").write_bytes(rows)
+    encode = ["encode", "text", "--tokenizer", small_bpe, "--json", "--out"]
+
+    temporary = command(*encode, "one.npz", cwd=tmp_path).json
+    named = command(*encode, "two.npz", "--store", "store", cwd=tmp_path).json
+
+    assert temporary["corpus"]["shards"] == 2
+    assert read_npz(tmp_path / "one.npz") == expected_ids(small_bpe, texts[:1]) * 40
+    assert (tmp_path / "one.npz").read_bytes() == (tmp_path / "two.npz").read_bytes()
+    assert temporary["tokens"]["version"] == named["tokens"]["version"]
