@@ -58,7 +58,8 @@ def encode(
     """Encode all of the input into one npz, with the arrays `ids` and `lens`."""
 
     def work(pool: "WorkerPool") -> "JobResult":
-        from tokenmill.pipeline.commands import CommandOptions, encode_to_npz
+        from tokenmill.pipeline.command_workspace import CommandOptions
+        from tokenmill.pipeline.encode_command import encode_to_npz
         from tokenmill.recipe.parser import recipe_from_flags
 
         sections = {
@@ -86,7 +87,7 @@ def encode(
         recipe = recipe_from_flags(sections)
         return encode_to_npz(recipe, out, CommandOptions(store, pool, engine))
 
-    run_command(with_workers(work, workers), as_json=as_json, debug=debug)
+    run_command(with_workers(work, workers, inputs), as_json=as_json, debug=debug)
 
 
 def export(

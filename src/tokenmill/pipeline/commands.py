@@ -11,7 +11,6 @@ from tokenmill.features import folder as feature_folder
 from tokenmill.features.result import FeaturesResult
 from tokenmill.pipeline.command_workspace import CommandOptions as CommandOptions
 from tokenmill.pipeline.command_workspace import start_command as start_command
-from tokenmill.pipeline.encode_command import encode_to_npz as encode_to_npz
 from tokenmill.pipeline.run import run_stages
 from tokenmill.recipe import Recipe
 from tokenmill.tokenizer import output_folder as tokenizer_folder
