@@ -1,15 +1,18 @@
 """`tokenmill run` and `sweep`: a run on this machine, with Prefect only where it is of use."""
 
+import gc
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 from tokenmill.execution.runner import NotBuiltError
+from tokenmill.execution.work_queue import in_daemon_thread
 from tokenmill.execution.workspace import Workspace
 from tokenmill.orchestration.server import server_starting_early
 from tokenmill.orchestration.server_address import server_is_set, server_on
 from tokenmill.pipeline.release import RunResult
-from tokenmill.pipeline.run import run_and_release, start_first_steps, start_run
+from tokenmill.pipeline.run import run_and_release, run_stages, start_first_steps, start_run
 from tokenmill.pipeline.sweep import SweepResult, check_grid, run_sweep
 from tokenmill.pipeline.variations import Vary
 from tokenmill.recipe import Recipe
@@ -32,6 +35,7 @@ def run_locally(recipe: Recipe, *, prefect: bool, **options: Any) -> RunResult:
             lambda: run_and_release(workspace, recipe),
             as_flow if prefect else None,
             lambda: start_first_steps(workspace, recipe),
+            lambda: run_stages(workspace, recipe),
         )
 
 
@@ -71,6 +75,7 @@ def _choose_and_run(
     plain: Callable[[], R],
     as_flow: Callable[[], R] | None,
     start_early: Callable[[], None] = lambda: None,
+    rehearse: Callable[[], object] = lambda: None,
 ) -> R:
     """Run a job as a flow if there is one, but start no server for a job with nothing to build."""
     needs_server = as_flow and not server_is_set() and not server_on(workspace.store)
@@ -78,5 +83,20 @@ def _choose_and_run(
         with suppress(NotBuiltError), workspace.runner.cached_only():
             return plain()
     start_early()  # These steps run while Prefect is imported and its server boots.
-    with server_starting_early() if needs_server else nullcontext():
-        return (as_flow or plain)()
+    if not as_flow:
+        return plain()
+    if not needs_server:
+        _import_flows()
+        return as_flow()
+    with server_starting_early() as server:
+        booted = in_daemon_thread(server.wait_until_up)
+        _import_flows()
+        with workspace.runner.ahead(until=booted):
+            rehearse()
+        booted.result()
+        return as_flow()
+
+
+def _import_flows() -> None:
+    import_module("tokenmill.flows")
+    gc.freeze()  # Going through Prefect's objects at exit would take most of a second.

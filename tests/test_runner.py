@@ -138,6 +138,41 @@ def test_a_step_begun_early_counts_as_built_and_its_job_gets_its_log_and_its_err
     ]
 
 
+def test_cached_shards_share_one_task_and_each_new_shard_has_its_own(store):
+    with building_on(store, Threads(2)) as run:
+        run.build(steps(30))
+    for count, sizes in [(3, [1, 1, 1]), (30, [30]), (33, [30, 1, 1, 1])]:
+        with building_on(store, Threads(2)) as run, tracked_by(jobs := Tracker()):
+            assert run.build(steps(count)) == [str(n) for n in range(count)]
+        assert jobs == sizes
+
+
+@pytest.mark.parametrize("force", [[], ["encode"]])
+def test_steps_built_ahead_are_built_once_and_get_their_tasks_and_errors_later(store, force):
+    workers, jobs = Threads(1, {"3": [InputError("3 is bad")]}), Tracker()
+    with building_on(store, workers, force=force) as run:
+        with run.runner.ahead(until=Future()):
+            for stage in (steps(2), steps(3), steps(4), steps(5)):
+                run.build(stage)
+        assert workers.tried == dict.fromkeys("0123", 1)
+        assert not run.runner.log.steps
+        with tracked_by(jobs):
+            assert run.build(steps(3)) == ["0", "1", "2"]
+            with pytest.raises(InputError, match="3 is bad"):
+                run.build(steps(4))
+    assert (jobs, workers.tried) == ([1] * 4, dict.fromkeys("0123", 1))
+    assert (run.runner.log.counts["encode"].built, run.runner.log.counts["encode"].cached) == (3, 0)
+
+
+def test_nothing_more_is_built_ahead_once_the_wait_is_over(store):
+    workers, over = Threads(1), Future()
+    with building_on(store, workers) as run, run.runner.ahead(until=over):
+        run.build(steps(1))
+        over.set_result(None)
+        run.build(steps(2))
+    assert workers.tried == {"0": 1}
+
+
 def test_workers_that_start_ahead_have_telemetry_off_and_do_the_steps(store, tmp_path, monkeypatch):
     monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")
     monkeypatch.setenv("PYTHONPATH", with_the_tests())

@@ -38,8 +38,8 @@ class Attempt:
         self._buffer: list[Event] = ["Started ahead of its task"] * early
         self._listener: Callable[[Event], None] = self._buffer.append
         run = partial(workers.run, request, Watch(self._emit, self._emit, timeout))
-        self._future = queue.start(run, spare=early)
-        self._future.add_done_callback(self._emit_result)
+        self.future = queue.start(run, spare=early)
+        self.future.add_done_callback(self._emit_result)
 
     def listen(self, listener: Callable[[Event], None]) -> None:
         with self._lock:
@@ -49,7 +49,7 @@ class Attempt:
 
     def cancel(self) -> bool:
         """Return False if a worker has already started it."""
-        return self._future.cancel()
+        return self.future.cancel()
 
     def _emit(self, event: Event) -> None:
         with self._lock:
@@ -67,7 +67,7 @@ class Attempt:
 
 @dataclass
 class Job:
-    """The work of one task: a step, or a group of steps in a stage that has thousands."""
+    """The work of one task: a step, or a group of cached steps or of thousands of new ones."""
 
     steps: Sequence[Step[object]]
     results: list[StepResult | None]

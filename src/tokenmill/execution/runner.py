@@ -4,14 +4,14 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self
 
-from tokenmill.core.errors import InputError, StoreError, TransientError
+from tokenmill.core.errors import InputError, StoreError, TokenmillError, TransientError
 from tokenmill.core.parallel import parallel_map
 from tokenmill.core.progress import current_progress
 from tokenmill.execution.attempts import Attempt, ErrorTypes, Job, StepResult
@@ -23,7 +23,9 @@ from tokenmill.recipe.tasks import TaskGroup, TaskSettings, settings_for
 from tokenmill.store import Artifact, Store
 
 MAX_TASKS = 2000
-"""A stage with more steps is tracked in groups, since Prefect's server takes some 20 ms a task."""
+"""More steps to build are tracked in groups, since Prefect's server takes some 20 ms a task."""
+MAX_CACHED_TASKS = 4
+"""More cached steps of one kind share one task, so a run with nothing to do has few."""
 _GROUPS = 100
 _CACHED_AT_ONCE = 4
 _MAX_EARLY_STEPS = 256
@@ -67,6 +69,7 @@ class Runner:
         self._attempts, self._jobs = WorkQueue(workers), WorkQueue(workers)
         self._early: dict[str, Attempt] = {}
         self._found_early: dict[str, Artifact | None] = {}
+        self._ahead_until: Future[Any] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -97,6 +100,20 @@ class Runner:
         finally:
             self._cached_only = False
 
+    @contextmanager
+    def ahead(self, until: Future[Any]) -> Iterator[None]:
+        """Start every step of the block early, and leave the block as soon as `until` is done.
+
+        The block is a rehearsal: it logs nothing, writes only to the store, and ends quietly at an
+        error. The real run then takes over each attempt, as after `start_early`.
+        """
+        before, self._ahead_until = copy.deepcopy(self.log), until
+        try:
+            with suppress(NotBuiltError, TokenmillError), self.cached_only():
+                yield
+        finally:
+            self.log, self._ahead_until = before, None
+
     def start_early(self, steps: Sequence[Step[object]], force: Collection[str] = ()) -> None:
         """Give idle workers some steps that will be requested later.
 
@@ -104,12 +121,7 @@ class Runner:
         """
         found = self._look_up(steps, force)
         self._found_early = {step.key: hit for step, hit in zip(steps, found, strict=True)}
-        missing = {step.key: step for step in steps if not self._found_early[step.key]}
-        self._check_space(list(missing.values()))
-        for key, step in list(missing.items())[:_MAX_EARLY_STEPS]:
-            request = Request(step, self.store, step.stage in force, len(missing) == 1)
-            timeout = settings_for(step.stage, self.tasks).timeout
-            self._early[key] = Attempt(request, timeout, self.workers, self._attempts, early=True)
+        self._start_early([step for step in steps if not self._found_early[step.key]], force)
 
     def run(
         self,
@@ -143,6 +155,8 @@ class Runner:
         self, steps: Sequence[Step[object]], force: Collection[str], stop_on: ErrorTypes
     ) -> list[StepResult | None]:
         found = self._look_up(steps, force)
+        if self._ahead_until and steps:
+            found = self._built_ahead(steps, found, force, self._ahead_until)
         if self._cached_only and not all(found):
             raise NotBuiltError(steps, [s for s, hit in zip(steps, found, strict=True) if not hit])
         results: list[StepResult | None] = []
@@ -158,6 +172,38 @@ class Runner:
             for index, result in zip(new, ran, strict=True):
                 results[index] = result
         return results
+
+    def _start_early(self, steps: Sequence[Step[object]], force: Collection[str]) -> None:
+        missing = {step.key: step for step in steps}
+        self._check_space(list(missing.values()))
+        for key, step in list(missing.items())[:_MAX_EARLY_STEPS]:
+            if key not in self._early:
+                request = Request(step, self.store, step.stage in force, len(missing) == 1)
+                timeout = settings_for(step.stage, self.tasks).timeout
+                attempt = Attempt(request, timeout, self.workers, self._attempts, early=True)
+                self._early[key] = attempt
+
+    def _built_ahead(
+        self,
+        steps: Sequence[Step[object]],
+        found: Sequence[Artifact | None],
+        force: Collection[str],
+        until: Future[Any],
+    ) -> list[Artifact | None]:
+        """Start the missing steps early, and fill in those that are built before `until`."""
+        missing = [step for step, hit in zip(steps, found, strict=True) if not hit]
+        if until.done() or any(step.stays_here for step in missing):
+            raise NotBuiltError(steps, missing or steps)
+        self._start_early(missing, force)
+        built = {}
+        for step in missing:
+            if not (attempt := self._early.get(step.key)):
+                break
+            wait([attempt.future, until], return_when=FIRST_COMPLETED)
+            if not attempt.future.done() or attempt.future.exception():
+                break
+            built[step.key] = attempt.future.result().artifact
+        return [hit or built.get(step.key) for step, hit in zip(steps, found, strict=True)]
 
     def _run_jobs(
         self,
@@ -177,7 +223,7 @@ class Runner:
         for step in (step for step, result in zip(steps, results, strict=True) if result):
             progress.finish(step.stage, step.size, built=False)
 
-        groups = [[i] for i in missing] if tracker is None else list(_grouped(steps, results))
+        groups = [[i] for i in missing] if tracker is None else _grouped(steps, results)
         largest = max((len(group) for group in groups if not results[group[0]]), default=0)
         started: list[tuple[Job, Future[Any]]] = []
         finished: SimpleQueue[Future[Any]] = SimpleQueue()
@@ -233,6 +279,9 @@ class Runner:
         self, steps: Sequence[Step[object]], force: Collection[str]
     ) -> list[Artifact | None]:
         def find(step: Step[object]) -> Artifact | None:
+            if step.key in self._early:  # Its job takes over the attempt, even a finished one.
+                self._found_early.pop(step.key, None)
+                return None
             if step.key in self._found_early:
                 return self._found_early.pop(step.key, None)
             forced = step.stage in force and StepId.of(step) not in self.log.steps
@@ -251,17 +300,19 @@ class Runner:
 
 def _grouped(
     steps: Sequence[Step[object]], results: Sequence[StepResult | None]
-) -> Iterator[list[int]]:
-    """Yield the indexes of each task's steps. A few new steps among many get a task each."""
-    if len(steps) <= MAX_TASKS:
-        yield from ([index] for index in range(len(steps)))
-        return
+) -> list[list[int]]:
+    """Return the indexes of each task's steps, in the order of the steps."""
     kinds: dict[tuple[str, str, bool], list[int]] = {}
     for index, (step, result) in enumerate(zip(steps, results, strict=True)):
         kinds.setdefault((step.stage, step.kind, bool(result)), []).append(index)
+    groups = []
     for (*_, cached), indexes in kinds.items():
-        size = len(indexes) if cached else math.ceil(len(indexes) / _GROUPS)
-        yield from (indexes[at : at + size] for at in range(0, len(indexes), size))
+        if cached:
+            size = len(indexes) if len(indexes) > MAX_CACHED_TASKS else 1
+        else:
+            size = math.ceil(len(indexes) / _GROUPS) if len(indexes) > MAX_TASKS else 1
+        groups += [indexes[at : at + size] for at in range(0, len(indexes), size)]
+    return sorted(groups)
 
 
 def _error_of(future: Future[Any]) -> Exception | None:

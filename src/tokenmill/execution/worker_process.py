@@ -110,7 +110,7 @@ def release_memory() -> None:
     """Return freed memory to the system, so that a stage does not start at the last one's peak."""
     import pyarrow
 
-    gc.collect()
+    gc.collect(1)  # The oldest generation holds the libraries, and takes 0.2 s to go through.
     pyarrow.default_memory_pool().release_unused()
     with suppress(AttributeError):  # Only glibc has it.
         ctypes.CDLL(None).malloc_trim(0)

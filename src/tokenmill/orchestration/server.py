@@ -99,11 +99,11 @@ def temporary_process(settings: Mapping[str, str]) -> ServerProcess:
 
 
 @contextmanager
-def server_starting_early() -> Iterator[None]:
+def server_starting_early() -> Iterator[ServerProcess]:
     """Start a temporary server now, so that it boots while a command imports Prefect."""
     with temporary_process({}) as process:
         token = _early_server.set(process)
         try:
-            yield
+            yield process
         finally:
             _early_server.reset(token)

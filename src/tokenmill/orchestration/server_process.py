@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 _GRACE = 15
 _PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2)
+_ROUTES_OF_A_RUN = {
+    "/admin", "/artifacts", "/csrf-token", "/events", "/flow_runs", "/flows", "/logs",
+}  # fmt: skip
 
 
 def retry_when_busy(app: "ASGIApp") -> "ASGIApp":
@@ -74,7 +77,7 @@ def main() -> None:
 
     gc.disable()  # Booting makes millions of objects that last, and hardly any garbage.
     import uvicorn
-    from prefect.server.api.server import create_app
+    from prefect.server.api import server as api
     from prefect.settings import get_current_settings
 
     # Two first starts would race to make the database.
@@ -82,7 +85,12 @@ def main() -> None:
     starting = ExitStack()
     starting.enter_context(locked(home / "tokenmill-start.lock"))
 
-    app = retry_when_busy(create_app(ephemeral="persistent" not in sys.argv, final=True))
+    # FastAPI builds each router when a request first has to be matched against it.
+    api.API_ROUTERS = tuple(  # type: ignore[assignment]
+        sorted(api.API_ROUTERS, key=lambda router: router.prefix not in _ROUTES_OF_A_RUN)
+    )
+    persistent = "persistent" in sys.argv
+    app = retry_when_busy(api.create_app(ephemeral=not persistent, final=persistent))
     # On a busy machine the default of 5 s drops idle connections just as they are reused.
     config = uvicorn.Config(
         app, log_level="error", timeout_keep_alive=75, timeout_graceful_shutdown=3

@@ -5,6 +5,7 @@ import inspect
 import os
 import textwrap
 from collections.abc import Mapping
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -45,14 +46,15 @@ class Section(BaseModel):
         return schema
 
 
+@cache
 def _field_docstrings(section: type[Section]) -> dict[str, str]:
     found = {}
-    for base in reversed(section.__mro__):
-        if not issubclass(base, Section):
-            continue
-        [definition] = ast.parse(textwrap.dedent(inspect.getsource(base))).body
-        for statements in pairwise(ast.iter_child_nodes(definition)):
-            match statements:
-                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[name] = inspect.cleandoc(text)
+    for base in reversed(section.__bases__):
+        if issubclass(base, Section):
+            found |= _field_docstrings(base)
+    [definition] = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                found[name] = inspect.cleandoc(text)
     return found
