@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tokenmill import tasks
+from tokenmill.exports.stage import check_mixes
 from tokenmill.orchestration.flow import served_flow, start_flow_run
 from tokenmill.pipeline.checks import check_recipe
 from tokenmill.pipeline.release import RunResult
@@ -47,6 +48,7 @@ def pipeline(
             scores = tasks.evaluate_tokenizer(tokenizer, corpus, **dict(recipe.evaluate), **run)
         if recipe.encode and corpus:
             tokens = tasks.encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
+            check_mixes(tokens, recipe.exports)
         exports = [tasks.export_tokens(tokens, **dict(item), **run) for item in recipe.exports]
         if recipe.features:
             features = tasks.build_features(tokenizer, **dict(recipe.features), **run)

@@ -1,7 +1,9 @@
 """Token shards for the tests of the reader and the exports."""
 
 import json
+import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 
@@ -112,6 +114,31 @@ def invoke(*arguments):
     finally:
         signal.signal(signal.SIGTERM, handler)
     return Ran(done.exit_code, done.stdout, done.stderr)
+
+
+def flat(documents):
+    return [id_ for document in documents for id_ in document]
+
+
+def read_megatron(prefix):
+    index, data = Path(f"{prefix}.idx").read_bytes(), Path(f"{prefix}.bin").read_bytes()
+    assert index[:9] == b"MMIDIDX\0\0"
+    version, code, count, boundaries = struct.unpack_from("<QBQQ", index, 9)
+    assert (version, boundaries) == (1, count + 1)
+    numbers = struct.unpack(f"<{count}i{count}q{boundaries}q", index[34:])
+    assert numbers[2 * count :] == tuple(range(count + 1))
+    letter = {8: "H", 4: "i"}[code]
+    assert len(data) == sum(numbers[:count]) * struct.calcsize(letter)
+    entries = zip(numbers[:count], numbers[count : 2 * count], strict=True)
+    return [list(struct.unpack_from(f"<{length}{letter}", data, at)) for length, at in entries]
+
+
+def read_llmc(path):
+    data = Path(path).read_bytes()
+    magic, version, count, *rest = struct.unpack_from("<256i", data)
+    assert not any(rest)
+    letter = {(20240520, 1): "H", (20240801, 7): "I"}[magic, version]
+    return list(struct.unpack(f"<{count}{letter}", data[1024:]))
 
 
 def lists(arrays):

@@ -4,7 +4,6 @@ import hashlib
 import importlib.util
 import json
 import shutil
-import struct
 import zipfile
 from pathlib import Path
 
@@ -12,7 +11,17 @@ import numpy as np
 import pytest
 
 from support import absent, example_texts, read_npz
-from token_support import counting, invoke, lists, release_in, wide_tokenizer, write_folder
+from token_support import (
+    counting,
+    flat,
+    invoke,
+    lists,
+    read_llmc,
+    read_megatron,
+    release_in,
+    wide_tokenizer,
+    write_folder,
+)
 from tokenmill import InputError, load_tokenizer, open_tokens
 from tokenmill.exports import selection
 from tokenmill.exports.formats import llmc, shards
@@ -45,31 +54,6 @@ def write(run, tmp_path, monkeypatch):
         return invoke("export", "test@1", *flags, *more)
 
     return write
-
-
-def flat(documents):
-    return [id_ for document in documents for id_ in document]
-
-
-def read_megatron(prefix):
-    index, data = Path(f"{prefix}.idx").read_bytes(), Path(f"{prefix}.bin").read_bytes()
-    assert index[:9] == b"MMIDIDX\0\0"
-    version, code, count, boundaries = struct.unpack_from("<QBQQ", index, 9)
-    assert (version, boundaries) == (1, count + 1)
-    numbers = struct.unpack(f"<{count}i{count}q{boundaries}q", index[34:])
-    assert numbers[2 * count :] == tuple(range(count + 1))
-    letter = {8: "H", 4: "i"}[code]
-    assert len(data) == sum(numbers[:count]) * struct.calcsize(letter)
-    entries = zip(numbers[:count], numbers[count : 2 * count], strict=True)
-    return [list(struct.unpack_from(f"<{length}{letter}", data, at)) for length, at in entries]
-
-
-def read_llmc(path):
-    data = Path(path).read_bytes()
-    magic, version, count, *rest = struct.unpack_from("<256i", data)
-    assert not any(rest)
-    letter = {(20240520, 1): "H", (20240801, 7): "I"}[magic, version]
-    return list(struct.unpack(f"<{count}{letter}", data[1024:]))
 
 
 def test_megatron_has_the_layout_of_its_specification(write, documents, tmp_path):

@@ -15,6 +15,7 @@ from tokenmill.exports.result import SavedExport
 from tokenmill.exports.target import Target
 from tokenmill.exports.writer import write_export
 from tokenmill.recipe.mix import MixSettings
+from tokenmill.store.releases import find_release
 from tokenmill.tokens.inspection import verify_shards
 from tokenmill.tokens.listing import Listing
 from tokenmill.tokens.reader import list_tokens
@@ -54,6 +55,12 @@ def export_saved_tokens(
         unmixed = listing.splits.get("validation", [])
         files = [*chain(*files_of(plan, listing.splits["train"])), *unmixed]
         count = plan.budget + sum(file.tokens for file in unmixed)
+    elif split != "validation" and _recipe_has_mix(listing):
+        warnings = [
+            f"The recipe of {listing.release} has a mix, but this export is the whole train "
+            "split. For a mix, give --tokens and --weight, or add this format to the recipe's "
+            "export."
+        ]
     with ExitStack() as stack:
         if tokenizer or not target.format.suffix:
             listing = stack.enter_context(with_tokenizer(listing, tokenizer, store))
@@ -78,6 +85,11 @@ def export_saved_tokens(
             target.describe(prefix, description)
     progress.finish("export", 0, built=True)
     return SavedExport(**SavedExport.fields_of(target, description), warnings=warnings)
+
+
+def _recipe_has_mix(listing: Listing) -> bool:
+    store, release = listing.store, listing.release
+    return bool(store and release and find_release(store, release).recipe.get("mix"))
 
 
 def _source_names(listing: Listing, mix: MixSettings) -> list[SourceName]:

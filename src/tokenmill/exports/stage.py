@@ -1,7 +1,7 @@
 """The stage that writes tokens in a trainer's format: `export_tokens`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -13,7 +13,7 @@ from tokenmill.execution.workspace import (
     stage_workspace,
 )
 from tokenmill.exports.formats import FORMATS
-from tokenmill.exports.mix.plan import SourceName, left_out, plan_mix
+from tokenmill.exports.mix.plan import MixPlan, SourceName, left_out, plan_mix
 from tokenmill.exports.mix.summary import MixSummary, with_names
 from tokenmill.exports.result import ExportDetails, ExportResult
 from tokenmill.exports.step import CopyStep, ExportStep, MixStep
@@ -49,12 +49,10 @@ def export_tokens(
         corpus, tokenizer = encoded.corpus.details, encoded.tokenizer.details.stored
         target = check_export(settings, workspace.folder, corpus.holdout, tokenizer.largest_id + 1)
         choice = settings.format, settings.split or "train", settings.shuffle
-        names = tuple(SourceName(s.label, s.source.language) for s in corpus.sources)
+        names = _source_names(encoded)
         step = ExportStep(encoded.tokens, tokenizer, *choice)
         if settings.mix:
-            shards = [shard for shard in encoded.tokens.shards if "train" in shard.splits]
-            sizes = ((shard.source, shard.splits["train"].tokens) for shard in shards)
-            step = MixStep(encoded.tokens, tokenizer, *choice, plan_mix(settings.mix, names, sizes))
+            step = MixStep(encoded.tokens, tokenizer, *choice, _plan(settings.mix, encoded))
             workspace.warn(*left_out(settings.mix.weights, names))
         [stored] = workspace.build([step])
         description = with_names(stored.description, names)
@@ -86,3 +84,20 @@ def check_export(
     target = Target.at(FORMATS[settings.format], settings.out, folder)
     target.check(is_mix=bool(settings.mix))
     return target
+
+
+def check_mixes(tokens: TokensResult, exports: Iterable[ExportSettings]) -> None:
+    """Raise InputError if the tokens are too few for a mix, before any export is written."""
+    for export in exports:
+        if export.mix:
+            _plan(export.mix, tokens.details)
+
+
+def _plan(mix: MixSettings, encoded: EncodedCorpus) -> MixPlan:
+    shards = (shard for shard in encoded.tokens.shards if "train" in shard.splits)
+    sizes = ((shard.source, shard.splits["train"].tokens) for shard in shards)
+    return plan_mix(mix, _source_names(encoded), sizes)
+
+
+def _source_names(encoded: EncodedCorpus) -> tuple[SourceName, ...]:
+    return tuple(SourceName(s.label, s.source.language) for s in encoded.corpus.details.sources)

@@ -73,10 +73,11 @@ class ExportStep(Step[StoredExport]):
         from tokenmill.exports.writer import write_export
 
         FORMATS.check_version(self.format, self.plugin)
-        for split in self._splits:
-            for token_file in self.tokens.files(split):
-                if not context.store.is_remote:  # A remote file is checked when it is fetched.
-                    context.store.read(token_file.file)  # Checks its hash before it is mapped.
+        if not context.store.is_remote:  # A remote file is checked when it is fetched.
+            for shard in self.tokens.shards:
+                for split, token_file in shard.splits.items():
+                    if self._reads(split, shard.source):
+                        context.store.read(token_file.file)  # Checks its hash before it is mapped.
         target = self._target(context.folder)
         prefix = context.folder / target.stem
         description = write_export(
@@ -95,6 +96,9 @@ class ExportStep(Step[StoredExport]):
         target = self._target(Path())
         description = json.loads(store.read(artifact.files[target.description.name]))
         return StoredExport(artifact, target, description, store.address(artifact.version))
+
+    def _reads(self, split: str, source: int) -> bool:
+        return split in self._splits
 
     @property
     def _plan(self) -> MixPlan | None:
@@ -168,6 +172,11 @@ class MixStep(ExportStep):
     def settings(self) -> Record:
         versions = {"export_code": ExportStep.code_version}
         return {**super().settings(), **versions, "mix": self.plan.settings()}
+
+    def _reads(self, split: str, source: int) -> bool:
+        if split == "train":
+            return any(source in part.sources for part in self.plan.parts)
+        return super()._reads(split, source)
 
     @property
     def _plan(self) -> MixPlan:

@@ -10,7 +10,7 @@ from tokenmill.core.progress import current_progress
 from tokenmill.corpus.stage import build_corpus, download_sources
 from tokenmill.evaluation.stage import evaluate_tokenizer
 from tokenmill.execution.workspace import SharedOptions, Workspace, open_workspace
-from tokenmill.exports.stage import export_tokens
+from tokenmill.exports.stage import check_mixes, export_tokens
 from tokenmill.features.stage import build_features
 from tokenmill.pipeline.checks import check_inputs, check_recipe
 from tokenmill.pipeline.release import RunResult, StageResults, publish_release
@@ -54,6 +54,7 @@ def run_stages(workspace: Workspace, recipe: Recipe) -> StageResults:
         evaluation = evaluate_tokenizer(tokenizer, corpus, **dict(recipe.evaluate), **run)
     if recipe.encode and corpus:
         tokens = encode_corpus(corpus, tokenizer, **dict(recipe.encode), **run)
+        check_mixes(tokens, recipe.exports)
     exports = [export_tokens(tokens, **dict(export), **run) for export in recipe.exports if tokens]
     if recipe.features:
         features = build_features(tokenizer, **dict(recipe.features), **run)

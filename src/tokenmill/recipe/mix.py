@@ -5,7 +5,14 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from tokenmill.core.errors import InputError
 from tokenmill.recipe.section import Section, Text
@@ -54,12 +61,20 @@ class MixSettings(Section):
     seed: int = Field(default=0, ge=0)
     """Decides which documents are taken, and their order."""
 
-    @field_validator("weights", mode="before")
+    @field_validator("weights", mode="wrap")
     @classmethod
-    def _weights_have_names(cls, value: object) -> object:
+    def _named_and_on_one_scale(cls, value: object, parse: ValidatorFunctionWrapHandler) -> object:
         if not isinstance(value, Mapping):
             raise ValueError("give each weight by its name, as in {hindi: 0.7, english: 0.3}")
-        return value
+        weights = parse(value)
+        total = sum(weights.values())
+        # Three times 33% may pass, but not 70% beside 30.
+        if any(str(weight).endswith("%") for weight in value.values()) and abs(total - 1) > 0.015:
+            raise ValueError(
+                f"they add up to {total:,.0%}. Make percentages add up to 100%, "
+                "or write every weight as a plain number"
+            )
+        return weights
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
@@ -75,8 +90,11 @@ def parse_weights(flags: Iterable[str]) -> dict[str, str]:
     weights: dict[str, str] = {}
     for flag in flags:
         name, _, weight = (part.strip() for part in flag.rpartition("="))
-        if not (name and weight):
-            raise InputError(f"--weight {flag}: write NAME=W, as in --weight hindi=0.7.")
+        if not (name and weight) or re.search(r"=[0-9.]+%?[, ]", name):
+            raise InputError(
+                f"--weight {flag}: write one NAME=W for each flag, "
+                "as in --weight hindi=0.7 --weight english=0.3."
+            )
         if name in weights:
             raise InputError(f'--weight {flag}: "{name}" has a weight already. Give it one.')
         weights[name] = weight

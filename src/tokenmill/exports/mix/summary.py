@@ -83,13 +83,28 @@ class MixSummary(Result):
             return {**sums, "share": share, "epochs": epochs}
 
         parts = {part.name: part for part in plan.parts if part.name}
-        names = {part.sources[0]: name for name, part in parts.items() if not part.by_language}
+        names = {
+            part.sources[0]: name.removeprefix("source:")
+            for name, part in parts.items()
+            if not part.by_language
+        }
+        languages = {
+            source: name.removeprefix("language:")
+            for name, part in parts.items()
+            if part.by_language
+            for source in part.sources
+        }
         return cls(
             budget=plan.budget,
             max_epochs=plan.max_epochs,
             seed=plan.seed,
             sources=[
-                SourceAmount(name=names.get(n, f"source {n + 1}"), source=n, **amount([n]))
+                SourceAmount(
+                    name=names.get(n, f"source {n + 1}"),
+                    source=n,
+                    language=languages.get(n),
+                    **amount([n]),
+                )
                 for n in sorted(+available)
             ],
             weights=[
@@ -174,7 +189,14 @@ def readme(description: Record, prefix: str) -> str:
                 "Or let Megatron do the blending and the repeating. Each of these prefixes has "
                 "the documents of one weight, once, in the order of the table:",
             ]
-        lines += ["", _code(mix.data_path(prefix))]
+        lines += [
+            "",
+            _code(mix.data_path(prefix)),
+            "",
+            "Megatron's `--split` cuts its validation set out of these files, where a document may "
+            "be repeated. Give `--split 100,0,0`, or give the same words to `--train-data-path` "
+            "and an export of the validation split to `--valid-data-path`.",
+        ]
     return "\n".join(lines) + "\n"
 
 
