@@ -262,7 +262,7 @@ def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch
     everything = {
         "name": "a",
         "sources": EXAMPLES / "corpus",
-        "corpus": {"dedup": True},
+        "corpus": {"dedup": True, "filters": "quality", "near_dedup": True, "decontaminate": True},
         "tokenizer": {"like": small_bpe, "vocab_size": 300},
         "evaluate": {"sets": SETS, "compare": small_bpe},
         "export": "npz",

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tokenmill.corpus.filters import DocumentBatch, Drop, Filter
     from tokenmill.evaluation.metrics import Metric, TextBatch, Totals
     from tokenmill.exports.formats import ExportFormat
     from tokenmill.exports.selection import Selection
@@ -14,8 +15,11 @@ if TYPE_CHECKING:
     from tokenmill.recipe.kinds import Kind
 
 __all__ = [
+    "DocumentBatch",
+    "Drop",
     "ExportFormat",
     "Failure",
+    "Filter",
     "Input",
     "Kind",
     "Metric",
@@ -27,8 +31,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "DocumentBatch": "tokenmill.corpus.filters",
+    "Drop": "tokenmill.corpus.filters",
     "ExportFormat": "tokenmill.exports.formats",
     "Failure": "tokenmill.io.readers",
+    "Filter": "tokenmill.corpus.filters",
     "Input": "tokenmill.io.readers",
     "Kind": "tokenmill.recipe.kinds",
     "Metric": "tokenmill.evaluation.metrics",

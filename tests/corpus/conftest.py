@@ -1,5 +1,7 @@
 import itertools
+import json
 
+import pyarrow as pa
 import pytest
 
 from support import in_process
@@ -25,6 +27,19 @@ def corpus_of(tmp_path):
             return list(self.run.dataset()["text"])
 
     return Built
+
+
+@pytest.fixture(scope="session")
+def real_texts(data):
+    """`real_texts("corpus/hi")` gives that file's documents, and `"hin_Deva"` FLORES's lines."""
+
+    def read(name):
+        if "/" not in name:
+            return (data / "flores200" / f"{name}.txt").read_text().splitlines()
+        lines = pa.input_stream(data / f"{name}.jsonl.zst", "zstd").read().splitlines()
+        return [json.loads(line)["text"] for line in lines]
+
+    return read
 
 
 @pytest.fixture

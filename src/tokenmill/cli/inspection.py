@@ -1,6 +1,6 @@
 """What `tokenmill inspect` prints for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from rich.table import Table
 from rich.text import Text
@@ -8,16 +8,18 @@ from rich.text import Text
 from tokenmill.cli.terminal import console, printable
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
+from tokenmill.corpus.dropped import DroppedDocuments
 from tokenmill.tokens.document import DocumentView
 from tokenmill.tokens.inspection import Inspection, SplitLengths
 
 _BAR = 24
+_EXCERPT = 300
 _SOURCES_PER_TABLE = 4
 _BETWEEN, _WITHIN = "│", "┆"
 
 
 def show(result: Result) -> None:
-    """Print an inspection or one document."""
+    """Print an inspection, one document, or those that were dropped."""
     out = console()
     if isinstance(result, Inspection):
         _print_lines(_overview(result))
@@ -29,9 +31,31 @@ def show(result: Result) -> None:
         _print_lines(_document_header(result))
         out.print()
         out.print(_with_boundaries(result))
+    elif isinstance(result, DroppedDocuments):
+        _show_dropped(result)
 
 
-def _print_lines(lines: Lines) -> None:
+def _show_dropped(result: DroppedDocuments) -> None:
+    out, table = console(), _table("source", "reason", "documents")
+    for source, counts in result.counts.items():
+        for reason, count in counts.items():
+            table.add_row(Text(printable(source)), Text(printable(reason)), f"{count:,}")
+    out.print(table if table.rows else f"Nothing was dropped from {result.release}.")
+    for document in result.documents:
+        why = f"{document.reason} ({document.detail})" if document.detail else document.reason
+        text = document.text[:_EXCERPT] + "…" * (len(document.text) > _EXCERPT)
+        out.print()
+        place = f"{document.source}: {document.file}, row {document.row}"
+        _print_lines([("From", place), *_fields(document.fields), ("Why", why), ("Text", text)])
+    if sum(sum(counts.values()) for counts in result.counts.values()) > len(result.documents):
+        out.print("\n--limit N shows more. Blank, short and bad rows are only counted.")
+
+
+def _fields(fields: Mapping[str, object]) -> Lines:
+    return (("", f"{name}: {value}") for name, value in fields.items() if value is not None)
+
+
+def _print_lines(lines: Iterable[tuple[str, str]]) -> None:
     for heading, text in lines:
         console().print(f"{heading:<11}{printable(text)}")
 
@@ -58,47 +82,31 @@ def _overview(inspection: Inspection) -> Lines:
 
 
 def _counts(name: str, split: SplitLengths) -> Table:
-
     table = _table(name, "documents", "tokens", "share", "shortest", "median", "longest")
-
     for label, row in [*split.sources.items(), ("(all)", split)]:
         share = f"{row.tokens / split.tokens:.1%}" if split.tokens else ""
-
         lengths = ["" if n is None else f"{n:,}" for n in (row.shortest, row.median, row.longest)]
-
         table.add_row(
             Text(printable(label)), f"{row.documents:,}", f"{row.tokens:,}", share, *lengths
         )
-
     return table
 
 
 def _histograms(split: SplitLengths) -> Iterator[Table]:
     """Yield tables of lengths by source. The first has bars, and more follow if needed."""
-
     if not split.histogram:
         return
-
     sources = list(split.sources.items()) if len(split.sources) > 1 else []
-
     tallest = max(bucket.documents for bucket in split.histogram)
-
     for start in range(0, len(sources) or 1, _SOURCES_PER_TABLE):
         group = sources[start : start + _SOURCES_PER_TABLE]
-
         table = _table("length", *(label for label, _ in group), "(all)")
-
         table.add_column(no_wrap=False, overflow="crop")
-
         columns = [{b.min: b.documents for b in lengths.histogram} for _, lengths in group]
-
         for bucket in split.histogram:
             counts = [*(column.get(bucket.min, 0) for column in columns), bucket.documents]
-
             bar = "" if start else "█" * -(-_BAR * bucket.documents // tallest)
-
             table.add_row(f"{bucket.min:,}-{bucket.max:,}", *(f"{n:,}" for n in counts), bar)
-
         yield table
 
 
@@ -116,6 +124,7 @@ def _document_header(view: DocumentView) -> Lines:
     if view.source is not None:
         yield "Source", view.source
     yield "From", f"{view.file}, row {view.row}" if view.file else "not known outside a release"
+    yield from _fields(view.fields)
     yield "Marks", f"{_BETWEEN} ends a token; each {_WITHIN} is one that ends inside a character"
 
 

@@ -164,15 +164,36 @@ def inspect(
     verify: Annotated[
         bool, Option("--verify", help="Read every shard, and check it against its checksums.")
     ] = False,
+    dropped: Annotated[
+        bool, Option("--dropped", help="Show what cleaning dropped from a release, and why.")
+    ] = False,
+    reason: Annotated[
+        str | None, Option(metavar="R", help="With --dropped: only this reason or filter.")
+    ] = None,
+    limit: Annotated[
+        int,
+        Option(metavar="N", min=0, help="With --dropped: documents for each source and reason."),
+    ] = 3,
     tokenizer: TokenizerOfNpz = None,
     store: options.StoreFlag = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Count what was encoded, by split and source, or show one document."""
+    """Count what was encoded, by split and source. Or show one document, or those dropped."""
     from tokenmill.cli.inspection import show
 
+    def work_on_dropped() -> "Result":
+        from tokenmill.core.errors import InputError
+        from tokenmill.corpus.dropped import list_dropped
+        from tokenmill.store.location import nearest_store
+
+        if doc is not None or split or verify or tokenizer:
+            raise InputError("--dropped takes none of --doc, --split, --verify and --tokenizer.")
+        return list_dropped(nearest_store(store, tokens), tokens, reason, limit)
+
     def work() -> "Result":
+        if dropped or reason:
+            return work_on_dropped()
         from tokenmill.tokens.document import view_document
         from tokenmill.tokens.inspection import inspect_tokens, verify_shards
         from tokenmill.tokens.reader import list_tokens

@@ -1,4 +1,4 @@
-"""The registry of readers, tokenizer kinds, metrics and export formats.
+"""The registry of readers, filters, tokenizer kinds, metrics and export formats.
 
 A built-in entry and a plug-in's are both an entry point: a name, and the object behind it. The
 object is imported only when it is used, so the names are known to the recipe and the flags at no
@@ -148,6 +148,12 @@ READERS: Registry[Any] = Registry(
     "Reader",
     "tokenmill.io.readers.{name}:READER",
     "text jsonl json csv parquet arrow conllu wet wikiextractor",
+)
+FILTERS: Registry[Any] = Registry(
+    "tokenmill.filters",
+    "Filter",
+    "tokenmill.corpus.filters.{name}:FILTER",
+    "language quality function",
 )
 KINDS: Registry[Any] = Registry(
     "tokenmill.kinds",

@@ -18,7 +18,12 @@ STAGES = {
     # download_sources and build_corpus
     "download": StageInfo("download"),
     "ingest": StageInfo("ingest", ("sources", "corpus")),
+    "filter": StageInfo("ingest"),
+    "passages": StageInfo("ingest"),
+    "decontaminate": StageInfo("ingest"),
     "dedup": StageInfo("concat"),
+    "minhash": StageInfo("ingest"),
+    "near-dedup": StageInfo("concat"),
     "concat": StageInfo("concat"),
     # train_tokenizer
     "like": StageInfo("tokenizer"),

@@ -20,7 +20,7 @@ def find_duplicates(
     are in memory at a time.
     """
     starts = list(accumulate(documents, initial=0))
-    by_hash = _Partitions(scratch / "hashes", batch_size)
+    by_hash = Partitions(scratch / "hashes", batch_size)
     buckets = np.uint64(math.ceil(starts[-1] / batch_size))
     for start, hashes in zip(starts, digests, strict=False):
         numbers = np.arange(start, start + len(hashes), dtype=np.uint64)
@@ -31,7 +31,7 @@ def find_duplicates(
         list(run) for _, run in groupby(range(len(documents)), lambda i: starts[i] // batch_size)
     ]
     firsts = np.array([starts[run[0]] for run in runs], np.uint64)
-    by_position = _Partitions(scratch / "copies", batch_size)
+    by_position = Partitions(scratch / "copies", batch_size)
     for bucket in by_hash.finish():
         seen = np.empty((0, 3), np.uint64)
         for batch in by_hash.read(bucket, 3):  # One text may have more copies than fit at once.
@@ -54,7 +54,7 @@ def find_duplicates(
                 yield index, np.flatnonzero(in_shard)
 
 
-class _Partitions:
+class Partitions:
     """Rows of numbers, partitioned into files by a key. Each file keeps their order."""
 
     def __init__(self, folder: Path, batch_size: int) -> None:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tokenmill.corpus.parquet import Documents
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -64,3 +66,10 @@ def column(values: Sequence[Any], dtype: "pa.DataType") -> "pa.Array":
 def _valid_text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode() if _SURROGATE.search(text) else text
+
+
+def fields_of(documents: "Documents", index: int) -> dict[str, Any]:
+    """Returns one document's fields to be printed, with any half surrogate pair escaped."""
+    [fields] = unpack_fields(documents.fields and documents.fields.slice(index, 1), 1)
+    text = json.dumps(fields, ensure_ascii=False)
+    return dict(json.loads(_SURROGATE.sub(lambda half: f"\\\\u{ord(half[0]):x}", text)))

@@ -6,13 +6,18 @@ changes no key and no version that a step gave.
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.corpus.ingest import Ingested
 from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, intact_part
 
+if TYPE_CHECKING:
+    from tokenmill.corpus.parquet import Documents
+
 ORIGINS = "origins.json"
+DROPPED = "dropped.json"
 
 Files = Sequence[tuple[str, str]]
 """The name and the short hash of each file or range that a source read."""
@@ -23,6 +28,10 @@ class ShardOrigin(NamedTuple):
     """Source-relative names, which the shard's `file` column indexes."""
     rows_before: int
     """What to add to its `row` column."""
+
+    def locate(self, documents: "Documents", index: int) -> tuple[str, int]:
+        """Return the file and the row of one of the shard's documents."""
+        return self.files[documents.files[index]], int(documents.rows[index]) + self.rows_before
 
 
 def shard_origins(ingested: Sequence[Ingested]) -> list[ShardOrigin]:
@@ -44,12 +53,17 @@ def short(sha256: str) -> str:
 
 
 def record_origins(
-    store: Store, origins: Sequence[ShardOrigin], files: Sequence[Files]
+    store: Store,
+    origins: Sequence[ShardOrigin],
+    files: Sequence[Files],
+    dropped: Record | None = None,
 ) -> Artifact:
-    """`files` has an entry for each source."""
+    """`files` has an entry for each source. `dropped` says where the dropped documents are."""
     with store.backend.scratch() as folder:
         shards = [origin._asdict() for origin in origins]
         (folder / ORIGINS).write_text(json.dumps({"shards": shards, "files": files}))
+        if dropped:
+            (folder / DROPPED).write_text(json.dumps(dropped))
         return store.add(folder, {"shards": len(origins)})
 
 

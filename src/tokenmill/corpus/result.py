@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
+from pydantic import BaseModel, Field
 from rich import filesize
 
 from tokenmill.core.results import JobResult, Lines, Result
 from tokenmill.core.text import counted
 from tokenmill.corpus.concat import Corpus
 from tokenmill.corpus.dataset import corpus_as_dataset, corpus_record, open_corpus
+from tokenmill.corpus.dropped import record_of
+from tokenmill.corpus.funnel import Funnel
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.corpus.sources import IngestedSource
@@ -59,10 +62,12 @@ class BuiltCorpus(Corpus):
     """`Member.source` indexes these."""
     given: tuple[Source, ...]
     settings: CorpusSettings
+    funnel: Funnel
 
     def record_origins(self, store: Store) -> Artifact:
         origins = [origin for source in self.sources for origin in source.origins]
-        return record_origins(store, origins, [source.files for source in self.sources])
+        files = [source.files for source in self.sources]
+        return record_origins(store, origins, files, record_of(self.funnel))
 
     def as_record(self, store: Store) -> Record:
         """Return what `open_corpus` needs to open it without a release."""
@@ -73,6 +78,34 @@ class BuiltCorpus(Corpus):
         }
 
 
+class FunnelLevel(BaseModel):
+    step: str
+    """`read`, a filter's name, `decontaminate`, `dedup` or `near_dedup`."""
+    dropped: dict[str, int]
+    """By reason."""
+    rewritten: int = 0
+    left: int
+
+    def sentence(self) -> str:
+        reasons = [f"{n:,} {why.replace('_', ' ')}" for why, n in self.dropped.items() if n]
+        dropped = [f"dropped {', '.join(reasons)}"] if reasons else []
+        rewritten = [f"rewrote {self.rewritten:,}"] if self.rewritten else []
+        return "; ".join([f"{self.left:,} after {self.step}", *dropped, *rewritten])
+
+
+def funnel_of(funnel: Funnel, source: int) -> list[FunnelLevel]:
+    """Return what each step did to a source, from reading on."""
+    read = funnel.ingested[source]
+    documents = sum(shard.documents for shard in read.shards)
+    return [
+        FunnelLevel(step="read", dropped=read.skipped, left=documents),
+        *(
+            FunnelLevel.model_validate(vars(level) | {"dropped": dict(level.dropped.most_common())})
+            for level in funnel.levels[source]
+        ),
+    ]
+
+
 class SourceResult(Result):
     name: str
     language: str | None
@@ -80,11 +113,14 @@ class SourceResult(Result):
     bytes: int
     commit: str | None
     """For a Hub dataset, the commit that was read."""
+    funnel: list[FunnelLevel] = Field(default_factory=list)
+    """Empty unless the corpus has filters, near_dedup or decontaminate."""
 
     def lines(self) -> Lines:
         at = f", at commit {self.commit[:12]}" if self.commit else ""
         size = filesize.decimal(self.bytes)
         yield "", f"{self.name}: {counted(self.documents, 'document')}, {size}{at}"
+        yield from (("", f"  {level.sentence()}") for level in self.funnel)
 
 
 class CorpusResult(StageResult):
@@ -95,8 +131,10 @@ class CorpusResult(StageResult):
     skipped: dict[str, int]
     """Rows left out, by reason."""
     changed: dict[str, int]
-    """Documents that cleaning altered: `normalized` and `collapsed`."""
+    """Documents that cleaning altered: `normalized`, `collapsed`, and each function's name."""
     sources: list[SourceResult]
+    contaminated: dict[str, int] = Field(default_factory=dict)
+    """For each set of `decontaminate`, the documents that had a passage of it."""
 
     @classmethod
     def of(cls, corpus: BuiltCorpus) -> "CorpusResult":
@@ -107,6 +145,7 @@ class CorpusResult(StageResult):
                 documents=sum(shard.documents for shard in source.shards),
                 bytes=sum(member.bytes for member in corpus.members if member.source == index),
                 commit=source.commit,
+                funnel=funnel_of(corpus.funnel, index) if corpus.funnel.has_filters else [],
             )
             for index, source in enumerate(corpus.sources)
         ]
@@ -118,6 +157,7 @@ class CorpusResult(StageResult):
             skipped={"blank": 0, **sum((source.skipped for source in corpus.sources), Counter())},
             changed=sum((source.changed for source in corpus.sources), Counter()),
             sources=sources,
+            contaminated=corpus.funnel.contaminated,
         )
 
     @property
@@ -133,11 +173,16 @@ class CorpusResult(StageResult):
         line = f"{self.documents['train']:,} train and {self.documents['validation']:,} validation "
         line += f"documents, {filesize.decimal(self.bytes)} in {counted(self.shards, 'shard')}"
         yield "Corpus", line
-        if len(self.sources) > 1 or self.sources[0].commit:
+        if len(self.sources) > 1 or self.sources[0].commit or self.sources[0].funnel:
             yield from super().lines()
         for heading, counts in (("Skipped", self.skipped), ("Cleaned", self.changed)):
             if reasons := [f"{n:,} {why.replace('_', ' ')}" for why, n in counts.items() if n]:
                 yield heading, ", ".join(reasons)
+        if self.contaminated:
+            found = (
+                f"{counted(n, 'document')} for {name}" for name, n in self.contaminated.items()
+            )
+            yield "Leaks", f"dropped {', '.join(found)}"
 
 
 class CorpusRun(JobResult):

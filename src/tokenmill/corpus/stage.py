@@ -1,23 +1,23 @@
 """The stages from sources to one corpus: `download_sources` and `build_corpus`."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import TokenmillError
 from tokenmill.corpus.concat import ConcatStep
-from tokenmill.corpus.dedup import DedupStep
+from tokenmill.corpus.filters.step import SourceFilter, prepare_filters
+from tokenmill.corpus.funnel import Funnel
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult, DownloadResult, Downloads
-from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.sources import IngestedSource, SourceReader, cleaning_of, download
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
 from tokenmill.io.files import with_members
 from tokenmill.io.locations import locate_sources
-from tokenmill.io.texts import Sources, separate_texts, store_texts
-from tokenmill.recipe import CorpusSettings
+from tokenmill.io.texts import Sources, Texts, separate_texts, store_texts
+from tokenmill.recipe import CorpusSettings, Source
+from tokenmill.recipe.filters import FilterLike, NearDedupSettings
 from tokenmill.recipe.parser import recipe_from_arguments
+from tokenmill.recipe.sources import EvaluationSets, labels_of
 from tokenmill.store.releases import latest_release
 
 _SHRINK_WARNING = 0.1
@@ -56,6 +56,9 @@ def build_corpus(
     collapse_whitespace: bool = False,
     min_chars: int = 0,
     max_shrink: float | None = None,
+    filters: FilterLike | Sequence[FilterLike] = (),
+    near_dedup: bool | Mapping[str, float] | NearDedupSettings = False,
+    decontaminate: bool | Sources = False,
     **options: Unpack[RunOptions],
 ) -> CorpusResult:
     """Read, clean and concatenate some sources into a corpus of shards.
@@ -66,8 +69,13 @@ def build_corpus(
         sources: One source or a list of them, or the result of `download_sources`. A source is a
             path, a dict with the keys of a recipe's source, or a `datasets.Dataset`. In place of
             `path`, a dict may have `texts`: any iterable of strings, or a Dataset.
+        filters: As in a recipe. An item may also be a function that takes a document.
+        decontaminate: The sources whose passages must not be in the corpus.
     """
     arguments = dict(locals())
+    set_texts: dict[int, Texts] = {}
+    if not isinstance(decontaminate, bool | EvaluationSets):
+        arguments["decontaminate"], set_texts = separate_texts("build_corpus", decontaminate)
     downloads = sources.details if isinstance(sources, DownloadResult) else None
     raw, texts = (downloads.given, {}) if downloads else separate_texts("build_corpus", sources)
     recipe = check_arguments("build_corpus", "corpus", CorpusSettings, arguments, sources=raw)
@@ -82,35 +90,37 @@ def build_corpus(
             workspace.require_name("corpus.max_shrink")
         given = store_texts(workspace.store, recipe.sources, texts, clean=clean)
         located = downloads.sources if downloads else locate_sources(workspace, given)
+        prepared = filters_of(workspace, given, settings)
+        if set_texts:
+            stored = store_texts(workspace.store, settings.sets, set_texts)
+            settings = settings.model_copy(update={"decontaminate": stored})
+        sets = read_sets(workspace, settings.sets)
         reader = SourceReader(workspace, located, settings)
         ingested = reader.read(downloads.files if downloads else download(workspace, located))
-        if settings.dedup:
-            ingested = _deduplicate(workspace, ingested)
+        funnel = Funnel(ingested)
+        funnel.run(workspace, settings, prepared, sets)
+        ingested = funnel.sources()
         _check_shrinkage(workspace, ingested, settings.max_shrink)
         shards = tuple((i, shard) for i, source in enumerate(ingested) for shard in source.shards)
         [listing] = workspace.build([ConcatStep(shards, settings.holdout)])
         corpus = BuiltCorpus(
-            **vars(listing), sources=tuple(ingested), given=given, settings=settings
+            **vars(listing), sources=tuple(ingested), given=given, settings=settings, funnel=funnel
         )
         return workspace.finish(CorpusResult.of(corpus), corpus)
 
 
-def _deduplicate(workspace: Workspace, sources: Sequence[IngestedSource]) -> list[IngestedSource]:
-    [masked] = workspace.build([DedupStep(tuple(s for source in sources for s in source.shards))])
-    in_order = iter(masked)
-    return [_with_masks(source, in_order) for source in sources]
+def filters_of(
+    workspace: Workspace, sources: Sequence[Source], settings: CorpusSettings
+) -> list[list[SourceFilter]]:
+    """Return each source's filters, or raise InputError if one cannot work."""
+    pairs = zip(sources, labels_of(sources), strict=True)
+    return [prepare_filters(workspace, settings, source, label) for source, label in pairs]
 
 
-def _with_masks(source: IngestedSource, masked: Iterator[Shard]) -> IngestedSource:
-    """Return the source with its shards' masks, and without shards that hold only duplicates."""
-    pairs = [(next(masked), origin) for origin in source.origins]
-    duplicates = sum(s.documents for s in source.shards) - sum(s.documents for s, _ in pairs)
-    return replace(
-        source,
-        shards=tuple(shard for shard, _ in pairs if shard.documents),
-        origins=tuple(origin for shard, origin in pairs if shard.documents),
-        skipped=source.skipped + Counter(duplicate=duplicates),
-    )
+def read_sets(workspace: Workspace, sets: Sequence[Source]) -> list[IngestedSource]:
+    """Read the sets that `decontaminate` keeps out of the corpus."""
+    located = locate_sources(workspace, sets)
+    return SourceReader(workspace, located).read(download(workspace, located)) if sets else []
 
 
 def _check_shrinkage(

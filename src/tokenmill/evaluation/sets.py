@@ -94,7 +94,6 @@ def given_sets(
     settings: Sequence[SetSettings], names: Sequence[str], sources: Sequence[IngestedSource]
 ) -> list[EvaluationSet]:
     """Return the recipe's `evaluate.sets`, from the sources that were read for them."""
-
     return [
         EvaluationSet(
             name,
@@ -110,12 +109,8 @@ def given_sets(
 
 def distinct(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
     """Return the names, with a number after any that is already taken."""
-
     given = list(taken)
-
     for name in names:
         candidates = (name, *(f"{name} ({n})" for n in range(2, len(given) + 2)))
-
         given.append(next(candidate for candidate in candidates if candidate not in given))
-
     return given[len(taken) :]

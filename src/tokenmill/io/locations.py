@@ -22,6 +22,7 @@ from tokenmill.io.scan import ScanCache, digests_of
 from tokenmill.io.texts import STORED_TEXTS, stored_file
 from tokenmill.recipe import Source
 from tokenmill.recipe.sources import labels_of
+from tokenmill.store import StoredFile
 
 _PARTIAL = re.compile(r"(^|/)partial(-[^/]+)?/")
 
@@ -105,17 +106,7 @@ class SourceFiles:
             return self._at_url(path, None)
         if not (self._workspace.folder / path).exists() and Path(path).exists():
             path = str(Path(path).absolute())
-        return self._as_remote(self._local_files(path))
-
-    def _as_remote(self, archives: Sequence[File]) -> list[RemoteFile]:
-        with ScanCache(self._workspace, ["archives", [file.path for file in archives]]) as cache:
-            digests = digests_of(cache, archives)
-        return [
-            RemoteFile(
-                file.path, file.path, file.name, "fsspec", Path(file.path).stat().st_size, digest
-            )
-            for file, digest in zip(archives, digests, strict=True)
-        ]
+        return _as_remote(self._workspace, self._local_files(path))
 
     def _in_archives(
         self, archives: Sequence[RemoteFile], kind: str, pattern: str, *, prefixed: bool = False
@@ -202,7 +193,11 @@ class SourceFiles:
             if isinstance(entry, Archive):
                 entries.append(entry)
             elif entry.name.lower().endswith(".zip"):
-                archives = [entry] if isinstance(entry, RemoteFile) else self._as_remote([entry])
+                archives = (
+                    [entry]
+                    if isinstance(entry, RemoteFile)
+                    else _as_remote(self._workspace, [entry])
+                )
                 entries += self._in_archives(archives, "zip", "**", prefixed=True)
             else:
                 entries.append(entry)
@@ -234,6 +229,25 @@ def locate_sources(workspace: Workspace, sources: Sequence[Source]) -> list[Sour
             partial(SourceFiles, workspace, source, label),
         )
         for source, label in zip(sources, labels_of(sources), strict=True)
+    ]
+
+
+def stored_copy(workspace: Workspace, path: str) -> StoredFile:
+    """Return one file, local or remote, as a file in the store."""
+    found = SourceFiles(workspace, Source(path=(path,)), path)
+    local = [] if found.downloads else found.files({})
+    steps = found.downloads or [DownloadStep(file, False) for file in _as_remote(workspace, local)]
+    if len(steps) != 1 or not (stored := workspace.build(steps)[0].stored):
+        raise InputError(f"{found.place}: a folder or a pattern. Name one file.")
+    return stored
+
+
+def _as_remote(workspace: Workspace, files: Sequence[File]) -> list[RemoteFile]:
+    with ScanCache(workspace, ["archives", [file.path for file in files]]) as cache:
+        digests = digests_of(cache, files)
+    return [
+        RemoteFile(file.path, file.path, file.name, "fsspec", Path(file.path).stat().st_size, sha)
+        for file, sha in zip(files, digests, strict=True)
     ]
 
 

@@ -45,6 +45,9 @@ def unused_in_recipe(recipe: Recipe) -> Iterator[str]:
             if source.weight != 1:
                 reason = "it shapes the training sample, and the tokenizer is loaded, not trained"
                 yield no_effect(f"{label}: weight", reason)
+    for source in recipe.features.sources if recipe.features else ():
+        if source.filters:
+            yield no_effect(f"{source.label}: filters", "the examples of features are not cleaned")
     evaluate, has_validation = recipe.evaluate, recipe.sources and recipe.corpus.holdout
     if evaluate and evaluate.compare and not (evaluate.sets or has_validation):
         fix = "Add evaluate.sets, or give the corpus a holdout"
@@ -63,6 +66,8 @@ def unused_in_source(
     given, formats = _given(source), sorted({part.format for part in parts})
     if is_set and "weight" in given:
         yield no_effect(f"{files.label}: weight", "an evaluation set is not trained on")
+    if is_set and source.filters:
+        yield no_effect(f"{files.label}: filters", "an evaluation set is never cleaned")
     if not formats or STORED_TEXTS.fullmatch(source.place):
         return
     if all(formats):  # The format of a remote file may not be known before it is read.
@@ -107,7 +112,7 @@ def unused_in_encode(settings: EncodeSettings) -> Iterator[str]:
 def _unused_in_tasks(recipe: Recipe) -> Iterator[str]:
     sets = recipe.evaluate.sets if recipe.evaluate else ()
     examples = recipe.features.sources if recipe.features else ()
-    sources: list[Source] = [*recipe.sources, *sets, *examples]
+    sources: list[Source] = [*recipe.sources, *sets, *recipe.corpus.sets, *examples]
     runs = {
         "download": any(source.dataset or any(map(is_url, source.path)) for source in sources),
         "ingest": recipe.sources or sets,

@@ -164,6 +164,8 @@ def _monitored(function: Callable[P, R]) -> Callable[P, R]:
         monitor = None
         _outcomes.get([]).append(outcome := Future[R]())
         try:
+            if context.flow_run and context.flow_run.deployment_id:
+                _refuse_code([*args, *kwargs.values()])
             with steps_as_task_runs() as monitor:
                 result = function(*args, **kwargs)
         except Exception as error:
@@ -181,6 +183,15 @@ def _monitored(function: Callable[P, R]) -> Callable[P, R]:
         return result
 
     return monitored
+
+
+def _refuse_code(parameters: Sequence[object]) -> None:
+    """Whoever can fill in a deployment's form must not be able to choose the code that it runs."""
+    if any(isinstance(value, Recipe) and value.has_functions for value in parameters):
+        raise InputError(
+            "recipe: a filter with a function runs code, so it cannot be given in a form or as a "
+            "deployment's parameter. Put the recipe in a file, and give that file's path."
+        )
 
 
 def _log_outcome(context: FlowRunContext, outcome: str) -> None:

@@ -4,6 +4,7 @@ from typing import Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.sources import SourceReader
+from tokenmill.corpus.stage import filters_of
 from tokenmill.evaluation.stage import Evaluator
 from tokenmill.execution.steps import Step
 from tokenmill.execution.workspace import RunOptions, Workspace, open_workspace
@@ -33,6 +34,7 @@ def check_recipe(recipe: Recipe, **options: Unpack[RunOptions]) -> None:
     with open_workspace("check_recipe", options) as workspace:
         check_inputs(workspace, recipe)
         workspace.warn(*unused_in_recipe(recipe))
+        filters_of(workspace, recipe.sources, recipe.corpus)
         if recipe.tokenizer.load:
             loaded = train_tokenizer(**dict(recipe.tokenizer), **options).details.stored
             if recipe.encode and recipe.sources:
@@ -64,6 +66,7 @@ def check_inputs(workspace: Workspace, recipe: Recipe) -> list[Step[object]]:
     _check_exports(
         workspace, recipe, 0 if tokenizer.load or tokenizer.base else tokenizer.vocab_size
     )
+    locate_sources(workspace, recipe.corpus.sets)
     locate_sources(workspace, recipe.features.sources if recipe.features else ())
     return [*loads, *reader.first_steps]
 

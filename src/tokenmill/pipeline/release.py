@@ -252,7 +252,10 @@ def _headline_figures(results: StageResults) -> Record:
         # On each set, the release's own tokenizer comes first.
         scores.setdefault(score.set, score.model_dump(include=shown))
     sizes = {"vocab_size": tokenizer.vocab_size, "tokens": tokens.count if tokens else None}
-    return {"kind": tokenizer.kind, **sizes, "scores": list(scores.values())}
+    facts: Record = {"kind": tokenizer.kind, **sizes, "scores": list(scores.values())}
+    if (corpus := results["corpus"]) and corpus.details.funnel.has_filters:
+        facts["dropped"] = [dict(source.skipped) for source in corpus.details.sources]
+    return facts
 
 
 def _recipe_of(workspace: Workspace, name: str, results: StageResults) -> Recipe:

@@ -1,6 +1,7 @@
 """Recipes from files, flags and overrides, with errors that point at what was typed."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -59,6 +60,9 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
         return recipe
     fields = recipe.model_dump(mode="json", exclude_unset=True)
     fields["folder"] = recipe.folder
+    for key in fields.keys() & {"sources", "corpus"}:  # A function from Python has no dump.
+        if not any(re.match(rf"{key}\b", name) for name in overrides):
+            fields[key] = getattr(recipe, key)
     if not recipe.name.endswith("-trial"):
         fields["name"] = f"{recipe.name}-trial"
     if overrides.get("tokenizer.load"):

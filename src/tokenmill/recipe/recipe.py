@@ -10,8 +10,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
-    TypeAdapter,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -23,9 +21,10 @@ from tokenmill.recipe.encode import EncodeSettings
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
+from tokenmill.recipe.filters import settings_or_switch
 from tokenmill.recipe.mix import MixSettings
 from tokenmill.recipe.section import Section, listed
-from tokenmill.recipe.sources import CorpusSettings, Source
+from tokenmill.recipe.sources import CorpusSettings, EvaluationSets, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import TokenizerSettings
 
@@ -80,6 +79,12 @@ class Recipe(Section):
             for item in self.export or [ExportSettings(format="shards")]
         )
 
+    @property
+    def has_functions(self) -> bool:
+        """Whether a filter runs the user's own code."""
+        lists = (self.corpus.filters, *(source.filters or () for source in self.sources))
+        return any(entry.function for filters in lists for entry in filters)
+
     def features_only(self) -> "Recipe":
         """Return the part of the recipe that its features need.
 
@@ -119,12 +124,21 @@ class Recipe(Section):
     @field_validator("evaluate", "encode", mode="before")
     @classmethod
     def _settings_or_switch(cls, value: object, info: ValidationInfo) -> object:
-        """Choose the member of the union here, so that an error is about that member only."""
         section = EvaluateSettings if info.field_name == "evaluate" else EncodeSettings
-        try:
-            return TypeAdapter(bool).validate_python(value) and section()
-        except ValidationError:
-            return section.model_validate(value)
+        return settings_or_switch(value, section)
+
+    @model_validator(mode="after")
+    def _decontaminate_against_the_sets(self) -> Self:
+        given = self.corpus.decontaminate
+        sets = EvaluationSets(self.evaluate.sets if self.evaluate else ())
+        if given is True and not sets:
+            raise ValueError(
+                "corpus.decontaminate: true uses evaluate.sets, and there are none. "
+                "List the sources to keep out, as in `decontaminate: [test.jsonl]`"
+            )
+        if sets and (given is True or isinstance(given, EvaluationSets)):
+            vars(self)["corpus"] = self.corpus.model_copy(update={"decontaminate": sets})
+        return self
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

@@ -4,6 +4,8 @@ from typing import Any
 
 from tokenmill.recipe.recipe import Recipe
 
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+
 
 def recipe_schema() -> dict[str, Any]:
     """The models' schema, widened by the short forms that a recipe may be written in."""
@@ -19,6 +21,9 @@ def recipe_schema() -> dict[str, Any]:
     for name, model in schema["$defs"].items():
         if "dataset" in model.get("properties", ()):
             schema["$defs"][name] = {"anyOf": [model, {"type": "string"}]}
+    filters = schema["$defs"]["FilterSettings"]
+    filters["properties"]["language"]["anyOf"] += _short_forms(_TEXTS)
+    schema["$defs"]["FilterSettings"] = {"anyOf": [filters, {"type": "string"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 

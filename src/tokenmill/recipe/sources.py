@@ -7,14 +7,24 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import not_
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-from pydantic import Field, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from tokenmill.core.labels import distinct_labels
 from tokenmill.core.registry import READERS
 from tokenmill.core.urls import without_secrets
-from tokenmill.recipe.section import Section, Text, Texts
+from tokenmill.recipe.filters import Filters, NearDedupSettings, settings_or_switch
+from tokenmill.recipe.section import Section, Text, Texts, listed
 
 Unit = Literal["file", "line", "paragraph"]
 if TYPE_CHECKING:
@@ -54,6 +64,8 @@ class Source(Section):
     """The field of a record that holds the text. Dots lead into nested fields."""
     keep_fields: Texts = Field(default=(), exclude_if=not_)
     """Other fields of a record to keep, such as url, for filters, open_corpus and inspect."""
+    filters: Filters | None = Field(default=None, exclude_if=lambda filters: filters is None)
+    """Run after `corpus.filters`. One that is also there takes its place. An empty list: none."""
     unit: Unit | None = None
     """What one document of plain text is. Unset: the file, with a warning past 1 MB."""
     encoding: Text | None = None
@@ -126,6 +138,15 @@ class Source(Section):
         return (names[-1].partition(".")[0] if names else "") or self.place
 
 
+class EvaluationSets(tuple[Source, ...]):
+    """What `decontaminate: true` becomes in a whole recipe. It is written back as `true`."""
+
+
+_SOURCES: TypeAdapter[tuple[Source, ...]] = TypeAdapter(
+    Annotated[tuple[Source, ...], BeforeValidator(listed)], config={"defer_build": True}
+)
+
+
 class CorpusSettings(Section):
     holdout: float = Field(default=0.01, ge=0, lt=1)
     """The share of documents in the validation split."""
@@ -140,6 +161,36 @@ class CorpusSettings(Section):
     """Skip documents with fewer characters than this, once cleaned."""
     max_shrink: float | None = Field(default=None, ge=0, le=1)
     """Fail if a source has lost more than this share of its documents since the last release."""
+    filters: Filters = Field(default=(), exclude_if=not_)
+    """What every source goes through, in order: language, quality, {function: FILE:NAME}."""
+    near_dedup: NearDedupSettings | Literal[False] = Field(default=False, exclude_if=not_)
+    """Keep only the first of documents that are nearly the same, across all sources."""
+    decontaminate: bool | tuple[Source, ...] = Field(default=False, exclude_if=not_)
+    """Drop documents with a passage of these sources. true: of `evaluate.sets`."""
+
+    @property
+    def sets(self) -> tuple[Source, ...]:
+        """The sources of `decontaminate`."""
+        return self.decontaminate if isinstance(self.decontaminate, tuple) else ()
+
+    @field_validator("near_dedup", mode="before")
+    @classmethod
+    def _near_dedup_or_switch(cls, value: object) -> object:
+        return settings_or_switch(value, NearDedupSettings)
+
+    @field_validator("decontaminate", mode="wrap")
+    @classmethod
+    def _sources_or_switch(cls, value: object, _: object) -> object:
+        if isinstance(value, EvaluationSets):
+            return value
+        try:
+            return TypeAdapter(bool).validate_python(value)
+        except ValidationError:
+            return _SOURCES.validate_python(value)
+
+    @field_serializer("decontaminate", mode="wrap")
+    def _as_it_was_given(self, value: object, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        return isinstance(value, EvaluationSets) or dump(value)
 
 
 class SampleSettings(Section):

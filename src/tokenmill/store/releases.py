@@ -36,7 +36,7 @@ class Release:
     documents: list[int] = field(default_factory=list)
     """The number of documents in each source."""
     facts: Record = field(default_factory=dict)
-    """Its tokenizer's kind and size, its count of tokens and its headline scores."""
+    """Its tokenizer's kind and size, its count of tokens, its headline scores and its drops."""
     loads: list[str] = field(default_factory=list)
     """Releases whose tokenizer it loads, or is trained like."""
     commits: dict[str, str] = field(default_factory=dict)
@@ -54,8 +54,9 @@ class Release:
         return [*self.artifacts, self.origins, *self.steps.values()]
 
     def same_content(self, other: "Release") -> bool:
-        """Return whether two releases have the same parts and the same source labels."""
-        return (self.parts, self.sources) == (other.parts, other.sources)
+        """Return whether two releases have the same parts, source labels and dropped documents."""
+        own, others = ((r.parts, r.sources, r.facts.get("dropped")) for r in (self, other))
+        return own == others
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.results import Result
@@ -41,6 +41,8 @@ class DocumentView(Result):
     """Relative to the source's folder. Only a release records it."""
     row: int | None
     """The line or record in that file, counted from 1."""
+    fields: dict[str, Any] = Field(default_factory=dict)
+    """Those that `keep_fields` kept."""
     ids: list[int]
     text: str
     pieces: list[Piece]
@@ -54,25 +56,19 @@ def view_document(
     from tokenizers import Tokenizer
 
     joined = JoinedShards(listing.splits[split])
-
     if not 0 <= number < joined.documents:
         raise InputError(
             f"--doc {number}: the {split} split of {listing.location} has "
             f"{counted(joined.documents, 'document')}. Count from 0."
         )
-
     ids = joined.document(number).tolist()
-
     with with_tokenizer(listing, tokenizer, store) as complete:
         decoder = Tokenizer.from_file(str(complete.tokenizer_files[0].with_name(DEFINITION)))
-
     shard, index = joined.locate(number)
-
-    file, row = None, None
-
+    file, row, fields = None, None, dict[str, Any]()
     if listing.store:
-        file, row = _origin(listing.store, listing.location, split, joined.files[shard], index)
-
+        place = listing.location, split, joined.files[shard], index
+        file, row, fields = _origin(listing.store, *place)
     return DocumentView(
         place=listing.location,
         split=split,
@@ -80,6 +76,7 @@ def view_document(
         source=listing.label(joined.files[shard].source),
         file=file,
         row=row,
+        fields=fields,
         ids=ids,
         text=decoder.decode(ids, skip_special_tokens=False),
         pieces=_pieces(decoder, ids),
@@ -93,74 +90,53 @@ def _pieces(tokenizer: "Tokenizer", ids: Sequence[int]) -> list[Piece]:
     """
 
     def decode(part: list[int]) -> str:
-
         return str(tokenizer.decode(part, skip_special_tokens=False))
 
     pieces = []
-
     before: list[int] = []
-
     pending: list[int] = []
-
     for count, id_ in enumerate(ids, 1):
         pending.append(id_)
-
         text = decode(before + pending)
-
         if (
             text.endswith(_REPLACEMENT_CHARACTER)
             and count < len(ids)
             and len(pending) < _LONGEST_PIECE
         ):
             continue
-
         start = decode(before)
-
         pieces.append(
             Piece(
                 text=text[len(start) :] if text.startswith(start) else decode(pending), ids=pending
             )
         )
-
         before, pending = pending, []
-
     return pieces
 
 
 def _origin(
     store: Store, reference: str, split: str, file: ShardFile, index: int
-) -> tuple[str, int]:
-    """Return the source file and row of the document at `index` in a token shard."""
+) -> tuple[str, int, dict[str, Any]]:
+    """Return the source file, row and kept fields of the document at `index` in a token shard."""
 
     import numpy as np
 
     from tokenmill.corpus.concat import open_corpus
+    from tokenmill.corpus.fields import fields_of
     from tokenmill.corpus.origins import read_origins
     from tokenmill.corpus.parquet import read_documents
     from tokenmill.tokens.shard_writer import DROPPED
 
     release = find_release(store, reference)
-
     corpus = open_corpus(store, intact_part(store, release, release.parts["corpus"]))
-
     number = file.corpus_shard or 0
-
     dropped_file = intact_part(store, release, file.path.parent.name).files.get(DROPPED)
-
     dropped = json.loads(store.read(dropped_file))["positions"] if dropped_file else []
-
-    for batch in read_documents(store, corpus.members[number].shard):
+    for batch in read_documents(store, corpus.members[number].shard, fields=True):
         documents = batch.split(split, corpus.holdout)
-
         documents = documents.where(~np.isin(documents.positions, dropped))
-
         if index < len(documents):
             origin = read_origins(store, release)[number]
-
-            row = int(documents.rows[index]) + origin.rows_before
-
-            return origin.files[documents.files[index]], row
-
+            return *origin.locate(documents, index), fields_of(documents, index)
         index -= len(documents)
-
     raise StoreError(f"{release}: its corpus and its tokens disagree. Run its recipe again.")

@@ -5,11 +5,11 @@ No path may be in the report's key, since a release must not change when a file 
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 
 from tokenmill.core.urls import user_path
-from tokenmill.corpus.result import BuiltCorpus
+from tokenmill.corpus.result import BuiltCorpus, funnel_of
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.recipe import TokenizerSettings
@@ -29,6 +29,14 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Cleaning:
+    funnels: list[list[Record]]
+    """For each source, its `FunnelLevel`s."""
+    contaminated: list[tuple[str, int]]
+    """By set."""
+
+
+@dataclass(frozen=True)
 class Background:
     title: str
     settings: Record
@@ -37,6 +45,11 @@ class Background:
     """The name of each swept tokenizer's line in the chart, by its label."""
     varied: tuple[str, ...]
     """The keys that a sweep varied, besides the kind and the size."""
+    cleaning: Cleaning | None = None
+
+    def record(self) -> Record:
+        """Return what the report's key has of it."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 def background_of(
@@ -48,13 +61,24 @@ def background_of(
 ) -> Background:
     settings = {}
     if corpus:
-        settings["corpus"] = corpus.settings.model_dump(mode="json", exclude={"shard_mb"})
+        hidden = {"shard_mb", "filters", "decontaminate"}  # The last two have paths.
+        settings["corpus"] = corpus.settings.model_dump(mode="json", exclude=hidden)
     if tokenizer and not tokenizer.load:
         swept = ("kind", "vocab_size", "new_tokens", *varied) if sweep else ()
         trained = tokenizer.adaptation or training_settings(tokenizer)
         settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
-    return Background(title, settings, tuple(mix), dict(sweep), tuple(varied))
+    cleaning = _cleaning(corpus) if corpus and corpus.funnel.has_filters else None
+    return Background(title, settings, tuple(mix), dict(sweep), tuple(varied), cleaning)
+
+
+def _cleaning(corpus: BuiltCorpus) -> Cleaning:
+    funnels = (funnel_of(corpus.funnel, index) for index in range(len(corpus.sources)))
+    sets = enumerate(zip(corpus.settings.sets, corpus.funnel.contaminated.values(), strict=True), 1)
+    return Cleaning(
+        [[level.model_dump() for level in levels] for levels in funnels],
+        [(source.name or f"set {number}", count) for number, (source, count) in sets],
+    )
 
 
 def _share(corpus: BuiltCorpus, index: int) -> Share:

@@ -59,7 +59,7 @@ class ReportStep(Step[EvaluationResult]):
                 for item in self.scored
             ],
             "costs": [cost.model_dump() for cost in self.costs],
-            "background": asdict(self.background),
+            "background": self.background.record(),
             "audits": [audit.model_dump() for audit in self.audits],
             "gates": [asdict(verdict) for verdict in self.verdicts],
             **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),

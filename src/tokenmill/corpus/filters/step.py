@@ -1,0 +1,208 @@
+"""The step that runs one filter on one shard."""
+
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.registry import FILTERS
+from tokenmill.corpus.drops import Cleaned, Dropped, write_drops
+from tokenmill.corpus.filters import DocumentBatch, Drop, Filter, Prepared, Verdict
+from tokenmill.corpus.origins import ShardOrigin
+from tokenmill.corpus.shards import Shard
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.execution.workspace import Workspace
+from tokenmill.io.readers import MAX_DOCUMENT_BYTES
+from tokenmill.recipe import CorpusSettings, Source
+from tokenmill.recipe.filters import FilterSettings, filters_in_effect
+from tokenmill.store import Artifact, Store
+from tokenmill.store.records import Record
+
+if TYPE_CHECKING:
+    from tokenmill.corpus.parquet import Documents
+
+
+@dataclass(frozen=True)
+class SourceFilter:
+    """One filter of one source."""
+
+    kind: str
+    """Its name in the registry."""
+    prepared: Prepared
+    plugin: str | None
+    defaults: Mapping[str, object] | None
+    """The fields that every document has. None if the filter reads only the text."""
+
+
+def prepare_filters(
+    workspace: Workspace, settings: CorpusSettings, source: Source, label: str
+) -> list[SourceFilter]:
+    """Return a source's filters in order, or raise InputError if one cannot work on it."""
+    filters = []
+    for entry in filters_in_effect(settings.filters, source.filters):
+        found: Filter = FILTERS[entry.name]
+        with FILTERS.plugin_errors(entry.name):
+            prepared = (found.prepare or _with_options)(entry, source, label, workspace)
+        defaults = {"language": source.language} | dict.fromkeys(source.keep_fields)
+        plugin = FILTERS.plugin_version(entry.name)
+        filters.append(
+            SourceFilter(entry.name, prepared, plugin, None if found.text_only else defaults)
+        )
+    return filters
+
+
+def _with_options(entry: FilterSettings, _: Source, label: str, __: Workspace) -> Prepared:
+    """A value is converted to the type of its default, since a recipe's values are read as text."""
+    from pydantic import TypeAdapter, ValidationError
+
+    options = dict(FILTERS[entry.name].options)
+    for key, value in ({} if entry.value is True else entry.value).items():
+        if key not in options:
+            raise InputError(
+                f'{label}: the filter {entry.name} has no setting "{key}". '
+                f"Its settings are: {', '.join(options) or 'none'}."
+            )
+        kind = object if options[key] is None else type(options[key])
+        try:
+            options[key] = TypeAdapter(kind).validate_python(value)
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise InputError(f"{label}: {entry.name}.{key}: {cause}. Correct it.") from None
+    return Prepared(entry.name, options, options)
+
+
+@dataclass(frozen=True)
+class FilterStep(Step[Cleaned]):
+    kind = "filter"
+    code_version = 1
+
+    shard: Shard
+    filter: SourceFilter
+    origin: ShardOrigin
+    title: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.filter.prepared.name} {self.title}"
+
+    @property
+    def size(self) -> int:
+        return self.shard.bytes
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [*self.shard.versions, *self.filter.prepared.needs]
+
+    def settings(self) -> Record:
+        own = self.filter
+        return {own.kind: own.prepared.key, "plugin": own.plugin, "fields": own.defaults}
+
+    def inputs(self) -> object:
+        return [self.shard.content, self.filter.defaults and self.shard.file.sha256]
+
+    def build(self, context: BuildContext) -> Outcome:
+        from tokenmill.corpus.parquet import read_documents
+
+        FILTERS.check_version(self.filter.kind, self.filter.plugin)
+        store, name = context.store, self.filter.prepared.name
+        drops: list[Dropped] = []
+        texts: dict[int, str] = {}
+        for batch in read_documents(store, self.shard, fields=bool(self.filter.defaults)):
+            for index, verdict in self._verdicts(store, batch):
+                position = int(batch.positions[index])
+                if isinstance(verdict, Drop):
+                    drops.append(Dropped(position, *verdict))
+                elif not isinstance(verdict, str):
+                    drops.append(Dropped(position, name))
+                elif not verdict.strip():
+                    drops.append(Dropped(position, name, "its new text is blank"))
+                elif verdict != batch.texts[index].as_py():
+                    texts[position] = verdict
+            context.advance(self.shard.bytes * len(batch) // self.shard.documents)
+        statistics: Record = {"dropped": write_drops(context.folder, store, self.shard, drops)}
+        if texts:
+            statistics["shard"] = self._rewrite(context, texts, {drop.position for drop in drops})
+        return Outcome(statistics, {"rewritten": len(texts)})
+
+    def open(self, store: Store, artifact: Artifact) -> Cleaned:
+        cleaned = Cleaned.of(self.shard, artifact, artifact.statistics["dropped"])
+        if not (entry := artifact.statistics.get("shard")):
+            return cleaned
+        shard = Shard(**entry | {"file": artifact.files[entry["file"]]})
+        return replace(cleaned, shard=shard, rewritten=artifact.notes["rewritten"])
+
+    def _verdicts(self, store: Store, documents: "Documents") -> Iterator[tuple[int, Verdict]]:
+        """Yield each verdict but True, with the index of its document."""
+        import numpy as np
+
+        own, index = self.filter, 0
+        batch = DocumentBatch(documents.texts, store, own.defaults or {}, documents.fields)
+        try:
+            for verdict in FILTERS[own.kind].apply(batch, own.prepared.options):
+                if problem := self._wrong_with(
+                    verdict := bool(verdict) if isinstance(verdict, np.bool_) else verdict
+                ):
+                    raise self._error(documents, index, problem)
+                if verdict is not True and index < len(batch):
+                    yield index, verdict
+                index += 1
+        except (TokenmillError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            if not (own.plugin or own.kind == "function"):
+                raise
+            raise self._error(documents, index, _explain(error, batch, index)) from error
+        if index != len(batch):
+            raise FILTERS.error(own.kind, f"gave {index:,} verdicts for {len(batch):,} documents")
+
+    def _wrong_with(self, verdict: object) -> str | None:
+        if not isinstance(verdict, bool | str | Drop):
+            given = "None" if verdict is None else f"a value of the type {type(verdict).__name__}"
+            return f"gave {given}. Return True, False or a new text"
+        if isinstance(verdict, str):
+            if self.filter.defaults is None:
+                return "gave a new text, though it is text_only. Unset text_only"
+            try:
+                if len(verdict.encode()) > MAX_DOCUMENT_BYTES:
+                    return f"gave a text of over {MAX_DOCUMENT_BYTES >> 20} MiB. Shorten it"
+            except UnicodeEncodeError:
+                return "gave a text with half of a surrogate pair. Return valid Unicode"
+        return None
+
+    def _error(self, documents: "Documents", index: int, problem: str) -> InputError:
+        own, index = self.filter, min(index, len(documents) - 1)
+        file, row = self.origin.locate(documents, index)
+        what = f"function {own.prepared.options}"
+        what = f"filter {own.kind} of {own.plugin}" if own.plugin else what
+        return InputError(
+            f"{self.title.rpartition(' ')[0]}: {file}, row {row}: the {what} {problem}."
+        )
+
+    def _rewrite(self, context: BuildContext, texts: Mapping[int, str], gone: set[int]) -> Record:
+        """Write the documents that stay as a new shard."""
+        from tokenmill.corpus.parquet import ShardWriter, read_documents
+
+        writer = None
+        for batch in read_documents(context.store, self.shard, fields=True):
+            has_fields = batch.fields is not None
+            writer = writer or ShardWriter(context.folder / "shard.parquet", has_fields=has_fields)
+            fields = [None] * len(batch) if batch.fields is None else batch.fields.to_pylist()
+            columns = (column.tolist() for column in (batch.positions, batch.files, batch.rows))
+            for old, position, *rest in zip(batch.texts.to_pylist(), *columns, fields, strict=True):
+                if position not in gone:
+                    text = texts.get(position, old)
+                    writer.add(text.encode(), len(text), *rest)
+        assert writer
+        return writer.close()
+
+
+def _explain(error: BaseException, batch: DocumentBatch, index: int) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if "/tokenmill/corpus/" not in frame.filename]
+    where = f" at line {theirs[0].lineno}" if theirs else ""
+    fix = "Fix it. --debug shows the traceback"
+    if isinstance(error, KeyError) and index < len(batch):
+        fields = ", ".join(list(batch)[index])
+        fix = f"The document has {fields}. To read another field, add it to keep_fields"
+    return f"failed{where} ({type(error).__name__}: {str(error)[:500]}). {fix}"

@@ -1,0 +1,216 @@
+"""The `filters` of the corpus and of a source. docs/cleaning.md gives the origin of each rule."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    create_model,
+    field_serializer,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+
+from tokenmill.core.registry import FILTERS
+from tokenmill.recipe.section import Section, Text, Texts, listed
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+_BOILERPLATE = (
+    *("all rights reserved", "cookie policy", "enable javascript", "javascript is disabled"),
+    *("privacy policy", "terms of use", "use cookies", "use of cookies", "uses cookies"),
+    *("सर्वाधिकार सुरक्षित", "गोपनीयता नीति", "सर्व हक्क राखीव", "गोपनीयता धोरण"),
+    *("সর্বস্বত্ব সংরক্ষিত", "গোপনীয়তা নীতি", "தனியுரிமைக் கொள்கை", "గోప్యతా విధానం"),
+    *("版权所有", "隐私政策"),
+)
+
+
+class LanguageSettings(Section):
+    languages: Texts = ()
+    """The languages to keep. Unset: the source's `language`."""
+    threshold: float = Field(default=0.5, gt=0, le=1)
+    """The least share of a document that is in them. With `model`, the least probability."""
+    model: Text | None = None
+    """A fastText model: a file, a URL, or a Hub id with a model.bin. Unset: CLD2."""
+
+
+class QualitySettings(Section):
+    """A document is dropped for the first rule that it breaks."""
+
+    min_characters: int = Field(default=15, ge=0)
+    """Without white space. A whole sentence of Tamil may have only two words."""
+    min_words: int = Field(default=2, ge=0)
+    max_words: int = Field(default=1_000_000, ge=1)
+    min_word_length: float = Field(default=2, ge=0)
+    """The mean length of its words, in characters."""
+    max_word_length: float = Field(default=20, gt=0)
+    max_symbols: float = Field(default=0.1, ge=0)
+    """Hash signs for each word, and ellipses for each word. Markdown's headings do not count."""
+    min_letters: Share = 0.5
+    """The share of its characters, without white space, that are letters or combining marks."""
+    max_bullet_lines: Share = 0.9
+    max_ellipsis_lines: Share = 0.3
+    max_sentence_words: float = Field(default=150, ge=1)
+    """The mean length of its sentences."""
+    max_unpunctuated_words: int = Field(default=40, ge=0)
+    """The length of a document in which no sentence ends, such as a menu."""
+    max_repeated_paragraphs: Share = 0.2
+    """The share of its text in paragraphs that occur earlier in it."""
+    max_repeated_lines: Share = 0.2
+    max_frequent_ngram: Share = 0.3
+    """The share of its text in the most frequent run of 2, 3 or 4 words."""
+    max_repeated_ngrams: Share = 0.3
+    """The share of its text in runs of 5 words that occur earlier in it."""
+    max_boilerplate: Share = 0.3
+    """The share of its text in sentences with one of `boilerplate_phrases`."""
+    boilerplate_phrases: Texts = _BOILERPLATE
+    banned_phrases: Texts = ("lorem ipsum",)
+    """One of these anywhere drops the document."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        for name in ("words", "word_length"):
+            low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
+            if low > high:
+                raise ValueError(f"min_{name} {low:g} is above max_{name} {high:g}. Swap them")
+        return self
+
+
+class NearDedupSettings(Section):
+    threshold: float = Field(default=0.8, ge=0.5, le=1)
+    """The Jaccard similarity of word 5-grams from which a later document is dropped."""
+
+
+def settings_or_switch(value: object, section: type[Section]) -> object:
+    """Choose the member of the union here, so that an error is about that member only."""
+    try:
+        return TypeAdapter(bool).validate_python(value) and section()
+    except ValidationError:
+        return section.model_validate(value)
+
+
+class _BuiltInFilter(Section):
+    language: LanguageSettings | Literal[False] | None = None
+    """Drops documents that are not in the source's language."""
+    quality: QualitySettings | Literal[False] | None = None
+    """Drops documents that are not prose."""
+    function: Annotated[Any, WithJsonSchema({"type": "string"})] = None
+    """FILE:NAME of a Python function that takes a document, and gives True, False or a new text."""
+    depends_on: Texts = ()
+    """Other files that the function reads. It runs again when one of them changes."""
+
+    @property
+    def name(self) -> str:
+        """The filter's name in the registry."""
+        return next(name for name in FILTERS if getattr(self, name) is not None)
+
+    @property
+    def value(self) -> Any:
+        """Its settings, or False if it is switched off."""
+        return getattr(self, self.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # A plug-in's settings are a dict.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_short_forms(cls, value: object) -> object:
+        if callable(value) or (isinstance(value, str) and ".py:" in value):
+            return {"function": value}
+        return {value: {}} if isinstance(value, str) else value
+
+    @field_validator("language", "quality", mode="before")
+    @classmethod
+    def _settings(cls, value: object, info: ValidationInfo) -> object:
+        if info.field_name == "quality":
+            return settings_or_switch({} if value is None else value, QualitySettings)
+        if isinstance(value, str | list | tuple) and str(value).lower() not in ("true", "false"):
+            value = {"languages": value}  # Such as `no`, which is Norwegian.
+        return settings_or_switch({} if value is None else value, LanguageSettings)
+
+    @field_validator("function")
+    @classmethod
+    def _file_and_name(cls, value: object) -> object:
+        if isinstance(value, str) and value.startswith("<"):
+            raise ValueError(
+                f"{value} was a function from Python. Pass it again, or put it in a file"
+            )
+        file, _, name = str(value).rpartition(":")
+        if not (callable(value) or (isinstance(value, str) and file and name.isidentifier())):
+            raise ValueError("name a file and a function in it, as in `{function: rules.py:keep}`")
+        return value
+
+    @model_validator(mode="after")
+    def _one_filter(self) -> Self:
+        names = [name for name in FILTERS if getattr(self, name) is not None]
+        if len(names) != 1:
+            found = " and ".join(names) or "none"
+            raise ValueError(
+                f"each item names one filter, and this one names {found}. "
+                "Write a list, as in `filters: [language, quality]`"
+            )
+        if self.depends_on and not self.function:
+            raise ValueError("depends_on goes with function. Remove it")
+        return self
+
+    @field_serializer("function", when_used="json")
+    def _function_as_text(self, value: str | Callable[..., object] | None) -> str | None:
+        return f"<{function_name(value)}>" if callable(value) else value
+
+    @model_serializer(mode="wrap")
+    def _without_other_filters(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # With a return type, pydantic would replace the model's schema by that type's.
+        return {key: value for key, value in dump(self).items() if value not in (None, (), [])}
+
+
+if TYPE_CHECKING:
+    FilterSettings = _BuiltInFilter
+else:
+    FilterSettings = create_model(
+        "FilterSettings",
+        __base__=_BuiltInFilter,
+        __module__=__name__,
+        **{
+            name: (dict[str, Any] | bool | None, None)
+            for name in FILTERS
+            if name not in _BuiltInFilter.model_fields
+        },
+    )
+
+Filters = Annotated[
+    tuple[FilterSettings, ...],
+    BeforeValidator(lambda value: [value] if callable(value) else listed(value)),
+]
+FilterLike = str | Mapping[str, Any] | Callable[[dict[str, Any]], object] | FilterSettings
+
+
+def function_name(function: str | Callable[..., object]) -> str:
+    """Return the name under which a function's drops are counted."""
+    if isinstance(function, str):
+        return function.rpartition(":")[2]
+    inner = getattr(function, "func", function)
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
+
+
+def filters_in_effect(
+    shared: Sequence[FilterSettings], own: Sequence[FilterSettings] | None
+) -> list[FilterSettings]:
+    """Return a source's filters: the corpus's, then its own. `filters: []` turns all of them off.
+
+    One of its own that the corpus also has takes that one's place.
+    """
+    chosen = list(shared) if own is None or own else []
+    for entry in own or ():
+        same = [n for n, other in enumerate(shared) if other.name == entry.name != "function"]
+        if same:
+            chosen[same[0]] = entry
+        else:
+            chosen.append(entry)
+    return [entry for entry in chosen if entry.value is not False]

@@ -1,0 +1,104 @@
+import struct
+
+import pytest
+
+from support import write_jsonl
+from tokenmill.errors import InputError
+
+# Model-written.
+SENTENCES = {
+    "hi": "गाँव की चक्की सुबह से चल रही है। किसान अपना गेहूँ लेकर आते हैं और आटा लेकर जाते हैं।",
+    "mr": "गावातील गिरणी सकाळपासून चालू आहे. शेतकरी आपला गहू घेऊन येतात आणि पीठ घेऊन जातात.",
+    "ne": "गाउँको घट्ट बिहानदेखि चलिरहेको छ। किसानहरू आफ्नो गहुँ लिएर आउँछन् र पिठो लिएर जान्छन्।",
+    "en": "The mill in the village has run since morning. Farmers bring wheat and take flour.",
+}
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    write_jsonl(tmp_path / "mixed.jsonl", SENTENCES.values())
+    return "mixed.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("label", "code"),
+    [("hi", "hi"), ("mar_Deva", "mr"), ("npi", "ne"), ("Hindi", "hi"), ("en-IN", "en")],
+)
+def test_languages_of_one_script_are_told_apart_by_any_of_their_names(
+    corpus_of, mixed, label, code
+):
+    built = corpus_of({"path": mixed, "language": label}, filters="language")
+    assert (built.texts, built.result.skipped["language"]) == ([SENTENCES[code]], 3)
+
+
+def test_real_documents_of_three_sentences_are_right_both_ways(
+    tmp_path, corpus_of, data, real_texts
+):
+    language_of = {}
+    for name in (path.stem for path in (data / "flores200").glob("*.txt")):
+        lines = real_texts(name)
+        language_of |= {" ".join(lines[n : n + 3]): name for n in range(0, 600, 3)}
+    write_jsonl(tmp_path / "all.jsonl", language_of)
+    names = sorted(set(language_of.values()))
+    sources = ({"name": name, "path": "all.jsonl", "language": name} for name in names)
+    rows = corpus_of(*sources, filters="language").run.dataset().to_list()
+    assert len(names) == 11
+    for name in names:
+        kept = [language_of[row["text"]] for row in rows if row["source"] == name]
+        assert kept.count(name) >= 0.97 * max(200, len(kept)), name
+
+
+def test_control_characters_and_text_with_no_letters_do_not_stop_the_run(tmp_path, corpus_of):
+    texts = [SENTENCES["en"] + "\0\x1b\x85\ufdd0\U0010ffff", "123 456", "<b>" + SENTENCES["en"]]
+    write_jsonl(tmp_path / "a.jsonl", texts)
+    assert (
+        corpus_of("a.jsonl", filters={"language": {"languages": "en", "threshold": 1}}).texts
+        == texts[::2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("language", "message"),
+    [
+        (None, "mixed: the language filter needs the source's language"),
+        ("sat", 'CLD2, does not know "sat". Use one of its codes .*hi, .*name a model'),
+        ("hi-Latn", 'does not know "hi-Latn"'),
+        ("my corpus", 'does not know "my corpus"'),
+        ("ta", "language dropped 4 of the 4 documents.*The corpus is empty"),
+    ],
+)
+def test_a_language_that_cannot_be_kept_is_an_error(corpus_of, mixed, language, message):
+    with pytest.raises(InputError, match=message):
+        corpus_of({"path": mixed, "language": language}, filters="language")
+
+
+def write_fasttext(path, label_of):
+    """A real classifier in fastText's format, in which each word votes for one label."""
+    label_of = label_of | {"</s>": "und"}  # It ends every line.
+    labels = [f"__label__{label}" for label in label_of.values()]
+    size = len(labels)
+    data = struct.pack("<ii", 793712314, 12)
+    data += struct.pack("<12id", size, 5, 5, 1, 5, 1, 3, 3, 0, 0, 0, 100, 1e-4)
+    data += struct.pack("<iiiqq", 2 * size, size, size, 2 * size, -1)
+    for entry in (*label_of, *labels):
+        data += entry.encode() + struct.pack("<bqb", 0, 1, entry in labels)
+    diagonal = [3.0 * (row == column < size - 1) for row in range(size) for column in range(size)]
+    path.write_bytes(data + 2 * struct.pack(f"<?qq{size * size}f", False, size, size, *diagonal))
+
+
+def test_a_fasttext_model_replaces_cld2_and_its_content_is_in_the_key(tmp_path, corpus_of, mixed):
+    def kept(language):
+        source = {"path": mixed, "language": language}
+        return corpus_of(source, filters={"language": {"model": "lid.bin"}}).texts
+
+    write_fasttext(
+        tmp_path / "lid.bin", {"mill": "sat_Olck", "चक्की": "hin_Deva", "गिरणी": "hin_Latn"}
+    )
+    assert (kept("sat"), kept("hi-Latn")) == ([SENTENCES["en"]], [SENTENCES["mr"]])
+    with pytest.raises(InputError, match=r'lid\.bin, does not know "ta".*hin_Deva, hin_Latn, sat'):
+        kept("ta")
+    write_fasttext(tmp_path / "lid.bin", {"घट्ट": "sat", "mill": "en"})
+    assert kept("sat") == [SENTENCES["ne"]]
+    (tmp_path / "lid.bin").write_text("not a model")
+    with pytest.raises(InputError, match=r"lid\.bin: not a fastText classifier"):
+        kept("sat")
