@@ -1,6 +1,7 @@
 """Small tokenizers with each pipeline that the native engine supports, and hard texts."""
 
 import io
+import itertools
 import json
 import random
 from functools import cache
@@ -12,7 +13,12 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 from tokenmill.core.registry import KINDS
+from tokenmill.engines.definition import encode_only
+from tokenmill.engines.encoded import as_texts
+from tokenmill.engines.native.engine import Native
+from tokenmill.engines.native.pipeline import describe_pipeline
 from tokenmill.engines.probes import HARD_TEXTS
+from tokenmill.engines.reference import Reference
 
 SPACES = [
     *"\t\n\r\x0b\x0c\x1c\x1f\x85\xa0\u1680\u2003\u2028\u202f\u3000\u180e\u200b\ufeff▁",
@@ -133,3 +139,25 @@ def small(name):
         every = dict.fromkeys([model["unk_token"], *pieces, *(f"##{piece}" for piece in pieces)])
         model["vocab"] = {piece: number for number, piece in enumerate(every)}
     return json.dumps(spec)
+
+
+class Pair:
+    """The native engine and the library, for one tokenizer.json."""
+
+    def __init__(self, text, chunks=1 << 14):
+        self.library = Tokenizer.from_str(text)
+        self.library.encode_special_tokens = True
+        definition = encode_only(text.encode())
+        reference = Reference(definition)
+        self.native = Native(
+            describe_pipeline(definition, reference), definition, reference, chunks
+        )
+
+    def differing(self, texts):
+        encoded = self.native.encode(as_texts(texts))
+        expected = self.library.encode_batch_fast(texts, add_special_tokens=False)
+        return [text for i, text in enumerate(texts) if encoded[i].tolist() != expected[i].ids]
+
+    def sent_to_reference(self, texts):
+        """Return the texts that the reference encodes, for which a comparison proves nothing."""
+        return list(itertools.compress(texts, self.native.attempt(as_texts(texts))[1]))

@@ -1,8 +1,5 @@
 """What happens when a fast engine gives wrong ids. These tests make it do so."""
 
-from pathlib import Path
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, normalizers
@@ -16,31 +13,26 @@ from tokenmill.engines.fast_bpe import FastBpe
 from tokenmill.engines.native.engine import Native
 
 
-class Case(NamedTuple):
-    engine: type
-    folder: Path
-
-
-@pytest.fixture(scope="module", params=[FastBpe, Native])
-def case(request, small_bpe, tmp_path_factory):
-    if request.param is FastBpe:
-        return Case(FastBpe, small_bpe)
+@pytest.fixture(scope="module", params=["bpe", "unigram"])
+def folder(request, small_bpe, tmp_path_factory):
+    if request.param == "bpe":
+        return small_bpe
     folder = tmp_path_factory.mktemp("unigram")
     (folder / "tokenizer.json").write_text(small("unigram"))
-    return Case(Native, folder)
+    return folder
 
 
 @pytest.fixture
-def wrong_on(monkeypatch, case):
-    def break_on(word):
-        original = case.engine.encode
+def wrong_on(monkeypatch):
+    def break_on(word, engine=Native):
+        original = engine.encode
 
         def encode(self, texts):
             right = original(self, texts)
             wrong = np.repeat([word in text for text in texts.to_pylist()], right.lens)
             return Encoded(np.where(wrong, 7, right.ids).astype(np.uint32), right.offsets)
 
-        monkeypatch.setattr(case.engine, "encode", encode)
+        monkeypatch.setattr(engine, "encode", encode)
 
     yield break_on
     checked._CACHE.clear()
@@ -52,48 +44,58 @@ def recipe_for(tmp_path, tokenizer, *groups):
     return {"sources": sources, "tokenizer": {"load": tokenizer}, **sections}
 
 
-def test_one_mismatch_discards_all_that_the_engine_built(tmp_path, case, wrong_on):
+def test_one_mismatch_discards_all_that_the_engine_built(tmp_path, folder, wrong_on):
     groups = [example_texts()[:5], example_texts()[5:9], ["zebra crossing"]]
-    first = run_here(recipe_for(tmp_path, case.folder, groups[0]), tmp_path / "store")
-    assert first.tokens.engine == case.engine.name
+    first = run_here(recipe_for(tmp_path, folder, groups[0]), tmp_path / "store")
+    assert first.tokens.engine == "native"
 
     wrong_on("zebra")
-    result = run_here(recipe_for(tmp_path, case.folder, *groups), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, folder, *groups), tmp_path / "store")
 
     assert result.tokens.engine == "reference"
     assert "differed from the reference" in result.tokens.engine_reason
     assert (result.stages["encode"].built, result.stages["encode"].cached) == (3, 0)
-    tokenizer = Tokenizer.from_file(str(case.folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     expected = [
         tokenizer.encode(text, add_special_tokens=False).ids for texts in groups for text in texts
     ]
     assert read_npz(*result.tokens.shards["train"]) == expected
 
 
-def test_an_engine_that_fails_the_probe_set_is_never_used(tmp_path, case, wrong_on):
+def test_an_engine_that_fails_the_probe_set_is_never_used(tmp_path, folder, wrong_on):
     wrong_on("camelCase")
-    result = run_here(recipe_for(tmp_path, case.folder, ["harmless"]), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, folder, ["harmless"]), tmp_path / "store")
     assert result.tokens.engine == "reference"
     assert "probe set" in result.tokens.engine_reason
 
 
-def test_a_document_too_long_for_the_sample_is_still_checked(tmp_path, case, wrong_on):
+def test_a_document_too_long_for_the_sample_is_still_checked(tmp_path, folder, wrong_on):
     wrong_on("zebra")
-    result = run_here(recipe_for(tmp_path, case.folder, ["zebra " * 9000]), tmp_path / "store")
+    result = run_here(recipe_for(tmp_path, folder, ["zebra " * 9000]), tmp_path / "store")
     assert result.tokens.engine == "reference"
 
 
-def test_both_engines_write_the_same_bytes(tmp_path, case):
-    recipe = recipe_for(tmp_path, case.folder, example_texts())
-    fast, slow = (run_here(recipe, tmp_path / e, engine=e) for e in (case.engine.name, "reference"))
-    assert (fast.tokens.engine, slow.tokens.engine) == (case.engine.name, "reference")
-    assert fast.tokens.version == slow.tokens.version
+def test_all_engines_write_the_same_bytes(tmp_path, folder, small_bpe):
+    engines = ["native", "reference", *["fastokens"] * (folder == small_bpe)]
+    recipe = recipe_for(tmp_path, folder, example_texts())
+    results = [run_here(recipe, tmp_path / engine, engine=engine).tokens for engine in engines]
+    assert [tokens.engine for tokens in results] == engines
+    assert len({tokens.version for tokens in results}) == 1
 
 
-def test_asking_for_the_engine_of_another_model_is_refused(tmp_path, case):
-    other, model = ("native", "BPE") if case.engine is FastBpe else ("fastokens", "Unigram")
-    with pytest.raises(InputError, match=rf"--engine {other}: .*{model}"):
-        run_here(recipe_for(tmp_path, case.folder, ["text"]), tmp_path / "store", engine=other)
+@pytest.mark.parametrize("word", ["camelCase", "zebra"])
+def test_a_mismatch_in_an_engine_that_was_asked_for_stops_the_run(
+    tmp_path, small_bpe, wrong_on, word
+):
+    wrong_on(word, FastBpe)
+    with pytest.raises(InputError, match="--engine fastokens: fastokens differed"):
+        run_here(recipe_for(tmp_path, small_bpe, ["zebra"]), tmp_path / "store", engine="fastokens")
+
+
+def test_asking_for_the_engine_of_another_model_is_refused(tmp_path):
+    (path := tmp_path / "unigram.json").write_text(small("unigram"))
+    with pytest.raises(InputError, match=r"--engine fastokens: .*Unigram"):
+        run_here(recipe_for(tmp_path, path, ["text"]), tmp_path / "store", engine="fastokens")
 
 
 def test_a_tokenizer_with_an_unknown_part_runs_on_the_reference_and_says_why(tmp_path):

@@ -1,53 +1,19 @@
 """fastokens against Hugging Face tokenizers, called directly."""
 
-import itertools
 import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken
 
+from bpe_support import BYTE_LEVEL, every_pair_merges, split_by
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import as_texts
 from tokenmill.engines.fast_bpe import FastBpe, why_unsupported
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.engines.reference import Reference
-
-ByteLevel, Sequence = pre_tokenizers.ByteLevel, pre_tokenizers.Sequence
-
-
-def split_by(pattern, *before):
-    split = pre_tokenizers.Split(Regex(pattern), "isolated")
-    return Sequence([*before, split, ByteLevel(add_prefix_space=False, use_regex=False)])
-
-
-PIPELINES = {
-    "gpt2": (ByteLevel(add_prefix_space=False), None),
-    "prefix space": (ByteLevel(add_prefix_space=True), None),
-    "digits": (Sequence([pre_tokenizers.Digits(True), ByteLevel(add_prefix_space=False)]), None),
-    "o200k": (split_by(patterns.O200K), None),
-    "o200k digits": (split_by(patterns.O200K_DIGITS), None),
-    "llama3": (split_by(patterns.LLAMA3), None),
-    "qwen2": (split_by(patterns.QWEN2), normalizers.NFC()),
-    "gpt2 marks": (split_by(patterns.GPT2_MARKS), None),
-    "digits marks": (split_by(patterns.GPT2_MARKS, pre_tokenizers.Digits(True)), None),
-    "llama3 marks": (split_by(patterns.LLAMA3_MARKS), None),
-    "qwen2 marks": (split_by(patterns.QWEN2_MARKS), normalizers.NFC()),
-}
-
-
-def every_pair_merges(pipeline, missing=""):
-    """Any two bytes merge, so that a boundary in another place gives other ids."""
-    alphabet = sorted(set(ByteLevel.alphabet()) - set(missing))
-    merges = list(itertools.product(alphabet, repeat=2))
-    pieces = alphabet + [a + b for a, b in merges]
-    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, merges))
-    tokenizer.pre_tokenizer, normalizer = PIPELINES[pipeline]
-    if normalizer:
-        tokenizer.normalizer = normalizer
-    return tokenizer
 
 
 def fast_engine(tokenizer):
@@ -63,7 +29,7 @@ def differing(tokenizer, fast, texts):
     return [text for i, text in enumerate(texts) if encoded[i].tolist() != expected[i].ids]
 
 
-@pytest.fixture(scope="module", params=PIPELINES)
+@pytest.fixture(scope="module", params=BYTE_LEVEL)
 def pair(request):
     tokenizer = every_pair_merges(request.param)
     return tokenizer, fast_engine(tokenizer)

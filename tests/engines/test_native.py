@@ -10,32 +10,11 @@ import pytest
 from hypothesis import given, settings
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
-from engine_support import MIXED, PIPELINES, builtin_kind, mixed_texts, small
+from engine_support import MIXED, PIPELINES, Pair, builtin_kind, mixed_texts, small
 from tokenmill.engines.definition import encode_only
 from tokenmill.engines.encoded import as_texts
-from tokenmill.engines.native.engine import Native
 from tokenmill.engines.native.pipeline import UnsupportedError, describe_pipeline
 from tokenmill.engines.reference import Reference
-
-
-class Pair:
-    def __init__(self, text, chunks=1 << 14):
-        self.library = Tokenizer.from_str(text)
-        self.library.encode_special_tokens = True
-        definition = encode_only(text.encode())
-        reference = Reference(definition)
-        self.native = Native(
-            describe_pipeline(definition, reference), definition, reference, chunks
-        )
-
-    def differing(self, texts):
-        encoded = self.native.encode(as_texts(texts))
-        expected = self.library.encode_batch_fast(texts, add_special_tokens=False)
-        return [text for i, text in enumerate(texts) if encoded[i].tolist() != expected[i].ids]
-
-    def sent_to_reference(self, texts):
-        """Return the texts that the reference encodes, for which a comparison proves nothing."""
-        return list(itertools.compress(texts, self.native.attempt(as_texts(texts))[1]))
 
 
 @cache

@@ -9,7 +9,7 @@ from engine_support import mixed_texts, small
 from support import example_texts
 from tokenmill.engines import checked
 from tokenmill.engines.encoded import Encoded, as_texts
-from tokenmill.engines.fast_bpe import FastBpe
+from tokenmill.engines.native.engine import Native
 from tokenmill.engines.reference import Reference
 from tokenmill.evaluation import counts, round_trip, words
 from tokenmill.evaluation.segmenter import Segmenter
@@ -88,7 +88,7 @@ def test_a_mismatch_sends_scoring_to_the_reference(
 ):
     spec = json.loads((small_bpe / "tokenizer.json").read_text())
     (path := tmp_path / "own.json").write_text(json.dumps({**spec, "decoder": None}))
-    original = FastBpe.encode
+    original = Native.encode
 
     def encode(self, texts):
         right = original(self, texts)
@@ -96,7 +96,7 @@ def test_a_mismatch_sends_scoring_to_the_reference(
             [right[i][1:] if "zebra" in t.as_py() else right[i] for i, t in enumerate(texts)]
         )
 
-    monkeypatch.setattr(FastBpe, "encode", encode)
+    monkeypatch.setattr(Native, "encode", encode)
     [score] = scores([path], [written(["zebra crossing"])])
     checked._CACHE.clear()
     assert score.tokens == len(Tokenizer.from_file(str(path)).encode("zebra crossing").ids)

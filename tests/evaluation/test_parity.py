@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, processors
 
 from support import EXAMPLES, example_texts, in_process, run_here
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.fast_bpe import FastBpe
+from tokenmill.engines.native.engine import Native
 from tokenmill.engines.probes import HARD_TEXTS
 from tokenmill.pipeline.parity import check_parity, parity_recipe
 from tokenmill.tokenizer.differences import shortened
@@ -55,7 +55,7 @@ def without(merge):
 def test_gpt2_agrees_on_flores_until_a_merge_is_removed(parity, hub, data, tmp_path):
     english, hindi = data / "flores200/eng_Latn.txt", data / "flores200/hin_Deva.txt"
     result = parity(GPT2, english, hindi)
-    assert differences(result) == {"tokenmill (fastokens)": (0, 0), "tiktoken": (0, 0)}
+    assert differences(result) == {"tokenmill (native)": (0, 0), "tiktoken": (0, 0)}
     assert (result.documents, result.decoding_differences, result.ids_differ) == (4018, 0, False)
 
     copy = edited(hub(GPT2), tmp_path / "copy.json", without(["Ġw", "ith"]))
@@ -178,7 +178,7 @@ def test_sentencepiece_and_xlm_r_differ_on_15_lines_of_bengali(parity, hub, data
 def test_a_missing_implementation_is_named_with_its_extra(parity, small_bpe, monkeypatch):
     monkeypatch.setitem(sys.modules, "tiktoken", None)
     result = parity(small_bpe)
-    assert list(differences(result)) == ["tokenmill (fastokens)"]
+    assert list(differences(result)) == ["tokenmill (native)"]
     assert result.not_run == [
         "tiktoken was not run: it is not installed. The extra tokenmill[parity] installs it."
     ]
@@ -189,16 +189,16 @@ def test_a_bug_in_our_engine_is_found_though_the_check_passed_before(
 ):
     text = written(["a zebra", "the mill"])["path"]
     assert not parity(small_bpe, text, store=tmp_path / "store").ids_differ
-    right = FastBpe.encode
+    right = Native.encode
 
     def wrong(self, texts):
         encoded = right(self, texts)
         zebras = ["zebra" in text for text in texts.to_pylist()]
         return Encoded.of([encoded[n][::-1] if z else encoded[n] for n, z in enumerate(zebras)])
 
-    monkeypatch.setattr(FastBpe, "encode", wrong)
+    monkeypatch.setattr(Native, "encode", wrong)
     result = parity(small_bpe, text, show=1, store=tmp_path / "store")
-    assert differences(result) == {"tokenmill (fastokens)": (1, 1), "tiktoken": (0, 0)}
+    assert differences(result) == {"tokenmill (native)": (1, 1), "tiktoken": (0, 0)}
     assert result.differences[0].text == " zebra"
 
 

@@ -147,7 +147,7 @@ def test_real_hindi_and_english_become_a_good_tokenizer_and_exact_shards(
 
     fertility = {row["set"]: row["fertility"] for row in result["evaluation"]["results"]}
     assert fertility["hi"] < 2.2
-    assert result["tokens"]["engine"] == "fastokens"
+    assert result["tokens"]["engine"] == "native"
     auto = AutoTokenizer.from_pretrained(result["tokenizer"]["path"])
     assert (len(auto), auto.eos_token) == (32_000, "<|endoftext|>")
     tokenizer = Tokenizer.from_str(auto.backend_tokenizer.to_str())

@@ -199,7 +199,7 @@ def test_shards_autotokenizer_and_tiktoken_agree_and_lose_nothing(run_with, auto
     texts = list(dict.fromkeys(f"x{text}x" for text in [*example_texts(), *mixed(4, 300)]))
     result = run_with(texts, kind="superbpe", vocab_size=2500, encode=True)
     assert result.tokenizer.kind == "superbpe"
-    assert result.tokens.engine == "reference"
+    assert result.tokens.engine == "native"
     assert max(words_in_tokens(result)) == 4
     tokenizer, folder = auto(result), Path(result.tokenizer.path)
 

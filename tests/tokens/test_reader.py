@@ -178,11 +178,11 @@ def test_a_release_with_a_damaged_shard_does_not_open(run, tmp_path):
 
 def test_shards_of_a_banned_engine_are_refused_until_the_recipe_has_run_again(tmp_path, small_bpe):
     first = release_in(tmp_path, small_bpe)
-    assert first.tokens.engine == "fastokens"
+    assert first.tokens.engine == "native"
     store = store_at(first.store)
-    ban(store, "fastokens", "0" * 64, "another tokenizer")
+    ban(store, "native", "0" * 64, "another tokenizer")
     before = lists(open_tokens("test@1", store=first.store))
-    ban(store, "fastokens", find_release(store, "test@1").meaning, "it differed on a probe")
+    ban(store, "native", find_release(store, "test@1").meaning, "it differed on a probe")
     with pytest.raises(StoreError, match=r"it differed on a probe.*Run its recipe again"):
         open_tokens("test@1", store=first.store)
     assert release_in(tmp_path, small_bpe).tokens.engine == "reference"
@@ -193,7 +193,7 @@ def test_a_shard_that_the_reference_did_not_reproduce_stays_refused(tmp_path, sm
     first = release_in(tmp_path, small_bpe)
     store = store_at(first.store)
     release = find_release(store, "test@1")
-    ban(store, "fastokens", release.meaning, "it differed")
+    ban(store, "native", release.meaning, "it differed")
     release_in(tmp_path, small_bpe)
     wrong = first.tokens.shards["train"][0].parent.name
     name = next(f"keys/{key}.json" for key, version in release.steps.items() if version == wrong)

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NoReturn, Protocol
 
 import numpy as np
@@ -58,16 +57,15 @@ class Engine:
         self.fast: FastEngine | None = None
         self.reason: str | None = None
         """Why the reference engine is used. None if a fast engine is."""
+        name = pipeline.NAME if choice == "auto" else choice
         if choice == bans.REFERENCE:
             self.reason = "it was asked for"
-        elif choice not in ("auto", loaded.fast_name):
-            self.reason = f"that engine is not for {self.reference.model} tokenizers"
-        elif banned := bans.reason_for_ban(store, loaded.fast_name, self._sha256):
+        elif banned := bans.reason_for_ban(store, name, self._sha256):
             self.reason = banned
-        elif isinstance(loaded.fast, str):
-            self.reason = loaded.fast
+        elif isinstance(fast := loaded.fast(name), str):
+            self.reason = fast
         else:
-            self.fast = loaded.fast
+            self.fast = fast
         if choice not in ("auto", self.name):
             raise InputError(f"--engine {choice}: {self.reason}. Use --engine auto.")
 
@@ -141,14 +139,17 @@ class _LoadedEngines:
         with _gc_disabled():
             self.definition = encode_only(store.read(file), allowed=allowed, markers=markers)
         self.reference = Reference(self.definition)
-        self.fast_name = pipeline.NAME if self.reference.model in pipeline.MODELS else "fastokens"
-        """The name of the fast engine for this type of model."""
+        self._fast: dict[str, FastEngine | str] = {}
 
-    @cached_property
-    def fast(self) -> FastEngine | str:
-        """The fast engine if it passes the probe set, or else the reason why there is none."""
-        with _gc_disabled():
-            fast = self._native() if self.fast_name == pipeline.NAME else self._fastokens()
+    def fast(self, name: str) -> FastEngine | str:
+        """Return that fast engine if it passes the probe set, or else the reason why not."""
+        if name not in self._fast:
+            with _gc_disabled():
+                self._fast[name] = self._probed(name)
+        return self._fast[name]
+
+    def _probed(self, name: str) -> FastEngine | str:
+        fast = self._native() if name == pipeline.NAME else self._fastokens()
         if isinstance(fast, str):
             return fast
         special_texts = [f"a{token} {token}\n" for token in self.definition.as_text[:300]]

@@ -23,7 +23,7 @@ def why_unsupported(definition: Definition) -> str | None:
     pre_tokenizer = definition.spec["pre_tokenizer"] or {}
     *before, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
     if model["type"] != "BPE" or last.get("type") != "ByteLevel":
-        return f"no fast engine is exact for this kind of {model['type']} tokenizer"
+        return f"that engine is not for this kind of {model['type']} tokenizer"
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         return "its pieces carry a prefix or a suffix"
     if not _is_known_split(before, last):

@@ -15,10 +15,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It runs without the GIL."""
+    return _compiled(function)
+
+
+def in_place_kernel(function: F) -> F:
+    """Compile a kernel that creates no array, and so need not count references to arrays.
+
+    Numba otherwise leaves atomic increments in loops that pass an array to an inlined function.
+    """
+    return _compiled(function, _nrt=False)
+
+
+def _compiled(function: F, **options: Any) -> F:
+    options.update(nogil=True, error_model="numpy")
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No cache folder is writable, so each process compiles for itself.
-        return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
+        return cast(F, numba.njit(**options)(function))
 
 
 def subroutine(function: F) -> F:
@@ -27,5 +40,5 @@ def subroutine(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Copy a small function into the kernels that call it: faster to run, slower to compile."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    """Compile a small function that is copied into the kernels that call it."""
+    return cast(F, register_jitable(error_model="numpy", forceinline=True)(function))

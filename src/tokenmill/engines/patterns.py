@@ -38,7 +38,7 @@ _PHRASE = rf"[^\S\r\n]?{_TEXT}(?:(?<![{PHRASE_STOPS}]) {_TEXT})*[\r\n]*"
 PHRASES = rf"{_PHRASE}| ?\p{{N}}{{1,3}}|{_SPACES}"
 """For superwords: words with single spaces between them, up to a stop, a digit or a line break.
 
-No fast engine reproduces it. Letters and marks are in one class, so it never parts them.
+Letters and marks are in one class, so it never parts them.
 """
 PHRASES_DIGITS = rf"{_PHRASE}|\p{{N}}|{_SPACES}"
 SUPERWORDS = (PHRASES, PHRASES_DIGITS)

@@ -58,6 +58,11 @@ class Reference:
         words = pre_tokenizer.pre_tokenize_str(normalized) if pre_tokenizer else []
         return [span for _, span in words]
 
+    def added_tokens(self) -> list[Json]:
+        """Return the added tokens as in tokenizer.json, with the ids that the library gave them."""
+        tokens = self._tokenizer.get_added_tokens_decoder()
+        return [{**token.__getstate__(), "id": number} for number, token in tokens.items()]
+
     def piece(self, number: int) -> str | None:
         piece: str | None = self._tokenizer.id_to_token(number)
         return piece

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from tokenmill.engines.checked import Engine, FastEngine
 from tokenmill.engines.definition import Definition, decoder_steps
 from tokenmill.engines.encoded import Encoded, Texts, bytes_of
-from tokenmill.engines.native.pipeline import NAME as NATIVE
 from tokenmill.engines.passages import FAST_PASSAGE_BYTES
 from tokenmill.evaluation import continued_words
 from tokenmill.evaluation.round_trip import Decoder, TokenBytes
@@ -35,7 +34,7 @@ class Measured(NamedTuple):
 
 class Segmenter:
     def __init__(self, store: Store, file: StoredFile, choice: EngineChoice) -> None:
-        # A run names one engine, and the tokenizers that it compares may need the other.
+        # A run names one engine, and the tokenizers that it compares may not fit it.
         self.engine = engine = Engine(store, file, "reference" if choice == "reference" else "auto")
         self.encode, self.unknown = engine.encode, engine.definition.unknown
         definition = engine.definition
@@ -44,10 +43,11 @@ class Segmenter:
         decoders = [step["type"] for step in decoder_steps(definition.spec)]
         self._decodes_to_bytes = decoders == ["ByteLevel"]
         self._chunks, self._token_bytes = None, None
-        if engine.name == NATIVE:
-            self._chunks = continued_words.ByChunks(cast("Native", engine.fast), engine.reference)
-        elif engine.fast:
-            self._token_bytes = _token_bytes(engine.fast, definition, self.vocabulary)
+        if native := cast("Native | None", engine.fast):
+            if native.pipeline.scanner:
+                self._token_bytes = _token_bytes(native, definition, self.vocabulary)
+            elif not native.pipeline.unsplit:
+                self._chunks = continued_words.ByChunks(native, engine.reference)
 
     def measure(self, texts: Texts) -> Measured:
         """Encode the texts, and count continued words and round trips. May raise MismatchError."""

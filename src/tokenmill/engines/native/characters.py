@@ -6,7 +6,7 @@ A cut is made where the characters on both sides allow the same kind.
 A *point* is a normalized character: its code point, with its class from bit 24 up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -25,6 +25,8 @@ NO_CUT_BEFORE = 8
 AT_WORD = 16
 """Between chunks, and before white space of the original text. Evaluation counts words this way."""
 KNOWN = 128
+AFTER = 4
+"""In a class from a BPE layout, the kinds of cut after the character are this many bits up."""
 
 # Character classes, when the pre-tokenizers and Metaspace split the words.
 PLAIN, OTHER, ALONE, DROPPED = range(4)
@@ -45,8 +47,12 @@ _UNSET = 255
 
 
 class Characters:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    """With `layout`, that function gives the characters' classes. See layouts.py."""
+
+    def __init__(
+        self, pipeline: Pipeline, layout: Callable[[str], list[int]] | None = None
+    ) -> None:
+        self._pipeline, self._layout = pipeline, layout
         self.edges = np.zeros(unicode.CODE_POINTS, np.uint16)
         self._classes = np.full(unicode.CODE_POINTS, _UNSET, np.uint8)
         self._direct = np.full(unicode.CODE_POINTS, CODE, np.uint32)
@@ -116,18 +122,21 @@ class Characters:
     def within_a_chunk(self, normalized: str) -> NDArray[np.uint32]:
         """Return the longest part of a normalized string that cannot be cut between chunks."""
         points = self.points([normalized]).ids
-        opens = self._cuts_beside(points >> np.uint32(24))[0] != 0
-        codes = points & np.uint32(CODE)
-        if self._pipeline.mark:
+        before, after = self._cuts_beside(points >> np.uint32(24))
+        opens, codes = before != 0, points & np.uint32(CODE)
+        if self._layout:
+            opens = before & np.roll(after, 1) != 0
+        elif self._pipeline.mark:
             opens |= codes == ord(self._pipeline.mark)
         stretches = pairwise([0, *np.flatnonzero(opens).tolist(), len(codes)])
         return max((codes[start:end] for start, end in stretches), key=len)
 
     def _classify(self, characters: str) -> list[int]:
         pipeline = self._pipeline
+        if self._layout:
+            return self._layout(characters)
         if pipeline.by_pattern:
-            sets = [(unicode.matching(p, characters), bit) for p, bit in _PATTERN_CLASSES.items()]
-            return [sum(bit for members, bit in sets if char in members) for char in characters]
+            return unicode.classes_of(characters, _PATTERN_CLASSES)
         classes = dict.fromkeys(characters, PLAIN)
         if pipeline.pre_tokenizers:
             words = set(self._split("a" + "".join(f"{char}{char}a" for char in characters)))
@@ -146,7 +155,7 @@ class Characters:
         classes, filled = np.append(points.ids >> 24, 0), points.lens > 0
         before = self._cuts_beside(classes[points.offsets[:-1]])[0] * filled
         after = self._cuts_beside(classes[points.offsets[1:] - 1])[1]
-        if self._pipeline.by_pattern or self._pipeline.collapses:
+        if self._layout or self._pipeline.by_pattern or self._pipeline.collapses:
             after = after * filled
         starts, ends = self._cluster_edges(strings, filled)
         edges = (before | CLUSTER) * starts | (after | CLUSTER) * ends << 8
@@ -156,6 +165,9 @@ class Characters:
         self, classes: NDArray[np.uint32]
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Return the kinds of cut that a point of each class allows before it and after it."""
+        if self._layout:
+            kinds = classes.astype(np.int64)
+            return kinds & CHUNK, kinds >> AFTER & CHUNK
         if self._pipeline.by_pattern:
             spaces = (classes == GAP) | (classes == MARK)
             in_word = (classes == LETTER) | (classes == NUMBER)

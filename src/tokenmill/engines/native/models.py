@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.definition import Json
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.kernels import inlined, kernel
+from tokenmill.engines.kernels import in_place_kernel, inlined
 
 Offsets = NDArray[np.int64]
 Points = NDArray[np.uint32]
@@ -15,7 +15,7 @@ Scores = NDArray[np.float64]
 Model = Callable[[Encoded], Encoded]
 """Takes the code points of words, and returns their ids."""
 
-_NO_ID = 2**32 - 1
+NO_ID = 2**32 - 1
 _ROOT, _NOWHERE = 0, -1
 _NO_PIECE = -(2**63) + 1
 """The score of a node that is no piece. As a float it is subnormal, which no trainer gives."""
@@ -28,7 +28,7 @@ def model_of(model: Json) -> Model:
     return _Unigram(model) if model["type"] == "Unigram" else _LongestMatch(model)
 
 
-class _Trie:
+class Trie:
     """A hash table of edges. A node is the slot of the edge that leads to it.
 
     Each slot is two numbers: the parent with the code point, and the bits of the piece's score.
@@ -52,7 +52,13 @@ class _Trie:
 
     def id_of(self, piece: str) -> int:
         node = self.node(piece)
-        return int(self.ids[node]) if node > 0 and self.edges[2 * node + 1] != _NO_PIECE else _NO_ID
+        return int(self.ids[node]) if node > 0 and self.edges[2 * node + 1] != _NO_PIECE else NO_ID
+
+    def ids_of(self, words: Encoded) -> Points:
+        """Return the id of each word that is a piece, and NO_ID for the others."""
+        ids = np.empty(len(words), np.uint32)
+        _whole_words(words.ids, words.offsets, self.edges, self.ids, ids)
+        return ids
 
 
 class _LongestMatch:
@@ -61,7 +67,7 @@ class _LongestMatch:
     def __init__(self, model: Json) -> None:
         vocab = model["vocab"]
         ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
-        self._trie = _Trie(list(vocab), ids, np.zeros(len(vocab)))
+        self._trie = Trie(list(vocab), ids, np.zeros(len(vocab)))
         self._unknown: int = vocab[model["unk_token"]]
         self._longest: int = min(model.get("max_input_chars_per_word", 2**62), 2**62)
         prefix = model.get("continuing_subword_prefix")
@@ -79,10 +85,10 @@ class _Unigram:
         vocab = model["vocab"]
         scores = np.array([score for _, score in vocab], np.float64)
         ids = np.arange(len(vocab), dtype=np.uint32)
-        self._trie = _Trie([piece for piece, _ in vocab], ids, scores)
+        self._trie = Trie([piece for piece, _ in vocab], ids, scores)
         self._unknown: int = model["unk_id"]
         self._unknown_score = float(scores.min()) - _UNKNOWN_PENALTY
-        self._bytes = np.full(256, _NO_ID, np.uint32)
+        self._bytes = np.full(256, NO_ID, np.uint32)
         if model["byte_fallback"]:
             self._bytes[:] = [self._trie.id_of(f"<0x{byte:02X}>") for byte in range(256)]
 
@@ -116,7 +122,7 @@ def _key(node: int, code: int) -> int:
     return node + 1 << 21 | code
 
 
-@kernel
+@in_place_kernel
 def _insert(codes: Points, sizes: Offsets, edges: Offsets, nodes: Offsets) -> bool:
     """Insert the pieces and fill in their nodes. Return False if the table gets too full."""
     edges[2 * _ROOT] = -1
@@ -136,7 +142,7 @@ def _insert(codes: Points, sizes: Offsets, edges: Offsets, nodes: Offsets) -> bo
     return True
 
 
-@kernel
+@in_place_kernel
 def _walk(edges: Offsets, codes: Points, start: int, end: int) -> int:
     node = _ROOT
     for at in range(start, end):
@@ -146,7 +152,16 @@ def _walk(edges: Offsets, codes: Points, start: int, end: int) -> int:
     return node
 
 
-@kernel
+@in_place_kernel
+def _whole_words(
+    codes: Points, offsets: Offsets, edges: Offsets, piece_ids: Points, ids: Points
+) -> None:
+    for word in range(len(ids)):
+        node = _walk(edges, codes, offsets[word], offsets[word + 1])
+        ids[word] = piece_ids[node] if node > 0 and edges[2 * node + 1] != _NO_PIECE else NO_ID
+
+
+@in_place_kernel
 def _longest_match(
     codes: Points,
     offsets: Offsets,
@@ -181,7 +196,7 @@ def _longest_match(
         ends[word + 1] = filled
 
 
-@kernel
+@in_place_kernel
 def _viterbi(
     codes: Points,
     offsets: Offsets,
@@ -243,7 +258,7 @@ def _viterbi(
         ends[word + 1] = filled
 
 
-@kernel
+@in_place_kernel
 def _fused(
     codes: Points,
     start: int,
@@ -266,7 +281,7 @@ def _fused(
         more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
         byte = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code
         while more >= 0:
-            if byte_ids[byte] == _NO_ID:
+            if byte_ids[byte] == NO_ID:
                 ids[filled] = unknown
                 return filled + 1
             ids[written] = byte_ids[byte]

@@ -1,14 +1,19 @@
-"""Decides whether the native engine supports a tokenizer's pipeline, without importing Numba."""
+"""Decides whether the native engine supports a pipeline. Only byte-level BPE needs Numba here."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from tokenmill.engines import patterns
-from tokenmill.engines.definition import Definition, Json, parts
+from tokenmill.engines.definition import Definition, Json, byte_alphabet, parts
 from tokenmill.engines.reference import Reference
 
+if TYPE_CHECKING:
+    from tokenmill.engines.scanner import Scanner
+
 NAME = "native"
-MODELS = ("WordPiece", "Unigram", "WordLevel")
+MODELS = ("WordPiece", "Unigram", "WordLevel", "BPE")
 FORMS = ("NFC", "NFD", "NFKC", "NFKD")
+NFC = {"type": "NFC"}
 
 _EACH_CHARACTER = ("BertNormalizer", "Lowercase", "StripAccents", "Nmt")
 _DROP_SPACES = ("BertPreTokenizer", "WhitespaceSplit", "Whitespace")
@@ -35,6 +40,13 @@ _UNCASED = [
 ]
 _BASIC_ENGLISH = (_UNCASED, [_replace(patterns.FINAL_SIGMA, "ς"), {"type": "Lowercase"}, *_UNCASED])
 
+_SPACE_TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_PREPEND_MARK = {"type": "Prepend", "prepend": "▁"}
+_AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious"}
+_MOST_IDS, _MOST_MERGES = 1 << 21, (1 << 22) - 1
+
+Prefix = Literal["never", "every", "always", "first"]
+
 
 class UnsupportedError(Exception):
     """The native engine cannot reproduce this tokenizer. The message says why."""
@@ -59,6 +71,13 @@ class Pipeline:
     """Whether that pattern splits numbers into single digits."""
     basic_english: bool = False
     """Whether it has the rules for a final sigma and `<br />`, which depend on the context."""
+    scanner: "Scanner | None" = None
+    """How a byte-level BPE splits its text."""
+    unsplit: bool = False
+    """Whether a BPE takes the whole text as one word."""
+    prefix: Prefix = "never"
+    """Which texts of those two get a space in front: `every` one, or as with Metaspace's
+    `prepend_scheme`, those that have none."""
 
     @property
     def by_grapheme(self) -> bool:
@@ -69,10 +88,16 @@ def describe_pipeline(definition: Definition, reference: Reference) -> Pipeline:
     """Return the tokenizer's pipeline, or raise UnsupportedError."""
     normalizers = list(parts(reference.part("normalizer")))
     pre_tokenizers = list(parts(reference.part("pre_tokenizer")))
-    if definition.unknown is None:  # The reference fails on the probe set, so nothing is checked.
+    if reference.model == "BPE":
+        _check_bpe(definition.spec["model"])
+    elif definition.unknown is None:  # The reference fails on the probe set, so nothing is checked.
         raise UnsupportedError("it has no unknown token")
     if any(not reference.normalize(t["content"]) for t in definition.matched if t["normalized"]):
         raise UnsupportedError("its normalizer leaves nothing of one of its added tokens")
+    if reference.model == "BPE" and (
+        layout := _bpe_layout(definition.spec["model"], normalizers, pre_tokenizers)
+    ):
+        return layout
     if pre_tokenizers in _BY_PATTERN:
         digits = pre_tokenizers == _BY_PATTERN[1]
         return Pipeline(_supported(normalizers), mark="▁", by_pattern=True, splits_digits=digits)
@@ -104,6 +129,55 @@ def describe_pipeline(definition: Definition, reference: Reference) -> Pipeline:
         collapses=collapses and not pre_tokenizers,
         basic_english=basic_english,
     )
+
+
+def _check_bpe(model: Json) -> None:
+    vocab, unknown = model["vocab"], model.get("unk_token")
+    if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+        raise UnsupportedError("its pieces carry a prefix or a suffix")
+    if unknown is not None and unknown not in vocab:
+        raise UnsupportedError("its unknown token is not in its vocabulary")
+    if len(set(vocab.values())) < len(vocab):
+        raise UnsupportedError("two of its pieces have the same id")
+    if max(vocab.values(), default=0) >= _MOST_IDS or len(model["merges"]) > _MOST_MERGES:
+        raise UnsupportedError(f"it has over {_MOST_IDS:,} ids or {_MOST_MERGES:,} merges")
+
+
+def _bpe_layout(model: Json, normalizers: list[Json], steps: list[Json]) -> Pipeline | None:
+    """Return the pipeline if it is byte-level, or splits no words."""
+    if steps and steps[-1]["type"] == "ByteLevel":
+        return _byte_level(model, normalizers, steps)
+    if model.get("ignore_merges"):  # That looks up the whole word, so it cannot be cut.
+        return None
+    marks_spaces = normalizers[-1:] == [_SPACE_TO_MARK]
+    match steps:
+        case [{"type": "Metaspace", "split": False, "replacement": mark, "prepend_scheme": scheme}]:
+            if not mark.isspace() and (scheme == "never" or not normalizers):
+                return Pipeline(_supported(normalizers), mark=mark, unsplit=True, prefix=scheme)
+        case [] if normalizers == [_PREPEND_MARK, _SPACE_TO_MARK]:
+            return Pipeline((_SPACE_TO_MARK,), mark="▁", unsplit=True, prefix="every")
+        # Gemma splits at spaces, of which its normalizer has left none.
+        case _ if not steps or (marks_spaces and steps == [_AT_SPACES | {"invert": False}]):
+            return Pipeline(_supported(normalizers), mark="▁" * marks_spaces, unsplit=True)
+    return None
+
+
+def _byte_level(model: Json, normalizers: list[Json], steps: list[Json]) -> Pipeline:
+    from tokenmill.engines.scanner import PHRASES, scanner_for
+
+    prefix: Prefix = "never"
+    match steps:
+        case [{"type": "ByteLevel", "add_prefix_space": True}] if normalizers in ([], [NFC]):
+            prefix, steps = "always", [steps[0] | {"add_prefix_space": False}]
+        case [{"type": "Metaspace", "replacement": " ", "split": False}, *rest] if not normalizers:
+            prefix, steps = steps[0]["prepend_scheme"], rest
+    if not (scanner := scanner_for(steps)):
+        raise _unsupported("pre-tokenizer", steps[0])
+    if scanner.style == PHRASES and (
+        model.get("ignore_merges") or set(byte_alphabet().values()) - model["vocab"].keys()
+    ):
+        raise UnsupportedError("it has superwords, and lacks some bytes or sets ignore_merges")
+    return Pipeline(_supported(normalizers), scanner=scanner, prefix=prefix)
 
 
 def _supported(normalizers: list[Json]) -> tuple[Json, ...]:

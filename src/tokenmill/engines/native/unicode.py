@@ -40,6 +40,12 @@ def matching(pattern: str, characters: str) -> set[str]:
     return set(characters).difference(others)
 
 
+def classes_of(characters: str, bits: dict[str, int]) -> list[int]:
+    """Return, for each character, the bits of the character classes that it matches."""
+    sets = [(matching(pattern, characters), bit) for pattern, bit in bits.items()]
+    return [sum(bit for members, bit in sets if char in members) for char in characters]
+
+
 def joins_previous(characters: Sequence[str], *, composing: bool) -> NDArray[np.bool_]:
     """Return which characters a normal form may reorder or compose with the previous one."""
     joins = np.zeros(len(characters), np.bool_)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.kernels import kernel
+from tokenmill.engines.kernels import in_place_kernel
 from tokenmill.engines.native.characters import (
     ALONE,
     CODE,
@@ -39,7 +39,7 @@ def words_of(chunks: Encoded, pipeline: Pipeline) -> tuple[Encoded, Offsets]:
     return Encoded(codes[: starts[firsts[-1]]], starts[: firsts[-1] + 1]), firsts
 
 
-@kernel
+@in_place_kernel
 def _by_class(
     points: Points, offsets: Offsets, prefix: int, codes: Points, starts: Offsets, firsts: Offsets
 ) -> None:
@@ -66,7 +66,7 @@ def _by_class(
     starts[words] = filled
 
 
-@kernel
+@in_place_kernel
 def _by_pattern(
     points: Points, offsets: Offsets, splits_digits: bool, starts: Offsets, firsts: Offsets
 ) -> None:

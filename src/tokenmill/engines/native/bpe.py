@@ -1,0 +1,300 @@
+"""The BPE model: each word's characters become ids, and neighbours are merged by rank."""
+
+from functools import cached_property
+from operator import add, itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engines.definition import Json
+from tokenmill.engines.encoded import Encoded
+from tokenmill.engines.kernels import in_place_kernel, inlined, subroutine
+from tokenmill.engines.native.instructions import LANES, highest_bit, lowest_bit, lowest_lane
+from tokenmill.engines.native.models import NO_ID, Trie
+from tokenmill.engines.native.unicode import CODE_POINTS, codes_of
+
+Offsets = NDArray[np.int64]
+Ids = NDArray[np.uint32]
+Table = NDArray[np.uint64]
+
+_ID_BITS, _RANK_BITS = 21, 22
+"""A slot of the table has two ids and a rank. `pipeline.py` refuses a vocabulary past these."""
+_NO_RANK = (1 << _RANK_BITS) - 1
+_NO_KEY = 2**32 - 1
+_SIDE_BITS = 10
+"""In the table of characters that merges join, those that agree in these low bits are one."""
+_SIDE = (1 << _SIDE_BITS) - 1
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Bpe:
+    """Takes the code points of words, and returns their ids."""
+
+    def __init__(self, model: Json) -> None:
+        self.vocab: dict[str, int] = model["vocab"]
+        vocab, merges = self.vocab, model["merges"]
+        if merges and isinstance(merges[0], str):
+            merges = [line.split(" ") for line in merges if not line.startswith("#version")]
+        self.lefts: list[str] = list(map(itemgetter(0), merges))
+        self.rights: list[str] = list(map(itemgetter(1), merges))
+        lefts, rights, self._merged = (
+            np.fromiter(map(vocab.__getitem__, pieces), np.uint32, len(merges))
+            for pieces in (self.lefts, self.rights, map(add, self.lefts, self.rights))
+        )
+        self._table = np.zeros(2 << (len(merges) * 5 // 4).bit_length(), np.uint64)
+        _fill(self._table, lefts, rights)
+
+        ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
+        sizes = np.fromiter(map(len, vocab), np.int64, len(vocab))
+        codes, ends = codes_of("".join(vocab) + " ") & _SIDE, np.cumsum(sizes)
+        self._sides = np.zeros(ids.max(initial=0) + 1, np.uint32)  # Last and first character.
+        self._sides[ids] = codes[ends - 1] << _SIDE_BITS | codes[ends - sizes]
+        self._joins = np.zeros(1 << 2 * _SIDE_BITS, np.bool_)
+        self._joins[self._sides[lefts] & ~np.uint32(_SIDE) | self._sides[rights] & _SIDE] = True
+
+        self._characters = np.zeros(CODE_POINTS, np.uint32)  # One more than the id.
+        single = [piece for piece in vocab if len(piece) == 1]
+        self._characters[list(map(ord, single))] = [vocab[piece] + 1 for piece in single]
+        self.unknown: str | None = model.get("unk_token")
+        self._fuses = bool(model.get("fuse_unk"))
+        self._bytes = np.full(256, NO_ID, np.uint32)
+        if model.get("byte_fallback"):
+            self._bytes[:] = [vocab.get(f"<0x{byte:02X}>", NO_ID) for byte in range(256)]
+        self._whole = None
+        if model.get("ignore_merges"):
+            self._whole = Trie(list(vocab), ids, np.zeros(len(vocab)))
+
+    def __call__(self, words: Encoded, ranks: int = _NO_RANK) -> Encoded:
+        """Return the words' ids, with only the first `ranks` merges if that is given."""
+        whole = self._whole.ids_of(words) if self._whole else np.empty(0, np.uint32)
+        most = len(words.ids) * (4 if self._falls_back else 1)
+        ids, ends = np.empty(most, np.uint32), np.zeros_like(words.offsets)
+        unknown = NO_ID if self.unknown is None else self.vocab[self.unknown]
+        model = self._characters, self._bytes, unknown, self._fuses
+        _symbols(words.ids, words.offsets, whole, *model, ids, ends)
+        return self.merged(Encoded(ids, ends), ranks)
+
+    def merged(self, words: Encoded, ranks: int = _NO_RANK) -> Encoded:
+        """Apply the merges to the ids of each word. This overwrites `words`."""
+        longest = int(words.lens.max(initial=0))
+        tree = np.empty(2 << longest.bit_length(), np.int64)
+        links = np.empty((2, longest + 1), np.int32)
+        keys = np.full(LANES, _NO_KEY, np.uint32)
+        model = self._sides, self._joins, self._table, self._merged, ranks
+        _merge(words.ids, words.offsets, *model, keys, tree, *links)
+        return Encoded(words.ids[: words.offsets[-1]], words.offsets)
+
+    def has_bytes_of(self, character: str) -> bool:
+        """Return whether byte fallback can encode the character."""
+        return all(self._bytes[byte] != NO_ID for byte in character.encode())
+
+    @cached_property
+    def _falls_back(self) -> bool:
+        return bool((self._bytes != NO_ID).any())
+
+
+@inlined
+def _slot(table: Table, left: Any, right: Any) -> Any:
+    """Return the slot of the pair, or the empty slot where it would be."""
+    pair = np.uint64(left) << np.uint64(_ID_BITS) | np.uint64(right)
+    mask = np.uint64(len(table) - 1)
+    slot = pair * _MIX >> np.uint64(36) & mask
+    while (table[slot] >> np.uint64(_RANK_BITS) != pair) & (table[slot] != 0):
+        slot = slot + np.uint64(1) & mask
+    return slot
+
+
+@inlined
+def _rank(table: Table, left: Any, right: Any) -> Any:
+    """Return the pair's rank, or _NO_RANK. Slots have the rank's complement, so 0 is empty."""
+    return ~np.int64(table[_slot(table, left, right)]) & _NO_RANK
+
+
+@in_place_kernel
+def _fill(table: Table, lefts: Ids, rights: Ids) -> None:
+    """Of two equal pairs the later one counts, as in the reference."""
+    for rank in range(len(lefts)):
+        pair = np.int64(lefts[rank]) << _ID_BITS | rights[rank]
+        table[_slot(table, lefts[rank], rights[rank])] = pair << _RANK_BITS | _NO_RANK - rank
+
+
+@in_place_kernel
+def _symbols(
+    codes: Ids,
+    offsets: Offsets,
+    whole: Ids,
+    characters: Ids,
+    byte_ids: Ids,
+    unknown: int,
+    fuses: bool,
+    ids: Ids,
+    ends: Offsets,
+) -> None:
+    """Write the ids that merging starts from. With no unknown token, such a character is lost.
+
+    As in the reference, an unknown token is written after the bytes that follow it.
+    """
+    filled = 0
+    for word in range(len(offsets) - 1):
+        at, end, waiting = offsets[word], offsets[word + 1], False
+        if len(whole) and whole[word] != NO_ID:
+            ids[filled] = whole[word]
+            filled, at = filled + 1, end
+        while at < end:
+            code = np.int64(codes[np.uint64(at)])
+            at += 1
+            if characters[np.uint64(code)]:
+                if waiting:
+                    ids[filled] = unknown
+                    filled, waiting = filled + 1, False
+                ids[np.uint64(filled)] = characters[np.uint64(code)] - 1
+                filled += 1
+                continue
+            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
+            byte, written = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code, filled
+            while more >= 0 and byte_ids[byte] != NO_ID:
+                ids[written] = byte_ids[byte]
+                written, more = written + 1, more - 1
+                byte = 0x80 | code >> 6 * max(more, 0) & 0x3F
+            if more < 0:
+                filled = written
+            elif unknown != NO_ID:
+                if waiting and not fuses:
+                    ids[filled] = unknown
+                    filled += 1
+                waiting = True
+        if waiting:
+            ids[filled] = unknown
+            filled += 1
+        ends[word + 1] = filled
+
+
+@in_place_kernel
+def _merge(
+    ids: Ids,
+    offsets: Offsets,
+    sides: Ids,
+    joins: NDArray[np.bool_],
+    table: Table,
+    merged: Ids,
+    ranks: int,
+    keys: Ids,
+    tree: Offsets,
+    before: NDArray[np.int32],
+    after: NDArray[np.int32],
+) -> None:
+    """Merge each word's ids, move them to the front, and move `offsets` to match.
+
+    A word is taken in runs, which end between two characters that no merge joins.
+    """
+    filled = at = 0
+    for word in range(len(offsets) - 1):
+        end = offsets[np.uint64(word + 1)]
+        while at < end:
+            start, side = at, sides[ids[np.uint64(at)]]
+            at += 1
+            while at < end:
+                last, side = side >> _SIDE_BITS, sides[ids[np.uint64(at)]]
+                if not joins[np.uint64(last << _SIDE_BITS | side & _SIDE)]:
+                    break
+                at += 1
+            if at - start == 1:
+                ids[np.uint64(filled)] = ids[np.uint64(start)]
+                filled += 1
+            elif at - start <= LANES:
+                filled = _merge_few(ids, start, at - start, filled, table, merged, ranks, keys)
+            else:
+                model = table, merged, ranks
+                filled = _merge_many(ids, start, at - start, filled, *model, tree, before, after)
+        offsets[np.uint64(word + 1)] = filled
+
+
+@inlined
+def _merge_few(
+    ids: Ids, start: int, size: int, filled: int, table: Table, merged: Ids, ranks: int, keys: Ids
+) -> int:
+    """Merge a run, write it from `filled` on, and return where it ends.
+
+    A key has the rank and position of a pair, so the lowest is the next merge: of the lowest rank,
+    the leftmost. `alive` has a bit for each position that is left. All keys are _NO_KEY at the end.
+    """
+    for pair in range(size - 1):
+        rank = _rank(table, ids[np.uint64(start + pair)], ids[np.uint64(start + pair + 1)])
+        keys[np.uint64(pair)] = rank << 8 | pair
+    alive = (1 << size) - 1
+    while True:
+        key = np.int64(lowest_lane(keys))
+        if key >> 8 >= ranks:
+            break
+        at, piece = key & 255, merged[np.uint64(key >> 8)]
+        gone = lowest_bit(alive & -2 << at)
+        alive = alive ^ 1 << gone
+        ids[np.uint64(start + at)] = piece
+        keys[np.uint64(at)] = keys[np.uint64(gone)] = _NO_KEY
+        if alive >> gone:
+            right = lowest_bit(alive & -2 << at)
+            keys[np.uint64(at)] = _rank(table, piece, ids[np.uint64(start + right)]) << 8 | at
+        if at:
+            left = highest_bit(alive & (1 << at) - 1)
+            keys[np.uint64(left)] = _rank(table, ids[np.uint64(start + left)], piece) << 8 | left
+    while alive:
+        kept = lowest_bit(alive)
+        ids[np.uint64(filled)], keys[np.uint64(kept)] = ids[np.uint64(start + kept)], _NO_KEY
+        filled += 1
+        alive = alive & alive - 1
+    return filled
+
+
+@subroutine
+def _merge_many(
+    ids: Ids,
+    start: int,
+    size: int,
+    filled: int,
+    table: Table,
+    merged: Ids,
+    ranks: int,
+    tree: Offsets,
+    before: NDArray[np.int32],
+    after: NDArray[np.int32],
+) -> int:
+    """Do the same for a run of any size. The keys are a tree's leaves, and its root the lowest."""
+    leaves = 2 << highest_bit(size - 1)
+    for at in range(leaves):
+        rank = _NO_RANK
+        if at + 1 < size:
+            rank = _rank(table, ids[np.uint64(start + at)], ids[np.uint64(start + at + 1)])
+        tree[np.uint64(leaves + at)] = rank << 32 | at
+    for at in range(size):
+        before[np.uint64(at)], after[np.uint64(at)] = at - 1, at + 1
+    for node in range(leaves - 1, 0, -1):
+        tree[np.uint64(node)] = min(tree[np.uint64(2 * node)], tree[np.uint64(2 * node + 1)])
+
+    while tree[1] >> 32 < ranks:
+        at, piece = tree[1] & 0xFFFFFFFF, merged[np.uint64(tree[1] >> 32)]
+        left, gone = np.int64(before[np.uint64(at)]), np.int64(after[np.uint64(at)])
+        right = np.int64(after[np.uint64(gone)])
+        ids[np.uint64(start + at)] = piece
+        after[np.uint64(at)], before[np.uint64(right)] = right, at
+        rank = _rank(table, piece, ids[np.uint64(start + right)]) if right < size else _NO_RANK
+        _set(tree, leaves, gone, _NO_RANK)
+        _set(tree, leaves, at, rank)
+        if left >= 0:
+            _set(tree, leaves, left, _rank(table, ids[np.uint64(start + left)], piece))
+
+    at = 0
+    while at < size:
+        ids[np.uint64(filled)] = ids[np.uint64(start + at)]
+        filled, at = filled + 1, np.int64(after[np.uint64(at)])
+    return filled
+
+
+@subroutine
+def _set(tree: Offsets, leaves: int, at: int, rank: int) -> None:
+    node, lowest = np.uint64(leaves + at), rank << 32 | at
+    tree[node] = lowest
+    while node > np.uint64(1):
+        lowest = min(lowest, tree[node ^ np.uint64(1)])
+        node >>= np.uint64(1)
+        tree[node] = lowest

@@ -1,0 +1,106 @@
+"""Machine instructions that Numba has no function for. Only kernels can call these.
+
+They take an index in the array's own elements, and check no bounds. Numba does not notice a change
+here, so delete the cached kernels after one.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic
+
+COPIED = 64
+"""Bytes that `copy_block` copies."""
+LANES = 32
+"""Numbers that `lowest_lane` compares."""
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+@intrinsic
+def load64(_: Any, array: Any, index: Any) -> Any:
+    """Return the eight bytes from `array[index]` on, which need not be aligned."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments, ir.IntType(64)), align=1)
+
+    return types.uint64(array, types.int64), generate
+
+
+@intrinsic
+def store64(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write eight bytes from `array[index]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, *arguments[:2], ir.IntType(64))
+        builder.store(arguments[2], address, align=1)
+
+    return types.void(array, types.int64, types.uint64), generate
+
+
+@intrinsic
+def copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Copy `COPIED` bytes from `source[start]` to `target[at]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block = ir.VectorType(ir.IntType(8), COPIED // 2)
+        read = _address(context, builder, source, *arguments[:2], block)
+        written = _address(context, builder, target, *arguments[2:], block)
+        for half in ([ir.IntType(32)(0)], [ir.IntType(32)(1)]):
+            value = builder.load(builder.gep(read, half), align=1)
+            builder.store(value, builder.gep(written, half), align=1)
+
+    return types.void(source, types.int64, target, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the processor's cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, *arguments, ir.IntType(8))
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def lowest_lane(_: Any, array: Any) -> Any:
+    """Return the lowest of the first `LANES` numbers in an array of uint32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = ir.VectorType(ir.IntType(32), LANES)
+        address = _address(context, builder, array, arguments[0], ir.IntType(64)(0), lanes)
+        kind, name = ir.FunctionType(lanes.element, [lanes]), f"llvm.vector.reduce.umin.v{LANES}i32"
+        function = get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, [builder.load(address, align=4)])
+
+    return types.uint32(array), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, number: Any) -> Any:
+    """Return the position of the lowest bit that is set. There must be one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def highest_bit(_: Any, number: Any) -> Any:
+    """Return the position of the highest bit that is set. There must be one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(ir.IntType(64)(63), builder.ctlz(arguments[0], ir.IntType(1)(1)))
+
+    return types.int64(types.int64), generate
