@@ -15,6 +15,7 @@ import tokenmill as tm
 from support import (
     absent,
     example_texts,
+    python_blocks,
     read_npz,
     run_here,
     write_jsonl,
@@ -244,6 +245,13 @@ def test_the_stage_in_python_shares_the_recipes_cache(run, exports):
     assert (result.version, result.cached) == (exports["npz"].version, True)
     with pytest.raises(InputError, match="never takes validation"):
         tm.export_tokens(run.tokens, "npz", split="validation", mix=MIX)
+
+
+def test_the_manuals_example_runs(run):
+    names = {"tm": tm, "tokens": run.tokens}
+    exec(python_blocks("mixes.md")[0], names)
+    assert names["export"].tokens == pytest.approx(50_000, rel=0.02)
+    assert list(names["epochs"]) == list(LANGUAGES)
 
 
 def test_a_wrong_name_is_refused_before_the_corpus_is_read(tmp_path, small_bpe):

@@ -301,6 +301,14 @@ def test_a_reader_unmaps_evicted_shards_and_warns_of_a_shuffle(both, s3, tmp_pat
         tokens.windows(8)
 
 
+def test_a_mix_outlasts_the_eviction_of_its_shards(both, s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_CACHE_GB", "0.000001")
+    train = read_npz(*both.local.tokens.shards["train"])
+    flags = "--format", "npz", "--tokens", 2 * sum(map(len, train)), "--out", tmp_path / "mix"
+    mixed = read_npz(*invoke(both.url, "export", "test@1", *flags).json["files"])
+    assert sorted(mixed) == sorted(2 * train)
+
+
 def test_a_cached_copy_that_was_changed_is_fetched_again(s3):
     store = store_at(s3)
     file = add(store, a=b"right").files["a"]
