@@ -52,7 +52,11 @@ def _field_docstrings(section: type[Section]) -> dict[str, str]:
     for base in reversed(section.__bases__):
         if issubclass(base, Section):
             found |= _field_docstrings(base)
-    [definition] = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+    try:
+        source = inspect.getsource(section)
+    except OSError:  # A class from `create_model` has none.
+        return found
+    [definition] = ast.parse(textwrap.dedent(source)).body
     for statements in pairwise(ast.iter_child_nodes(definition)):
         match statements:
             case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
