@@ -68,6 +68,7 @@ def load(folder, tmp_path, monkeypatch):
         usual, count = stored(), len(calls)
         for module in (importer, pretrained):
             monkeypatch.setattr(module, "is_plain", lambda *_: False)
+        monkeypatch.setattr(importer, "stock_config", lambda *_: None)
         assert usual == stored()
         assert len(calls) > count
         return count
@@ -108,3 +109,63 @@ def test_saved_padding_is_read_by_transformers(folder, load):
 def test_a_vocabulary_with_unused_ids_is_read_back(folder, load, model):
     Tokenizer(model).save(str(folder / "tokenizer.json"))
     assert load(None) == 1
+
+
+@pytest.fixture
+def stock(folder, hub):
+    """Put a model's files in the folder, with its first 2,000 pieces and its special tokens."""
+
+    def copy(repo, change=lambda spec, model: None):
+        spec = json.loads(hub(repo).read_text())
+        model, special = spec["model"], [token["content"] for token in spec["added_tokens"]]
+        if isinstance(model["vocab"], list):
+            model["vocab"] = [*model["vocab"][:2000], ["<mask>", 0]]
+        else:
+            pieces = dict.fromkeys(
+                [*sorted(model["vocab"], key=model["vocab"].get)[:2000], *special]
+            )
+            model["vocab"] = {piece: number for number, piece in enumerate(pieces)}
+            model |= {"merges": []} if "merges" in model else {}
+        config = json.loads(hub(repo, "config.json").read_text())
+        change(spec, config)
+        Tokenizer.from_str(json.dumps(spec)).save(str(folder / "tokenizer.json"))
+        (folder / "config.json").write_text(json.dumps(config))
+        return json.loads(hub(repo, "tokenizer_config.json").read_text())
+
+    return copy
+
+
+GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-uncased"
+XLM_R = "FacebookAI/xlm-roberta-base"
+OTHERS = [
+    "google-bert/bert-base-cased",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
+]
+
+
+@pytest.mark.parametrize("repo", [GPT2, BERT, XLM_R, *OTHERS])
+def test_a_stock_model_needs_no_transformers(stock, load, repo):
+    assert load(stock(repo)) == 0
+
+
+@pytest.mark.parametrize(
+    ("repo", "change"),
+    [
+        (GPT2, lambda spec, _: spec["pre_tokenizer"].update(add_prefix_space=True)),
+        (GPT2, lambda spec, _: spec.update(normalizer={"type": "NFC"})),
+        (GPT2, lambda spec, _: spec["model"].update(ignore_merges=True)),
+        (GPT2, lambda spec, _: spec["added_tokens"][0].update(special=False)),
+        (GPT2, lambda _, model: model.update(tokenizer_class="Qwen2Tokenizer")),
+        (BERT, lambda spec, _: spec["normalizer"].update(lowercase=False)),
+        (BERT, lambda spec, _: spec.update(post_processor=None)),
+        (BERT, lambda spec, _: spec["added_tokens"].pop()),
+        (XLM_R, lambda spec, _: spec["model"].update(unk_id=0)),
+    ],
+)
+def test_a_stock_model_that_was_changed_is_read_by_transformers(stock, load, repo, change):
+    assert load(stock(repo, change)) > 0
+
+
+def test_a_stock_model_with_another_setting_is_read_by_transformers(stock, load):
+    assert load(stock(GPT2) | {"pad_token": END}) > 0

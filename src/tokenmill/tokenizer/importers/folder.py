@@ -36,6 +36,7 @@ from tokenmill.tokenizer.pretrained import (
     first_difference,
     kind_name,
 )
+from tokenmill.tokenizer.stock_classes import stock_config
 from tokenmill.tokenizer.stored import (
     ADDED_TOKENS,
     CONFIG,
@@ -123,9 +124,9 @@ def _read(
 
 def _read_definition(folder: Path, files: ConfigFiles, has_settings: bool) -> ImportedTokenizer:
     with _explained(folder, files.label):
-        imported = ImportedTokenizer(Tokenizer.from_file(str(folder / DEFINITION)))
+        imported = ImportedTokenizer(tokenizer := Tokenizer.from_file(str(folder / DEFINITION)))
     _switch_off_dropout(imported.tokenizer)
-    if not imported.tokenizer.get_vocab_size():
+    if not (tokenizer.get_vocab_size(False) or tokenizer.get_added_tokens_decoder()):
         raise InputError(
             f"tokenizer {files.label}: its vocabulary is empty. Give a trained tokenizer."
         )
@@ -137,12 +138,10 @@ def _read_definition(folder: Path, files: ConfigFiles, has_settings: bool) -> Im
         if not has_settings:
             return imported
         _write_generic_config(folder, imported.roles)
-    elif is_plain(config := files.json[CONFIG], imported.tokenizer) and all(
-        path.name in PLAIN_FILES for path in folder.iterdir()
-    ):
-        _copy_settings(imported, as_loaded(config, imported.tokenizer), config)
+    elif plain := _plain_config(folder, files, imported.tokenizer):
+        _copy_settings(imported, as_loaded(plain, imported.tokenizer), files.config)
         return imported
-    elif "fast_tokenizer_files" in config:  # Those files are not copied.
+    elif "fast_tokenizer_files" in (config := files.json[CONFIG]):  # Those files are not copied.
         write_json(
             folder / CONFIG, {k: v for k, v in config.items() if k != "fast_tokenizer_files"}
         )
@@ -160,6 +159,14 @@ def _read_definition(folder: Path, files: ConfigFiles, has_settings: bool) -> Im
         f"follows {DEFINITION}; to get the same ids, load the copy in the store."
     )
     return imported
+
+
+def _plain_config(folder: Path, files: ConfigFiles, tokenizer: Tokenizer) -> Json | None:
+    """Return a config that says all that `AutoTokenizer` would add, if one is known."""
+    config, others = files.json[CONFIG], {path.name for path in folder.iterdir()} - PLAIN_FILES
+    if others == {MODEL_CONFIG}:
+        return stock_config(files.json[MODEL_CONFIG], config, tokenizer)
+    return config if not others and is_plain(config, tokenizer) else None
 
 
 def _read_with_class(folder: Path, files: ConfigFiles, names: list[str]) -> ImportedTokenizer:
