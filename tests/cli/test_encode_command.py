@@ -1,5 +1,8 @@
 """The short cuts of `tokenmill encode`, for a small job and a temporary store, change no id."""
 
+import gzip
+import re
+
 from tokenizers import Tokenizer
 
 from support import command, example_texts, read_npz, write_jsonl
@@ -29,3 +32,26 @@ def test_a_temporary_store_gives_the_file_of_a_named_one_even_for_equal_shards(t
     assert read_npz(tmp_path / "one.npz") == expected_ids(small_bpe, texts[:1]) * 40
     assert (tmp_path / "one.npz").read_bytes() == (tmp_path / "two.npz").read_bytes()
     assert temporary["tokens"]["version"] == named["tokens"]["version"]
+
+
+def test_a_small_job_needs_no_worker_and_no_transformers(tmp_path, small_bpe):
+    write_jsonl(tmp_path / "rows.jsonl", example_texts())
+    encode = ["encode", "rows.jsonl", "--tokenizer", small_bpe, "--json", "--out", "ids.npz"]
+
+    ran = command(*encode, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+
+    imported = set(re.findall(r"\| +([\w.]+)$", ran.err, re.MULTILINE))
+    assert "tokenmill.tokens.shard_writer" in imported  # So the command's own process encoded.
+    assert not imported & {"transformers", "numba", "pandas.core", "tokenmill.evaluation.stage"}
+    assert "so little text" in ran.json["tokens"]["engine_reason"]
+    assert read_npz(tmp_path / "ids.npz") == expected_ids(small_bpe, example_texts())
+
+
+def test_a_small_file_that_holds_much_text_still_gets_a_fast_engine(tmp_path, small_bpe):
+    text = " ".join(example_texts())[:5000]
+    rows = write_jsonl(tmp_path / "rows.jsonl", [text] * 200)
+    (tmp_path / "rows.jsonl.gz").write_bytes(gzip.compress(rows.read_bytes()))
+    encode = ["encode", "rows.jsonl.gz", "--tokenizer", small_bpe, "--json", "--out", "ids.npz"]
+
+    assert command(*encode, cwd=tmp_path).json["tokens"]["engine_reason"] is None
+    assert read_npz(tmp_path / "ids.npz") == expected_ids(small_bpe, [text]) * 200

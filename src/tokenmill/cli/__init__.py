@@ -17,6 +17,7 @@ from tokenmill.cli import (
     tokenizers,
     tokens,
 )
+from tokenmill.cli.command import own_process
 
 app = typer.Typer(
     help="From raw text to a tokenizer, its scores and token shards.",
@@ -57,4 +58,5 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(100_000)  # At Python's 700, collecting takes a fifth of the time of importing.
+    own_process.set()
     app(prog_name="tokenmill")

@@ -1,5 +1,6 @@
 """What every command does around its work: progress, the result, errors and the exit status."""
 
+import atexit
 import json
 import os
 import signal
@@ -22,6 +23,8 @@ R = TypeVar("R", bound="Result")
 
 own_process = threading.Event()
 """Set if the process ends with the command, and not if another program calls the Typer app."""
+_at_exit: list[Callable[[], None]] = []
+atexit.register(lambda: [call() for call in _at_exit])  # Registered first, so it runs last.
 
 
 def run_command(
@@ -62,6 +65,8 @@ def with_workers(
     """
 
     def with_pool() -> R:
+        if own_process.is_set():  # numpy's idle threads would spin beside the workers.
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from tokenmill.execution.this_process import ThisProcess, is_small_input
         from tokenmill.execution.worker_options import head_start
 
@@ -70,6 +75,21 @@ def with_workers(
             return work(pool)
 
     return with_pool
+
+
+def skip_teardown() -> None:
+    """End a successful command's process without freeing its objects one by one.
+
+    That takes a quarter of a small job's time. Call it when all files are closed.
+    """
+
+    def leave() -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+    if own_process.is_set():
+        _at_exit.append(leave)
 
 
 def _fail(error: BaseException, as_json: bool) -> NoReturn:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from tokenmill.cli import options
-from tokenmill.cli.command import run_command, with_workers
+from tokenmill.cli.command import run_command, skip_teardown, with_workers
 from tokenmill.cli.options import BareKind, BareLowercase
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def encode(
         return encode_to_npz(recipe, out, CommandOptions(store, pool, engine))
 
     run_command(with_workers(work, workers, inputs), as_json=as_json, debug=debug)
+    skip_teardown()
 
 
 def export(

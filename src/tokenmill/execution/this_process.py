@@ -8,7 +8,7 @@ from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.urls import user_path
 from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.steps import Done, perform
-from tokenmill.execution.worker_process import _as_tokenmill_error, block_heavy_imports
+from tokenmill.execution.worker_process import as_tokenmill_error, block_heavy_imports
 from tokenmill.execution.workers import Request, Watch
 
 SMALL_BYTES = 500_000
@@ -49,7 +49,7 @@ class ThisProcess(WorkerPool):
             except TokenmillError:
                 raise
             except BaseException as error:  # A panic in Rust is not an Exception.
-                raise _as_tokenmill_error(error, request) from error
+                raise as_tokenmill_error(error, request) from error
 
 
 def is_small_input(inputs: Sequence[str]) -> bool:

@@ -51,7 +51,7 @@ def main() -> None:
                 advance=lambda n: send(Advanced(n)),
             )
         except BaseException as error:  # A panic in Rust is not an Exception.
-            send(Failed(_as_tokenmill_error(error, request), traceback.format_exc()))
+            send(Failed(as_tokenmill_error(error, request), traceback.format_exc()))
         else:
             send(done)
 
@@ -75,7 +75,8 @@ def _read_requests(requests: queue.SimpleQueue[bytes]) -> None:
         os._exit(0)
 
 
-def _as_tokenmill_error(error: BaseException, request: Request) -> TokenmillError:
+def as_tokenmill_error(error: BaseException, request: Request) -> TokenmillError:
+    """Return what a step raised, as an error for the user."""
     step = request.title
     if isinstance(error, TokenmillError):
         return error
