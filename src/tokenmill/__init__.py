@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tokenmill.evaluation.stage import evaluate_tokenizer as evaluate_tokenizer
     from tokenmill.exports.result import ExportResult as ExportResult
     from tokenmill.exports.stage import export_tokens as export_tokens
+    from tokenmill.features.collator import ChatCollator as ChatCollator
     from tokenmill.features.collator import Seq2SeqCollator as Seq2SeqCollator
     from tokenmill.features.reader import open_features as open_features
     from tokenmill.features.result import FeaturesResult as FeaturesResult
@@ -62,6 +63,7 @@ _MODULES = {
     "open_corpus": "corpus.dataset",
     "open_tokens": "tokens.reader",
     "open_features": "features.reader",
+    "ChatCollator": "features.collator",
     "Seq2SeqCollator": "features.collator",
     "load_tokenizer": "tokenizer.pretrained",
     "Vocab": "tokenizer.vocab",

@@ -16,11 +16,36 @@ def features(
     inputs: options.Inputs,
     tokenizer: Annotated[str, Option(help=options.TOKENIZER_HELP)],
     format_: Annotated[
-        Literal["t5style", "squad", "dialog"],
-        Option("--format", help="t5style and squad take questions, and dialog takes dialogues."),
+        Literal["t5style", "squad", "dialog", "chat"],
+        Option(
+            "--format",
+            help="t5style and squad take questions, dialog dialogues, and chat conversations.",
+        ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="Gets the shards and their tokenizer.")],
-    max_seq_length: Annotated[int, Option(help="The most tokens in an input.")] = 512,
+    max_seq_length: Annotated[
+        int | None, Option(help="The most tokens in an input. Default: 4096 for chat, else 512.")
+    ] = None,
+    chat_template: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="chatml, llama3, alpaca or a Jinja file. Default: the tokenizer's own.",
+        ),
+    ] = None,
+    pack: Annotated[
+        bool, Option("--pack", help="Fill each example with whole conversations.")
+    ] = False,
+    too_long: Annotated[
+        Literal["cut", "drop"], Option(help="Cut a long conversation after an answer, or drop it.")
+    ] = "cut",
+    allowed_special: Annotated[
+        list[str] | None,
+        Option(metavar="TOKEN", help="A special token that keeps its id in a message."),
+    ] = None,
+    on_error: Annotated[
+        Literal["stop", "skip"], Option(help="What to do about a conversation that cannot be used.")
+    ] = "stop",
     max_knowledge_length: Annotated[
         int, Option(help="Characters of the passage for t5style; tokens for dialog.")
     ] = 128,
@@ -33,7 +58,7 @@ def features(
         str, Option(help="The label of a question that has no answer.")
     ] = "unanswerable",
     holdout: Annotated[
-        float, Option(help="The share of passages or dialogues in the validation split.")
+        float, Option(help="The share of conversations or passages in the validation split.")
     ] = 0,
     engine: options.Engine = "auto",
     store: options.StoreFlag = None,
@@ -41,14 +66,14 @@ def features(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Turn questions or dialogues into `input_ids` and `labels` for a T5-style model."""
+    """Turn conversations, questions or dialogues into `input_ids` and `labels` for fine-tuning."""
 
     def work() -> "JobResult":
         from tokenmill.pipeline.commands import CommandOptions, features_to_folder
         from tokenmill.recipe.parser import recipe_from_flags
 
         section = {
-            "sources": [{"path": path} for path in dict.fromkeys(inputs)],
+            "sources": [{"path": path, "on_error": on_error} for path in dict.fromkeys(inputs)],
             "format": format_,
             "max_seq_length": max_seq_length,
             "max_knowledge_length": max_knowledge_length,
@@ -56,6 +81,10 @@ def features(
             "knowledge_window": knowledge_window,
             "no_answer_text": no_answer_text,
             "holdout": holdout,
+            "chat_template": chat_template,
+            "allowed_special": allowed_special or (),
+            "too_long": too_long,
+            "pack": pack,
         }
         recipe = recipe_from_flags({"tokenizer": {"load": tokenizer}, "features": section})
         return features_to_folder(recipe, out, CommandOptions(store, workers, engine))

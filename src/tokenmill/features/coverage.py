@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tokenmill.execution.workspace import Workspace
-from tokenmill.features.examples import ExampleShard, Question, Task, read_examples
+from tokenmill.features.examples import ExampleShard, Question, read_examples
 from tokenmill.features.formats import FORMATS
 from tokenmill.recipe import FeatureSettings
 from tokenmill.recipe.sources import labels_of
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _ExampleCoverageStep(CoverageStep):
+class ExampleCoverageStep(CoverageStep):
     shard: ExampleShard
-    task: Task
+    format: str
 
     @property
     def content(self) -> str:
@@ -38,7 +38,7 @@ class _ExampleCoverageStep(CoverageStep):
         from tokenmill.engines.encoded import as_texts
 
         texts: list[str] = []
-        for example in read_examples(store, self.shard, self.task):
+        for example in read_examples(store, self.shard, FORMATS[self.format].task):
             if isinstance(example, Question):
                 texts += [example.question, example.context, *example.history, example.answer or ""]
             else:
@@ -51,11 +51,12 @@ def check_examples(
     settings: FeatureSettings,
     shards: Sequence[ExampleShard],
     tokenizer: StoredFile,
+    step: type[ExampleCoverageStep] = ExampleCoverageStep,
 ) -> list[TextLoss]:
     """Return what the tokenizer loses of each language of the examples."""
-    task, sources = FORMATS[settings.format].task, []
+    sources = []
     for index, label in enumerate(labels_of(settings.sources)):
         own = enumerate(shard for shard in shards if shard.source == index)
-        steps = [_ExampleCoverageStep(tokenizer, f"{label} {n}", shard, task) for n, shard in own]
+        steps = [step(tokenizer, f"{label} {n}", shard, settings.format) for n, shard in own]
         sources.append(SourceSteps(label, settings.sources[index].language, steps))
     return check_coverage(workspace, sources)

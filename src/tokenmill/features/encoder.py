@@ -26,7 +26,7 @@ from tokenmill.tokens.npz import Column, write_npz
 Ids: TypeAlias = NDArray[np.uint32]
 
 # Unicode's White_Space, which lstrip and rstrip remove. str.strip removes U+001C to U+001F too.
-_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 
@@ -62,7 +62,7 @@ class Encoder:
         """
         between = ids_of(self.markers.ids[marker])
         token = self._added_token(int(between[0]))
-        left, right = (_SPACES if token.get(side) else "" for side in ("lstrip", "rstrip"))
+        left, right = (SPACES if token.get(side) else "" for side in ("lstrip", "rstrip"))
         firsts, others = [], []
         for parts in texts:
             trimmed = [*(part.rstrip(left) for part in parts[:-1]), parts[-1]]
@@ -92,7 +92,7 @@ class Encoder:
     def _encode_in_mid_text(self) -> Callable[[Texts], Encoded]:
         """Llama's pre-tokenizer adds a prefix space only to the first segment of a text."""
         definition = self._engine.definition
-        pre_tokenizer = _without_prefix_space(definition.spec["pre_tokenizer"])
+        pre_tokenizer = without_prefix_space(definition.spec["pre_tokenizer"])
         if pre_tokenizer == definition.spec["pre_tokenizer"]:
             return self._encode
         spec = {**definition.spec, "pre_tokenizer": pre_tokenizer}
@@ -115,9 +115,10 @@ def _encode_unique(texts: Sequence[str], encode: Callable[[Texts], Encoded]) -> 
     return [ids[text] for text in texts]
 
 
-def _without_prefix_space(pre_tokenizer: dict[str, Any] | None) -> dict[str, Any] | None:
+def without_prefix_space(pre_tokenizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Returns the pre-tokenizer as it acts on text that follows a special token."""
     if pre_tokenizer and "pretokenizers" in pre_tokenizer:
-        inner = [_without_prefix_space(child) for child in pre_tokenizer["pretokenizers"]]
+        inner = [without_prefix_space(child) for child in pre_tokenizer["pretokenizers"]]
         return {**pre_tokenizer, "pretokenizers": inner}
     if pre_tokenizer and pre_tokenizer.get("prepend_scheme") == "first":
         return {**pre_tokenizer, "prepend_scheme": "never"}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError
 from tokenmill.core.urls import user_path
+from tokenmill.features.collator import IGNORED
 from tokenmill.features.folder import read_listing, shard_path
 from tokenmill.store import Store, StoredFile, nearest_store
 from tokenmill.store.location import Location
@@ -69,6 +70,11 @@ class FeatureSet(Sequence[Example]):
         self.vocab_size: int = listing["vocab_size"]
         """That tokenizer's largest id plus one: the rows that an embedding needs."""
         self.eos_id: int = listing["eos_id"]
+        self.format: str = listing["settings"]["format"]
+        self.pad_id: int | None = listing["settings"].get("pad_id")
+        """For chats: the tokenizer's pad token, else its EOS."""
+        self.end_of_turn_id: int | None = listing["settings"].get("end_of_turn_id")
+        """For chats: the token that ends an answer, at which generation should stop."""
         self._folder, self._listing, self._split = folder, listing, split
         self._entries = listing["splits"][split]
         self._store = store
@@ -94,7 +100,7 @@ class FeatureSet(Sequence[Example]):
         return shard.example(row)
 
     def __iter__(self) -> Iterator[Example]:
-        return (shard.example(row) for shard in self._shards for row in range(len(shard.idx)))
+        return (shard.example(row) for shard in self._shards for row in range(shard.size))
 
     def __repr__(self) -> str:
         return f"<{len(self):,} {self._split} examples of {self.release or self._folder}>"
@@ -109,17 +115,27 @@ class FeatureSet(Sequence[Example]):
         numbers, positions = self._by_idx
         number = operator.index(idx)
         found = positions[numbers.searchsorted(number) : numbers.searchsorted(number, "right")]
-        ids = {shard.source_id(row) for shard, row in map(self._locate, found.tolist())}
+        ids = {self._shard(shard).source_id(row) for shard, row in found.tolist()}
         if len(ids) != 1:
             many = "several examples with different ids have" if ids else "no example has"
             raise KeyError(f"In {self._split}, {many} the idx {number}.")
         return ids.pop()
 
+    def idx_in(self, position: int) -> list[int]:
+        """Returns the `idx` of each conversation in a packed example, or that of any other."""
+        shard, row = self._locate(range(len(self))[position])
+        numbers: list[int] = shard.idx[shard.records(row)].tolist()
+        return numbers
+
     @cached_property
     def _by_idx(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        numbers = np.concatenate([np.empty(0, np.int64), *(shard.idx for shard in self._shards)])
-        order = numbers.argsort()
-        return numbers[order], order
+        """The numbers in order, and the shard and row of each."""
+        by_shard = [shard.idx for shard in self._shards]
+        sizes = np.array(list(map(len, by_shard)), np.int64)
+        numbers = np.concatenate([np.empty(0, np.int64), *by_shard])
+        order, starts = numbers.argsort(), sizes.cumsum() - sizes
+        shards = np.repeat(np.arange(len(sizes)), sizes)[order]
+        return numbers[order], np.stack([shards, order - starts[shards]], axis=1)
 
     def _locate(self, position: int) -> tuple["_Shard", int]:
         shard = bisect_right(self._starts, position) - 1
@@ -138,17 +154,28 @@ class FeatureSet(Sequence[Example]):
             path = self._store.path(file)
         else:
             path = shard_path(self._folder, entry)
-        return self._mapped.add(number, path, partial(_Shard, entry=entry))
+        return self._mapped.add(
+            number, path, partial(_ChatShard if self.format == "chat" else _Shard, entry=entry)
+        )
 
 
 class _Shard:
     def __init__(self, path: Path, entry: Record) -> None:
         self._arrays = arrays = map_npz(path).arrays
         self.idx = np.where(arrays["idx_is_own"], arrays["idx"], arrays["idx"] + entry["first_idx"])
-        self._inputs, self._labels, self._ids = (
-            np.concatenate([[0], arrays[lens].cumsum(dtype=np.int64)])
-            for lens in ("input_lens", "label_lens", "source_id_lens")
-        )
+        self.size: int = entry["examples"]
+        self._inputs, self._ids = self._offsets("input_lens"), self._offsets("source_id_lens")
+
+    def _offsets(self, lens: str) -> NDArray[np.int64]:
+        return np.concatenate([[0], self._arrays[lens].cumsum(dtype=np.int64)])
+
+    @cached_property
+    def _labels(self) -> NDArray[np.int64]:
+        return self._offsets("label_lens")
+
+    def records(self, row: int) -> slice:
+        """Returns the records that an example is made from."""
+        return slice(row, row + 1)
 
     def example(self, row: int) -> Example:
         """Returns one example. Its arrays are copies, since torch needs writable ones."""
@@ -168,6 +195,31 @@ class _Shard:
     def source_id(self, row: int) -> str | None:
         encoded = self._arrays["source_ids"][slice(*self._ids[row : row + 2])]
         return encoded.tobytes().decode() or None
+
+
+class _ChatShard(_Shard):
+    @cached_property
+    def _packed(self) -> NDArray[np.int64] | None:
+        packed = "conversation_counts" in self._arrays
+        return self._offsets("conversation_counts") if packed else None
+
+    def records(self, row: int) -> slice:
+        return super().records(row) if self._packed is None else slice(*self._packed[row : row + 2])
+
+    def example(self, row: int) -> Example:
+        """Returns one example. A packed one has no attention mask, which would undo the packing."""
+        records = self.records(row)
+        starts = self._inputs[records.start : records.stop + 1]
+        span = slice(starts[0], starts[-1])
+        ids = self._arrays["input_ids"][span].astype(np.int64)
+        example = {
+            "input_ids": ids,
+            "labels": np.where(self._arrays["loss_mask"][span], ids, IGNORED),
+        }
+        if self._packed is None:
+            return {**example, "attention_mask": np.ones_like(ids), "idx": int(self.idx[row])}
+        positions = np.arange(span.start, span.stop) - np.repeat(starts[:-1], np.diff(starts))
+        return {**example, "position_ids": positions}
 
 
 def _reopen_release(release: str, location: str, listing: Record, split: str) -> FeatureSet:

@@ -8,7 +8,7 @@ from tokenmill.features.markers import Markers
 from tokenmill.features.result import FeaturesResult
 from tokenmill.features.steps import FeatureShard
 from tokenmill.recipe import FeatureSettings
-from tokenmill.store import Store
+from tokenmill.store import Artifact, Store
 
 _MANY_UNKNOWN = 0.01
 _MANY_DROPPED = 0.05
@@ -18,8 +18,8 @@ def describe(
     store: Store, version: str, name: str, shards: Sequence[FeatureShard], markers: Markers
 ) -> FeaturesResult:
     """Returns the result for the features with this version and these shards."""
-    counts = _total(shard.counts for shard in shards)
-    examples = _total(shard.examples for shard in shards)
+    counts = total(shard.counts for shard in shards)
+    examples = total(shard.examples for shard in shards)
     return FeaturesResult(
         version=version,
         path=store.address(version),
@@ -46,7 +46,7 @@ def warnings_about(
 ) -> Iterator[str]:
     """Yields warnings about unknown tokens, dropped answers and empty splits."""
     for source, label in enumerate(labels):
-        counts = _total(shard.counts for shard in shards if shard.source == source)
+        counts = total(shard.counts for shard in shards if shard.source == source)
         if (share := counts["unknown"] / max(1, counts["tokens"])) > _MANY_UNKNOWN:
             yield (
                 f"{label}: {share:.1%} of the tokens in its features are the unknown token, so "
@@ -60,16 +60,26 @@ def warnings_about(
             f"the part of the passage that was cut off. "
             f"{advice if settings.knowledge_window == 'head' else 'Raise'} {limits}."
         )
+    unit = "conversation" if settings.format == "chat" else "passage or dialogue"
     for split, change in (("validation", "Raise"), ("train", "Lower")):
         if settings.holdout and not result.examples[split]:
             yield (
-                f"features: with holdout {settings.holdout:g}, no passage or dialogue is in "
+                f"features: with holdout {settings.holdout:g}, no {unit} is in "
                 f"{split}. {change} features.holdout (--holdout)."
             )
 
 
-def _total(counts: Iterable[dict[str, int]]) -> Counter[str]:
-    total: Counter[str] = Counter()
+def repeated_idx_warning(index: Artifact) -> Iterator[str]:
+    if repeated := index.notes["repeated_idx"]:
+        yield (
+            f"features: idx repeats that of an earlier example in {repeated:,} of them, so it "
+            "does not identify them. Number the records again, or leave idx out."
+        )
+
+
+def total(counts: Iterable[dict[str, int]]) -> Counter[str]:
+    """Returns the sums of the shards' counts."""
+    sums: Counter[str] = Counter()
     for shard_counts in counts:
-        total.update(shard_counts)
-    return total
+        sums.update(shard_counts)
+    return sums

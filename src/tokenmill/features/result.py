@@ -1,8 +1,10 @@
 """What `build_features` returns."""
 
+from collections.abc import Iterator
+from operator import not_
 from typing import NamedTuple, cast
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from tokenmill.core.results import Lines
 from tokenmill.core.text import counted
@@ -20,6 +22,40 @@ class FeatureDetails(NamedTuple):
     """The artifacts of its shards."""
 
 
+class ChatCounts(BaseModel):
+    """Each count but `trained_tokens` is of conversations."""
+
+    template: str
+    end_of_turn: str | None
+    """The token at which generation should stop."""
+    conversations: dict[str, int]
+    trained_tokens: int
+    cut: int
+    dropped: dict[str, int]
+    """By reason: too_long, nothing_to_learn and errors."""
+    special_text: int
+    """Those in which a special token's text was encoded as ordinary text."""
+    calls_as_text: int
+    """Those whose tool calls the template would not write, and which are the assistant's text."""
+    left_out: dict[str, int]
+    """By the part that the template does not write, such as system or tools."""
+    fill: float | None
+    """The share of max_seq_length that the packed examples use."""
+
+    def lines(self, tokens: int) -> Iterator[str]:
+        conversations = counted(sum(self.conversations.values()), "conversation")
+        share = self.trained_tokens / tokens
+        yield f"{conversations} in {tokens:,} tokens, with loss on {share:.1%}"
+        if self.fill is not None:
+            yield f"packed, and {self.fill:.1%} full"
+        ending = f"; an answer ends with {self.end_of_turn}" if self.end_of_turn else ""
+        yield f"chat template {self.template}{ending}"
+        if self.cut:
+            yield f"cut {counted(self.cut, 'conversation')} at a turn"
+        if dropped := [f"{n:,} {why.replace('_', ' ')}" for why, n in self.dropped.items() if n]:
+            yield f"dropped: {', '.join(dropped)}"
+
+
 class FeaturesResult(StageResult):
     path: Address
     """A folder that `open_features` and `AutoTokenizer` both read."""
@@ -27,21 +63,22 @@ class FeaturesResult(StageResult):
     examples: dict[str, int]
     shards: dict[str, list[Address]]
     tokens: int
-    """In all inputs and labels."""
+    """In all inputs and labels. For chats, whose labels are their inputs, counted once."""
     unknown_rate: float
     inputs_cut: int
-    labels_cut: int
-    unanswerable: int
-    answers_not_in_context: int
-    answers_dropped: int
+    labels_cut: int = 0
+    unanswerable: int = 0
+    answers_not_in_context: int = 0
+    answers_dropped: int = 0
     """Examples whose context holds the answer, and whose input does not."""
-    answers_dropped_share: float
+    answers_dropped_share: float = 0
     added_tokens: list[str]
     """The markers that the tokenizer lacked."""
     vocab_size: int
     """The rows that a model's embeddings need."""
     text_loss: list[TextLoss] = Field(default_factory=list)
     """By language, what the tokenizer drops or changes in a sample of the text."""
+    chat: ChatCounts | None = Field(default=None, exclude_if=not_)
 
     @property
     def details(self) -> FeatureDetails:
@@ -53,10 +90,12 @@ class FeaturesResult(StageResult):
         files = counted(sum(map(len, self.shards.values())), "npz file")
         yield "Features", f"{total} ({splits}) in {files}"
         yield "", str(self.path)
-        if self.inputs_cut or self.labels_cut:
+        if self.chat:
+            yield from (("", line) for line in self.chat.lines(self.tokens))
+        elif self.inputs_cut or self.labels_cut:
             cut = f"{counted(self.inputs_cut, 'input')} and {counted(self.labels_cut, 'label')}"
             yield "", f"cut {cut} at a limit in tokens"
-        if self.format != "dialog":
+        if self.format not in ("dialog", "chat"):
             dropped = counted(self.answers_dropped, "example")
             yield (
                 "",

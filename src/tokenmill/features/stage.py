@@ -1,23 +1,25 @@
-"""The stage from questions or dialogues to fine-tuning examples: `build_features`."""
+"""The stage from questions, dialogues or chats to fine-tuning examples: `build_features`."""
 
+import os
+from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack
 
 from tokenmill.core.errors import InputError
 from tokenmill.execution.workspace import RunOptions, Workspace, check_arguments, stage_workspace
+from tokenmill.features.chat.choice import ChatTokenizer, with_template
+from tokenmill.features.chat.stage import build_chats, read_chats
 from tokenmill.features.coverage import check_examples
 from tokenmill.features.examples import ExampleShard
 from tokenmill.features.formats import FORMATS, check_limits, used_settings
 from tokenmill.features.markers import MarkedTokenizer, MarkersStep
-from tokenmill.features.report import describe, warnings_about
+from tokenmill.features.report import describe, repeated_idx_warning, warnings_about
 from tokenmill.features.result import FeatureDetails, FeaturesResult
-from tokenmill.features.steps import EncodeStep, IndexStep, ReadStep
-from tokenmill.io.locations import download_files, locate_sources
-from tokenmill.io.parts import pack
-from tokenmill.io.scan import scan_record_files
+from tokenmill.features.sources import record_parts
+from tokenmill.features.steps import EncodeStep, FeatureShard, IndexStep, ReadStep
+from tokenmill.io.parts import pack as pack_parts
 from tokenmill.io.texts import Sources, separate_texts, store_texts
-from tokenmill.io.unused_settings import unused_in_source
 from tokenmill.recipe import FeatureSettings
-from tokenmill.recipe.features import FeatureFormat
+from tokenmill.recipe.features import FeatureFormat, TooLong
 from tokenmill.recipe.sources import labels_of
 from tokenmill.tokenizer.stage import TokenizerLike, as_tokenizer
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -28,16 +30,21 @@ def build_features(
     sources: Sources | None = None,
     *,
     format: FeatureFormat | None = None,
-    max_seq_length: int = 512,
+    max_seq_length: int | None = None,
     max_knowledge_length: int = 128,
     max_target_length: int = 128,
     knowledge_window: Literal["head", "answer"] = "head",
     no_answer_text: str = "unanswerable",
     holdout: float = 0.005,
     shard_mb: float = 16,
+    chat_template: str | os.PathLike[str] | None = None,
+    template_variables: Mapping[str, object] | None = None,
+    allowed_special: Sequence[str] = (),
+    too_long: TooLong = "cut",
+    pack: bool = False,
     **options: Unpack[RunOptions],
 ) -> FeaturesResult:
-    """Turn questions or dialogues into `input_ids` and `labels` for a sequence-to-sequence model.
+    """Turn questions, dialogues or conversations into `input_ids` and `labels` for fine-tuning.
 
     The keyword arguments are the keys of a recipe's `features`. `sources` and `format` are needed.
 
@@ -51,35 +58,42 @@ def build_features(
     assert settings
     with stage_workspace("build_features", options, tokenizer) as workspace:
         tokenizer = as_tokenizer("build_features", tokenizer, workspace)
-        marked = add_markers(workspace, settings, tokenizer.details.stored)
+        stored = tokenizer.details.stored
+        prepared = add_markers(workspace, settings, stored)
         stored_sources = store_texts(workspace.store, settings.sources, records, records=True)
         settings = settings.model_copy(update={"sources": stored_sources})
-        labels = labels_of(settings.sources)
-        steps = [
-            EncodeStep(shard, marked, settings, workspace.engine, f"{labels[shard.source]} {n}")
-            for n, shard in enumerate(read_examples(workspace, settings))
-        ]
-        shards = workspace.build(steps)
-        [index] = workspace.build([IndexStep(tuple(shards), marked, used_settings(settings))])
-        result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
-        examples, label = [step.shard for step in steps], tokenizer.details.stored.label
-        result.text_loss = check_examples(workspace, settings, examples, marked.definition)
-        workspace.warn(*(warning for loss in result.text_loss for warning in loss.warnings(label)))
         _warn_of_unused_settings(workspace, settings)
-        workspace.warn(*warnings_about(result, settings, shards, labels))
-        if repeated := index.notes["repeated_idx"]:
-            workspace.warn(
-                f"features: idx repeats that of an earlier example in {repeated:,} of them, so it "
-                "does not identify them. Number the records again, or leave idx out."
-            )
+        if isinstance(prepared, ChatTokenizer):
+            result, shards = build_chats(workspace, settings, prepared)
+        else:
+            result, shards = _build_examples(workspace, settings, prepared)
+        workspace.warn(*(text for loss in result.text_loss for text in loss.warnings(stored.label)))
         versions = tuple(shard.version for shard in shards)
         return workspace.finish(result, FeatureDetails(settings, tokenizer, versions))
 
 
+def _build_examples(
+    workspace: Workspace, settings: FeatureSettings, marked: MarkedTokenizer
+) -> tuple[FeaturesResult, list[FeatureShard]]:
+    labels, examples = labels_of(settings.sources), _read_examples(workspace, settings)
+    steps = [
+        EncodeStep(shard, marked, settings, workspace.engine, f"{labels[shard.source]} {n}")
+        for n, shard in enumerate(examples)
+    ]
+    shards = workspace.build(steps)
+    [index] = workspace.build([IndexStep(tuple(shards), marked, used_settings(settings))])
+    result = describe(workspace.store, index.version, settings.format, shards, marked.markers)
+    result.text_loss = check_examples(workspace, settings, examples, marked.definition)
+    workspace.warn(*warnings_about(result, settings, shards, labels), *repeated_idx_warning(index))
+    return result, shards
+
+
 def add_markers(
     workspace: Workspace, settings: FeatureSettings, tokenizer: StoredTokenizer
-) -> MarkedTokenizer:
-    """Give the tokenizer the format's marker tokens, and check that the limits leave room."""
+) -> MarkedTokenizer | ChatTokenizer:
+    """Give the tokenizer the format's marker tokens or chat template, and check that they work."""
+    if settings.format == "chat":
+        return with_template(workspace, settings, tokenizer)
     feature_format = FORMATS[settings.format]
     step = MarkersStep(tokenizer, feature_format.markers, feature_format.words)
     [marked] = workspace.build([step])
@@ -87,22 +101,24 @@ def add_markers(
     return marked
 
 
-def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[ExampleShard]:
-    """Read the sources into shards of examples, which are still text."""
+def read_examples(workspace: Workspace, settings: FeatureSettings) -> None:
+    """Read the sources into the store as text, so that a bad record is found early."""
+    (read_chats if settings.format == "chat" else _read_examples)(workspace, settings)
+
+
+def _read_examples(workspace: Workspace, settings: FeatureSettings) -> list[ExampleShard]:
     task, size = FORMATS[settings.format].task, round(settings.shard_mb * 1e6)
-    sources = locate_sources(workspace, settings.sources)
-    downloaded = download_files(workspace, sources)
     steps = []
-    for index, files in enumerate(sources):
-        parts = scan_record_files(workspace, files.source, files.label, files.files(downloaded))
-        workspace.warn(*unused_in_source(files, parts, workspace.folder))
+    for index, (files, parts) in enumerate(record_parts(workspace, settings)):
         steps += [
             ReadStep(tuple(packed), task, files.source.encoding, size, index, f"{files.label} {n}")
-            for n, packed in enumerate(pack(parts, size))
+            for n, packed in enumerate(pack_parts(parts, size))
         ]
     shards = [shard for output in workspace.build(steps) for shard in output]
     filled = {shard.source for shard in shards}
-    empty = [files.label for index, files in enumerate(sources) if index not in filled]
+    empty = [
+        label for index, label in enumerate(labels_of(settings.sources)) if index not in filled
+    ]
     if not shards:
         raise InputError(
             f"{', '.join(empty)}: no {task} here, so there are no features. Point the path "
@@ -113,7 +129,8 @@ def read_examples(workspace: Workspace, settings: FeatureSettings) -> list[Examp
 
 
 def _warn_of_unused_settings(workspace: Workspace, settings: FeatureSettings) -> None:
-    fields, used = FeatureSettings.model_fields, FORMATS[settings.format].options
-    for key in ("max_knowledge_length", "no_answer_text"):
+    fields = FeatureSettings.model_fields
+    used = () if settings.format == "chat" else FORMATS[settings.format].options
+    for key in ("max_knowledge_length", "max_target_length", "knowledge_window", "no_answer_text"):
         if key not in used and getattr(settings, key) != fields[key].default:
             workspace.warn(f"features.{key}: the format {settings.format} does not use it.")

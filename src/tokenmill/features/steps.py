@@ -109,6 +109,10 @@ class FeatureShard:
     """Both are by split. A split with no example in this shard is left out."""
     counts: dict[str, int]
     """Tokens, and the examples that were cut, lost their answer and so on."""
+    records: int = 0
+    """The conversations that were read for it, of which some may be dropped or packed."""
+    error: str | None = None
+    """Why the first of those that were skipped was."""
 
 
 @dataclass(frozen=True)
@@ -185,14 +189,17 @@ class IndexStep(FeatureStep[Artifact]):
 
     @property
     def needs(self) -> Sequence[str]:
-        return [self.tokenizer.version, *(shard.version for shard in self.shards)]
+        versions = self.tokenizer.version, self.tokenizer.config.version
+        return [*versions, *(shard.version for shard in self.shards)]
 
     def settings(self) -> Record:
         return self.feature_settings
 
     def inputs(self) -> object:
         shards = [[shard.source, shard.version] for shard in self.shards]
-        return {"tokenizer": self.tokenizer.version, "shards": shards}
+        inputs = {"tokenizer": self.tokenizer.version, "shards": shards}
+        records = [shard.records for shard in self.shards]
+        return {**inputs, "records": records} if any(records) else inputs
 
     def build(self, context: BuildContext) -> Outcome:
         # Examples with no idx of their own are numbered from after the largest given idx.
@@ -202,7 +209,7 @@ class IndexStep(FeatureStep[Artifact]):
             for split, file in shard.files.items():
                 entry = {"source": shard.source, "examples": shard.examples[split]}
                 splits[split].append({**asdict(file), **entry, "first_idx": first})
-            first += sum(shard.examples.values())
+            first += shard.records or sum(shard.examples.values())
         markers, files = self.tokenizer.markers, (self.tokenizer.definition, self.tokenizer.config)
         for file in files:
             (context.folder / file.name).write_bytes(context.store.read(file))

@@ -21,7 +21,9 @@ from tokenmill.io.files import File
 from tokenmill.io.readers import (
     Failure,
     Input,
+    Reader,
     ReadOptions,
+    Records,
     Rows,
     crawl_format,
     detect_format,
@@ -185,20 +187,33 @@ def read_rows(part: Part, file: BinaryIO, options: ReadOptions) -> Rows:
         yield from get_reader(format).read(Input(content, options, from_start=not part.start))
 
 
+def record_rows(part: Part, file: BinaryIO, options: ReadOptions) -> Records:
+    """Yields each record of an open file, or its Failure, with the number of its row."""
+    with explain_damage(part.location, compressed=part.compressed):
+        content, reader = _record_reader(part, file, options)
+        assert reader.records
+        yield from reader.records(Input(content, options))
+
+
 def read_records(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[tuple[str, object]]:
     """Yields each record of an open file with its location, and raises at the first bad one."""
     with explain_damage(part.location, compressed=part.compressed):
-        content, format = decompressed(file), part.format
-        if format == "jsonl":  # The JSON reader takes either kind, but this one does not.
-            format = detect_format(format, peek(content, HEAD_SIZE))
-        reader = get_reader(format)
-        if reader.records is None:
-            raise InputError(f"{part.location}: the {format} format has no records with fields.")
+        content, reader = _record_reader(part, file, options)
+        assert reader.records
         for number, record in reader.records(Input(content, options)):
             location = f"{part.location}, {reader.row_name} {number}"
             if isinstance(record, Failure):
                 raise InputError(f"{location}: {record.message}")
             yield location, record
+
+
+def _record_reader(part: Part, file: BinaryIO, options: ReadOptions) -> tuple[BinaryIO, Reader]:
+    content, format = decompressed(file), part.format
+    if format == "jsonl":  # The JSON reader takes either kind, but this one does not.
+        format = detect_format(format, peek(content, HEAD_SIZE), options.field)
+    if (reader := get_reader(format)).records is None:
+        raise InputError(f"{part.location}: the {format} format has no records with fields.")
+    return content, reader
 
 
 class Detected(NamedTuple):

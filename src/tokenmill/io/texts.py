@@ -16,7 +16,9 @@ from operator import getitem
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tokenmill.core.errors import InputError, StoreError
+from tokenmill.io.conversations import chat_text, holds_chats
 from tokenmill.io.files import File
+from tokenmill.io.readers import Failure
 from tokenmill.io.readers.fields import field_path, field_value
 from tokenmill.recipe import Source
 from tokenmill.store import Store
@@ -182,6 +184,8 @@ def _text_records(source: Source, texts: Texts, clean: Callable[[str], str]) -> 
             )
         text, fields = row, {}
         if isinstance(row, Mapping):
+            if holds_chats(row, field) and not isinstance(text := chat_text(dict(row)), Failure):
+                row = {**row, field: text}
             if (path := field_path(dict(row), field)) is None:
                 yield dict(row)  # The reader names the fields that it has.
                 if source.on_error == "stop":

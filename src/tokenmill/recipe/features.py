@@ -1,29 +1,34 @@
 """The recipe's `features`."""
 
 from collections.abc import Mapping
+from operator import not_
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from tokenmill.recipe.section import Section, Text, listed
+from tokenmill.recipe.section import Section, Text, Texts, listed
 from tokenmill.recipe.sources import Source
 
-FeatureFormat = Literal["t5style", "squad", "dialog"]
+FeatureFormat = Literal["t5style", "squad", "dialog", "chat"]
+TooLong = Literal["cut", "drop"]
 
 # The keys of a source that say where its files are and how to open them.
 _SOURCE_KEYS = {"name", "language", "path", "sha256", "format", "encoding"}
 _SOURCE_KEYS |= {"dataset", "subset", "split", "data_dir", "data_files", "revision"}
+_CHAT_SOURCE_KEYS = {"field", "on_error"}
+_TEMPLATE_NAMES = ("messages", "tools", "add_generation_prompt")
+_CHAT_KEYS = ("chat_template", "template_variables", "allowed_special", "too_long", "pack")
 _LONGEST = 10_000_000
 _REQUIRED = {"sources": "sources: [{path: train.json}]", "format": "format: t5style"}
 
 
 class FeatureSettings(Section):
     sources: Annotated[tuple[Source, ...], BeforeValidator(listed), Field(min_length=1)]
-    """Files of questions or dialogues."""
+    """Files of questions, dialogues or conversations."""
     format: FeatureFormat
-    """How an example becomes ids: t5style and squad take questions, and dialog takes dialogues."""
-    max_seq_length: int = Field(default=512, ge=3, le=_LONGEST)
-    """The most tokens in `input_ids`."""
+    """t5style and squad take questions, dialog takes dialogues, and chat takes conversations."""
+    max_seq_length: int = Field(default=None, ge=3, le=_LONGEST)  # type: ignore[assignment]
+    """The most tokens in `input_ids`. Unset: 4096 for chat, else 512."""
     max_knowledge_length: int = Field(default=128, ge=1, le=_LONGEST)
     """Characters of the passage for t5style; tokens, with both markers, for dialog."""
     max_target_length: int = Field(default=128, ge=2, le=_LONGEST)
@@ -36,6 +41,16 @@ class FeatureSettings(Section):
     """The share of passages or dialogues in the validation split."""
     shard_mb: float = Field(default=16, ge=0.001, le=1000)
     """About how much text a shard holds, in millions of bytes."""
+    chat_template: Text | None = Field(default=None, exclude_if=not_)
+    """chatml, llama3, alpaca, a name among the tokenizer's own, or a file. Unset: its default."""
+    template_variables: dict[str, JsonValue] | None = Field(default=None, exclude_if=not_)
+    """More names for the chat template, such as enable_thinking."""
+    allowed_special: Texts = Field(default=(), exclude_if=not_)
+    """Special tokens that keep their ids where a message holds them, such as <think>."""
+    too_long: TooLong = Field(default="cut", exclude_if=lambda value: value == "cut")
+    """A conversation over max_seq_length is cut after its last answer that fits, or dropped."""
+    pack: bool = Field(default=False, exclude_if=not_)
+    """Fill each example with whole conversations, and give `position_ids` that restart."""
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +60,8 @@ class FeatureSettings(Section):
             for key, example in _REQUIRED.items():
                 if key not in value:
                     raise ValueError(f'"{key}" is missing. Add it, as in `{example}`')
+        if isinstance(value, Mapping) and value.get("max_seq_length") is None:
+            return {**value, "max_seq_length": 4096 if value.get("format") == "chat" else 512}
         return value
 
     @field_validator("sources")
@@ -56,11 +73,27 @@ class FeatureSettings(Section):
         for source in sources:
             # Values are compared, not keys, so that a dumped recipe reads back.
             for key, value in source:
-                if key not in _SOURCE_KEYS and value != Source.model_fields[key].default:
+                is_known = key in _SOURCE_KEYS or key in _CHAT_SOURCE_KEYS
+                if not is_known and value != Source.model_fields[key].default:
                     raise ValueError(f"{key} is for a corpus, and has no use here. Remove it")
             if source.format in ("text", "conllu"):
                 raise ValueError(f"the format {source.format} has no fields. Remove it")
         return sources
+
+    @model_validator(mode="after")
+    def _chat_keys_go_with_chat(self) -> Self:
+        if taken := next((n for n in self.template_variables or () if n in _TEMPLATE_NAMES), None):
+            raise ValueError(f"template_variables cannot set {taken}. Remove it")
+        if self.format == "chat":
+            return self
+        sections = [(self, _CHAT_KEYS), *((source, _CHAT_SOURCE_KEYS) for source in self.sources)]
+        for section, keys in sections:
+            for key in sorted(keys):
+                if getattr(section, key) != type(section).model_fields[key].default:
+                    raise ValueError(
+                        f"{key} goes with format: chat, and has no use here. Remove it"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _dialogues_fit(self) -> Self:

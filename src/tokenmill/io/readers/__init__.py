@@ -87,6 +87,8 @@ class ReadOptions:
     """For JSON: the key whose value holds the records."""
     keep_fields: tuple[str, ...] = ()
     """The fields to yield with each text, as a `WithFields`."""
+    header_fields: tuple[str, ...] = ()
+    """For the records of a table: other columns than `text_field` that identify its header."""
 
 
 class Input(NamedTuple):

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, BinaryIO
 
+from tokenmill.io.conversations import chat_text, holds_chats, without_nulls
 from tokenmill.io.readers import Failure, Input, Reader, Records, Rows
 from tokenmill.io.readers.fields import field_path, missing_field, with_fields
 from tokenmill.io.streams import peek
@@ -35,10 +36,15 @@ def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
     try:
         schema, batches = open_table(source.file)
         path = _text_column(schema, source.options.text_field)
-        if isinstance(path, Failure):
-            yield 1, path._replace(fatal=True)
-            return
         kept = source.options.keep_fields
+        if isinstance(path, Failure):
+            if not holds_chats(schema.names, source.options.text_field):
+                yield 1, path._replace(fatal=True)
+                return
+            rows = (row for batch in batches(None) for row in _rows_of(batch))
+            for number, row in enumerate(rows, 1):
+                yield number, with_fields(chat_text(without_nulls(row)), row, kept)
+            return
         paths = (field_path(dict.fromkeys(schema.names), name) for name in kept)
         others = list(dict.fromkeys(found[0] for found in paths if found))
         for batch in batches(others if path[0] in others else [".".join(path), *others]):
@@ -63,12 +69,16 @@ def _records(title: str, open_table: OpenTable, source: Input) -> Records:
     try:
         _, batches = open_table(source.file)
         for batch in batches(None):
-            for start in range(0, batch.num_rows, MAX_BATCH_ROWS):
-                for record in batch.slice(start, MAX_BATCH_ROWS).to_pylist():
-                    number += 1
-                    yield number, record
+            for record in _rows_of(batch):
+                number += 1
+                yield number, record
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         yield number + 1, _damaged(title, error)
+
+
+def _rows_of(batch: "pa.RecordBatch") -> Iterator[dict[str, object]]:
+    for start in range(0, batch.num_rows, MAX_BATCH_ROWS):
+        yield from batch.slice(start, MAX_BATCH_ROWS).to_pylist()
 
 
 def _damaged(title: str, error: Exception) -> Failure:

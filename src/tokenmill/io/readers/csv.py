@@ -4,9 +4,11 @@ import csv
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
+from tokenmill.io.conversations import KEY_FIELDS, chat_text, holds_chats
 from tokenmill.io.readers import (
     DOCUMENT_TOO_LARGE,
     MAX_DOCUMENT_BYTES,
@@ -58,6 +60,12 @@ def _read(source: Input) -> Rows:
             if not (header := _find_header(source)):
                 return
             if (name := matching_name(field, header.names)) is None:
+                if holds_chats(header.names, field):
+                    chats = replace(source.options, header_fields=KEY_FIELDS)
+                    for number, row in _records(source._replace(options=chats)):
+                        text = row if isinstance(row, Failure) else chat_text(row)
+                        yield number, with_fields(text, row, kept)
+                    return
                 failure = missing_field(field, header.names, _longest_column(source, header))
                 hint = " If this line is not the header, make the header the first line."
                 raise _FatalError(header.line, failure._replace(message=failure.message + hint))
@@ -83,7 +91,7 @@ def _records(source: Input) -> Records:
             if not (header := _find_header(source)):
                 return
             names = header.names
-            if matching_name(field, names) is None:
+            if not _has_field(source, names):
                 message = f"{describe_missing(field, names)} Add it to the header row."
                 raise _FatalError(header.line, Failure("no_field", message))
             [(name, count)] = Counter(name.casefold() for name in names if name).most_common(1)
@@ -118,12 +126,17 @@ def _first_lines(source: Input) -> list[str]:
     return lines
 
 
+def _has_field(source: Input, names: Sequence[str]) -> bool:
+    fields = source.options.text_field, *source.options.header_fields
+    return any(matching_name(field, names) is not None for field in fields)
+
+
 def _find_header(source: Input) -> _Header | None:
     """Returns the first row below any titles, split by the separator that gives the text column."""
-    field, lines = source.options.text_field, _first_lines(source)
+    lines = _first_lines(source)
 
     def has_field(row: _Header) -> bool:
-        return matching_name(field, row.names) is not None
+        return _has_field(source, row.names)
 
     readings = ([_parse_row(lines, n, mark) for mark in _SEPARATORS] for n in range(len(lines)))
     rows = [

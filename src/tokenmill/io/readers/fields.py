@@ -41,7 +41,7 @@ def with_fields(text: str | Failure, record: object, names: Sequence[str]) -> st
     """Returns the text with these fields of its record. One that the record lacks is None."""
     if not names or isinstance(text, Failure):
         return text
-    return WithFields(text, {name: _typed(field_value(record, name)) for name in names})
+    return WithFields(text, {name: typed(field_value(record, name)) for name in names})
 
 
 def field_value(record: Any, field: str) -> object:
@@ -52,14 +52,15 @@ def field_value(record: Any, field: str) -> object:
     return record if path else None
 
 
-def _typed(value: object, depth: int = 32) -> object:
+def typed(value: object, depth: int = 32) -> object:
+    """Returns a JSON value in which each `Number` is an int or a float."""
     if isinstance(value, Number):
         # Python refuses to parse an integer of thousands of digits.
         return int(value) if value.lstrip("-").isdecimal() and len(value) < 99 else float(value)
     if isinstance(value, list) and depth:
-        return [_typed(item, depth - 1) for item in value]
+        return [typed(item, depth - 1) for item in value]
     if isinstance(value, dict) and depth:
-        return {key: _typed(item, depth - 1) for key, item in value.items()}
+        return {key: typed(item, depth - 1) for key, item in value.items()}
     return value
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
+from tokenmill.io.conversations import document_in
 from tokenmill.io.readers import (
     MAX_RECORD_BYTES,
     MAX_RECORD_VALUES,
@@ -15,7 +16,7 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import describe_missing, text_in, with_fields
+from tokenmill.io.readers.fields import describe_missing, with_fields
 from tokenmill.io.readers.jsonl import (
     RECORD_DECODER,
     TEXT_DECODER,
@@ -167,7 +168,7 @@ def _read(source: Input) -> Rows:
         if record is None or isinstance(record, str | Failure):
             yield number, record or ""
         else:
-            text = text_in(record, options.text_field, options.field)
+            text = document_in(record, options.text_field, options.field)
             yield number, with_fields(text, record, options.keep_fields)
 
 

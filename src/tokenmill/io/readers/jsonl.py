@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import orjson
 
+from tokenmill.io.conversations import document_in
 from tokenmill.io.readers import (
     MAX_RECORD_BYTES,
     MAX_RECORD_VALUES,
@@ -15,14 +16,14 @@ from tokenmill.io.readers import (
     Records,
     Rows,
 )
-from tokenmill.io.readers.fields import Number, text_in, with_fields
+from tokenmill.io.readers.fields import Number, with_fields
 from tokenmill.io.streams import BLOCK_SIZE, is_plain_utf8, split_lines
 
 TEXT_DECODER = json.JSONDecoder(
     parse_int=Number, parse_float=Number, parse_constant=Number, strict=False
 )
 """Keeps every number as the text that was typed."""
-RECORD_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None, strict=False)
+RECORD_DECODER = json.JSONDecoder(parse_float=Number, parse_constant=lambda _: None, strict=False)
 """Keeps decimals as text, since 4.90 is not 4.9. NaN is how pandas writes a null."""
 TOO_COMPLEX = "nested too deeply, or a number with thousands of digits"
 TOO_MANY_VALUES = Failure(
@@ -72,7 +73,7 @@ def _read(source: Input) -> Rows:
         elif stripped := _strip(line):
             # The slower parser keeps numbers as typed, and lets other fields hold NaN or bad bytes.
             record = _parse(stripped, TEXT_DECODER)
-            text = record if isinstance(record, Failure) else text_in(record, field)
+            text = record if isinstance(record, Failure) else document_in(record, field)
             yield number, with_fields(text, record, kept)
 
 

@@ -1,0 +1,1 @@
+"""Conversations as examples for a causal model, with loss on the assistant's turns alone."""

@@ -1,0 +1,264 @@
+"""Finds the assistant's turns in the text of a template that has no `{% generation %}` marks.
+
+A turn is what the model has to write: from the end of the generation prompt to its end of turn.
+No message's text is searched for. The conversation is rendered again with a mark at each end of
+each message, and that counts only if it is the same text once the marks are taken out. A turn's
+edges come from rendering the conversation up to it. Texts are compared from the nearest mark on,
+so a template may rewrite earlier turns, and where they do not agree the mask is refused.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple, NoReturn
+
+from tokenmill.features.chat.control import ControlTokens
+from tokenmill.features.chat.template import MARK, Template, Tools
+from tokenmill.io.conversations import ConversationError, Message, reasoning_of
+
+Span = tuple[int, int]
+
+_OPEN, _CLOSE = "1", "2"
+_CODE_LENGTH = 8
+_STAND_IN = f"{MARK}4"
+_MAX_REMEMBERED = 4096
+
+
+class UnknownMaskError(ConversationError):
+    """The template writes this conversation so that a turn cannot be told from the rest."""
+
+
+class _Marked(NamedTuple):
+    """Rendered text, split at its marks."""
+
+    pieces: list[str]
+    codes: list[str]
+    """Mark n is between pieces n and n + 1."""
+
+    @classmethod
+    def of(cls, text: str) -> "_Marked":
+        first, *rest = text.split(MARK)
+        pieces, codes = [first], []
+        for part in rest:
+            if part[:1] in (_OPEN, _CLOSE):
+                codes.append(part[:_CODE_LENGTH])
+                pieces.append(part[_CODE_LENGTH:])
+            else:
+                pieces[-1] += MARK + part
+        return cls(pieces, codes)
+
+    def after(self, code: str | None) -> str:
+        """Returns the text from a mark on, or all of it for None."""
+        if code is not None and code not in self.codes:
+            _refuse("leaves a message out of a shorter conversation")
+        return "".join(self.pieces[0 if code is None else self.codes.index(code) + 1 :])
+
+
+def _code(edge: str, number: int) -> str:
+    return f"{edge}{number:07}"
+
+
+def _with_marks(message: Message, number: int) -> Message:
+    """Marks go inside any white space, which a template may trim."""
+    content = message.get("content") or ""
+    if not (words := content.strip()):
+        return message
+    start = 0 if words is content else len(content) - len(content.lstrip())
+    # Templates take reasoning apart, and may drop its start.
+    opening = "" if "</think>" in words else f"{MARK}{_OPEN}{number:07}"
+    closing = f"{MARK}{_CLOSE}{number:07}{content[start + len(words) :]}"
+    return {**message, "content": f"{content[:start]}{opening}{words}{closing}"}
+
+
+def _refuse(cause: str) -> NoReturn:
+    raise UnknownMaskError(
+        f"the loss mask cannot be known, because the chat template {cause}. Put "
+        "{% generation %} and {% endgeneration %} around the assistant's turn in the template, "
+        "or choose another chat_template."
+    )
+
+
+class TurnFinder:
+    def __init__(self, template: Template, control: ControlTokens, eos: str | None) -> None:
+        self._template, self._control, self._eos = template, control.pattern, eos
+        self._unit = re.compile(rf"(?:{control.pattern.pattern})|</?\w+>|\w+|.", re.DOTALL)
+        self._margins: dict[tuple[str, str, str, bool], Span] = {}
+        """How far a plain turn reaches beyond its words, by the template's text around them."""
+
+    def find(self, messages: Sequence[Message], tools: Tools, text: str) -> list[Span]:
+        """Returns the span in `text`, the rendered conversation, of each assistant message."""
+        shown: Sequence[Message] = [_with_marks(message, n) for n, message in enumerate(messages)]
+        try:
+            marked = _Marked.of(self._template.render(shown, tools))
+        except ConversationError:
+            marked = _Marked([], [])
+        if "".join(marked.pieces) != text:
+            shown, marked = messages, _Marked([text], [])
+        pieces, codes = marked
+        positions = list(accumulate(map(len, pieces)))
+        index = {code: n for n, code in enumerate(codes)}
+        spans: list[Span] = []
+        for number, message in enumerate(messages):
+            if message["role"] != "assistant":
+                continue
+            at, key = index.get(_code(_OPEN, number)), None
+            around = [_code(_CLOSE, number - 1), _code(_OPEN, number), _code(_CLOSE, number)]
+            in_order = at and codes[at - 1 : at + 2] == around and len(index) == len(codes)
+            if at and in_order and (len(message) == 2 or _is_plain(message)):
+                is_last = number == len(messages) - 1
+                key = messages[number - 1]["role"], pieces[at], pieces[at + 2], is_last
+            if at and key and (margins := self._margins.get(key)):
+                span = positions[at] - margins[0], positions[at + 1] + margins[1]
+            else:
+                span = self._span(shown, tools, number, marked, shown is not messages)
+                if at and key and span[0] <= positions[at] and len(self._margins) < _MAX_REMEMBERED:
+                    self._margins[key] = positions[at] - span[0], span[1] - positions[at + 1]
+            if spans and span[0] < spans[-1][1]:
+                _refuse("does not write the turns one after another")
+            spans.append(span)
+        return spans
+
+    def _span(
+        self, messages: Sequence[Message], tools: Tools, number: int, marked: _Marked, marks: bool
+    ) -> Span:
+        message, text = messages[number], "".join(marked.pieces)
+        places = list(zip(marked.codes, accumulate(map(len, marked.pieces)), strict=False))
+        first = dict(reversed(places))
+        opening, closing = _code(_OPEN, number), _code(_CLOSE, number)
+        own = [position for code, position in places if code in (opening, closing)]
+        if marked.codes.count(closing) > 1:
+            _refuse("writes an answer twice")
+        if marks and _is_plain(message) and message["content"].strip() and closing not in first:
+            _refuse("leaves out an answer")
+        anchors = (_code(_CLOSE, earlier) for earlier in reversed(range(number)))
+        anchor = next((code for code in anchors if code in first), None)
+        base = first[anchor] if anchor else 0
+        words = first[opening] - base if opening in first and _is_plain(message) else None
+        start = base + self._start(messages[:number], tools, anchor, text[base:], words)
+
+        ended = self._render(messages[: number + 1], tools)
+        if closing in first and not message.get("tool_calls"):
+            is_last = number == len(messages) - 1
+            onward = text[first[closing] :]
+            if is_last:
+                with suppress(ConversationError):
+                    more = [*messages, {"role": "user", "content": _STAND_IN}]
+                    onward = self._render(more, tools).after(closing)
+            tail, before = ended.after(closing), text[base:start]
+            end = first[closing] + self._ending(tail, onward, is_last, before, marked.pieces[0])
+        else:
+            turn = ended.after(anchor)
+            if not turn.startswith(text[base:start]):
+                _refuse("rewrites the start of a turn once more turns follow")
+            turn = turn[start - base :].removesuffix(self._trailer(messages[:number], tools))
+            end = start + self._length(turn, text[start:], marks)
+        if any(
+            start < position < end for code, position in places if code not in (opening, closing)
+        ):
+            _refuse("writes another message inside the assistant's turn")
+        if own and not (start <= own[-1] <= end):
+            _refuse("writes an answer outside the assistant's turn")
+        return start, end
+
+    def _start(
+        self,
+        earlier: Sequence[Message],
+        tools: Tools,
+        anchor: str | None,
+        text: str,
+        words: int | None,
+    ) -> int:
+        """Returns where the turn starts in `text`, which starts at the anchor.
+
+        `words` is where its words start, if it has nothing before them.
+        """
+        history = prompt = ""
+        if earlier:
+            history = self._render(earlier, tools).after(anchor)
+            prompt = self._render(earlier, tools, prompt=True).after(anchor)
+        if prompt != history and text.startswith(prompt) and not history.startswith(prompt):
+            return len(prompt)
+        # There is no generation prompt, or it is not what stands before this turn.
+        stand_in = self._render([*earlier, {"role": "assistant", "content": _STAND_IN}], tools)
+        header, found, _ = stand_in.after(anchor).partition(_STAND_IN)
+        if found and text.startswith(header):
+            only_space = header.startswith(history) and not header[len(history) :].strip()
+            return len(history) if only_space and prompt == history else len(header)
+        if words is not None:
+            return words
+        shared = self._shared(header, text)
+        if not found or not shared or len(shared) < len(self._shared(history, header)):
+            _refuse("rewrites earlier turns")
+        return len(shared)
+
+    def _ending(self, tail: str, onward: str, is_last: bool, before: str, preamble: str) -> int:
+        """Returns the length of the end of turn that follows an answer's words.
+
+        `tail` follows them if the conversation stops there, and `onward` if it goes on. `before`
+        stands between the last message and the turn, and `preamble` before the first message.
+        """
+        shared = self._shared(tail, onward)
+        if self._eos and self._eos in shared:
+            return shared.index(self._eos) + len(self._eos)
+        if is_last and tail[len(shared) :].strip() == self._eos:
+            return len(tail.rstrip())
+        if token := self._control.search(shared):
+            # It may be several tokens. One that also stands before the first message opens a turn.
+            while (more := self._control.match(shared, token.end())) and more[0] not in preamble:
+                token = more
+            return token.end()
+        if last := self._control.match(tail, len(shared)):
+            # The last turn has a token of its own. The others may end as the user's turns do.
+            token = last if is_last else self._control.match(onward, len(shared))
+            if token and (is_last or self._control.findall(before)[:1] == [token[0]]):
+                return token.end()
+        elif tail[len(shared) :].strip():
+            _refuse("ends a turn in another way once more turns follow")
+        return len(shared.rstrip() or shared)
+
+    def _trailer(self, earlier: Sequence[Message], tools: Tools) -> str:
+        """Returns what the template writes after the end of the last turn."""
+        answered = [*earlier, {"role": "assistant", "content": _STAND_IN}]
+        followed = self._render([*answered, {"role": "user", "content": "?"}], tools)
+        preamble = followed.pieces[0] if followed.codes else ""
+        tail, onward = (
+            marked.after(None).rpartition(_STAND_IN)[2]
+            for marked in (self._render(answered, tools), followed)
+        )
+        return tail[self._ending(tail, onward, True, "", preamble) :]
+
+    def _length(self, turn: str, text: str, marks: bool) -> int:
+        """Returns the length in `text` of a turn that reads `turn` when it is the last."""
+        if text.startswith(turn):
+            return len(turn)
+        shorter = turn.removesuffix(self._eos or "").rstrip()  # The EOS may end only the last turn.
+        tokens = self._control.findall(shorter)
+        has_eos = text[len(shorter) :].lstrip().startswith(self._eos or MARK)
+        if tokens and shorter.endswith(tokens[-1]) and text.startswith(shorter) and not has_eos:
+            return len(shorter)
+        tokens = self._control.findall(turn)
+        if marks and tokens and turn.endswith(tokens[-1]):
+            # Its middle is rewritten, so count its last token. A mark shows if that goes too far.
+            ends = [token.end() for token in self._control.finditer(text) if token[0] == tokens[-1]]
+            if len(ends) >= (count := tokens.count(tokens[-1])):
+                return ends[count - 1]
+        _refuse("rewrites a turn once more turns follow")
+
+    def _render(self, messages: Sequence[Message], tools: Tools, prompt: bool = False) -> _Marked:
+        return _Marked.of(self._template.render(messages, tools, prompt=prompt))
+
+    def _shared(self, first: str, second: str) -> str:
+        """Returns the start that two texts have in common, in whole words and tokens."""
+        end = 0
+        for ours, theirs in zip(
+            self._unit.finditer(first), self._unit.finditer(second), strict=False
+        ):
+            if ours[0] != theirs[0]:
+                break
+            end = ours.end()
+        return first[:end]
+
+
+def _is_plain(message: Message) -> bool:
+    return not (message.get("tool_calls") or reasoning_of(message))

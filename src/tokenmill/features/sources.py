@@ -1,0 +1,22 @@
+"""Finds the files of records that the features are made from."""
+
+from collections.abc import Iterator
+
+from tokenmill.execution.workspace import Workspace
+from tokenmill.io.locations import SourceFiles, download_files, locate_sources
+from tokenmill.io.parts import Part
+from tokenmill.io.scan import scan_record_files
+from tokenmill.io.unused_settings import unused_in_source
+from tokenmill.recipe import FeatureSettings
+
+
+def record_parts(
+    workspace: Workspace, settings: FeatureSettings
+) -> Iterator[tuple[SourceFiles, list[Part]]]:
+    """Yields each source with its files, which are downloaded first if they are remote."""
+    sources = locate_sources(workspace, settings.sources)
+    downloaded = download_files(workspace, sources)
+    for files in sources:
+        parts = scan_record_files(workspace, files.source, files.label, files.files(downloaded))
+        workspace.warn(*unused_in_source(files, parts, workspace.folder))
+        yield files, parts
