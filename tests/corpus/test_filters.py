@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import tokenmill as tm
-from support import write_jsonl
+from support import command, python_blocks, with_the_tests, write_jsonl, write_recipe
 from tokenmill.errors import InputError
 from tokenmill.recipe import Recipe
 
@@ -174,3 +174,25 @@ def test_a_recipe_with_cleaning_is_written_back_as_it_was_read(tmp_path):
     )
     assert changed.corpus.sets[0].path == ("test.txt",)
     assert (changed.corpus.filters[1].quality.min_words, changed.sources[0].filters) == (9, ())
+
+
+def test_the_manuals_plugin_is_a_filter_whose_settings_are_checked(tmp_path, small_bpe):
+    (info := tmp_path / "site" / "mine-2.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: mine\nVersion: 2.0\n")
+    (info / "entry_points.txt").write_text("[tokenmill.filters]\nshouting = mine:FILTER\n")
+    [code] = [block for block in python_blocks("plugins.md") if "FILTER" in block]
+    (info.parent / "mine.py").write_text(code)
+    write_jsonl(tmp_path / "a.jsonl", ["quiet", "Half HALF", "ALL OF IT"])
+
+    def run(entry):
+        recipe = {"sources": "a.jsonl", "corpus": {"filters": [entry]}, "evaluate": False}
+        write_recipe(tmp_path / "r.yaml", tokenizer={"load": small_bpe}, encode=False, **recipe)
+        env = {"PYTHONPATH": with_the_tests(info.parent)}
+        return command("run", "r.yaml", "--no-prefect", "--json", cwd=tmp_path, env=env)
+
+    assert run("shouting").json["corpus"]["skipped"]["shouting"] == 2
+    assert run({"shouting": {"max_share": 0.9}}).json["corpus"]["skipped"]["shouting"] == 1
+    assert 'no setting "max". Its settings are: max_share' in run({"shouting": {"max": 1}}).err
+    (info / "METADATA").write_text("Name: mine\nVersion: 2.1\n")
+    (info.parent / "mine.py").write_text(code.replace("max(len(text), 1)", "(len(text) - 9)"))
+    assert "a.jsonl, row 2: the filter shouting of mine==2.1 failed" in run("shouting").err

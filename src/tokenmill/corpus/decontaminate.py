@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from tokenmill.corpus.drops import Cleaned, Dropped, write_drops
+from tokenmill.corpus.drops import Cleaned, Dropped, documents_to_clean, write_drops
 from tokenmill.corpus.shards import Shard
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
@@ -96,15 +96,12 @@ class DecontaminateStep(Step[tuple[Cleaned, list[int]]]):
         return [self.shard.content, self.passages.sha256]
 
     def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.corpus.parquet import read_documents
-
         passages, drops = _load(context.store, self.passages), []
-        for batch in read_documents(context.store, self.shard):
+        for batch in documents_to_clean(context, self.shard):
             found = passages.find(batch.texts, self.sets)
             for index in found.sum(axis=1).nonzero()[0]:
                 sets = found[index].nonzero()[0].tolist()
                 drops.append(Dropped(int(batch.positions[index]), "contaminated", "", sets))
-            context.advance(self.shard.bytes * len(batch) // self.shard.documents)
         counts = write_drops(context.folder, context.store, self.shard, drops)
         by_set = [sum(index in drop.others for drop in drops) for index in range(self.sets)]
         return Outcome({"dropped": counts}, {"by_set": by_set})

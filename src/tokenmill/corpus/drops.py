@@ -1,15 +1,23 @@
-"""What a cleaning step stores for a shard: its new mask, and why each document went."""
+"""What a cleaning step reads of a shard, and what it stores: a mask, and why documents went."""
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.corpus.shards import Shard
+from tokenmill.execution.steps import BuildContext
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
+
+if TYPE_CHECKING:
+    from tokenmill.corpus.parquet import Documents
+
+_BATCH_BYTES = 1 << 19
+_BYTES_A_DOCUMENT = 128
 
 
 class Dropped(NamedTuple):
@@ -40,6 +48,25 @@ class Cleaned:
         mask, left = artifact.files[f"{prefix}mask.npy"], before.documents - sum(counts.values())
         after = replace(before, mask=mask, documents=left)
         return cls(after, counts, artifact.files[f"{prefix}dropped.json"])
+
+
+def documents_to_clean(
+    context: BuildContext, shard: Shard, *, fields: bool = False
+) -> Iterator["Documents"]:
+    """Yield a shard's documents in batches whose working arrays fit the processor's cache."""
+    import numpy as np
+
+    from tokenmill.corpus.parquet import Documents, read_documents
+
+    for batch in read_documents(context.store, shard, fields=fields):
+        texts = batch.texts
+        if not len(batch):
+            continue
+        starts = np.frombuffer(texts.buffers()[1], np.int64, len(texts), 8 * texts.offset)
+        numbers = (starts + _BYTES_A_DOCUMENT * np.arange(len(batch))) // _BATCH_BYTES
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(batch)]):
+            yield Documents(*(c if c is None else c[start:stop] for c in vars(batch).values()))
+        context.advance(shard.bytes * len(batch) // shard.documents)
 
 
 def write_drops(

@@ -74,6 +74,9 @@ class Partitions:
         self._flush()
         return sorted(int(path.name) for path in self._folder.iterdir())
 
+    def count(self, key: int, width: int) -> int:
+        return (self._folder / str(key)).stat().st_size // (8 * width)
+
     def read(self, key: int, width: int) -> Iterator[Rows]:
         """Yields a key's rows in batches, then deletes its file."""
         with (self._folder / str(key)).open("rb") as file:

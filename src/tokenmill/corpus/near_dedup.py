@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from tokenmill.corpus.drops import Cleaned, Dropped, write_drops
+from tokenmill.corpus.drops import Cleaned, Dropped, documents_to_clean, write_drops
 from tokenmill.corpus.shards import Shard
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
@@ -16,8 +16,7 @@ from tokenmill.store.records import Record
 if TYPE_CHECKING:
     from tokenmill.corpus.similar import Signatures
 
-ENTRIES_PER_BUCKET = 500_000
-_DOCUMENTS_AT_ONCE = 20_000
+ENTRIES_PER_BUCKET = 250_000
 _FILE = "signatures.npy"
 
 
@@ -53,16 +52,12 @@ class MinHashStep(Step[StoredFile]):
         import numpy as np
 
         from tokenmill.corpus.ngrams import signatures
-        from tokenmill.corpus.parquet import read_documents
 
         # Positions and their signatures are saved in turns, a batch at a time.
         with (context.folder / _FILE).open("wb") as file:
-            for batch in read_documents(context.store, self.shard):
-                for start in range(0, len(batch), _DOCUMENTS_AT_ONCE):
-                    part = slice(start, start + _DOCUMENTS_AT_ONCE)
-                    np.save(file, batch.positions[part].astype("<u4"))
-                    np.save(file, signatures(batch.texts[part], batch.digests[part]))
-                context.advance(self.shard.bytes * len(batch) // self.shard.documents)
+            for batch in documents_to_clean(context, self.shard):
+                np.save(file, batch.positions.astype("<u4"))
+                np.save(file, signatures(batch.texts, batch.digests))
         return Outcome({"documents": self.shard.documents})
 
     def open(self, store: Store, artifact: Artifact) -> StoredFile:

@@ -17,6 +17,7 @@ Signatures = NDArray[np.uint16]
 PERMUTATIONS = 128
 _EARLIER = 32
 """How many of the documents before it in one bucket a document is compared with."""
+_FILES_AT_ONCE = 128
 _PAIRS_AT_ONCE = 20_000
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -39,20 +40,12 @@ def find_similar(
     equal. Memory holds about `batch_size` bucket entries, and one bit for each document.
     """
     starts, width = list(accumulate(documents, initial=0)), rows_per_band(threshold)
-    by_key, by_shard = (Partitions(scratch / name, batch_size) for name in ("keys", "similar"))
-    files = np.uint64(math.ceil(starts[-1] * (PERMUTATIONS // width) / batch_size))
+    by_shard = Partitions(scratch / "similar", batch_size)
+    is_dropped = np.zeros(starts[-1] // 8 + 1, np.uint8)
     with (scratch / "signatures").open("w+b") as file:
-        first = 0
-        for batch in signatures:
-            file.write(batch.data)
-            keys = _band_keys(batch, width)
-            numbers = np.arange(first, first := first + len(batch), dtype=np.uint64)
-            rows = np.column_stack([keys.ravel(), numbers.repeat(keys.shape[1])])
-            by_key.add((rows[:, 0] >> np.uint64(32)) % files, rows)
-        file.flush()
-        is_dropped = np.zeros(starts[-1] // 8 + 1, np.uint8)
-        for part in by_key.finish():
-            for later, earlier in _candidates(by_key.read(part, 2), is_dropped):
+        entries, count = _entries(signatures, width, file), starts[-1] * (PERMUTATIONS // width)
+        for part in _split(entries, count, scratch / "keys", batch_size):
+            for later, earlier in _candidates(part, is_dropped):
                 equal = (_read(file, later) == _read(file, earlier)).sum(axis=1, dtype=np.uint64)
                 rows = np.column_stack([later, earlier, equal])[equal >= threshold * PERMUTATIONS]
                 rows = rows[np.unique(rows[:, 0], return_index=True)[1]]
@@ -61,6 +54,34 @@ def find_similar(
     for shard in by_shard.finish():
         rows = np.concatenate(list(by_shard.read(shard, 3)))
         yield shard, rows[np.argsort(rows[:, 0])]
+
+
+def _entries(signatures: Iterable[Signatures], width: int, copy: BinaryIO) -> Iterator[Rows]:
+    """Yield a bucket's key and a document's number for each band, and write the signatures."""
+    first = 0
+    for batch in signatures:
+        copy.write(batch.data)
+        keys = _band_keys(batch, width)
+        numbers = np.arange(first, first := first + len(batch), dtype=np.uint64)
+        yield np.column_stack([keys.ravel(), numbers.repeat(keys.shape[1])])
+    copy.flush()
+
+
+def _split(
+    batches: Iterable[Rows], count: int, folder: Path, batch_size: int, shift: int = 48
+) -> Iterator[Iterator[Rows]]:
+    """Yield parts that hold whole buckets. One that is too large for memory is split again."""
+    parts = Partitions(folder, batch_size)
+    files = np.uint64(min(math.ceil(1.1 * count / batch_size), _FILES_AT_ONCE))
+    for rows in batches:
+        parts.add((rows[:, 0] >> np.uint64(shift)).astype(np.uint16) % files, rows)
+    for key in parts.finish():
+        if (size := parts.count(key, 2)) > batch_size and shift:
+            yield from _split(
+                parts.read(key, 2), size, folder / f"{key}-parts", batch_size, shift - 16
+            )
+        else:
+            yield parts.read(key, 2)
 
 
 def _band_keys(signatures: Signatures, width: int) -> Rows:

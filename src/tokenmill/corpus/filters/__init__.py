@@ -34,7 +34,7 @@ Verdict = bool | str | Drop
 
 @dataclass(frozen=True)
 class DocumentBatch:
-    """A few megabytes of documents. Each is a dict of `text`, `language` and the kept fields."""
+    """Some documents of one shard. Each is a dict of `text`, `language` and the kept fields."""
 
     texts: "pa.LargeStringArray"
     store: Store

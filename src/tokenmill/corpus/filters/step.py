@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.registry import FILTERS
-from tokenmill.corpus.drops import Cleaned, Dropped, write_drops
+from tokenmill.corpus.drops import Cleaned, Dropped, documents_to_clean, write_drops
 from tokenmill.corpus.filters import DocumentBatch, Drop, Filter, Prepared, Verdict
 from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import Shard
@@ -102,13 +102,11 @@ class FilterStep(Step[Cleaned]):
         return [self.shard.content, self.filter.defaults and self.shard.file.sha256]
 
     def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.corpus.parquet import read_documents
-
         FILTERS.check_version(self.filter.kind, self.filter.plugin)
         store, name = context.store, self.filter.prepared.name
         drops: list[Dropped] = []
         texts: dict[int, str] = {}
-        for batch in read_documents(store, self.shard, fields=bool(self.filter.defaults)):
+        for batch in documents_to_clean(context, self.shard, fields=bool(self.filter.defaults)):
             for index, verdict in self._verdicts(store, batch):
                 position = int(batch.positions[index])
                 if isinstance(verdict, Drop):
@@ -119,7 +117,6 @@ class FilterStep(Step[Cleaned]):
                     drops.append(Dropped(position, name, "its new text is blank"))
                 elif verdict != batch.texts[index].as_py():
                     texts[position] = verdict
-            context.advance(self.shard.bytes * len(batch) // self.shard.documents)
         statistics: Record = {"dropped": write_drops(context.folder, store, self.shard, drops)}
         if texts:
             statistics["shard"] = self._rewrite(context, texts, {drop.position for drop in drops})
