@@ -1,6 +1,7 @@
 """The `tokenmill` command. Each command imports what it needs, so that `--help` is quick."""
 
 import gc
+import sys
 from typing import Annotated
 
 import typer
@@ -59,4 +60,9 @@ def _options(
 def main() -> None:
     gc.set_threshold(100_000)  # At Python's 700, collecting takes a fifth of the time of importing.
     own_process.set()
+    # Typer would first build the flags of every command.
+    asked = [
+        c for c in app.registered_commands if c.callback and [c.callback.__name__] == sys.argv[1:2]
+    ]
+    app.registered_commands = asked or app.registered_commands
     app(prog_name="tokenmill")

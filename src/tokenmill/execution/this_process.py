@@ -1,5 +1,6 @@
 """Builds the steps of a small job without a worker process, which would take longer to start."""
 
+import gc
 import threading
 from collections.abc import Sequence
 from itertools import islice
@@ -27,11 +28,13 @@ class ThisProcess(WorkerPool):
         super().__init__(size)
         self._one_at_a_time = threading.Lock()
         self._is_small = True
+        gc.disable()  # Each pass over a parsed vocabulary takes a twentieth of the job.
         block_heavy_imports()
 
     def run(self, request: Request, watch: Watch) -> Done:
         if request.step.size > SMALL_BYTES:
             self._is_small = False
+            gc.enable()
         if not self._is_small:
             return super().run(request, watch)
 
