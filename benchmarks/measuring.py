@@ -96,6 +96,10 @@ class Series(list[Measured]):
         return statistics.median(run.seconds for run in self)
 
     @property
+    def cpu_seconds(self) -> float:
+        return statistics.median(run.cpu_seconds for run in self)
+
+    @property
     def peak_mb(self) -> float:
         return max(run.peak_mb for run in self)
 
