@@ -115,3 +115,32 @@ def test_a_gate_that_makes_no_sense_is_refused_before_any_work(demo, tmp_path, g
     with pytest.raises(InputError, match=message):
         run_here(demo(require=[gate]), tmp_path)
     assert not (tmp_path / "artifacts").exists()
+
+
+def test_a_gate_is_met_only_as_far_as_it_was_checked(demo, written, tmp_path):
+    require = [NO_LOSS, {**NO_LOSS, "max": 50}, {"metric": "round_trip", "min": 1}]
+
+    def statuses(recipe):
+        evaluation = run_here(recipe, tmp_path / "s").evaluation
+        shown = re.findall(r"<b>([\w ]+)</b> \w+ on ", evaluation.report.read_text())
+        assert [status.lower() for status in shown] == [gate.status for gate in evaluation.gates]
+        return shown
+
+    assert statuses(demo(300, require=require)) == ["Not checked", "Partly checked", "Met"]
+    better = demo(600, require=require)
+    assert statuses(better) == statuses(better) == ["Met", "Met", "Met"]
+    # The last release has this tokenizer, and was never compared on the new set.
+    better["evaluate"]["sets"].append(written(["the mill"], name="new"))
+    assert statuses(better) == ["Not checked", "Partly checked", "Met"]
+
+
+def test_a_language_with_no_held_out_text_is_not_scored_and_not_checked(gated):
+    result = gated({"metric": "fertility", "max": 2})
+    assert [text.set for text in result.evaluation.not_scored] == ["validation-hi"]
+    lines = [text for _, text in result.lines()]
+    assert any(line.startswith("validation-hi: not scored") for line in lines)
+    assert (
+        "Partly checked: fertility on every set: at most 2 tokens per word. It is 1.500 tokens per "
+        "word on 1 set. The metric does not apply to 1 other set. validation-hi has no held-out "
+        "text to check."
+    ) in lines

@@ -110,7 +110,9 @@ def test_token_colours_never_cut_a_devanagari_letter(page, small_bpe):
 
 
 def test_the_best_values_are_marked_and_no_script_without_spaces_is_ranked_by_words(page, result):
-    hindi = [score for score in result.evaluation.results if score.set == "hi"]
+    own, toy, small = (score for score in result.evaluation.results if score.set == "hi")
+    assert (toy.unknown_rate, toy.fertility) == (1, 1)  # The fewest tokens, and no text left.
+    hindi = [own, small]
     *_, rows, chinese = page.locator("#scores tbody:has(.set)").all()
     assert rows.locator("td:nth-of-type(3).best").count() == 1
     lowest = min(score.fertility for score in hindi)

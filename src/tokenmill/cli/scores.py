@@ -9,21 +9,26 @@ from rich.text import Text
 
 from tokenmill.cli.terminal import console, printable
 from tokenmill.evaluation.metrics import METRICS, Metric
+from tokenmill.evaluation.ranking import Ranking
 from tokenmill.evaluation.score import Score
-from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set
+from tokenmill.evaluation.tables import by_set, cautions, columns, remarks, size_of_set
 
 # In a narrow terminal, the last columns are left out.
 _HEADINGS = {
-    "fertility": "\nFertility",
-    "continued_words": "Continued\nwords",
-    "isolated_fertility": "Isolated\nfertility",
-    "isolated_continued_words": "Isolated\ncontinued",
-    "bytes_per_token": "Bytes/\ntoken",
-    "premium": "\nPremium",
-    "unknown_rate": "\nUnknown",
-    "round_trip": "Round\ntrip",
+    "fertility": "Fertility\ntokens/\nword",
+    "continued_words": "Continued\nwords\n%",
+    "isolated_fertility": "Isolated\ntokens/\nword",
+    "isolated_continued_words": "Isolated\ncontinued\n% words",
+    "bytes_per_token": "\nBytes/\ntoken",
+    "premium": "Premium\ntimes\npivot",
+    "unknown_rate": "Unknown\ntokens\n%",
+    "round_trip": "Round\ntrip\n% docs",
 }
 _PLUGINS_AT = list(_HEADINGS).index("premium")
+_LOSS = (
+    "Loses text: not every document decodes to itself. That saves tokens, so it is never marked "
+    "best."
+)
 _GAP = 2
 _MIN_NAME_WIDTH = 18
 
@@ -34,10 +39,13 @@ def scores_table(scores: Sequence[Score]) -> RenderableType:
     names = list(_HEADINGS)
     names[_PLUGINS_AT:_PLUGINS_AT] = filter(METRICS.plugin_version, METRICS)
     metrics = [m for m in columns(scores, names) if own_words or m.words != "isolated"]
-    titles = ["\nTokenizer", "\nVocab", *map(_heading, metrics)]
+    titles = ["\n\nTokenizer", "\nVocab\ntokens", *map(_heading, metrics)]
     head = [Text(title, style="dim") for title in titles]
     sets = by_set(scores)
-    cells = {name: [_cells(score, rows, metrics) for score in rows] for name, rows in sets.items()}
+    ranking = Ranking(scores)
+    cells = {
+        name: [_cells(score, ranking, metrics) for score in rows] for name, rows in sets.items()
+    }
     widths = _widths([head, *(row for rows in cells.values() for row in rows)])
     parts: list[RenderableType] = [_grid([head], widths)]
     for name, (first, *_) in sets.items():
@@ -46,24 +54,29 @@ def scores_table(scores: Sequence[Score]) -> RenderableType:
         parts.append(_grid(cells[name], widths))
     if ginis := {score.tokenizer: score.gini for score in scores if score.gini is not None}:
         pivot = next(score.pivot for score in scores if score.pivot)
-        listed = ", ".join(f"{name} {METRICS['gini'].format(v)}" for name, v in ginis.items())
-        parts += ["", Text(printable(f"Premiums are over {pivot}. Gini of the costs: {listed}"))]
+        gini = METRICS["gini"]
+        lossy = {s.tokenizer: " (loses text)" for s in scores if ranking.is_flattered(gini, s)}
+        listed = ", ".join(f"{n} {gini.format(v)}{lossy.get(n, '')}" for n, v in ginis.items())
+        said = f"Premiums are over {pivot}. Gini of the costs, from 0 (equal) to 1: {listed}"
+        parts += ["", Text(printable(said))]
+    if any(score.loses_text for score in scores):
+        parts += ["", Text(_LOSS, style="yellow")]
     return Group(*parts)
 
 
 def _heading(metric: Metric) -> str:
-    """Return a column's heading, on two lines."""
+    """Return a column's heading, on three lines."""
     start, _, last_word = printable(metric.title).rpartition(" ")
-    return _HEADINGS.get(metric.name, f"{start}\n{last_word}")
+    return _HEADINGS.get(metric.name, f"{start}\n{last_word}\n{printable(metric.unit_label)}")
 
 
-def _cells(score: Score, others: Sequence[Score], metrics: Sequence[Metric]) -> list[Text]:
-    name = printable(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
+def _cells(score: Score, ranking: Ranking, metrics: Sequence[Metric]) -> list[Text]:
+    name = printable(score.tokenizer) + remarks(score)
     return [
         Text(f"  {name}"),
         Text(f"{score.vocab_size:,}"),
         *(
-            Text(m.format(m.of(score)), style="bold green" if m.is_best(score, others) else "")
+            Text(m.format(m.of(score)), style="bold green" if ranking.is_best(m, score) else "")
             for m in metrics
         ),
     ]

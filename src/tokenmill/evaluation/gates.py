@@ -1,27 +1,16 @@
 """`evaluate.require`: the bounds that a tokenizer must meet before anything is encoded."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import METRICS, plugin_metrics
-from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.result import EvaluationResult, Verdict
+from tokenmill.evaluation.score import Score, Unscored
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store import Address
 
 _ROUNDING = 1e-12
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """The result of one gate.
-
-    A gate that passes records no value of the last release, because the next run would change it.
-    """
-
-    rule: str
-    failures: tuple[str, ...]
 
 
 class GateError(TokenmillError):
@@ -71,14 +60,16 @@ def covers(gate: Gate, name: str, language: str | None) -> bool:
     return gate.set in (None, name) and gate.language in (None, language)
 
 
-def check_gate(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> Verdict:
+def check_gate(
+    gate: Gate,
+    scores: Sequence[Score],
+    before: Sequence[Score],
+    unscored: Sequence[Unscored] = (),
+) -> Verdict:
     """Check a gate. `before` has the scores of the last release's tokenizer on the same sets."""
     metric, earlier = METRICS[gate.metric], {score.set: score for score in before}
-    values = {
-        score.set: value
-        for score in scores
-        if covers(gate, score.set, score.language) and (value := metric.of(score)) is not None
-    }
+    scores = [score for score in scores if covers(gate, score.set, score.language)]
+    values = {score.set: value for score in scores if (value := metric.of(score)) is not None}
     failures = [
         f"{gate.metric} on {name} is {value:.6g}, {violation}"
         for name, value in values.items()
@@ -90,7 +81,27 @@ def check_gate(gate: Gate, scores: Sequence[Score], before: Sequence[Score]) -> 
             f"{gate.metric} has no value on {_scope(gate)}, since no document is held out there "
             f"or {'its plug-in gave none' if metric_is_plugin else 'its script has no spaces'}"
         )
-    return Verdict(_rule(gate), tuple(failures))
+        return Verdict(rule=_rule(gate), status="failed", failures=failures)
+
+    # A note names no set that may be called after a file, since it is in the report's key.
+    low, high = metric.format(min(values.values())), max(values.values())
+    span = f"{low} to " * (low != metric.format(high)) + metric.with_unit(high)
+    notes = [f"It is {span} on {counted(len(values), 'set')}"]
+    if skipped := len(scores) - len(values):
+        notes.append(f"The metric does not apply to {counted(skipped, 'other set')}")
+    empty = [text.set for text in unscored if covers(gate, text.set, text.language)]
+    gaps = [f"{name} has no held-out text to check" for name in empty if not metric.parallel]
+    lacks_release = gate.max_loss is not None and not before
+    if lacks_release:
+        gaps.append("There is no earlier release with another tokenizer to compare it with")
+    verdict = Verdict(rule=_rule(gate), status="met", failures=failures, notes=notes + gaps)
+    if failures:
+        verdict.status = "failed"
+    elif lacks_release and gate.min is None and gate.max is None:
+        verdict.status = "not checked"
+    elif gaps:
+        verdict.status = "partly checked"
+    return verdict
 
 
 def _violations(gate: Gate, value: float, earlier: Score | None) -> Iterator[str]:
@@ -110,9 +121,15 @@ def _violations(gate: Gate, value: float, earlier: Score | None) -> Iterator[str
 
 
 def _rule(gate: Gate) -> str:
+    metric = METRICS[gate.metric]
+
+    def amount(bound: float) -> str:
+        number = f"{100 * bound:g}%" if metric.format_spec.endswith("%") else f"{bound:g}"
+        return f"{number} {metric.unit}".rstrip()
+
     bounds = [
-        f"at least {gate.min:g}" if gate.min is not None else "",
-        f"at most {gate.max:g}" if gate.max is not None else "",
+        f"at least {amount(gate.min)}" if gate.min is not None else "",
+        f"at most {amount(gate.max)}" if gate.max is not None else "",
         f"at most {gate.max_loss * 100:g}% worse than the last release's"
         if gate.max_loss is not None
         else "",

@@ -1,7 +1,7 @@
 """What a metric is, and the built-in ones. `METRICS` has these and the plug-ins' by name."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -73,6 +73,8 @@ class Metric:
     compute: Callable[[Totals], float | None]
     """Returns the value, or None if the metric does not apply to the set."""
     _: KW_ONLY
+    unit: str = ""
+    """What follows a value, as in "tokens per word". For a share, "of words"."""
     count: Callable[[TextBatch], Mapping[Any, float]] | None = None
     """Counts what `Totals` lacks, in one batch. The sums over all batches are `Totals.counts`."""
     words: Literal["running", "isolated"] | None = None
@@ -84,6 +86,17 @@ class Metric:
         if self.better not in ("lower", "higher"):
             raise ValueError(f'better is {self.better!r}, and must be "lower" or "higher"')
         self.format(0.0)  # Fails now for a bad format_spec, and not after the scoring.
+
+    @property
+    def unit_label(self) -> str:
+        """The unit, to go under the title of a column. Empty if the title says it already."""
+        if self.unit == self.title.lower():
+            return ""
+        return f"% {self.unit}" if self.unit and self.format_spec.endswith("%") else self.unit
+
+    def with_unit(self, value: float | None) -> str:
+        """Return the value as text, followed by its unit."""
+        return f"{self.format(value)} {self.unit}".rstrip()
 
     def of(self, score: Score) -> float | None:
         """Return the metric's value in a score, or None if it does not apply there."""
@@ -100,11 +113,23 @@ class Metric:
             return "<0.1%"
         return ">99.9%" if text == "100.0%" and value < 1 else text
 
-    def is_best(self, score: Score, among: Sequence[Score]) -> bool:
-        """Return whether the score has the best value. False if all the values are equal."""
-        values = {value for other in among if (value := self.of(other)) is not None}
+    def best(self, among: Sequence[Score], lossy: Collection[str]) -> set[str]:
+        """Return the tokenizers with the best value on one set, as printed. `lossy` cannot win.
+
+        There is none if the best value beats no other, or if a lossy tokenizer has it too.
+        """
+        values = {s.tokenizer: value for s in among if (value := self.of(s)) is not None}
+        if not (eligible := values.keys() - lossy):
+            return set()
         pick = min if self.better == "lower" else max
-        return len(values) > 1 and self.of(score) == pick(values)
+        best = pick(values[name] for name in eligible)
+        winners = {name for name in values if self.format(values[name]) == self.format(best)}
+        beats_all = best == pick(values.values()) and len(winners) < len(values)
+        return winners if winners < eligible or (winners == eligible and beats_all) else set()
+
+    def is_best(self, score: Score, among: Sequence[Score]) -> bool:
+        """Return whether the score is the best of one set. `Ranking` also knows the other sets."""
+        return score.tokenizer in self.best(among, {s.tokenizer for s in among if s.loses_text})
 
 
 # fmt: off
@@ -112,66 +137,71 @@ FERTILITY = Metric(
     "fertility", "Fertility", "lower", ".3f",
     "Tokens per word, in running text.",
     lambda totals: _ratio(totals.tokens, totals.words), words="running",
+    unit="tokens per word",
 )
 CONTINUED_WORDS = Metric(
     "continued_words", "Continued words", "lower", ".1%",
     "Words that two or more tokens overlap.",
     lambda totals: _ratio(totals.continued_words, totals.words), words="running",
+    unit="of words",
 )
 ISOLATED_FERTILITY = Metric(
     "isolated_fertility", "Isolated fertility", "lower", ".3f",
     "Tokens per word, with each word encoded alone.",
     lambda totals: _ratio(totals.isolated_tokens, totals.isolated_words), words="isolated",
+    unit="tokens per word",
 )
 ISOLATED_CONTINUED_WORDS = Metric(
     "isolated_continued_words", "Isolated continued", "lower", ".1%",
     "Words that take two or more tokens when encoded alone.",
     lambda totals: _ratio(totals.isolated_continued_words, totals.isolated_words), words="isolated",
+    unit="of words",
 )
 BYTES_PER_TOKEN = Metric(
     "bytes_per_token", "Bytes per token", "higher", ".2f",
     "UTF-8 bytes of text per token.",
-    lambda totals: _ratio(totals.bytes, totals.tokens),
+    lambda totals: _ratio(totals.bytes, totals.tokens), unit="bytes per token",
 )
 CHARACTERS_PER_TOKEN = Metric(
     "characters_per_token", "Characters per token", "higher", ".2f",
     "Code points of text per token.",
-    lambda totals: _ratio(totals.characters, totals.tokens),
+    lambda totals: _ratio(totals.characters, totals.tokens), unit="characters per token",
 )
 UNKNOWN_RATE = Metric(
     "unknown_rate", "Unknown", "lower", ".1%",
     "Tokens that are the unknown token.",
-    lambda totals: _ratio(totals.unknown_tokens, totals.tokens),
+    lambda totals: _ratio(totals.unknown_tokens, totals.tokens), unit="of tokens",
 )
 PARTIAL_CHARACTER_RATE = Metric(
     "partial_character_rate", "Partial characters", "lower", ".1%",
     "Tokens whose bytes are not whole UTF-8 characters.",
-    lambda totals: _ratio(totals.partial_tokens, totals.tokens),
+    lambda totals: _ratio(totals.partial_tokens, totals.tokens), unit="of tokens",
 )
 ROUND_TRIP = Metric(
     "round_trip", "Round trip", "higher", ".1%",
     "Documents that decode to themselves.",
-    lambda totals: _ratio(totals.round_trips, totals.documents),
+    lambda totals: _ratio(totals.round_trips, totals.documents), unit="of documents",
 )
 VOCABULARY_USE = Metric(
     "vocabulary_use", "Vocabulary in use", "higher", ".1%",
     "The part of the vocabulary that occurs in the set.",
-    lambda totals: _ratio(len(totals.ids), totals.vocab_size),
+    lambda totals: _ratio(len(totals.ids), totals.vocab_size), unit="of the vocabulary",
 )
 RENYI_EFFICIENCY = Metric(
     "renyi_efficiency", "Rényi efficiency", "higher", ".3f",
     "Rényi entropy of the tokens (order 2.5), over the most that the vocabulary allows.",
     lambda totals: renyi_efficiency(sorted(totals.ids.values()), totals.vocab_size),
+    unit="on a scale of 0 to 1",
 )
 PREMIUM = Metric(
     "premium", "Premium", "lower", ".2f",
     "Tokens for the same content, as a multiple of the pivot language's.",
-    lambda totals: None, parallel=True,
+    lambda totals: None, parallel=True, unit="times the pivot's tokens",
 )
 GINI = Metric(
     "gini", "Gini", "lower", ".3f",
     "Inequality of the parallel languages' token counts: 0 if all cost the same.",
-    lambda totals: None, parallel=True,
+    lambda totals: None, parallel=True, unit="on a scale of 0 to 1",
 )
 # fmt: on
 

@@ -1,14 +1,28 @@
 """What `evaluate_tokenizer` returns."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from tokenmill.core.results import Lines
-from tokenmill.evaluation.score import Score
+from tokenmill.evaluation.score import Score, Unscored
+from tokenmill.evaluation.tables import NOT_SCORED, remarks
 from tokenmill.execution.workspace import StageResult
 from tokenmill.store import Address
 from tokenmill.tokenizer.adaptation.kept_ids import KeptIds
+
+
+class Verdict(BaseModel):
+    """The result of one gate.
+
+    A gate that passes records no value of the last release, because the next run would change it.
+    """
+
+    rule: str
+    status: Literal["met", "partly checked", "not checked", "failed"]
+    failures: list[str]
+    notes: list[str] = Field(default_factory=list)
+    """What was measured, and what could not be checked."""
 
 
 class EvaluationResult(StageResult):
@@ -20,6 +34,8 @@ class EvaluationResult(StageResult):
     results: list[Score]
     kept_ids: list[KeptIds] = Field(default_factory=list)
     """For an extended or pruned tokenizer, on each English set, or else on a built-in sample."""
+    gates: list[Verdict] = Field(default_factory=list)
+    not_scored: list[Unscored] = Field(default_factory=list)
 
     @property
     def details(self) -> Any:
@@ -28,6 +44,10 @@ class EvaluationResult(StageResult):
 
     def lines(self) -> Lines:
         yield "Report", str(self.report)
+        yield from (("", f"{text.set}: {NOT_SCORED}") for text in self.not_scored)
+        for number, gate in enumerate(self.gates):
+            said = ". ".join([gate.rule, *(gate.failures or gate.notes)])
+            yield "" if number else "Gates", f"{gate.status.capitalize()}: {said}."
         if len({kept.tokenizer for kept in self.kept_ids}) == 1:  # A sweep has them in its table.
             yield from (("", kept.sentence()) for kept in self.kept_ids if kept.set)
 
@@ -35,5 +55,5 @@ class EvaluationResult(StageResult):
         for score in self.results:
             fertility = f"{score.fertility:.3f} tokens a word, " * score.word_metrics_apply
             size = f"{score.bytes_per_token:.2f} bytes a token"
-            yield f"{score.set} ", f"{score.tokenizer}: {fertility}{size}"
+            yield f"{score.set} ", f"{score.tokenizer}{remarks(score)}: {fertility}{size}"
         yield from super().notebook_lines()

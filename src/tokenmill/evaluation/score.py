@@ -42,3 +42,15 @@ class Score(BaseModel):
     seen_in_training: int | None
     """Documents of the set that the tokenizer is known to have trained on. None: no record."""
     trained_on_set: bool
+
+    @property
+    def loses_text(self) -> bool:
+        """Whether a document does not decode to itself, or a token is the unknown token."""
+        return self.round_trip < 1 or self.unknown_rate > 0
+
+
+class Unscored(BaseModel):
+    """The validation set of a language that has no held-out document."""
+
+    set: str
+    language: str | None

@@ -18,8 +18,9 @@ from tokenmill.evaluation.parallel import ENGLISH, Translations
 from tokenmill.evaluation.report.background import background_of, names_in
 from tokenmill.evaluation.report.beside_base import BesideBase
 from tokenmill.evaluation.report.mixes import MixTable
-from tokenmill.evaluation.report.step import ReportStep
-from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.report.step import ReportStep, evaluation_version, recorded_verdicts
+from tokenmill.evaluation.result import EvaluationResult, Verdict
+from tokenmill.evaluation.score import Unscored
 from tokenmill.evaluation.sets import (
     EvaluationSet,
     distinct,
@@ -41,7 +42,7 @@ from tokenmill.io.texts import Sources, separate_texts, store_texts
 from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
 from tokenmill.recipe.evaluate import Gate
 from tokenmill.store.records import Record
-from tokenmill.store.releases import intact_part, latest_release
+from tokenmill.store.releases import Release, intact_part, latest_release
 from tokenmill.tokenizer.adaptation.kept_ids import KeptIdsStep
 from tokenmill.tokenizer.format_check import check_format
 from tokenmill.tokenizer.freeze import was_trained_on
@@ -247,13 +248,30 @@ class Evaluator:
 
     def check_gates(
         self, corpus: BuiltCorpus | None, tokenizer: StoredTokenizer, scored: Sequence[Scored]
-    ) -> list[gates.Verdict]:
+    ) -> list[Verdict]:
         own = [item.score for item in scored if item.score.tokenizer == tokenizer.label]
         before = []
         needs_last = any(gate.max_loss is not None for gate in self._settings.require)
         if needs_last and (last := self._last_released(tokenizer)):
             before = [item.score for item in self._score([last], self._all_sets(corpus), ())]
-        return [gates.check_gate(gate, own, before) for gate in self._settings.require]
+        unscored = _unscored(corpus)
+        verdicts = [gates.check_gate(g, own, before, unscored) for g in self._settings.require]
+        if needs_last and not before:
+            return self._as_released(scored, verdicts)
+        return verdicts
+
+    def _as_released(self, scored: Sequence[Scored], verdicts: list[Verdict]) -> list[Verdict]:
+        """Keep the last release's verdicts if it has these scores and gates.
+
+        It was compared with the release before it. A rerun that said "not checked" would differ
+        from it, and so make a new release.
+        """
+        release = self._last_release()
+        if not (release and "evaluation" in release.parts):
+            return verdicts
+        version = evaluation_version(scored, verdicts)
+        store = self._workspace.store
+        return recorded_verdicts(store, release.parts["evaluation"], version) or verdicts
 
     def report_step(
         self,
@@ -284,7 +302,9 @@ class Evaluator:
             if not self._workspace.runner.skips_checks:
                 raise
             costs = ()  # `status` goes on, and says that the report is to be built.
-        return ReportStep(tuple(scored), names, background, audits=audits, costs=costs)
+        return ReportStep(
+            tuple(scored), names, background, audits=audits, costs=costs, unscored=_unscored(corpus)
+        )
 
     def standalone_report(
         self, scored: Sequence[Scored], corpus: BuiltCorpus | None
@@ -337,11 +357,22 @@ class Evaluator:
             rows = [self._translations.with_premiums(row) for row in rows]
         return [scored for column in zip(*rows, strict=True) for scored in column]
 
+    def _last_release(self) -> Release | None:
+        """Return the release that `max_loss` compares with. NAME-trial uses NAME's."""
+        name = self._workspace.name or ""
+        return latest_release(self._workspace.store, name.removesuffix("-trial"))
+
     def _last_released(self, current: StoredTokenizer) -> StoredTokenizer | None:
-        """Return the last release's tokenizer, unless it is this one. NAME-trial uses NAME's."""
-        store, name = self._workspace.store, self._workspace.name or ""
-        release = latest_release(store, name.removesuffix("-trial"))
+        """Return the last release's tokenizer, unless it is this one."""
+        store, release = self._workspace.store, self._last_release()
         if release is None or release.meaning == current.definition.sha256:
             return None
         artifact = intact_part(store, release, release.parts["tokenizer"])
         return StoredTokenizer.of(str(release), artifact)
+
+
+def _unscored(corpus: BuiltCorpus | None) -> tuple[Unscored, ...]:
+    sets = validation_sets(corpus) if corpus else []
+    return tuple(
+        Unscored(set=text.name, language=text.language) for text in sets if not text.shards
+    )

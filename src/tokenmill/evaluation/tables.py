@@ -9,6 +9,7 @@ from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import METRICS, Metric
 from tokenmill.evaluation.score import Score
 
+NOT_SCORED = "not scored, since no document is held out. Raise corpus.holdout."
 _INTERVAL = ("fertility_low", "fertility_high")
 _INVISIBLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
@@ -37,6 +38,12 @@ def size_of_set(score: Score) -> str:
     if score.own_words:
         counts.append(f"{counted(score.isolated_words, 'word')} of its own")
     return ", ".join(counts)
+
+
+def remarks(score: Score) -> str:
+    """Return the warnings that follow a tokenizer's name on one set, in brackets."""
+    notes = ["loses text"] * score.loses_text + ["trained on it"] * score.trained_on_set
+    return f" ({', '.join(notes)})" if notes else ""
 
 
 def cautions(score: Score) -> list[str]:

@@ -13,11 +13,11 @@ from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.costs import advice
 from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.examples import Examples
-from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background
 from tokenmill.evaluation.report.beside_base import BesideBase, returns
 from tokenmill.evaluation.report.charts import colours, draw_charts
 from tokenmill.evaluation.report.mixes import MixTable
+from tokenmill.evaluation.result import Verdict
 from tokenmill.evaluation.step import Scored
 from tokenmill.evaluation.tables import visible
 from tokenmill.evaluation.vocabulary import Vocabulary

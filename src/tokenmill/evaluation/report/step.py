@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.costs.explanation import Cost
-from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
 from tokenmill.evaluation.report.mixes import MixTable
-from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.result import EvaluationResult, Verdict
+from tokenmill.evaluation.score import Unscored
 from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
@@ -26,7 +26,7 @@ TABLE = "results.csv"
 @dataclass(frozen=True)
 class ReportStep(Step[EvaluationResult]):
     kind = "report"
-    code_version = 3
+    code_version = 4
 
     scored: tuple[Scored, ...]
     names: Names
@@ -39,6 +39,7 @@ class ReportStep(Step[EvaluationResult]):
     """One for each of `scored`."""
     mixes: tuple[MixTable, ...] = ()
     """They are known only after the exports, so a release with a mix has a second report."""
+    unscored: tuple[Unscored, ...] = ()
 
     @property
     def needs(self) -> Sequence[str]:
@@ -61,7 +62,8 @@ class ReportStep(Step[EvaluationResult]):
             "costs": [cost.model_dump() for cost in self.costs],
             "background": self.background.record(),
             "audits": [audit.model_dump() for audit in self.audits],
-            "gates": [asdict(verdict) for verdict in self.verdicts],
+            "gates": [verdict.model_dump() for verdict in self.verdicts],
+            "unscored": [text.model_dump() for text in self.unscored],
             **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
 
@@ -94,6 +96,9 @@ class ReportStep(Step[EvaluationResult]):
             "format": FORMAT,
             "settings": self.background.settings,
             "results": [score.model_dump(mode="json") for score in scores],
+            "not_scored": [text.model_dump() for text in self.unscored],
+            "gates": [verdict.model_dump() for verdict in self.verdicts],
+            "version": self._version,
             "audits": {name: audit.model_dump() for name, audit in audits.items()},
             "costs": [
                 score.model_dump(include={"tokenizer", "set", "language"}) | cost.model_dump()
@@ -113,12 +118,32 @@ class ReportStep(Step[EvaluationResult]):
             (context.folder / name).write_bytes(text.encode(errors="backslashreplace"))
         return Outcome({"results": len(scores)})
 
+    @property
+    def _version(self) -> str:
+        return evaluation_version(self.scored, self.verdicts)
+
     def open(self, store: Store, artifact: Artifact) -> EvaluationResult:
-        scores = [[scored.version, scored.definition.sha256] for scored in self.scored]
         return EvaluationResult(
-            version=digest_of_value([scores, [verdict.rule for verdict in self.verdicts]]),
+            version=self._version,
             report_version=artifact.version,
             report=store.address(artifact.files[PAGE]),
             results=[item.score for item in self.scored],
             kept_ids=list(self.beside_base.kept_ids) if self.beside_base else [],
+            gates=list(self.verdicts),
+            not_scored=list(self.unscored),
         )
+
+
+def evaluation_version(scored: Sequence[Scored], verdicts: Sequence[Verdict]) -> str:
+    """Return a hash of the scores and the gates' rules."""
+    scores = [[item.version, item.definition.sha256] for item in scored]
+    return digest_of_value([scores, [verdict.rule for verdict in verdicts]])
+
+
+def recorded_verdicts(store: Store, report: str, version: str) -> list[Verdict]:
+    """Return a stored report's verdicts, if it is of the evaluation with this version."""
+    artifact = store.artifact(report)
+    results = json.loads(store.read(artifact.files[RESULTS])) if artifact else {}
+    return (
+        [Verdict(**gate) for gate in results["gates"]] if results.get("version") == version else []
+    )
