@@ -13,6 +13,7 @@ from tokenmill.io.readers import (
     MAX_DOCUMENT_BYTES,
     Failure,
     ReadOptions,
+    Rows,
     WithFields,
 )
 from tokenmill.store.records import Record
@@ -57,7 +58,10 @@ class RowFilter:
     first_failure: tuple[int, Failure] | None = None
 
     def documents(self, part: Part, file: BinaryIO) -> Generator[Document, None, None]:
-        for row, text in read_rows(part, file, self.options):
+        return self.clean(part, read_rows(part, file, self.options))
+
+    def clean(self, part: Part, rows: Rows) -> Generator[Document, None, None]:
+        for row, text in rows:
             if isinstance(text, Failure):
                 self._skip_or_raise(part, row, text)
                 continue

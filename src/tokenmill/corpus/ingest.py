@@ -10,7 +10,7 @@ from tokenmill.core.digests import digest_of_bytes
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.cleaning import Cleaning, Document, RowFilter
 from tokenmill.corpus.fields import pack_fields
-from tokenmill.corpus.shards import Shard, remember_sizes
+from tokenmill.corpus.shards import Shard, Written, remember_sizes
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.io.parts import COMPRESSION_RATIO, Part, open_part
 from tokenmill.io.readers import READ_OPTIONS, ReadOptions, get_reader, plugin_settings
@@ -119,9 +119,35 @@ class IngestStep(Step[Ingested]):
         return self.shard_bytes * (1 if one_file and (large or first.remote) else 4)
 
     def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.corpus.parquet import ShardWriter, measures_in
+        from tokenmill.corpus.parquet import measures_in
 
-        row_filter, state = self._row_filter(), _ReadState()
+        state = _ReadState()
+        written = self._write_in_blocks(context) or self._write(context, state)
+        for shard in written.shards:
+            if self.holdout is not None:
+                with (context.folder / shard["file"]).open("rb") as file:
+                    remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
+        counts = {"skipped": dict(written.skipped), "changed": dict(+written.changed)}
+        notes = {**counts, **vars(state), "readers": _READERS_VERSION}
+        found = {"fields": sorted(written.fields)} if written.fields else {}
+        return Outcome({"shards": written.shards}, notes | found)
+
+    def _write_in_blocks(self, context: BuildContext) -> Written | None:
+        """Reads one large file on all the step's cores. Returns None if that cannot be done."""
+        if context.cores == 1 or self.head or len(self.parts) > 1:
+            return None
+        from tokenmill.corpus import large_file
+
+        if not large_file.is_large_file(part := self.parts[0], self.options):
+            return None
+        return large_file.ingest_in_blocks(
+            part, self._row_filter(), context, self._shard_limit, compress=self.compress
+        )
+
+    def _write(self, context: BuildContext, state: _ReadState) -> Written:
+        from tokenmill.corpus.parquet import ShardWriter
+
+        row_filter = self._row_filter()
         shards: list[Record] = []
         limit, writer = self._shard_limit, None
         found: set[str] = set()
@@ -141,13 +167,7 @@ class IngestStep(Step[Ingested]):
                 writer = None
         if writer:
             shards.append(writer.close())
-        for shard in shards:
-            if self.holdout is not None:
-                with (context.folder / shard["file"]).open("rb") as file:
-                    remember_sizes(context.store, shard["digest"], self.holdout, measures_in(file))
-        counts = {"skipped": dict(row_filter.skipped), "changed": dict(+row_filter.changed)}
-        notes = {**counts, **vars(state), "readers": _READERS_VERSION}
-        return Outcome({"shards": shards}, notes | ({"fields": sorted(found)} if found else {}))
+        return Written(shards, row_filter.skipped, row_filter.changed, found)
 
     def trusts(self, store: Store, artifact: Artifact) -> bool:
         """Files that older readers may have misread are read again, once, and compared."""

@@ -15,11 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.shards import DIGEST_BYTES, Shard
 from tokenmill.store import Store
 from tokenmill.store.records import Record
 
-_DIGEST = 16
 _ROW_GROUP_BYTES = 4 << 20
 _ROW_GROUP_ROWS = 50_000
 _SCHEMA = pa.schema(
@@ -27,7 +26,7 @@ _SCHEMA = pa.schema(
         ("text", pa.large_string()),
         ("file", pa.int32()),
         ("row", pa.int64()),
-        ("digest", pa.binary(_DIGEST)),
+        ("digest", pa.binary(DIGEST_BYTES)),
         ("bytes", pa.int32()),
         ("characters", pa.int32()),
     ]
@@ -35,12 +34,16 @@ _SCHEMA = pa.schema(
 _FIELDS = pa.field("fields", pa.large_string())
 
 
+def shard_schema(*, has_fields: bool) -> pa.Schema:
+    return _SCHEMA.append(_FIELDS) if has_fields else _SCHEMA
+
+
 class ShardWriter:
     """Writes one shard, a row group at a time."""
 
     def __init__(self, path: Path, *, has_fields: bool = False, compress: bool = True) -> None:
         self.path, self.has_fields = path, has_fields
-        self._schema = _SCHEMA.append(_FIELDS) if has_fields else _SCHEMA
+        self._schema = shard_schema(has_fields=has_fields)
         self.bytes = 0
         self._documents = 0
         self._content = hashlib.sha256()
@@ -59,7 +62,7 @@ class ShardWriter:
         self, text: bytes, characters: int, file: int, row: int, fields: str | None = None
     ) -> None:
         """Adds a document's UTF-8 text, with the index of its file and its row there."""
-        digest = hashlib.sha256(text).digest()[:_DIGEST]
+        digest = hashlib.sha256(text).digest()[:DIGEST_BYTES]
         self._rows.append((text, file, row, digest, len(text), characters, fields))
         self.bytes += len(text)
         if (
@@ -67,6 +70,17 @@ class ShardWriter:
             or len(self._rows) >= _ROW_GROUP_ROWS
         ):
             self._flush()
+
+    def add_table(self, table: pa.Table) -> None:
+        """Adds all of the shard's documents at once, in the row groups that `add` would make."""
+        while len(table):
+            totals = np.cumsum(table["bytes"][:_ROW_GROUP_ROWS].to_numpy(), dtype=np.int64)
+            count = min(len(totals), int(np.searchsorted(totals, _ROW_GROUP_BYTES)) + 1)
+            group, table = table[:count].combine_chunks(), table[count:]
+            self._writer.write_table(group)
+            self._content.update(_as_uint64(group["digest"]).astype(">u8").tobytes())
+            self._documents += count
+            self.bytes += int(totals[count - 1])
 
     def close(self) -> Record:
         """Finishes the file, and returns its entry in the manifest."""
@@ -215,5 +229,5 @@ def _one_array(column: pa.ChunkedArray) -> pa.Array:
 
 def _as_uint64(digests: pa.ChunkedArray) -> NDArray[np.uint64]:
     flat = digests.combine_chunks()
-    numbers = np.frombuffer(flat.buffers()[1], ">u8", 2 * len(flat), _DIGEST * flat.offset)
+    numbers = np.frombuffer(flat.buffers()[1], ">u8", 2 * len(flat), DIGEST_BYTES * flat.offset)
     return numbers.astype(np.uint64).reshape(-1, 2)

@@ -4,8 +4,9 @@ A sample takes the documents whose hash is under a threshold. There are 256 thre
 level 0 takes everything, and each further level about 8% less.
 """
 
+from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.store import Store, StoredFile
 from tokenmill.store.records import Record
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from tokenmill.corpus.parquet import Measures
 
 SPLITS = ("train", "validation")
+DIGEST_BYTES = 16
+"""How much of a document's SHA-256 a shard keeps."""
 LEVELS = 256
 LEVELS_TO_HALVE = 8
 
@@ -50,6 +53,17 @@ class Shard:
     def versions(self) -> list[str]:
         """The artifacts that must be intact for it to be read."""
         return [file.version for file in (self.file, self.mask) if file]
+
+
+class Written(NamedTuple):
+    """What one ingest step made of its rows."""
+
+    shards: list[Record]
+    """Each shard's entry in the manifest."""
+    skipped: Counter[str]
+    changed: Counter[str]
+    fields: set[str]
+    """The kept fields that have a value in any document."""
 
 
 @dataclass(frozen=True)

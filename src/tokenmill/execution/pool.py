@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, TypeVar, cast
 
 from tokenmill.core.errors import TokenmillError, TransientError
@@ -36,7 +37,8 @@ class WorkerPool:
                 self._start_worker()
 
     def run(self, request: Request, watch: Watch) -> Done:
-        worker = self._acquire()
+        # On a cluster, a step's share is of all the machines.
+        request, worker = replace(request, cores=min(request.cores, self.size)), self._acquire()
         try:
             response = worker.run(request, watch)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):

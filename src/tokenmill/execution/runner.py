@@ -176,9 +176,11 @@ class Runner:
     def _start_early(self, steps: Sequence[Step[object]], force: Collection[str]) -> None:
         missing = {step.key: step for step in steps}
         self._check_space(list(missing.values()))
+        total = sum(step.size for step in missing.values())
         for key, step in list(missing.items())[:_MAX_EARLY_STEPS]:
             if key not in self._early:
-                request = Request(step, self.store, step.stage in force, len(missing) == 1)
+                alone, cores = len(missing) == 1, self._share(step, total)
+                request = Request(step, self.store, step.stage in force, alone, cores=cores)
                 timeout = settings_for(step.stage, self.tasks).timeout
                 attempt = Attempt(request, timeout, self.workers, self._attempts, early=True)
                 self._early[key] = attempt
@@ -227,7 +229,7 @@ class Runner:
         largest = max((len(group) for group in groups if not results[group[0]]), default=0)
         started: list[tuple[Job, Future[Any]]] = []
         finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        running = 0
+        running, total = 0, sum(steps[index].size for index in missing)
         for group in groups:
             stop = False
             while running >= self._jobs_at_once(largest):
@@ -237,7 +239,8 @@ class Runner:
                 break
             stage = steps[group[0]].stage
             settings = settings_for(stage, self.tasks)
-            start = partial(self._start, settings, stage in force, len(steps) == 1, len(group) > 1)
+            alone, quiet = len(steps) == 1, len(group) > 1
+            start = partial(self._start, settings, stage in force, alone, quiet, total)
             own_steps, own_results = [steps[i] for i in group], [results[i] for i in group]
             job = Job(own_steps, own_results, settings, start, progress, stop_on)
             future = self._run_on_thread(job) if tracker is None else tracker(job)
@@ -258,11 +261,21 @@ class Runner:
         return self.workers.size // steps_per_job + 2  # The next group starts as one runs out.
 
     def _start(
-        self, settings: TaskSettings, force: bool, alone: bool, quiet: bool, step: Step[object]
+        self,
+        settings: TaskSettings,
+        force: bool,
+        alone: bool,
+        quiet: bool,
+        total: int,
+        step: Step[object],
     ) -> Attempt:
-        request = Request(step, self.store, force, alone, quiet)
+        request = Request(step, self.store, force, alone, quiet, self._share(step, total))
         early = self._early.pop(step.key, None)
         return early or Attempt(request, settings.timeout, self.workers, self._attempts)
+
+    def _share(self, step: Step[object], total: int) -> int:
+        """Return how many workers a step is worth, among steps of this total size."""
+        return max(1, round(self.workers.size * step.size / max(total, 1)))
 
     def _run_on_thread(self, job: Job) -> Future[Any]:
         def with_retries() -> object:

@@ -27,6 +27,8 @@ class BuildContext:
     """Report that this many more of the step's `size` bytes are done."""
     small: bool = False
     """The whole job is small, so a slow start cannot pay. This must not change the files."""
+    cores: int = 1
+    """How many cores the step has to itself. This must not change the files either."""
 
 
 @dataclass(frozen=True)
@@ -114,13 +116,14 @@ def perform(
     force: bool,
     advance: Callable[[int], None],
     small: bool = False,
+    cores: int = 1,
 ) -> Done:
     """Build the step into the store, unless another run has just built it."""
     with store.backend.lock(step.key):
         if not force and (artifact := step.find(store)):
             return Done(artifact, built=False)
         with store.backend.scratch() as folder:
-            outcome = step.build(BuildContext(store, folder, advance, small))
+            outcome = step.build(BuildContext(store, folder, advance, small, cores))
             artifact = replace(store.add(folder, outcome.statistics), notes=outcome.notes)
         provenance = {
             "kind": step.kind,

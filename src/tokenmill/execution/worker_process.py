@@ -49,6 +49,7 @@ def main() -> None:
                 request.store,
                 force=request.force,
                 advance=lambda n: send(Advanced(n)),
+                cores=request.cores,
             )
         except BaseException as error:  # A panic in Rust is not an Exception.
             send(Failed(as_tokenmill_error(error, request), traceback.format_exc()))

@@ -22,6 +22,8 @@ class Request:
     """No other step runs beside it, so it may use a thread for each worker."""
     quiet: bool = False
     """It is one of a large group, whose log need not say where each step ran."""
+    cores: int = 1
+    """Its share of the workers, by its size among the steps that are built with it."""
 
     @property
     def title(self) -> str:

@@ -99,6 +99,20 @@ def _has_only_cr(text: TextIO) -> bool:
     return not line
 
 
+def has_lone_lf(file: BinaryIO) -> bool:
+    """Returns whether an LF before the last byte follows no CR. Nothing is decoded."""
+    import numpy as np
+
+    file.seek(0)
+    tail = b"\0"
+    while block := file.read(BLOCK_SIZE):
+        data = np.frombuffer(tail + block, np.uint8)
+        if np.any((data[1:-1] == ord("\n")) & (data[:-2] != ord("\r"))):
+            return True
+        tail = data[-2:].tobytes()
+    return False
+
+
 def text_blocks(file: BinaryIO) -> Iterator[bytes]:
     """Yields a file's text as blocks of UTF-8 with LF line ends. Invalid bytes stay invalid."""
     blocks = iter(partial(open_text(decompressed(file)).read, BLOCK_SIZE), "")

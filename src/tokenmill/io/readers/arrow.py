@@ -1,10 +1,12 @@
 """Arrow files and streams. The Parquet reader shares the code that reads record batches."""
 
-from collections.abc import Callable, Iterator
+import io
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, BinaryIO
 
+from tokenmill.io.blocks import Block, CannotSplitError
 from tokenmill.io.conversations import chat_text, holds_chats, without_nulls
 from tokenmill.io.readers import Failure, Input, Reader, Records, Rows
 from tokenmill.io.readers.fields import field_path, missing_field, with_fields
@@ -45,9 +47,8 @@ def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
             for number, row in enumerate(rows, 1):
                 yield number, with_fields(chat_text(without_nulls(row)), row, kept)
             return
-        paths = (field_path(dict.fromkeys(schema.names), name) for name in kept)
-        others = list(dict.fromkeys(found[0] for found in paths if found))
-        for batch in batches(others if path[0] in others else [".".join(path), *others]):
+        needed, others = _columns_for(schema, path, kept)
+        for batch in batches(needed):
             column = batch[path[0]]
             column = pc.struct_field(column, path[1:]) if path[1:] else column
             if "binary" not in str(column.type):
@@ -60,6 +61,33 @@ def _read(title: str, open_table: OpenTable, source: Input) -> Rows:
                 yield number, with_fields(text, record, kept)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         yield number + 1, _damaged(title, error)
+
+
+def _columns_for(
+    schema: "pa.Schema", path: list[str], kept: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Returns all the columns to read, and those of the kept fields."""
+    paths = (field_path(dict.fromkeys(schema.names), name) for name in kept)
+    others = list(dict.fromkeys(found[0] for found in paths if found))
+    return others if path[0] in others else [".".join(path), *others], others
+
+
+def table_blocks(open_table: OpenTable, source: Input) -> Iterator[Block]:
+    """Yields the columns that the corpus needs, as short Arrow streams."""
+    import pyarrow as pa
+
+    try:
+        schema, batches = open_table(source.file)
+        if isinstance(path := _text_column(schema, source.options.text_field), Failure):
+            raise CannotSplitError
+        rows = 0
+        for batch in batches(_columns_for(schema, path, source.options.keep_fields)[0]):
+            with pa.ipc.new_stream(sink := io.BytesIO(), batch.schema) as stream:
+                stream.write_batch(batch)
+            yield Block(sink.getvalue(), READER.read, rows)
+            rows += batch.num_rows
+    except (pa.ArrowException, OSError, UnicodeDecodeError):
+        raise CannotSplitError from None  # The reader says what is wrong, and in which row.
 
 
 def _records(title: str, open_table: OpenTable, source: Input) -> Records:

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
+from tokenmill.io.blocks import Block, CannotSplitError, line_blocks
 from tokenmill.io.conversations import KEY_FIELDS, chat_text, holds_chats
 from tokenmill.io.readers import (
     DOCUMENT_TOO_LARGE,
@@ -22,6 +24,7 @@ from tokenmill.io.readers import (
     Rows,
 )
 from tokenmill.io.readers.fields import describe_missing, matching_name, missing_field, with_fields
+from tokenmill.io.streams import has_lone_lf, is_plain_utf8
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\ud800"  # Decoding never gives it, so a file of one column keeps its commas.
@@ -29,6 +32,7 @@ _HEADER_WITHIN_LINES = 20
 _MAX_HEADER = 1 << 22
 _HEAD_ONLY_LINES = 100
 _AS_A_HEADER_CELL = ("{}", " {}", "{} ", " {} ", '"{}"', "\ufeff{}", '\ufeff"{}"')
+_BROKEN_QUOTING = "broken quoting"
 _FIX_THE_ROW = (
     "Put double quotes around a cell that holds the separator or a line break, "
     "and give each column a name."
@@ -47,6 +51,16 @@ class _Header(NamedTuple):
     """Up to the last column that has a name."""
     cells: int
     dialect: dict[str, Any]
+
+
+class _Layout(NamedTuple):
+    """What the whole file says about how to read its rows."""
+
+    header: _Header
+    column: int
+    """The last one that is needed."""
+    keep_cr: bool
+    unquoted: bool
 
 
 class _FatalError(Exception):
@@ -71,16 +85,52 @@ def _read(source: Input) -> Rows:
                 raise _FatalError(header.line, failure._replace(message=failure.message + hint))
             if header.names.count(name) > 1:
                 raise _FatalError(header.line, _duplicate_column(name))
-            column = header.names.index(name)
-            # If every line ends in CRLF, so do lines inside cells. Otherwise a CR there is text.
-            for number, cells in _rows(source, header, column, keep_cr=not _is_all_crlf(source)):
-                if isinstance(cells, Failure):
-                    yield number, cells
-                else:
-                    record = dict(zip(header.names, cells, strict=False)) if kept else None
-                    yield number, with_fields(cells[column], record, kept)
+            yield from _texts(source, _text_layout(source, header, name))
     except _FatalError as error:
         yield error.args[0], error.args[1]._replace(fatal=True)
+
+
+def _text_layout(source: Input, header: _Header, name: str) -> _Layout:
+    # If every line ends in CRLF, so do lines inside cells. Otherwise a CR there is text.
+    keep_cr = not _is_all_crlf(source)
+    return _Layout(header, header.names.index(name), keep_cr, _quotes_are_text(source, header))
+
+
+def _texts(source: Input, layout: _Layout) -> Rows:
+    kept = source.options.keep_fields
+    for number, cells in _rows(source, layout):
+        if isinstance(cells, Failure):
+            yield number, cells
+        else:
+            record = dict(zip(layout.header.names, cells, strict=False)) if kept else None
+            yield number, with_fields(cells[layout.column], record, kept)
+
+
+def blocks(source: Input) -> Iterator[Block]:
+    """Yields the rows below the header in blocks, cut where the number of quotes so far is even."""
+    try:
+        with _long_cells():
+            header = _find_header(source)
+            name = header and matching_name(source.options.text_field, header.names)
+            if not (header and name and header.names.count(name) == 1):
+                raise CannotSplitError
+            layout = _text_layout(source, header, name)
+    except _FatalError:
+        raise CannotSplitError from None
+    read = partial(_read_block, layout._replace(header=header._replace(last_line=0)))
+    return line_blocks(source, read, "line" if layout.unquoted else "quoted", header.last_line)
+
+
+def _read_block(layout: _Layout, source: Input) -> Rows:
+    """A quote inside an unquoted cell can put a cut inside a row. That shows as broken quoting."""
+    try:
+        with _long_cells():
+            for number, text in _texts(source, layout):
+                if isinstance(text, Failure) and (text.fatal or _BROKEN_QUOTING in text.message):
+                    raise CannotSplitError
+                yield number, text
+    except _FatalError:
+        raise CannotSplitError from None
 
 
 def _records(source: Input) -> Records:
@@ -97,7 +147,8 @@ def _records(source: Input) -> Records:
             [(name, count)] = Counter(name.casefold() for name in names if name).most_common(1)
             if count > 1:
                 raise _FatalError(header.line, _duplicate_column(name))
-            for number, cells in _rows(source, header, len(names) - 1, keep_cr=False):
+            layout = _Layout(header, len(names) - 1, False, _quotes_are_text(source, header))
+            for number, cells in _rows(source, layout):
                 is_bad = isinstance(cells, Failure)
                 yield number, cells if is_bad else dict(zip(names, cells, strict=False))
     except _FatalError as error:
@@ -231,17 +282,15 @@ class _Body:
             yield line + "\n"
 
 
-def _rows(
-    source: Input, header: _Header, column: int, *, keep_cr: bool
-) -> Iterator[tuple[int, list[str] | Failure]]:
-    """Yields the line number and the cells of each row of data. `column` is the last one needed."""
+def _rows(source: Input, layout: _Layout) -> Iterator[tuple[int, list[str] | Failure]]:
+    """Yields the line number and the cells of each row of data."""
+    header, column, keep_cr, unquoted = layout
     names, width = header.names, len(header.names)
     # An unquoted separator in the text would move its end into such a column.
     nameless = names[column + 1 : column + 2] == [""]
     name = names[column]
     spellings = {name, name.lower(), name.title(), name.upper()}
     marks = {form.format(word) for word in spellings for form in _AS_A_HEADER_CELL}
-    unquoted = header.dialect["delimiter"] == "\t" and _quotes_are_text(source, header)
     quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
     body = _Body(source, header, keep_cr=keep_cr, quoting=quoting)
     for number, cells in body:
@@ -283,12 +332,16 @@ def _lines_to_check(source: Input) -> int | None:
 
 def _is_all_crlf(source: Input) -> bool:
     """The last line is not checked, since it may have no line end."""
+    if not source.options.head_only and is_plain_utf8(source.text()):
+        return not has_lone_lf(source.file)
     pairs = islice(pairwise(source.lines(MAX_RECORD_BYTES, keep_cr=True)), _lines_to_check(source))
     return all(line and line.endswith("\r") for line, _ in pairs)
 
 
 def _quotes_are_text(source: Input, header: _Header) -> bool:
     """Many TSV files have no quoting: a line is a row, and a cell may start with a quote."""
+    if header.dialect["delimiter"] != "\t":
+        return False
     lines = islice(source.lines(MAX_RECORD_BYTES), header.last_line, _lines_to_check(source))
     if any(line.count("\t") != header.cells - 1 for line in lines if line and line.strip()):
         return False
@@ -300,7 +353,7 @@ def _quotes_are_text(source: Input, header: _Header) -> bool:
 def _broken_quoting(error: csv.Error, *, multiline: bool) -> Failure:
     if "field limit" in str(error):
         return DOCUMENT_TOO_LARGE._replace(fatal=True)
-    message = f"broken quoting ({error}). Quote the cell, and double each quote inside it."
+    message = f"{_BROKEN_QUOTING} ({error}). Quote the cell, and double each quote inside it."
     # If an open quote spans several lines, nobody can tell how many rows it hides.
     return Failure("bad_record", message, fatal=multiline)
 

@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tokenmill.io.readers.arrow import MAX_BATCH_ROWS, Table, table_reader
+from tokenmill.io.readers.arrow import MAX_BATCH_ROWS, Table, table_blocks, table_reader
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,4 +47,5 @@ def _check_not_joined(file: BinaryIO, metadata: Any) -> None:
             raise pa.ArrowInvalid("it is several files, joined with cat")
 
 
+blocks = partial(table_blocks, _open_parquet)
 READER = table_reader("Parquet", (".parquet", ".pq"), _open_parquet)
