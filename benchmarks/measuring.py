@@ -64,12 +64,12 @@ class _Gauge(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        file_facts, tree = 0, []
+        polls, tree = 0, []
         while not self._ended.wait(0.05):
-            if file_facts % 5 == 0:  # Finding the processes costs far more than weighing them.
+            if polls % 5 == 0:  # Finding the processes costs far more than weighing them.
                 with suppress(psutil.Error):
                     tree = [self._root, *self._root.children(recursive=True)]
-            file_facts, total = file_facts + 1, 0
+            polls, total = polls + 1, 0
             for process in tree:
                 with suppress(psutil.Error):
                     total += process.memory_info().rss

@@ -191,7 +191,7 @@ def test_the_manuals_plugin_is_a_filter_whose_settings_are_checked(tmp_path, sma
         return command("run", "r.yaml", "--no-prefect", "--json", cwd=tmp_path, env=env)
 
     assert run("shouting").json["corpus"]["skipped"]["shouting"] == 2
-    assert run({"shouting": {"max_share": 0.9}}).json["corpus"]["skipped"]["shouting"] == 1
+    assert run({"shouting": {"max_share": 0.7}}).json["corpus"]["skipped"]["shouting"] == 1
     assert 'no setting "max". Its settings are: max_share' in run({"shouting": {"max": 1}}).err
     (info / "METADATA").write_text("Name: mine\nVersion: 2.1\n")
     (info.parent / "mine.py").write_text(code.replace("max(len(text), 1)", "(len(text) - 9)"))
