@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.definition import Json
+from tokenmill.engines.definition import Json, byte_alphabet
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.kernels import in_place_kernel, inlined, subroutine
-from tokenmill.engines.native.instructions import LANES, highest_bit, lowest_bit, lowest_lane
+from tokenmill.engines.native.instructions import (
+    BLOCK,
+    LANES,
+    copy_block,
+    differing_bytes,
+    highest_bit,
+    lowest_bit,
+    lowest_lane,
+)
 from tokenmill.engines.native.models import NO_ID, Trie
 from tokenmill.engines.native.unicode import CODE_POINTS, codes_of
 
@@ -25,6 +33,10 @@ _NO_KEY = 2**32 - 1
 _SIDE_BITS = 10
 """In the table of characters that merges join, those that agree in these low bits are one."""
 _SIDE = (1 << _SIDE_BITS) - 1
+_RECENT_BITS = 15
+_ENTRY = BLOCK // 4
+"""A recent run takes one line of the processor's cache: a header, its ids, and the merged ids."""
+_CODE_OF_BYTE = np.array([ord(char) for _, char in sorted(byte_alphabet().items())], np.uint32)
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -53,6 +65,9 @@ class Bpe:
         self._joins = np.zeros(1 << 2 * _SIDE_BITS, np.bool_)
         self._joins[self._sides[lefts] & ~np.uint32(_SIDE) | self._sides[rights] & _SIDE] = True
 
+        self._recent = np.zeros((_ENTRY << _RECENT_BITS) + 2 * _ENTRY, np.uint32)
+        self._recent = self._recent[-self._recent.ctypes.data % BLOCK // 4 :]
+
         self._characters = np.zeros(CODE_POINTS, np.uint32)  # One more than the id.
         single = [piece for piece in vocab if len(piece) == 1]
         self._characters[list(map(ord, single))] = [vocab[piece] + 1 for piece in single]
@@ -75,15 +90,27 @@ class Bpe:
         _symbols(words.ids, words.offsets, whole, *model, ids, ends)
         return self.merged(Encoded(ids, ends), ranks)
 
+    def of_bytes(self, text: NDArray[np.uint8], ends: Offsets, ranks: int = _NO_RANK) -> Encoded:
+        """Return the ids of a byte-level vocabulary's words, given their bytes."""
+        values = np.empty(len(text), np.uint32)
+        text = text.view()
+        text.flags.writeable = False  # Numba would compile a second version for writable arrays.
+        if self._whole or not (ids := self._characters[_CODE_OF_BYTE]).all():
+            _translate(text, _CODE_OF_BYTE, values)
+            return self(Encoded(values, ends), ranks)
+        _translate(text, ids - np.uint32(1), values)
+        return self.merged(Encoded(values, ends), ranks)
+
     def merged(self, words: Encoded, ranks: int = _NO_RANK) -> Encoded:
-        """Apply the merges to the ids of each word. This overwrites `words`."""
+        """Apply the merges to the ids of each word. This overwrites `words.ids`."""
         longest = int(words.lens.max(initial=0))
         tree = np.empty(2 << longest.bit_length(), np.int64)
         links = np.empty((2, longest + 1), np.int32)
         keys = np.full(LANES, _NO_KEY, np.uint32)
+        ids, ends = np.empty(words.offsets[-1] + _ENTRY, np.uint32), np.zeros_like(words.offsets)
         model = self._sides, self._joins, self._table, self._merged, ranks
-        _merge(words.ids, words.offsets, *model, keys, tree, *links)
-        return Encoded(words.ids[: words.offsets[-1]], words.offsets)
+        _merge(words.ids, words.offsets, *model, self._recent, keys, tree, *links, ids, ends)
+        return Encoded(ids[: ends[-1]], ends)
 
     def has_bytes_of(self, character: str) -> bool:
         """Return whether byte fallback can encode the character."""
@@ -171,6 +198,12 @@ def _symbols(
 
 
 @in_place_kernel
+def _translate(text: NDArray[np.uint8], table: Ids, values: Ids) -> None:
+    for at in range(len(text)):
+        values[at] = table[text[at]]
+
+
+@in_place_kernel
 def _merge(
     ids: Ids,
     offsets: Offsets,
@@ -179,42 +212,77 @@ def _merge(
     table: Table,
     merged: Ids,
     ranks: int,
+    recent: Ids,
     keys: Ids,
     tree: Offsets,
     before: NDArray[np.int32],
     after: NDArray[np.int32],
+    out: Ids,
+    ends: Offsets,
 ) -> None:
-    """Merge each word's ids, move them to the front, and move `offsets` to match.
+    """Merge each word's ids. It is taken in runs, which end between characters that no merge joins.
 
-    A word is taken in runs, which end between two characters that no merge joins.
+    Short runs recur even in new words, so `recent` keeps the last one with each hash.
     """
     filled = at = 0
     for word in range(len(offsets) - 1):
         end = offsets[np.uint64(word + 1)]
         while at < end:
             start, side = at, sides[ids[np.uint64(at)]]
+            out[np.uint64(filled)] = ids[np.uint64(at)]
+            state = ids[np.uint64(at)] * _MIX
             at += 1
             while at < end:
                 last, side = side >> _SIDE_BITS, sides[ids[np.uint64(at)]]
                 if not joins[np.uint64(last << _SIDE_BITS | side & _SIDE)]:
                     break
+                state = (state ^ ids[np.uint64(at)]) * _MIX
                 at += 1
-            if at - start == 1:
-                ids[np.uint64(filled)] = ids[np.uint64(start)]
+            size = at - start
+            if size == 1:
                 filled += 1
-            elif at - start <= LANES:
-                filled = _merge_few(ids, start, at - start, filled, table, merged, ranks, keys)
+                continue
+
+            entry = np.int64(state >> np.uint64(64 - _RECENT_BITS)) * _ENTRY
+            header, short = ranks << 4 | size, (size < _ENTRY - 1) & (start + _ENTRY <= len(ids))
+            if (
+                short
+                and recent[np.uint64(entry)] >> 4 == header
+                and differing_bytes(ids, start, recent, entry + 1) & (1 << 4 * size) - 1 == 0
+            ):
+                copy_block(recent, entry + 1 + size, out, filled)
+                filled += recent[np.uint64(entry)] & 15
+                continue
+            if short:
+                for nth in range(size):
+                    recent[np.uint64(entry + 1 + nth)] = ids[np.uint64(start + nth)]
+            if size <= LANES:
+                stop = _merge_few(ids, start, size, table, merged, ranks, keys, out, filled)
             else:
                 model = table, merged, ranks
-                filled = _merge_many(ids, start, at - start, filled, *model, tree, before, after)
-        offsets[np.uint64(word + 1)] = filled
+                stop = _merge_many(ids, start, size, *model, tree, before, after, out, filled)
+            if short:
+                fits = size + stop - filled < _ENTRY
+                recent[np.uint64(entry)] = header << 4 | stop - filled if fits else 0
+                for nth in range(stop - filled if fits else 0):
+                    recent[np.uint64(entry + 1 + size + nth)] = out[np.uint64(filled + nth)]
+            filled = stop
+        ends[np.uint64(word + 1)] = filled
 
 
 @inlined
 def _merge_few(
-    ids: Ids, start: int, size: int, filled: int, table: Table, merged: Ids, ranks: int, keys: Ids
+    ids: Ids,
+    start: int,
+    size: int,
+    table: Table,
+    merged: Ids,
+    ranks: int,
+    keys: Ids,
+    out: Ids,
+    filled: int,
 ) -> int:
-    """Merge a run, write it from `filled` on, and return where it ends.
+    """Merge a run, write it to `out` from `filled` on, and return where it ends.
 
     A key has the rank and position of a pair, so the lowest is the next merge: of the lowest rank,
     the leftmost. `alive` has a bit for each position that is left. All keys are _NO_KEY at the end.
@@ -240,7 +308,7 @@ def _merge_few(
             keys[np.uint64(left)] = _rank(table, ids[np.uint64(start + left)], piece) << 8 | left
     while alive:
         kept = lowest_bit(alive)
-        ids[np.uint64(filled)], keys[np.uint64(kept)] = ids[np.uint64(start + kept)], _NO_KEY
+        out[np.uint64(filled)], keys[np.uint64(kept)] = ids[np.uint64(start + kept)], _NO_KEY
         filled += 1
         alive = alive & alive - 1
     return filled
@@ -251,13 +319,14 @@ def _merge_many(
     ids: Ids,
     start: int,
     size: int,
-    filled: int,
     table: Table,
     merged: Ids,
     ranks: int,
     tree: Offsets,
     before: NDArray[np.int32],
     after: NDArray[np.int32],
+    out: Ids,
+    filled: int,
 ) -> int:
     """Do the same for a run of any size. The keys are a tree's leaves, and its root the lowest."""
     leaves = 2 << highest_bit(size - 1)
@@ -285,7 +354,7 @@ def _merge_many(
 
     at = 0
     while at < size:
-        ids[np.uint64(filled)] = ids[np.uint64(start + at)]
+        out[np.uint64(filled)] = ids[np.uint64(start + at)]
         filled, at = filled + 1, np.int64(after[np.uint64(at)])
     return filled
 

@@ -27,7 +27,7 @@ from tokenmill.engines.native.pipeline import NAME, Pipeline
 from tokenmill.engines.native.words import words_of
 from tokenmill.engines.reference import Reference
 
-_BATCH = 1 << 20
+_BATCH = 1 << 23
 _CHUNKS, _CLUSTERS = 1 << 20, 1 << 17
 _LONGEST_CHUNK = 24 << 20
 """A chunk takes some 60 bytes of memory for each byte. The reference refuses a longer one."""
@@ -65,6 +65,8 @@ class Native:
         # A document with any other goes to the reference.
         groups = matched_as_written(reference.added_tokens(), pipeline) if self._layout else []
         self._found = [AddedTokens(g, _HARD) for g in groups if not all(t["special"] for t in g)]
+        self._marks_hard = bool(self._found)
+        """Whether ids may hold _HARD. Until then, no time is spent on looking for it."""
         found = {token["content"] for group in groups for token in group}
         others = [token for token in definition.matched if token["content"] not in found]
         self._added = SubstringFinder(t["content"].encode() for t in others if not t["normalized"])
@@ -83,7 +85,7 @@ class Native:
         """Return the ids, and a mask of the documents with wrong ids, which need the reference."""
         with self._lock:
             encoded = Encoded.joined([self._encode_batch(b) for b in in_batches(texts, _BATCH)])
-        return encoded, encoded.containing(_HARD) | self._added.found_in(texts)
+        return encoded, self._hard_in(encoded) | self._added.found_in(texts)
 
     def _encode_batch(self, texts: Texts) -> Encoded:
         if not self._layout:
@@ -92,11 +94,22 @@ class Native:
         for tokens in self._found:
             segments = tokens.split(segments)
         encoded = self._chunks.values(self._with_prefix(segments), self._encode_chunks)
-        hard = encoded.containing(_HARD)
+        hard = self._hard_in(encoded)
         if hard.any():  # `finish` takes only real ids.
             encoded = encoded.with_replaced(hard, repeated(0, int(hard.sum())))
             segments.ids[hard] = _HARD
         return segments.joined(self._layout.finish(encoded))
+
+    def _hard_in(self, encoded: Encoded) -> NDArray[np.bool_]:
+        if self._marks_hard:
+            return encoded.containing(_HARD)
+        return np.zeros(len(encoded), np.bool_)
+
+    def _marked_hard(self, encoded: Encoded, hard: NDArray[np.bool_]) -> Encoded:
+        if not hard.any():
+            return encoded
+        self._marks_hard = True
+        return encoded.with_replaced(hard, repeated(_HARD, int(hard.sum())))
 
     def _with_prefix(self, segments: Segments) -> Texts:
         texts, prefix = segments.texts, self.pipeline.prefix
@@ -114,7 +127,7 @@ class Native:
     def _encode_chunks(self, chunks: Texts) -> Encoded:
         if (long := np.diff(byte_offsets(chunks)) > _LONGEST_CHUNK).any():
             short = self._encode_chunks(pc.if_else(long, pa.scalar(" ", chunks.type), chunks))
-            return short.with_replaced(long, repeated(_HARD, int(long.sum())))
+            return self._marked_hard(short, long)
         if isinstance(self._layout, ByteLevel) and not self.pipeline.normalizers:
             text, bounds = np.frombuffer(bytes_of(chunks), np.uint8), byte_offsets(chunks)
             return self._layout.encode_bytes(text, bounds - bounds[0])
@@ -136,9 +149,7 @@ class Native:
         if (in_context := in_context & ~hard).any():
             slow = self._reference.encode(chunks.filter(in_context))
             encoded = encoded.with_replaced(in_context, slow)
-        return (
-            encoded.with_replaced(hard, repeated(_HARD, int(hard.sum()))) if hard.any() else encoded
-        )
+        return self._marked_hard(encoded, hard)
 
 
 def _as_bytes(points: Encoded) -> pa.LargeBinaryArray:

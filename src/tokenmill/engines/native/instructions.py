@@ -11,8 +11,9 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
-COPIED = 64
-"""Bytes that `copy_block` copies."""
+BLOCK = 64
+"""Bytes that are compared or copied at once."""
+_BLOCK = ir.VectorType(ir.IntType(8), BLOCK)
 LANES = 32
 """Numbers that `lowest_lane` compares."""
 
@@ -20,6 +21,10 @@ LANES = 32
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+
+
+def _block(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    return builder.load(_address(context, builder, kind, array, index, _BLOCK), align=1)
 
 
 @intrinsic
@@ -33,29 +38,45 @@ def load64(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store64(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write eight bytes from `array[index]` on."""
+def copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
+    """Copy a block from `source[start]` to `target[at]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments[:2], ir.IntType(64))
-        builder.store(arguments[2], address, align=1)
+        block = _block(context, builder, source, *arguments[:2])
+        builder.store(block, _address(context, builder, target, *arguments[2:], _BLOCK), align=1)
 
-    return types.void(array, types.int64, types.uint64), generate
+    return types.void(source, types.int64, target, types.int64), generate
 
 
 @intrinsic
-def copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    """Copy `COPIED` bytes from `source[start]` to `target[at]`."""
+def differing_bytes(_: Any, one: Any, start: Any, other: Any, at: Any) -> Any:
+    """Return a bit for each byte in which the blocks at `one[start]` and `other[at]` differ."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        block = ir.VectorType(ir.IntType(8), COPIED // 2)
-        read = _address(context, builder, source, *arguments[:2], block)
-        written = _address(context, builder, target, *arguments[2:], block)
-        for half in ([ir.IntType(32)(0)], [ir.IntType(32)(1)]):
-            value = builder.load(builder.gep(read, half), align=1)
-            builder.store(value, builder.gep(written, half), align=1)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left = _block(context, builder, one, *arguments[:2])
+        right = _block(context, builder, other, *arguments[2:])
+        return builder.bitcast(builder.icmp_unsigned("!=", left, right), ir.IntType(BLOCK))
 
-    return types.void(source, types.int64, target, types.int64), generate
+    return types.int64(one, types.int64, other, types.int64), generate
+
+
+@intrinsic
+def bytes_between(_: Any, array: Any, start: Any, low: Any, high: Any) -> Any:
+    """Return a bit for each byte of the block at `array[start]` that is from `low` to `high`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        block, zeros = _block(context, builder, array, *arguments[:2]), _BLOCK(None)
+        first = ir.VectorType(ir.IntType(32), BLOCK)(None)
+        lows, highs = (
+            builder.shuffle_vector(
+                builder.insert_element(zeros, b, ir.IntType(32)(0)), zeros, first
+            )
+            for b in arguments[2:]
+        )
+        inside = builder.icmp_unsigned("<=", builder.sub(block, lows), builder.sub(highs, lows))
+        return builder.bitcast(inside, ir.IntType(BLOCK))
+
+    return types.int64(array, types.int64, types.uint8, types.uint8), generate
 
 
 @intrinsic

@@ -24,7 +24,6 @@ Offsets = NDArray[np.int64]
 Ids = NDArray[np.uint32]
 
 _ALPHABET = byte_alphabet()
-_CODE_OF_BYTE = np.array([ord(_ALPHABET[byte]) for byte in range(256)], np.uint32)
 _BYTE_OF = {character: byte for byte, character in _ALPHABET.items()}
 
 # Two more classes, for phrases: a character that is no space or number, and one that ends none.
@@ -111,7 +110,7 @@ class ByteLevel(Layout):
     def encode_bytes(self, text: Bytes, bounds: Offsets) -> Encoded:
         """Return the ids of chunks, given their normalized text."""
         ends = self._scanner.split(text, bounds, len(text))
-        ids = self._model(Encoded(_CODE_OF_BYTE.take(text), ends))
+        ids = self._model.of_bytes(text, ends)
         return Encoded(ids.ids, ids.offsets[np.searchsorted(ends, bounds)])
 
 
@@ -151,7 +150,7 @@ class Phrases(Layout):
     def encode(self, chunks: Encoded) -> Encoded:
         text, bounds = _as_utf8(chunks)
         ends = self._scanner.split(text, bounds, len(text))
-        pieces = self._model(Encoded(_CODE_OF_BYTE.take(text), ends), self._early)
+        pieces = self._model.of_bytes(text, ends, self._early)
         ids, offsets = pieces.ids, pieces.offsets[np.searchsorted(ends, bounds)]
         ids[pieces.offsets[:-1]] |= np.uint32(_STARTS_PHRASE)
 

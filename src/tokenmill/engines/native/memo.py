@@ -1,7 +1,7 @@
 """A cache that cuts texts into parts, and computes the values of each distinct part once.
 
 A *record* is a run of 32-bit words: the part's size in bytes, the number of its values, its bytes
-up to a multiple of eight, and the values. So a part that is found costs two reads of memory, its
+up to a multiple of four, and the values. So a part that is found costs two reads of memory, its
 slot and its record, and both are fetched ahead. A slot has 8 bits of the hash and the record's
 position.
 """
@@ -14,9 +14,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
-from tokenmill.engines.kernels import in_place_kernel, inlined
-from tokenmill.engines.native.characters import KNOWN, NO_CUT_BEFORE, Characters
-from tokenmill.engines.native.instructions import COPIED, copy_block, load64, prefetch, store64
+from tokenmill.engines.kernels import in_place_kernel, inlined, subroutine
+from tokenmill.engines.native.characters import CLUSTER, KNOWN, NO_CUT_BEFORE, Characters
+from tokenmill.engines.native.instructions import (
+    BLOCK,
+    bytes_between,
+    copy_block,
+    differing_bytes,
+    load64,
+    lowest_bit,
+    prefetch,
+)
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
@@ -27,16 +35,17 @@ _RECORD_WORDS = 20
 """Room for each entry, on average. With its two slots, that is 88 bytes."""
 _LONGEST = 256
 """A part of more bytes is seldom seen twice, and is not kept."""
+_STEP = 1 << 16
+"""Parts that are looked up before the new ones among them are computed."""
 _PENDING = 1 << 31
 """In place of a record's number of values, with the part's number among the new ones."""
-_BLOCK = COPIED // 4
-"""Values are copied this many at a time, so arrays of them need this much padding."""
-_FETCHED = 32
-_HEAD = 32
-"""Bytes of a part that are hashed and compared with no branch."""
-_MASKS = np.repeat(np.array([255, 0], np.uint8), _HEAD)
+_WORDS = BLOCK // 4
+"""Bytes and values are read and copied by the block, so their arrays need a block of padding."""
+_AHEAD = 64
+_HASHED = 32
+"""Bytes of a part that are hashed at a time."""
+_MASKS = np.repeat(np.array([255, 0], np.uint8), _HASHED)
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
 
 
 class Memo:
@@ -45,30 +54,39 @@ class Memo:
     def __init__(self, characters: Characters, cuts: int, entries: int) -> None:
         self._characters, self._cuts, self._entries = characters, cuts, entries
         self._unseen = np.zeros(len(characters.edges), np.bool_)
-        self._step = max(1, entries // 8)
-        self._slots = np.zeros(2 * entries, np.uint32)
-        pending = self._step * (2 + _LONGEST // 4)
-        self._records = np.zeros(_RECORD_WORDS * entries + pending + 4 * _BLOCK, np.uint32)
-        self._found = np.empty(4 * self._step + 64 * _LONGEST, np.uint32)
+        self._step = step = max(1, min(entries // 8, _STEP))
+        self._slots = np.full(2 * entries, 0, np.uint32)  # np.zeros would get no huge pages.
+        pending = step * (2 + _LONGEST // 4)
+        self._records = np.empty(_RECORD_WORDS * entries + pending + 4 * _WORDS, np.uint32)
+        self._found = np.empty(8 * step + 64 * _LONGEST, np.uint32)
+        self._positions = np.empty(step + 1, np.uint32)
+        self._missing = np.empty((step, 2), np.int64)
+        self._new = np.empty((2, step + 1), np.int64)
         self._count, self._used = 0, 2  # A slot of 0 is empty, so no record starts there.
 
     def values(self, texts: Texts, compute: Compute) -> Encoded:
         """Return the concatenated values of each text's parts. `compute` handles new parts."""
         offsets = byte_offsets(texts)
-        data = np.concatenate([np.frombuffer(bytes_of(texts), np.uint8), np.zeros(64, np.uint8)])
+        data = np.concatenate([np.frombuffer(bytes_of(texts), np.uint8), np.zeros(BLOCK, np.uint8)])
         cuts, firsts = self._cut(data, offsets - offsets[0])
-        ends, gathered, done, total = np.zeros_like(firsts), [], 0, 0
+        values, ends = np.empty(len(data), np.uint32), np.zeros_like(firsts)
+        done = filled = 0
         while done < len(cuts) - 1:
             try:
-                values, lens = self._values_of(data, cuts[done : done + self._step + 1], compute)
+                parts, missing, new = self._step_of(data, cuts[done:][: self._step + 1], compute)
             except BaseException:  # The new records have no values.
                 self._clear()
                 raise
-            first, last = np.searchsorted(firsts, [done, done + len(lens) - 1], "right")
-            ends[first:last] = total + lens[firsts[first:last] - done]
-            gathered.append(values)
-            done, total = done + len(lens) - 1, total + len(values)
-        return Encoded(gathered[0] if len(gathered) == 1 else Encoded.of(gathered).ids, ends)
+            positions = self._positions[: parts + 1]
+            most = filled + int(positions[-1] + new.lens[missing[:, 1]].sum()) + _WORDS
+            if most > len(values):  # More values than bytes, as when NFKC spells out a sign.
+                values = np.concatenate([values[:filled], np.empty(most, np.uint32)])
+            first, last = np.searchsorted(firsts, [done, done + parts], "right")
+            ends[first:last] = firsts[first:last] - done
+            ours = self._found, positions, missing, new.ids, new.offsets
+            filled = _splice(*ours, values, filled, ends[first:last])
+            done += parts
+        return Encoded(values[:filled], ends)
 
     def _cut(self, data: Bytes, offsets: Offsets) -> tuple[Values, Offsets]:
         """Return where each part starts, and each text's first part. Both include the end."""
@@ -79,31 +97,24 @@ class Memo:
             self._unseen[:] = False
         return cuts[: firsts[-1] + 1], firsts
 
-    def _values_of(self, data: Bytes, cuts: Values, compute: Compute) -> tuple[Values, Offsets]:
-        """Return the values of the first parts, as many as there is room for, and their bounds."""
-        bounds = np.empty(len(cuts), np.int64)
-        missing = np.empty((len(cuts), 2), np.int64)
-        new_slots, offsets = np.empty(len(cuts), np.int64), np.empty(len(cuts), np.int64)
-        text = np.empty(int(cuts[-1] - cuts[0]) + COPIED, np.uint8)
-        table = self._slots, self._records, self._used
-        scratch = np.empty(2 * _FETCHED, np.uint64)
-        parts, misses, new = _look_up(
-            data, cuts, *table, scratch, self._found, bounds, missing, text, offsets, new_slots
-        )
-        bounds, computed = bounds[: parts + 1], Encoded.of([])
+    def _step_of(self, data: Bytes, cuts: Values, compute: Compute) -> tuple[int, Offsets, Encoded]:
+        """Look up the first parts. Return how many, the missing ones, and the new ones' values."""
+        offsets, new_slots = self._new
+        text = np.empty(int(cuts[-1] - cuts[0]) + BLOCK, np.uint8)
+        table, hashes = (self._slots, self._records, self._used), np.empty(_AHEAD, np.int64)
+        results = self._found, self._positions, self._missing, text, offsets, new_slots
+        parts, misses, new = _look_up(data, cuts, *table, hashes, *results)
+        computed = Encoded.of([])
         if new:
             buffers = pa.py_buffer(offsets), pa.py_buffer(text)
             computed = compute(pa.LargeStringArray.from_buffers(new, *buffers))
-        ids = np.concatenate([computed.ids, np.zeros(_BLOCK, np.uint32)])
-        size = int(bounds[-1] + computed.lens[missing[:misses, 1]].sum())
-        values = np.empty(size + _BLOCK, np.uint32)
-        _splice(self._found, bounds, missing[:misses], ids, computed.offsets, values)
-        room = _RECORD_WORDS * self._entries, len(self._found) - _BLOCK
+        ids = _padded(computed.ids)
+        room = _RECORD_WORDS * self._entries, len(self._found) - _WORDS
         self._used = _store(text, offsets, new_slots[:new], ids, computed.offsets, *table, *room)
         self._count += new
         if not self._used or self._count + self._step > self._entries:
             self._clear()
-        return values[:size], bounds
+        return parts, self._missing[:misses], Encoded(ids, computed.offsets)
 
     def _clear(self) -> None:
         self._slots[:] = 0
@@ -112,14 +123,34 @@ class Memo:
 
 def with_many_replaced(encoded: Encoded, chosen: NDArray[np.bool_], others: Encoded) -> Encoded:
     """Do what `Encoded.with_replaced` does, with no Python loop over the documents."""
-    kept = encoded.ids[np.repeat(~chosen, encoded.lens)]
-    bounds = np.concatenate([[0], np.cumsum(encoded.lens * ~chosen)])
+    kept = encoded.ids
+    if (lens := encoded.lens)[chosen].any():
+        kept, lens = kept[np.repeat(~chosen, lens)], lens * ~chosen
+    positions = np.concatenate([[0], np.cumsum(lens)]).astype(np.uint32)
     missing = np.stack([np.flatnonzero(chosen), np.arange(len(others))], axis=1)
-    padding = np.zeros(_BLOCK, np.uint32)
-    values = np.empty(len(kept) + len(others.ids) + _BLOCK, np.uint32)
-    found, ids = np.concatenate([kept, padding]), np.concatenate([others.ids, padding])
-    _splice(found, bounds, missing, ids, others.offsets, values)
-    return Encoded(values[:-_BLOCK], bounds)
+    values = np.empty(len(kept) + len(others.ids) + _WORDS, np.uint32)
+    ends = np.arange(len(positions))
+    _splice(_padded(kept), positions, missing, _padded(others.ids), others.offsets, values, 0, ends)
+    return Encoded(values[:-_WORDS], ends)
+
+
+def _padded(values: Values) -> Values:
+    return np.concatenate([values, np.zeros(_WORDS, np.uint32)])
+
+
+@inlined
+def _code_at(data: Bytes, at: int) -> Any:
+    """Return the code point of the character that starts at this byte."""
+    code = np.int64(data[np.uint64(at)])
+    if code < 0x80:
+        return code
+    code = code << 6 | data[np.uint64(at + 1)] & 0x3F
+    if code < 0xE0 << 6:
+        return code & 0x7FF
+    code = code << 6 | data[np.uint64(at + 2)] & 0x3F
+    if code < 0xF0 << 12:
+        return code & 0xFFFF
+    return (code << 6 | data[np.uint64(at + 3)] & 0x3F) & 0x1FFFFF
 
 
 @in_place_kernel
@@ -132,55 +163,91 @@ def _cut(
     cuts: Values,
     firsts: Offsets,
 ) -> bool:
-    """Fill `cuts` and `firsts`. Return False if characters lack edges, and mark them `unseen`."""
+    """Fill `cuts` and `firsts`. Return False if characters lack edges, and mark them `unseen`.
+
+    Any cut between chunks may be left out. So none is tried after a space, or before an ASCII
+    letter or digit or a character from U+00C0 to U+0FFF, which are nearly all letters.
+    """
     count, complete = 0, True
     for text in range(len(offsets) - 1):
         firsts[text] = count
-        at, end = offsets[text], offsets[text + 1]
-        cuts[count] = at
-        count += at < end
-        allowed = made = 0
-        while at < end:
-            cuts[np.uint64(count)] = at
-            code = np.int64(data[np.uint64(at)])
-            at += 1
-            if code >= 0x80:
-                code = code << 6 | data[np.uint64(at)] & 0x3F
-                at += 1
-                if code < 0xE0 << 6:
-                    code &= 0x7FF
-                else:
-                    code = code << 6 | data[np.uint64(at)] & 0x3F
-                    at += 1
-                    if code < 0xF0 << 12:
-                        code &= 0xFFFF
-                    else:
-                        code = (code << 6 | data[np.uint64(at)] & 0x3F) & 0x1FFFFF
-                        at += 1
-            edge: Any = np.int64(edges[np.uint64(code)])
-            if edge & (KNOWN | NO_CUT_BEFORE) != KNOWN:
-                if edge == 0:
-                    unseen[code], complete = True, False
-                elif made and edge & allowed == 0:
-                    count -= 1
-            made = 1 if edge & allowed else 0
-            count += made
-            allowed = edge >> 8 & kinds
+        start, end = offsets[text], offsets[text + 1]
+        cuts[count] = start
+        count += start < end
+        if start < end and edges[_code_at(data, start)] == 0:
+            unseen[_code_at(data, start)], complete = True, False
+        for block in range(start + 1, end, BLOCK):
+            passed = bytes_between(data, block, 0x80, 0xBF)
+            if kinds != CLUSTER:
+                passed |= bytes_between(data, block, 0xC3, 0xE0)
+                passed |= bytes_between(data, block, 0x30, 0x39)
+                passed |= bytes_between(data, block, 0x41, 0x5A)
+                passed |= bytes_between(data, block, 0x61, 0x7A)
+                passed |= bytes_between(data, block - 1, 0x20, 0x20) & ~_kept(data, block)
+            tried = ~passed if end - block >= BLOCK else ~passed & (1 << end - block) - 1
+            while tried:
+                at = block + lowest_bit(tried)
+                tried = tried & tried - 1
+                previous = at - 1
+                while data[np.uint64(previous)] & 0xC0 == 0x80:
+                    previous -= 1
+                left, right = _code_at(data, previous), _code_at(data, at)
+                before, after = np.int64(edges[np.uint64(left)]), np.int64(edges[np.uint64(right)])
+                allowed = before >> 8 & after & kinds
+                if (before & after & KNOWN) | (after & NO_CUT_BEFORE) != KNOWN:
+                    if before == 0 or after == 0:
+                        unseen[left], unseen[right], complete = before == 0, after == 0, False
+                    elif not allowed and previous > start and cuts[count - 1] == previous:
+                        count -= 1
+                cuts[np.uint64(count)] = at
+                count += allowed != 0
     firsts[len(offsets) - 1] = count
     cuts[count] = offsets[len(offsets) - 1]
     return complete
 
 
 @inlined
-def _head(array: Any, at: int, size: int, word: int) -> Any:
-    """Return the eight bytes at `array[at]`, less those that word `word` of the part lacks."""
-    return load64(array, at) & load64(_MASKS, _HEAD - min(size, _HEAD) + 8 * word)
+def _kept(data: Bytes, block: int) -> Any:
+    """Return the bytes that may take back a cut before them. See NO_CUT_BEFORE."""
+    return bytes_between(data, block, 0x22, 0x22) | bytes_between(data, block, 0x2F, 0x2F)
 
 
 @inlined
-def _mixed(state: Any, word: Any) -> Any:
-    state = (state ^ word) * _MIX
-    return state ^ state >> _HALF
+def _hash(data: Bytes, start: int, size: int) -> Any:
+    """Return 32 bits. The words of a block are mixed side by side, which is faster than in turn."""
+    state, at = np.uint64(size), 0
+    while True:
+        masks = _HASHED - min(size - at, _HASHED)
+        for word in range(0, _HASHED, 8):
+            mixed = (load64(data, start + at + word) & load64(_MASKS, masks + word)) * _MIX
+            state += mixed >> np.uint64(2 * word + 7) | mixed << np.uint64(57 - 2 * word)
+        state, at = (state ^ state >> np.uint64(32)) * _MIX, at + _HASHED
+        if at >= size:
+            return np.int64(state >> np.uint64(32))
+
+
+@inlined
+def _probe(slots: Values, code: int) -> Any:
+    """Return the hash, with its slot moved on to one that is empty or has the same 8 bits."""
+    while True:
+        entry = np.int64(slots[np.uint64(code >> 8 & len(slots) - 1)])
+        if (entry == 0) | ((entry ^ code) & 255 == 0):
+            return code
+        code += 256
+
+
+@inlined
+def _has_key(records: Values, record: int, data: Bytes, start: int, size: int) -> bool:
+    if records[np.uint64(record)] != size:
+        return False
+    at = 0
+    while True:
+        differing = differing_bytes(data, start + at, records, record + 2 + (at >> 2))
+        if size - at < BLOCK:
+            return bool(differing & (1 << size - at) - 1 == 0)
+        if differing:
+            return False
+        at += BLOCK
 
 
 @inlined
@@ -193,6 +260,24 @@ def _copy(source: Any, start: int, target: Any, at: int, count: int, block: int)
         done += block
 
 
+@subroutine
+def _fetch(
+    data: Bytes, cuts: Values, first: int, slots: Values, records: Values, hashes: Offsets
+) -> None:
+    """Hash the next parts, and start to read their slots and then their records."""
+    count, mask = min(_AHEAD, len(cuts) - 1 - first), len(slots) - 1
+    for nth in range(count):
+        start = np.int64(cuts[np.uint64(first + nth)])
+        size = np.int64(cuts[np.uint64(first + nth + 1)]) - start
+        hashes[np.uint64(nth)] = code = _hash(data, start, min(size, _LONGEST))
+        prefetch(slots, code >> 8 & mask)
+    for nth in range(count):
+        hashes[np.uint64(nth)] = code = _probe(slots, hashes[np.uint64(nth)])
+        record = np.int64(slots[np.uint64(code >> 8 & mask)]) >> 8 << 1
+        for line in range(3):
+            prefetch(records, record + line * _WORDS)
+
+
 @in_place_kernel
 def _look_up(
     data: Bytes,
@@ -200,9 +285,9 @@ def _look_up(
     slots: Values,
     records: Values,
     used: int,
-    hashes: NDArray[np.uint64],
+    hashes: Offsets,
     found: Values,
-    bounds: Offsets,
+    positions: Values,
     missing: Offsets,
     new_text: Bytes,
     new_offsets: Offsets,
@@ -214,73 +299,39 @@ def _look_up(
     parts that were done, of those that are missing, and of new ones.
     """
     parts, mask = len(cuts) - 1, len(slots) - 1
-    filled = misses = new = bounds[0] = new_offsets[0] = 0
-    for part in range(-_FETCHED, parts):
-        # Three parts are under way: one is hashed, one's slot is read, and one's record.
-        ahead = part + _FETCHED
-        if ahead < parts:
-            start = np.int64(cuts[np.uint64(ahead)])
-            size = np.int64(cuts[np.uint64(ahead + 1)]) - start
-            mixed = np.uint64(size)
-            for word in range(_HEAD // 8):
-                mixed = _mixed(mixed, _head(data, start + 8 * word, size, word))
-            if _HEAD < size <= _LONGEST:
-                at = _HEAD
-                while at < size:
-                    mixed = _mixed(mixed, load64(data, start + min(at, size - 8)))
-                    at += 8
-            mixed = mixed * _MIX >> _HALF
-            hashes[np.uint64(ahead & 2 * _FETCHED - 1)] = mixed
-            prefetch(slots, np.int64(mixed) >> 8 & mask)
-        ahead = part + _FETCHED // 2
-        if 0 <= ahead < parts:
-            slot = np.int64(hashes[np.uint64(ahead & 2 * _FETCHED - 1)]) >> 8 & mask
-            record = np.int64(slots[np.uint64(slot)]) >> 8 << 1
-            prefetch(records, record)
-            prefetch(records, record + _BLOCK)
-        if part < 0:
-            continue
-
+    filled = misses = new = positions[0] = new_offsets[0] = 0
+    for part in range(parts):
+        if part & _AHEAD - 1 == 0:
+            _fetch(data, cuts, part, slots, records, hashes)
         start = np.int64(cuts[np.uint64(part)])
         size = np.int64(cuts[np.uint64(part + 1)]) - start
-        code = np.int64(hashes[np.uint64(part & 2 * _FETCHED - 1)])
-        slot, count = code >> 8 & mask, -1
-        while size <= _LONGEST:
-            entry = np.int64(slots[np.uint64(slot)])
-            if entry == 0:
+        code, count = hashes[np.uint64(part & _AHEAD - 1)], -1
+        while True:
+            record = np.int64(slots[np.uint64(code >> 8 & mask)]) >> 8 << 1
+            if record == 0:
                 break
-            record = entry >> 8 << 1
-            if (entry ^ code) & 255 == 0 and records[np.uint64(record)] == size:
-                differs = np.uint64(0)
-                for word in range(_HEAD // 8):
-                    ours = _head(data, start + 8 * word, size, word)
-                    differs |= ours ^ _head(records, record + 2 + 2 * word, size, word)
-                at = _HEAD
-                while at < size:
-                    other = load64(data, start + at) ^ load64(records, record + 2 + (at >> 2))
-                    differs |= other << np.uint64(8 * max(0, at + 8 - size))
-                    at += 8
-                if differs == 0:
-                    count = np.int64(records[np.uint64(record + 1)])
-                    break
-            slot = slot + 1 & mask
+            if _has_key(records, record, data, start, size):
+                count = np.int64(records[np.uint64(record + 1)])
+                break
+            code = _probe(slots, code + 256)
 
         if 0 <= count < _PENDING:
-            if filled + count + _BLOCK > len(found):
+            if filled + count + _WORDS > len(found):
                 return part, misses, new
-            _copy(records, record + 2 + (size + 7 >> 3 << 1), found, filled, count, _BLOCK)
+            _copy(records, record + 2 + (size + 3 >> 2), found, filled, count, _WORDS)
             filled += count
         else:
             missing[misses, 0], missing[misses, 1] = part, new if count < 0 else count - _PENDING
             misses += 1
             if count < 0:
-                _copy(data, start, new_text, new_offsets[new], size, COPIED)
+                _copy(data, start, new_text, new_offsets[new], size, BLOCK)
                 new_offsets[new + 1], new_slots[new] = new_offsets[new] + size, -1
                 if size <= _LONGEST:
-                    slots[slot], new_slots[new] = used << 7 | code & 255, slot
-                    used = _write_key(data, start, size, _PENDING + new, records, used)
+                    slots[code >> 8 & mask] = used << 7 | code & 255
+                    new_slots[new] = code >> 8 & mask
+                    used = _write_key(data, start, size, _PENDING + new, records, used) + 1 & -2
                 new += 1
-        bounds[np.uint64(part + 1)] = filled
+        positions[np.uint64(part + 1)] = filled
     return parts, misses, new
 
 
@@ -288,9 +339,9 @@ def _look_up(
 def _write_key(text: Bytes, start: int, size: int, count: int, records: Values, at: int) -> int:
     """Write a record up to its values, and return where they go."""
     records[at], records[at + 1] = size, count
-    for word in range(size + 7 >> 3):
-        store64(records, at + 2 + 2 * word, load64(text, start + 8 * word))
-    return at + 2 + (size + 7 >> 3 << 1)
+    for done in range(0, size, BLOCK):
+        copy_block(text, start + done, records, at + 2 + (done >> 2))
+    return at + 2 + (size + 3 >> 2)
 
 
 @in_place_kernel
@@ -315,26 +366,38 @@ def _store(
                 return 0
             slots[slot] = used << 7 | slots[slot] & 255
             used = _write_key(text, offsets[new], size, count, records, used)
-            _copy(values, bounds[new], records, used, count, _BLOCK)
-            used += count + 1 & -2
+            _copy(values, bounds[new], records, used, count, _WORDS)
+            used = used + count + 1 & -2
     return used
 
 
 @in_place_kernel
 def _splice(
-    found: Values, bounds: Offsets, missing: Offsets, new: Values, offsets: Offsets, out: Values
-) -> None:
-    """Write the values of the found and the missing parts in order, and move `bounds` to match."""
-    read = added = part = 0
+    found: Values,
+    positions: Values,
+    missing: Offsets,
+    new: Values,
+    offsets: Offsets,
+    out: Values,
+    filled: int,
+    marks: Offsets,
+) -> int:
+    """Write the values of the found and the missing parts in order, and return where they end.
+
+    `marks` has the numbers of some parts, in order, and gets where each one starts in `out`.
+    """
+    read = mark = 0
     for miss in range(len(missing) + 1):
-        stop = missing[miss, 0] if miss < len(missing) else len(bounds) - 1
-        end = bounds[stop]
-        _copy(found, read, out, read + added, end - read, _BLOCK)
-        while part <= stop:
-            bounds[np.uint64(part)] += added
-            part += 1
+        part = missing[miss, 0] if miss < len(missing) else len(positions) - 1
+        while mark < len(marks) and marks[mark] <= part:
+            marks[mark] = filled + positions[marks[mark]] - read
+            mark += 1
+        count = positions[part] - read
+        _copy(found, read, out, filled, count, _WORDS)
+        read, filled = read + count, filled + count
         if miss < len(missing):
             start = offsets[missing[miss, 1]]
             count = offsets[missing[miss, 1] + 1] - start
-            _copy(new, start, out, end + added, count, _BLOCK)
-            read, added = end, added + count
+            _copy(new, start, out, filled, count, _WORDS)
+            filled += count
+    return filled
