@@ -177,3 +177,35 @@ class ReferenceFormats:
 @pytest.fixture(scope="session")
 def reference_formats():
     return ReferenceFormats
+
+
+@pytest.fixture(scope="session")
+def chat_folders(tmp_path_factory, tokenizer_folders):
+    """Some of those tokenizers, with a BOS and ChatML's tokens, and no template."""
+    folders = {}
+    for name in ("bpe", "llama", "xlmr", "stripping"):
+        tokenizer = AutoTokenizer.from_pretrained(tokenizer_folders[name])
+        strips = {"rstrip": name == "stripping", "normalized": False, "special": True}
+        tokenizer.add_tokens([AddedToken(t, **strips) for t in ("<|im_start|>", "<|im_end|>")])
+        tokenizer.add_special_tokens({"bos_token": "<s>"})
+        folders[name] = tmp_path_factory.mktemp(f"chat-{name}")
+        tokenizer.save_pretrained(folders[name])
+    return folders
+
+
+@pytest.fixture
+def chat(build, chat_folders, tmp_path):
+    """Builds chat features from lists of messages or from records, with a template's source."""
+    numbers = count()
+
+    def chat(conversations=None, source=None, tokenizer="bpe", **settings):
+        if source is not None:
+            (path := tmp_path / f"template-{next(numbers)}.jinja").write_text(source)
+            settings["chat_template"] = str(path)
+        records = conversations and [
+            {"messages": one} if isinstance(one, list) else one for one in conversations
+        ]
+        settings = {"format": "chat", "chat_template": "chatml", **settings}
+        return build(records, chat_folders.get(tokenizer, tokenizer), **settings)
+
+    return chat

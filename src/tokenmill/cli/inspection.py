@@ -1,6 +1,7 @@
 """What `tokenmill inspect` prints for people."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 
 from rich.table import Table
 from rich.text import Text
@@ -9,17 +10,19 @@ from tokenmill.cli.terminal import console, printable
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
 from tokenmill.corpus.dropped import DroppedDocuments
+from tokenmill.features.inspection import ExampleView
 from tokenmill.tokens.document import DocumentView
 from tokenmill.tokens.inspection import Inspection, SplitLengths
 
 _BAR = 24
 _EXCERPT = 300
 _SOURCES_PER_TABLE = 4
+_TRAINED = ("⟦", "⟧")
 _BETWEEN, _WITHIN = "│", "┆"
 
 
 def show(result: Result) -> None:
-    """Print an inspection, one document, or those that were dropped."""
+    """Print an inspection, one document or example, or the documents that were dropped."""
     out = console()
     if isinstance(result, Inspection):
         _print_lines(_overview(result))
@@ -33,6 +36,27 @@ def show(result: Result) -> None:
         out.print(_with_boundaries(result))
     elif isinstance(result, DroppedDocuments):
         _show_dropped(result)
+    elif isinstance(result, ExampleView):
+        _show_example(result)
+
+
+def _show_example(view: ExampleView) -> None:
+    trained = sum(passage.tokens for passage in view.passages if passage.trained)
+    which = f"{view.example:,} of the {view.examples:,} in {view.split} of {view.place}"
+    size = f"{len(view.input_ids):,}, with loss on {trained:,}"
+    marks = f"loss is taken from {_TRAINED[0]} to {_TRAINED[1]}; --doc N shows another example"
+    _print_lines(iter([("Example", which), ("Tokens", size), ("Marks", marks)]))
+    for number, passages in groupby(view.passages, lambda passage: passage.conversation):
+        text = Text(f"\nidx {view.idx[number]}\n")
+        for passage in passages:
+            lines = "\\n\n".join(map(printable, passage.text.split("\n")))
+            # Brackets in the text itself must not pass for the marks.
+            lines = lines.translate({ord(mark): ascii(mark)[1:-1] for mark in _TRAINED})
+            if passage.trained:
+                text.append(lines.join(_TRAINED), style="bold green")
+            else:
+                text.append(lines)
+        console().print(text)
 
 
 def _show_dropped(result: DroppedDocuments) -> None:

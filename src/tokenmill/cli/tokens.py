@@ -156,7 +156,7 @@ def export(
 def inspect(
     tokens: Tokens,
     doc: Annotated[
-        int | None, Option(metavar="N", min=0, help="Show one document, counted from 0.")
+        int | None, Option(metavar="N", min=0, help="Show one document or example, counted from 0.")
     ] = None,
     split: Annotated[
         Literal["train", "validation"] | None,
@@ -164,6 +164,9 @@ def inspect(
     ] = None,
     verify: Annotated[
         bool, Option("--verify", help="Read every shard, and check it against its checksums.")
+    ] = False,
+    features: Annotated[
+        bool, Option("--features", help="Show a release's fine-tuning examples, not its tokens.")
     ] = False,
     dropped: Annotated[
         bool, Option("--dropped", help="Show what cleaning dropped from a release, and why.")
@@ -180,7 +183,7 @@ def inspect(
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Count what was encoded, by split and source. Or show one document, or those dropped."""
+    """Count what was encoded. Or show a document, a fine-tuning example, or what was dropped."""
     from tokenmill.cli.inspection import show
 
     def work_on_dropped() -> "Result":
@@ -195,10 +198,13 @@ def inspect(
     def work() -> "Result":
         if dropped or reason:
             return work_on_dropped()
+        from tokenmill.features.inspection import has_only_features, view_example
         from tokenmill.tokens.document import view_document
         from tokenmill.tokens.inspection import inspect_tokens, verify_shards
         from tokenmill.tokens.reader import list_tokens
 
+        if features or has_only_features(tokens, store):
+            return view_example(tokens, split or "train", doc or 0, store)
         listing = list_tokens(tokens, store)
         if verify:
             verify_shards(listing, split)

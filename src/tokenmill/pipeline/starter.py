@@ -13,8 +13,9 @@ from tokenmill.core.outputs import check_writable, staging_folder, write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.urls import is_url, user_path
 from tokenmill.corpus.cleaning import RowFilter
+from tokenmill.io.conversations import KEY_FIELDS, chat_fields, chat_text
 from tokenmill.io.files import File, find_files
-from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_rows
+from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_rows, record_rows
 from tokenmill.io.readers import Failure, ReadOptions, get_reader
 from tokenmill.io.signatures import is_binary
 from tokenmill.recipe.parser import checked
@@ -23,6 +24,7 @@ from tokenmill.recipe.sources import Source, Unit, labels_of
 
 _SCHEMA = ".tokenmill.schema.json"
 _FILES_TO_TRY, _ROWS_TO_READ = 20, 200
+_BYTES_TO_MEASURE = 20_000_000
 _SMALL_FILE_BYTES = 100_000
 """Plain files that are many and smaller than this are taken to be one document each."""
 _VOCAB_SIZES = ((20e6, 32_000), (2e6, 16_000), (2e5, 4_000), (0, 1_000))
@@ -41,13 +43,28 @@ corpus:
 tokenizer:
   kind: bpe  # Or superbpe, unigram, wordpiece, word. For an existing one, give only `load: ID`.
   vocab_size: {vocab_size}  # Chosen for about {megabytes:.2g} MB of text.
+{chat_tokens}\
   # freeze: true  # Keep the released tokenizer when the data grows, so that no id changes.
 
 # evaluate:
 #   compare: [openai-community/gpt2]  # Other tokenizers to score on the same text.
 
+{encode}{features}"""
+_ENCODE = """\
 encode:
   append_eod: true  # End each document with the end-of-document token.
+"""
+_NO_ENCODE = "encode: false  # true also makes token shards of the text, for pretraining.\n"
+_CHAT_TOKENS = '  add_special_tokens: ["<|im_start|>", "<|im_end|>"]  # For the chat template.\n'
+_FEATURES = """
+# To fine-tune an existing model, give `tokenizer` only `load: ID`, and remove the top `sources`.
+features:
+  format: chat  # Examples for fine-tuning, with loss on the assistant's turns.
+  sources:
+{sources}\
+  chat_template: chatml  # Remove it to use a loaded tokenizer's own.
+  max_seq_length: 4096  # A longer conversation is cut after an answer.
+  pack: false  # true fills each example with whole conversations.
 """
 
 
@@ -63,6 +80,7 @@ class _SourceSummary(NamedTuple):
     keys: dict[str, str]
     size: int
     documents: float
+    is_chat: bool = False
 
 
 def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
@@ -78,12 +96,17 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
     labels = labels_of([Source(path=(path,)) for path in paths])
     name = name or re.sub(r"[\s/\\@:*?]+", "-", "-".join(labels[:3]))[:40].strip("-.") or "corpus"
     checked({"name": name, "sources": paths, "tokenizer": {}}, lambda _: "command line")
-    blocks = []
+    blocks, chats = [], []
     for path, label, summary in zip(paths, labels, summaries, strict=True):
         given = user_path(path)
         recipe_path = str(given) if given.is_absolute() else os.path.relpath(given, out.parent)
         language = label if re.fullmatch("[a-z]{2}", label) else None
-        lines = [f"  - path: {_quoted(recipe_path)}  # About {summary.documents:,.0f} documents."]
+        unit = "conversations" if summary.is_chat else "documents"
+        lines = [f"  - path: {_quoted(recipe_path)}  # About {summary.documents:,.0f} {unit}."]
+        if summary.is_chat:
+            keys = {"path": recipe_path, **summary.keys}
+            entries = (f"{key}: {_quoted(value)}\n" for key, value in keys.items())
+            chats.append("    - " + "      ".join(entries))
         lines += [f"    {key}: {_quoted(value)}" for key, value in summary.keys.items()]
         lines += [f"    language: {_quoted(language)}" if language else "    # language: hi"]
         blocks.append("\n".join(lines) + "  # Groups sources in the scores.\n")
@@ -98,6 +121,9 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         holdout=0.01 if documents >= 2000 else 0.1 if documents >= 10 else 0,
         vocab_size=next(vocab_size for minimum, vocab_size in _VOCAB_SIZES if size >= minimum),
         megabytes=size / 1e6,
+        chat_tokens=_CHAT_TOKENS if chats else "",
+        encode=_NO_ENCODE if len(chats) == len(paths) else _ENCODE,
+        features=_FEATURES.format(sources="".join(chats)) if chats else "",
     )
     with staging_folder(out.parent) as staging:
         (staging / out.name).write_bytes(text.encode())
@@ -122,6 +148,9 @@ def _summarize(path: str) -> _SourceSummary:
             if lengths:
                 used = get_reader(part.format).options
                 keys |= {"field": options.field} if options.field else {}
+                if _is_chat(part, options):
+                    text_bytes, documents = _measure(part, options, sum(sizes.values()))
+                    return _SourceSummary(keys, text_bytes, documents, is_chat=True)
                 keys |= {
                     key: getattr(options, key) for key in ("text_field", "unit") if key in used
                 }
@@ -130,6 +159,33 @@ def _summarize(path: str) -> _SourceSummary:
                     keys, size, len(files) if by_file else size * len(lengths) / sum(lengths)
                 )
     raise InputError(f"{path}: no text here. Point init at files with text in them.")
+
+
+def _is_chat(part: Part, options: ReadOptions) -> bool:
+    """Returns whether the first record is a conversation."""
+    if not get_reader(part.format).records:
+        return False
+    with Path(part.path).open("rb") as file:
+        rows = record_rows(part, file, replace(options, header_fields=KEY_FIELDS))
+        _, record = next(rows, (0, None))
+    return (
+        isinstance(record, dict)
+        and bool(chat_fields(record))
+        and isinstance(chat_text(record), str)
+    )
+
+
+def _measure(part: Part, options: ReadOptions, source_bytes: int) -> tuple[int, float]:
+    """Returns a source's bytes of text and its documents, from the start of one of its files."""
+    size = documents = 0
+    read = Path(part.path).stat().st_size
+    with Path(part.path).open("rb") as file:
+        for _, text, *_ in RowFilter(replace(options, on_error="skip")).documents(part, file):
+            size, documents = size + len(text), documents + 1
+            if size > _BYTES_TO_MEASURE:
+                read = file.tell()
+                break
+    return size * source_bytes // read, documents * source_bytes / read
 
 
 def _as_part(file: File) -> Part | None:

@@ -79,11 +79,11 @@ def view_document(
         fields=fields,
         ids=ids,
         text=decoder.decode(ids, skip_special_tokens=False),
-        pieces=_pieces(decoder, ids),
+        pieces=decode_pieces(decoder, ids),
     )
 
 
-def _pieces(tokenizer: "Tokenizer", ids: Sequence[int]) -> list[Piece]:
+def decode_pieces(tokenizer: "Tokenizer", ids: Sequence[int]) -> list[Piece]:
     """Decode the ids piece by piece.
 
     Each piece is decoded after the previous one, because its leading space may depend on that.
