@@ -159,6 +159,10 @@ def building_on(store, workers, tasks=None, force=(), **listeners):
         yield Workspace(runner, force=force)
 
 
+def code_blocks(page, language):
+    """The examples in one language on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 def python_blocks(page):
-    """The Python examples of a page of the manual."""
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    return code_blocks(page, "python")

@@ -103,13 +103,17 @@ def test_marks_inside_a_macro_do_not_shift_the_mask(chat):
     assert trained_texts(chat([say("a", "b")], source)) == [["b<|im_end|>"]]
 
 
+def each(messages, text="m.content", end="{{ eos_token }}"):
+    return f"{{% for m in {messages} %}}{{{{ {text} }}}}{end}{{% endfor %}}"
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("{% for m in messages | reverse %}{{ m.content }}{{ eos_token }}{% endfor %}", "cannot be known"),
-        ("{% for m in messages[-2:] %}{{ m.content }}{{ eos_token }}{% endfor %}", "cannot be known"),
-        ("{% for m in messages %}{{ m.content * 2 }}{{ eos_token }}{% endfor %}", "an answer twice"),
-        ("{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}", "leaves out an answer"),
+        (each("messages | reverse"), "cannot be known"),
+        (each("messages[-2:]"), "cannot be known"),
+        (each("messages", "m.content * 2"), "an answer twice"),
+        (each("messages if m.role == 'user'", "m.content", ""), "leaves out an answer"),
         (f"{{% generation %}}{unmarked(CHATML)}{{% endgeneration %}}", "the user's words between"),
         ("{% for m in messages %}\n{{ m.content }", "not valid Jinja at line 2"),
         ("{{ raise_exception('Images only') }}", r"plain conversation \(Images only\)"),
@@ -179,7 +183,7 @@ def test_an_allowed_special_token_keeps_its_id(chat, chat_folders):
 
 
 def test_a_message_cannot_forge_the_marks_that_find_the_turns(chat):
-    with pytest.raises(InputError, match="line 1: the number .* is reserved"):
+    with pytest.raises(InputError, match=r"line 1: the number .* is reserved"):
         chat([say(f"{MARK}0 secret {MARK}0", "b")])
     rng = random.Random(1)
     digits = [MARK[: rng.randrange(1, 18)] + "." + MARK[rng.randrange(1, 18) :] for _ in range(40)]

@@ -82,6 +82,12 @@ def test_a_call_in_parquet_does_not_gain_the_arguments_of_other_calls(chat, tmp_
     ]
 
 
+def test_an_answer_that_is_a_json_list_of_messages_stays_text(chat):
+    answer = json.dumps(say("a", "b"))
+    built = chat([{"prompt": "Write a dialogue as JSON.", "completion": answer}])
+    assert trained_texts(built) == [[f"{answer}<|im_end|>"]]
+
+
 def test_alpacas_history_comes_before_its_instruction(chat):
     built = chat([{"instruction": "c", "input": "", "output": 4.5, "history": [["a", "b"]]}])
     assert trained_texts(built) == [["b<|im_end|>", "4.5<|im_end|>"]]

@@ -1,25 +1,18 @@
 """docs/new-language.md, run as it is written on a real model and real text."""
 
 import math
-import re
 import shlex
 
 from model_support import tensors_of
-from support import ROOT, command, python_blocks
-
-GUIDE = (ROOT / "docs" / "new-language.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
+from support import code_blocks, command, python_blocks
 
 
 def test_the_guide_leads_from_a_hub_model_to_a_step_of_training(
     torch, hub, data, tmp_path, monkeypatch
 ):
     (tmp_path / "text").symlink_to(data / "stories" / "hi")
-    (tmp_path / "hindi.yaml").write_text(*blocks("yaml"))
-    for line in "".join(blocks("sh")).splitlines():
+    (tmp_path / "hindi.yaml").write_text(*code_blocks("new-language.md", "yaml"))
+    for line in "".join(code_blocks("new-language.md", "sh")).splitlines():
         ran = command(*shlex.split(line)[1:], cwd=tmp_path)
         assert ran.status == 0, ran.err
     assert "53,152: 49,152 kept, 4,000 new, 0 removed" in ran.out

@@ -65,7 +65,8 @@ def documents_to_clean(
         starts = np.frombuffer(texts.buffers()[1], np.int64, len(texts), 8 * texts.offset)
         numbers = (starts + _BYTES_A_DOCUMENT * np.arange(len(batch))) // _BATCH_BYTES
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(numbers)) + 1, len(batch)]):
-            yield Documents(*(c if c is None else c[start:stop] for c in vars(batch).values()))
+            columns = vars(batch).items()
+            yield Documents(**{name: c[start:stop] for name, c in columns if c is not None})
         context.advance(shard.bytes * len(batch) // shard.documents)
 
 

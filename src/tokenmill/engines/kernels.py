@@ -5,12 +5,14 @@ function, so functions that call each other must be in one file.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+Integer: TypeAlias = Any
+"""A number in a kernel, where Python's integers and NumPy's are of one type."""
 
 
 def kernel(function: F) -> F:
@@ -42,3 +44,8 @@ def subroutine(function: F) -> F:
 def inlined(function: F) -> F:
     """Compile a small function that is copied into the kernels that call it."""
     return cast(F, register_jitable(error_model="numpy", forceinline=True)(function))
+
+
+def instruction(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make an intrinsic from a function that takes types, and returns a signature and its code."""
+    return cast(Callable[..., Any], intrinsic(function))

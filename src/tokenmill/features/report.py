@@ -34,6 +34,7 @@ def describe(
         added_tokens=markers.added,
         vocab_size=markers.vocab_size,
         text_loss=[],
+        chat=None,
         **counts,
     )
 

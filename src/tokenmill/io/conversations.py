@@ -155,6 +155,9 @@ def parsed_arguments(arguments: object) -> object:
 
 def _from_pair(fields: dict[str, Any], question: str, answer: str) -> list[Message]:
     prompt, completion = fields.get(question, ""), fields.get(answer, "")
+    # In CSV both lists are JSON. Only one of them that looks so is a question or an answer.
+    if (listed := _messages_in_text(completion)) and (earlier := _messages_in_text(prompt)):
+        prompt, completion = earlier, listed
     messages: list[Message] = []
     for pair in _list(fields.get("history") or [], "history"):
         if not isinstance(pair, list) or len(pair) != 2:
@@ -175,6 +178,18 @@ def _from_pair(fields: dict[str, Any], question: str, answer: str) -> list[Messa
     if isinstance(completion, list):
         return messages + _messages(completion)
     return [*messages, {"role": "assistant", "content": _text(completion, answer)}]
+
+
+def _messages_in_text(value: object) -> list[Any] | None:
+    """Returns the list of messages that a string holds as JSON, if it holds one."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return None
+    try:
+        items = _list(value, "messages")
+    except ConversationError:
+        return None
+    is_chat = all(isinstance(item, dict) and _message_keys(tuple(item))[0] for item in items)
+    return items if is_chat else None
 
 
 def _messages(items: list[Any]) -> list[Message]:

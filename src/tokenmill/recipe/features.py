@@ -1,6 +1,6 @@
 """The recipe's `features`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from operator import not_
 from typing import Annotated, Literal, Self
 
@@ -86,7 +86,8 @@ class FeatureSettings(Section):
             raise ValueError(f"template_variables cannot set {taken}. Remove it")
         if self.format == "chat":
             return self
-        sections = [(self, _CHAT_KEYS), *((source, _CHAT_SOURCE_KEYS) for source in self.sources)]
+        sections: list[tuple[Section, Collection[str]]] = [(self, _CHAT_KEYS)]
+        sections += [(source, _CHAT_SOURCE_KEYS) for source in self.sources]
         for section, keys in sections:
             for key in sorted(keys):
                 if getattr(section, key) != type(section).model_fields[key].default:

@@ -48,7 +48,7 @@ class Section(BaseModel):
 
 @cache
 def _field_docstrings(section: type[Section]) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for base in reversed(section.__bases__):
         if issubclass(base, Section):
             found |= _field_docstrings(base)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.definition import Json, byte_alphabet
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.kernels import in_place_kernel, inlined, subroutine
+from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, subroutine
 from tokenmill.engines.native.instructions import (
     BLOCK,
     LANES,
@@ -105,11 +105,12 @@ class Bpe:
         """Apply the merges to the ids of each word. This overwrites `words.ids`."""
         longest = int(words.lens.max(initial=0))
         tree = np.empty(2 << longest.bit_length(), np.int64)
-        links = np.empty((2, longest + 1), np.int32)
+        before, after = np.empty((2, longest + 1), np.int32)
         keys = np.full(LANES, _NO_KEY, np.uint32)
         ids, ends = np.empty(words.offsets[-1] + _ENTRY, np.uint32), np.zeros_like(words.offsets)
         model = self._sides, self._joins, self._table, self._merged, ranks
-        _merge(words.ids, words.offsets, *model, self._recent, keys, tree, *links, ids, ends)
+        room = self._recent, keys, tree, before, after
+        _merge(words.ids, words.offsets, *model, *room, ids, ends)
         return Encoded(ids[: ends[-1]], ends)
 
     def has_bytes_of(self, character: str) -> bool:
@@ -352,15 +353,15 @@ def _merge_many(
         if left >= 0:
             _set(tree, leaves, left, _rank(table, ids[np.uint64(start + left)], piece))
 
-    at = 0
-    while at < size:
-        out[np.uint64(filled)] = ids[np.uint64(start + at)]
-        filled, at = filled + 1, np.int64(after[np.uint64(at)])
+    kept: Integer = 0
+    while kept < size:
+        out[np.uint64(filled)] = ids[np.uint64(start + kept)]
+        filled, kept = filled + 1, np.int64(after[np.uint64(kept)])
     return filled
 
 
 @subroutine
-def _set(tree: Offsets, leaves: int, at: int, rank: int) -> None:
+def _set(tree: Offsets, leaves: int, at: Integer, rank: int) -> None:
     node, lowest = np.uint64(leaves + at), rank << 32 | at
     tree[node] = lowest
     while node > np.uint64(1):

@@ -55,7 +55,8 @@ class Native:
             self._layout = layout_of(pipeline, bpe)
         else:
             self._model = model_of(reference.part("model") or {})
-        self.characters = characters = Characters(pipeline, self._layout and self._layout.classify)
+        classify = self._layout.classify if self._layout else None
+        self.characters = characters = Characters(pipeline, classify)
         self._clusters = Memo(characters, CLUSTER, min(chunks, _CLUSTERS))
         self._chunks = Memo(characters, CHUNK, chunks)
         self._lock = threading.Lock()

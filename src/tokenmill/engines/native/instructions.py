@@ -9,7 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import intrinsic
+
+from tokenmill.engines.kernels import instruction
 
 BLOCK = 64
 """Bytes that are compared or copied at once."""
@@ -18,54 +19,55 @@ LANES = 32
 """Numbers that `lowest_lane` compares."""
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, pointee: Any) -> Any:
+def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) -> Any:
+    array, index = place
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-def _block(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.load(_address(context, builder, kind, array, index, _BLOCK), align=1)
+def _block(context: Any, builder: Any, kind: Any, place: Any) -> Any:
+    return builder.load(_address(context, builder, kind, place, _BLOCK), align=1)
 
 
-@intrinsic
+@instruction
 def load64(_: Any, array: Any, index: Any) -> Any:
     """Return the eight bytes from `array[index]` on, which need not be aligned."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments, ir.IntType(64)), align=1)
+        return builder.load(_address(context, builder, array, arguments, ir.IntType(64)), align=1)
 
     return types.uint64(array, types.int64), generate
 
 
-@intrinsic
+@instruction
 def copy_block(_: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     """Copy a block from `source[start]` to `target[at]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        block = _block(context, builder, source, *arguments[:2])
-        builder.store(block, _address(context, builder, target, *arguments[2:], _BLOCK), align=1)
+        block = _block(context, builder, source, arguments[:2])
+        builder.store(block, _address(context, builder, target, arguments[2:], _BLOCK), align=1)
 
     return types.void(source, types.int64, target, types.int64), generate
 
 
-@intrinsic
+@instruction
 def differing_bytes(_: Any, one: Any, start: Any, other: Any, at: Any) -> Any:
     """Return a bit for each byte in which the blocks at `one[start]` and `other[at]` differ."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        left = _block(context, builder, one, *arguments[:2])
-        right = _block(context, builder, other, *arguments[2:])
+        left = _block(context, builder, one, arguments[:2])
+        right = _block(context, builder, other, arguments[2:])
         return builder.bitcast(builder.icmp_unsigned("!=", left, right), ir.IntType(BLOCK))
 
     return types.int64(one, types.int64, other, types.int64), generate
 
 
-@intrinsic
+@instruction
 def bytes_between(_: Any, array: Any, start: Any, low: Any, high: Any) -> Any:
     """Return a bit for each byte of the block at `array[start]` that is from `low` to `high`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block, zeros = _block(context, builder, array, *arguments[:2]), _BLOCK(None)
+        block, zeros = _block(context, builder, array, arguments[:2]), _BLOCK(None)
         first = ir.VectorType(ir.IntType(32), BLOCK)(None)
         lows, highs = (
             builder.shuffle_vector(
@@ -79,12 +81,12 @@ def bytes_between(_: Any, array: Any, start: Any, low: Any, high: Any) -> Any:
     return types.int64(array, types.int64, types.uint8, types.uint8), generate
 
 
-@intrinsic
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring `array[index]` into the processor's cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments, ir.IntType(8))
+        address = _address(context, builder, array, arguments, ir.IntType(8))
         number = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -93,13 +95,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
-@intrinsic
+@instruction
 def lowest_lane(_: Any, array: Any) -> Any:
     """Return the lowest of the first `LANES` numbers in an array of uint32."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = ir.VectorType(ir.IntType(32), LANES)
-        address = _address(context, builder, array, arguments[0], ir.IntType(64)(0), lanes)
+        address = _address(context, builder, array, (arguments[0], ir.IntType(64)(0)), lanes)
         kind, name = ir.FunctionType(lanes.element, [lanes]), f"llvm.vector.reduce.umin.v{LANES}i32"
         function = get_or_insert_function(builder.module, kind, name)
         return builder.call(function, [builder.load(address, align=4)])
@@ -107,7 +109,7 @@ def lowest_lane(_: Any, array: Any) -> Any:
     return types.uint32(array), generate
 
 
-@intrinsic
+@instruction
 def lowest_bit(_: Any, number: Any) -> Any:
     """Return the position of the lowest bit that is set. There must be one."""
 
@@ -117,7 +119,7 @@ def lowest_bit(_: Any, number: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@intrinsic
+@instruction
 def highest_bit(_: Any, number: Any) -> Any:
     """Return the position of the highest bit that is set. There must be one."""
 

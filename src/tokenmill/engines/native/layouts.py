@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import byte_alphabet
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.kernels import in_place_kernel
+from tokenmill.engines.kernels import Integer, in_place_kernel
 from tokenmill.engines.native import unicode
 from tokenmill.engines.native.bpe import Bpe
 from tokenmill.engines.native.characters import AFTER, AT_SIGN, AT_SPACE, CODE
@@ -210,9 +210,10 @@ def _write_utf8(points: Ids, offsets: Offsets, text: Bytes, bounds: Offsets) -> 
 @in_place_kernel
 def _find_phrases(ids: Ids, offsets: Offsets, starts: Offsets, firsts: Offsets) -> None:
     """Write where each phrase starts and each text's first phrase, and take the flags off."""
-    count = 0
+    count: Integer = 0
     for text in range(len(offsets) - 1):
-        firsts[text], ended = count, 1
+        firsts[text] = count
+        ended: Integer = 1
         for at in range(offsets[text], offsets[text + 1]):
             flagged = np.int64(ids[np.uint64(at)])
             starts[np.uint64(count)] = at

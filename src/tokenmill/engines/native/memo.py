@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import Encoded, Texts, byte_offsets, bytes_of
-from tokenmill.engines.kernels import in_place_kernel, inlined, subroutine
+from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, subroutine
 from tokenmill.engines.native.characters import CLUSTER, KNOWN, NO_CUT_BEFORE, Characters
 from tokenmill.engines.native.instructions import (
     BLOCK,
@@ -101,9 +101,10 @@ class Memo:
         """Look up the first parts. Return how many, the missing ones, and the new ones' values."""
         offsets, new_slots = self._new
         text = np.empty(int(cuts[-1] - cuts[0]) + BLOCK, np.uint8)
-        table, hashes = (self._slots, self._records, self._used), np.empty(_AHEAD, np.int64)
-        results = self._found, self._positions, self._missing, text, offsets, new_slots
-        parts, misses, new = _look_up(data, cuts, *table, hashes, *results)
+        table = self._slots, self._records, self._used
+        hashes = np.empty(_AHEAD, np.int64)
+        arguments = *table, hashes, self._found, self._positions, self._missing
+        parts, misses, new = _look_up(data, cuts, *arguments, text, offsets, new_slots)
         computed = Encoded.of([])
         if new:
             buffers = pa.py_buffer(offsets), pa.py_buffer(text)
@@ -213,7 +214,7 @@ def _kept(data: Bytes, block: int) -> Any:
 
 
 @inlined
-def _hash(data: Bytes, start: int, size: int) -> Any:
+def _hash(data: Bytes, start: Integer, size: Integer) -> Any:
     """Return 32 bits. The words of a block are mixed side by side, which is faster than in turn."""
     state, at = np.uint64(size), 0
     while True:
@@ -237,7 +238,7 @@ def _probe(slots: Values, code: int) -> Any:
 
 
 @inlined
-def _has_key(records: Values, record: int, data: Bytes, start: int, size: int) -> bool:
+def _has_key(records: Values, record: Integer, data: Bytes, start: Integer, size: Integer) -> bool:
     if records[np.uint64(record)] != size:
         return False
     at = 0
@@ -251,7 +252,7 @@ def _has_key(records: Values, record: int, data: Bytes, start: int, size: int) -
 
 
 @inlined
-def _copy(source: Any, start: int, target: Any, at: int, count: int, block: int) -> None:
+def _copy(source: Any, start: Integer, target: Any, at: int, count: Integer, block: int) -> None:
     """Copy `count` elements, and up to a block more."""
     copy_block(source, start, target, at)
     done = block
@@ -305,7 +306,8 @@ def _look_up(
             _fetch(data, cuts, part, slots, records, hashes)
         start = np.int64(cuts[np.uint64(part)])
         size = np.int64(cuts[np.uint64(part + 1)]) - start
-        code, count = hashes[np.uint64(part & _AHEAD - 1)], -1
+        code = hashes[np.uint64(part & _AHEAD - 1)]
+        count: Integer = -1
         while True:
             record = np.int64(slots[np.uint64(code >> 8 & mask)]) >> 8 << 1
             if record == 0:
@@ -336,7 +338,9 @@ def _look_up(
 
 
 @inlined
-def _write_key(text: Bytes, start: int, size: int, count: int, records: Values, at: int) -> int:
+def _write_key(
+    text: Bytes, start: Integer, size: Integer, count: int, records: Values, at: int
+) -> Integer:
     """Write a record up to its values, and return where they go."""
     records[at], records[at + 1] = size, count
     for done in range(0, size, BLOCK):
