@@ -64,15 +64,20 @@ def examples_of(
     """Return the examples for a set whose first documents are `texts`."""
     lengths = np.repeat(list(counter.lengths), list(counter.lengths.values()))
     return Examples(
-        samples=list(_tokenize([_start_of(text) for text in texts], segmenter)),
+        samples=samples_of([text.lstrip() for text in texts], segmenter),
         split_words=_most_split(words, segmenter) if counter.has_words else [],
         lengths=np.percentile(lengths, [5, 25, 50, 75, 95], method="nearest").tolist(),
         used=sorted(counter.totals.ids),
     )
 
 
+def samples_of(texts: Sequence[str], segmenter: Segmenter) -> list[TokenizedText]:
+    """Return the start of each text, with its tokens."""
+    return list(_tokenize([_start_of(text) for text in texts], segmenter))
+
+
 def _start_of(text: str) -> str:
-    text = text.strip()
+    text = text.rstrip()
     if len(text) <= _SAMPLE_CHARACTERS:
         return text
     graphemes = regex.findall(r"\X", text[: _SAMPLE_CHARACTERS + 1])

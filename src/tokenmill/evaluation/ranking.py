@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 from tokenmill.evaluation.metrics import METRICS, Metric
 from tokenmill.evaluation.score import Score
-from tokenmill.evaluation.tables import by_set
-
-RULE = (
-    "A tokenizer that loses text is never marked best, and values that print the same are marked "
-    "alike."
-)
+from tokenmill.evaluation.tables import by_set, percent
 
 
 class Ranking:
@@ -48,10 +43,10 @@ def loss_of(scores: Sequence[Score]) -> str:
     """Say how much text a tokenizer loses on these sets together. Empty if it loses none."""
     changed = sum((1 - s.round_trip) * s.documents for s in scores)
     unknown = sum(s.unknown_rate * s.tokens for s in scores)
-    share, parts = METRICS["round_trip"].format, []
+    parts = []
     if changed:
         documents = sum(s.documents for s in scores)
-        parts.append(f"{share(changed / documents)} of documents do not decode to themselves")
+        parts.append(f"{percent(changed / documents)} of documents do not decode to themselves")
     if unknown:
-        parts.append(f"{share(unknown / sum(s.tokens for s in scores))} of tokens are unknown")
+        parts.append(f"{percent(unknown / sum(s.tokens for s in scores))} of tokens are unknown")
     return ", and ".join(parts)

@@ -257,10 +257,12 @@ class Evaluator:
         unscored = _unscored(corpus)
         verdicts = [gates.check_gate(g, own, before, unscored) for g in self._settings.require]
         if needs_last and not before:
-            return self._as_released(scored, verdicts)
+            return self._as_released(scored, verdicts, unscored)
         return verdicts
 
-    def _as_released(self, scored: Sequence[Scored], verdicts: list[Verdict]) -> list[Verdict]:
+    def _as_released(
+        self, scored: Sequence[Scored], verdicts: list[Verdict], unscored: Sequence[Unscored]
+    ) -> list[Verdict]:
         """Keep the last release's verdicts if it has these scores and gates.
 
         It was compared with the release before it. A rerun that said "not checked" would differ
@@ -271,7 +273,7 @@ class Evaluator:
             return verdicts
         version = evaluation_version(scored, verdicts)
         store = self._workspace.store
-        return recorded_verdicts(store, release.parts["evaluation"], version) or verdicts
+        return recorded_verdicts(store, release.parts["evaluation"], version, unscored) or verdicts
 
     def report_step(
         self,
@@ -296,14 +298,21 @@ class Evaluator:
         shown = [self._by_label[label] for label in dict.fromkeys(s.tokenizer for s in scores)]
         audits = tuple(audit_each(self._workspace, shown))
         background = background_of(title, corpus, self._own, sweep or {}, varied)
+        sets = tuple(self._all_sets(corpus))
         try:
-            costs = explain(self._workspace, scored, self._all_sets(corpus), trained or {})
+            costs = explain(self._workspace, scored, sets, trained or {})
         except NotBuiltError:
             if not self._workspace.runner.skips_checks:
                 raise
             costs = ()  # `status` goes on, and says that the report is to be built.
         return ReportStep(
-            tuple(scored), names, background, audits=audits, costs=costs, unscored=_unscored(corpus)
+            tuple(scored),
+            names,
+            background,
+            audits=audits,
+            costs=costs,
+            unscored=_unscored(corpus),
+            sets=sets,
         )
 
     def standalone_report(

@@ -30,6 +30,22 @@ def by_set(scores: Iterable[Score]) -> dict[str, list[Score]]:
     return groups
 
 
+def by_tokenizer(scores: Iterable[Score]) -> dict[str, list[Score]]:
+    """Group the scores by the name of their tokenizer."""
+    groups: dict[str, list[Score]] = {}
+    for score in scores:
+        groups.setdefault(score.tokenizer, []).append(score)
+    return groups
+
+
+def percent(share: float, digits: int = 1) -> str:
+    """Return a share from 0 to 1 as a percentage, which is never rounded to 0% or to 100%."""
+    least = 10 ** -(digits + 2)
+    if 0 < share < least / 2:
+        return f"<{least:.{digits}%}"
+    return f">{1 - least:.{digits}%}" if 1 - least / 2 <= share < 1 else f"{share:.{digits}%}"
+
+
 def size_of_set(score: Score) -> str:
     """Describe the size of a score's set, in documents and words."""
     counts = [counted(score.documents, "document")]

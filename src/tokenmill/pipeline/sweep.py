@@ -14,7 +14,7 @@ from tokenmill.core.results import JobResult, Lines
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.stage import build_corpus
 from tokenmill.evaluation.costs.explanation import Trained
-from tokenmill.evaluation.report.beside_base import returns
+from tokenmill.evaluation.recommendation import returns
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import Evaluator

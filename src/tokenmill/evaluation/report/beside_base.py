@@ -2,16 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from tokenmill.evaluation.report.background import Names
 from tokenmill.evaluation.score import Score
-from tokenmill.evaluation.tables import by_set
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.adaptation.kept_ids import KeptIds
-
-_WORTHWHILE = 0.01
-"""The share of a set's tokens that a thousand more new tokens must save."""
 
 
 @dataclass(frozen=True)
@@ -43,24 +38,3 @@ class BesideBase:
         own = {kept.tokenizer for kept in self.kept_ids}
         base = {score.set: score for score in scores if score.tokenizer == self.base}
         return [(score, base[score.set]) for score in scores if score.tokenizer in own]
-
-
-def returns(scores: Sequence[Score], new_tokens: Mapping[str, int]) -> list[str]:
-    """Say what each step up in `new_tokens` saves, on the set that gains most, and when to stop."""
-    swept = (score for score in scores if score.tokenizer in new_tokens and score.tokens)
-    sets = [sorted(rows, key=lambda s: new_tokens[s.tokenizer]) for rows in by_set(swept).values()]
-    if len(rows := min(sets, key=lambda r: r[-1].tokens / r[0].tokens, default=[])) < 2:
-        return []
-    sentences, enough = [], new_tokens[rows[0].tokenizer]
-    for smaller, larger in pairwise(rows):
-        start, end = new_tokens[smaller.tokenizer], new_tokens[larger.tokenizer]
-        saved = 1 - larger.tokens / smaller.tokens
-        rate = saved * 1000 / (end - start)
-        sentences.append(
-            f"From {start:,} to {end:,} new tokens saves {saved:.1%} of the tokens of "
-            f"{larger.set}: {rate:.2%} for each 1,000."
-        )
-        enough = end if rate >= _WORTHWHILE else enough
-    if enough == new_tokens[rows[-1].tokenizer]:
-        return [*sentences, f"At {enough:,}, more tokens still pay. Try a larger number."]
-    return [*sentences, f"Past {enough:,}, each 1,000 more save less than {_WORTHWHILE:.0%}."]

@@ -1,49 +1,44 @@
-"""The report's charts, as SVG. Their text stays text, so the browser shapes it in any script."""
+"""The report's charts, each with one SVG panel for each set.
 
-import io
+Positions across a panel are percentages, and text has a fixed size. So a panel fits any width
+without shrinking its labels, as a plotting library's picture would. Text takes the page's colour.
+"""
+
+import math
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
-
-import matplotlib as mpl
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from itertools import pairwise
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tokenmill.evaluation.metrics import METRICS, Metric
+from tokenmill.evaluation.ranking import Ranking, main_metric
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.tables import by_set, visible
 
-_PALETTE = (
-    *("#2563b0", "#e08214", "#2a9d6f", "#c2477f", "#7560b8", "#8a6d3b", "#3fb0d0", "#6b7280"),
-    *("#9dbbe3", "#f3c48a", "#9bd6bd", "#e8a9c6", "#bfb4e3", "#cdb88f", "#b5c400", "#1f2937"),
-)
-_STYLE: dict[Any, object] = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.size": 9,
-    "font.sans-serif": ["DejaVu Sans", "Verdana"],
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#9ca3af",
-    "axes.axisbelow": True,
-    "grid.color": "#e5e7eb",
-    "text.color": "#1f2937",
-    "xtick.color": "#4b5563",
-    "ytick.color": "#1f2937",
-    "legend.frameon": False,
-}
-# Sizes are in inches. Margins are computed here, as matplotlib's own layout doubles the time.
-_WIDTH, _ROW, _LEGEND_ROW, _LETTER, _FOOT = 6.4, 0.165, 0.2, 0.075, 0.45
-_LONGEST_LABEL, _LONGEST_LEGEND = 44, 78
+# Sizes are in pixels.
+_ROW, _BAR, _NAME, _AXIS, _PLOT = 18, 12, 15, 18, 140
+_VALUE_ROOM, _LOSS_ROOM, _TICK_ROOM = 48, 108, 44
+_FILE_PANEL, _FILE_GAP, _FILE_TITLE = 320, 20, 26
+_MOST_IN_LEGEND = 6
+"""With more tokenizers than this, colours are too alike, and each bar gets its name."""
+_LONGEST_LABEL = 40
+_TICK_DISTANCE = 20
+"""In percent of a panel's width."""
 
 Lengths = Mapping[tuple[str, str], Sequence[int]]
 """Five percentiles, by set and tokenizer."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    unit: str
+    drawing: Element
+
+    @property
+    def svg(self) -> str:
+        return tostring(self.drawing, encoding="unicode")
 
 
 @dataclass(frozen=True)
@@ -51,231 +46,253 @@ class Chart:
     name: str
     title: str
     caption: str
-    svg: str
+    legend: Mapping[str, str]
+    panels: list[Panel]
+    margins: tuple[int, int]
+    """The room for labels to the left and to the right of each panel."""
+
+    def as_file(self) -> str:
+        """Return the chart as one SVG file, with two panels in a row."""
+        width, (left, right) = 2 * _FILE_PANEL + 3 * _FILE_GAP, self.margins
+        root = Element("svg", xmlns="http://www.w3.org/2000/svg", color="#1f2937")
+        _add(root, "rect", width="100%", height="100%", fill="white")
+        _text(root, self.title, _FILE_GAP, y := _FILE_GAP, font_weight="bold", font_size=14)
+        for name, colour in self.legend.items():
+            _add(root, "circle", cx=_FILE_GAP + 5, cy=(y := y + _ROW), r=5, fill=colour)
+            _text(root, visible(name), _FILE_GAP + 16, y)
+        for first in range(0, len(self.panels), 2):
+            y += _FILE_TITLE
+            for column, panel in enumerate(row := self.panels[first : first + 2]):
+                x = _FILE_GAP + column * (_FILE_PANEL + _FILE_GAP)
+                _text(root, _shortened(panel.title), x, y, font_weight="bold")
+                _text(root, _shortened(panel.unit), x, y + _NAME)
+                box = {"x": x + left, "y": y + _FILE_TITLE, "width": _FILE_PANEL - left - right}
+                _add(root, "svg", **{**panel.drawing.attrib, **box}).extend(panel.drawing)
+            y += _FILE_TITLE + max(int(panel.drawing.attrib["height"]) for panel in row)
+        root.attrib |= {"viewBox": f"0 0 {width} {y + _FILE_GAP}", "width": str(width)}
+        root.attrib["font-family"] = "sans-serif"
+        return tostring(root, encoding="unicode")
 
 
-def colours(names: Sequence[str]) -> dict[str, str]:
-    """Give each name a colour, in order."""
-    return {name: _PALETTE[n % len(_PALETTE)] for n, name in enumerate(dict.fromkeys(names))}
+class Charts:
+    def __init__(self, scores: Sequence[Score], colours: Mapping[str, str]) -> None:
+        self._scores, self._colours, self._ranking = scores, colours, Ranking(scores)
+        self._names_rows = len(colours) > _MOST_IN_LEGEND
+        self._legend = {} if self._names_rows else colours
 
+    def draw(
+        self, lengths: Lengths, lines: Mapping[str, str], new_tokens: Mapping[str, int]
+    ) -> Iterator[Chart]:
+        """Yield the charts, the main one first. `lines` names each swept tokenizer's line."""
+        scores = self._scores
+        if lines:
+            yield self._sweep(lines, new_tokens)
+        if spaced := [score for score in scores if score.word_metrics_apply]:
+            caption = "Lower is better. Whiskers are 95% bootstrap intervals."
+            yield self._bars("fertility", "Fertility by language", caption, spaced, "fertility")
+        if unspaced := [score for score in scores if not score.word_metrics_apply]:
+            caption = "Word metrics do not apply, so this is compression. Higher is better."
+            title = "Scripts without spaces"
+            yield self._bars("compression", title, caption, unspaced, "bytes_per_token")
+        if parallel := [score for score in scores if score.premium is not None]:
+            caption = (
+                "What the same content costs. Lower is better. At the dashed line, it costs what "
+                f"it does in the pivot, {parallel[0].pivot}."
+            )
+            yield self._bars("premium", "Premium by language", caption, parallel, "premium")
+        if scores:
+            yield self._lengths(lengths)
 
-def draw_charts(
-    scores: Sequence[Score],
-    lengths: Lengths,
-    kinds: Mapping[str, str],
-    new_tokens: Mapping[str, int],
-) -> list[Chart]:
-    """Return the charts for the scores, with the main one first."""
-    with _plain_style():
-        if swept := [score for score in scores if score.tokenizer in new_tokens]:
-            # The base is left out: beside it, the line would look flat.
-            sized = [s.model_copy(update={"vocab_size": new_tokens[s.tokenizer]}) for s in swept]
+    def _bars(
+        self, name: str, title: str, caption: str, scores: Sequence[Score], metric_name: str
+    ) -> Chart:
+        metric = METRICS[metric_name]
+        widest = max(_interval(metric, score)[1] for score in scores) or 1
+        across, panels = _scale(0, widest), []
+        for rows in by_set(scores).values():
+            drawing = self._rows_drawing(rows)
+            for score, row, y in self._rows(drawing, rows):
+                value, (low, high) = metric.of(score) or 0, _interval(metric, score)
+                lossy = self._ranking.is_flattered(metric, score)
+                box = {"y": y - _BAR / 2, "width": _percent(across(value)), "height": _BAR}
+                _add(row, "rect", **box, **self._paint(score, hollow=lossy))
+                if low < high:
+                    _line(row, across(low), y, across(high), y, stroke="currentColor")
+                if metric.parallel and widest >= 1:
+                    ends = across(1), y - _ROW / 2, across(1), y + _ROW / 2
+                    _line(row, *ends, stroke="currentColor", stroke_dasharray="3")
+                end = max(high, min(1, widest)) if metric.parallel else high
+                label = metric.format(value) + " loses text" * lossy
+                _text(row, label, _percent(across(end)), y, dx=5)
+            panels.append(Panel(set_label(rows[0]), metric.unit, drawing))
+        has_loss = any(self._ranking.is_flattered(metric, score) for score in scores)
+        caption += " A hollow bar loses text, which saves tokens." * has_loss
+        margins = 1, _LOSS_ROOM if has_loss else _VALUE_ROOM
+        return Chart(name, title, caption, self._legend, panels, margins)
+
+    def _lengths(self, lengths: Lengths) -> Chart:
+        logs = {pair: [math.log10(max(n, 1)) for n in five] for pair, five in lengths.items()}
+        first = math.floor(min(five[0] for five in logs.values()))
+        last = max(math.ceil(max(five[-1] for five in logs.values())), first + 1)
+        across, panels = _scale(first, last), []
+        ticks = [(across(power), _short_number(10**power)) for power in range(first, last + 1)]
+        for rows in by_set(self._scores).values():
+            drawing = self._rows_drawing(rows, below=_AXIS)
+            _x_axis(drawing, ticks, grid=not self._names_rows)
+            for score, row, y in self._rows(drawing, rows):
+                least, low, median, high, most = map(across, logs[score.set, score.tokenizer])
+                colour = self._colours[score.tokenizer]
+                _line(row, least, y, most, y, stroke=colour)
+                _line(row, low, y, high, y, stroke=colour, stroke_width=9)
+                _add(row, "circle", cx=_percent(median), cy=y, r=3, fill="white", stroke=colour)
+                _text(row, f"{lengths[score.set, score.tokenizer][2]:,}", _percent(most), y, dx=7)
+            panels.append(Panel(set_label(rows[0]), "tokens per document", drawing))
+        caption = (
+            "The dot and the figure are the median. The bar holds half of the documents, and the "
+            "line nine tenths. The scale is logarithmic."
+        )
+        return Chart("lengths", "Document lengths", caption, self._legend, panels, (12, 56))
+
+    def _sweep(self, lines: Mapping[str, str], new_tokens: Mapping[str, int]) -> Chart:
+        """Other tokenizers are left out: beside them, the lines would look flat."""
+        swept = [score for score in self._scores if score.tokenizer in lines]
+        sizes = {s.tokenizer: new_tokens.get(s.tokenizer, s.vocab_size) for s in swept}
+        spread: Callable[[float], float] = float if new_tokens else math.log
+        across = _scale(spread(min(sizes.values())), spread(max(sizes.values())))
+        xs = {name: across(spread(size)) for name, size in sizes.items()}
+        ticks = sorted({(xs[name], _short_number(size)) for name, size in sizes.items()})
+        members = {line: [n for n in sizes if lines[n] == line] for line in lines.values()}
+        legend = {line: self._colours[names[len(names) // 2]] for line, names in members.items()}
+        axis, panels = "new tokens" if new_tokens else "tokens in the vocabulary", []
+        for rows in by_set(swept).values():
+            metric, drawing = main_metric(rows[0]), _drawing(_PLOT + 2 * _AXIS)
+            values = {score.tokenizer: metric.of(score) or 0 for score in rows}
+            ys = _y_axis(drawing, values)
+            _x_axis(drawing, ticks, title=axis)
+            for line, names in members.items():
+                for a, b in pairwise(sorted(names, key=sizes.__getitem__)):
+                    _line(drawing, xs[a], ys[a], xs[b], ys[b], stroke=legend[line], stroke_width=2)
+            for score in rows:
+                name = score.tokenizer
+                point = _titled(drawing, f"{name}: {metric.with_unit(values[name])}")
+                paint = self._paint(score, hollow=score.loses_text)
+                _add(point, "circle", cx=_percent(xs[name]), cy=ys[name], r=4.5, **paint)
+            unit = f"{metric.unit}, {metric.better} is better"
+            panels.append(Panel(set_label(rows[0]), unit, drawing))
+        if new_tokens:
+            title = "What more new tokens save"
             caption = "More tokens stop paying where the line goes flat."
-            figure = _sweep(sized, kinds, {}, "new tokens", linear=True)
-            first = _chart("sweep", "What more new tokens save", caption, figure)
-            return [first, *_charts(scores, lengths, {})]
-        return list(_charts(scores, lengths, kinds)) if scores else []
-
-
-def _charts(scores: Sequence[Score], lengths: Lengths, kinds: Mapping[str, str]) -> Iterator[Chart]:
-    legend = colours([score.tokenizer for score in scores])
-    spaced = [score for score in scores if score.word_metrics_apply]
-    unspaced = [score for score in scores if not score.word_metrics_apply]
-    if kinds:
-        yield _chart(
-            "sweep",
-            "Fertility against vocabulary size"
-            if spaced
-            else "Compression against vocabulary size",
-            "One line for each kind and setting. Rings are the other tokenizers.",
-            _sweep(scores, kinds, legend),
-        )
-    if spaced:
-        yield _chart(
-            "fertility",
-            "Fertility by language",
-            "Lower is better. Whiskers are 95% bootstrap intervals.",
-            _bars(spaced, METRICS["fertility"], legend, "tokens per word"),
-        )
-    if parallel := [score for score in scores if score.premium is not None]:
-        yield _chart(
-            "premium",
-            "Premium by language",
-            "What the same content costs. At the dashed line, it costs what it does in the pivot.",
-            _bars(
-                parallel, METRICS["premium"], legend, f"tokens, over those of {parallel[0].pivot}"
-            ),
-        )
-    if unspaced:
-        yield _chart(
-            "compression",
-            "Scripts without spaces",
-            "Word metrics do not apply, so this is compression. Higher is better.",
-            _bars(unspaced, METRICS["bytes_per_token"], legend, "bytes per token"),
-        )
-    yield _chart(
-        "lengths",
-        "Document lengths",
-        "The dot is the median. The bar holds half of the documents, and the line nine tenths.",
-        _lengths(scores, lengths, legend),
-    )
-
-
-def _bars(scores: Sequence[Score], metric: Metric, legend: Mapping[str, str], unit: str) -> Figure:
-    figure, axes, positions = _rows(scores, legend, unit)
-    values = [metric.of(score) or 0 for score in scores]
-    axes.barh(positions, values, height=0.86, color=[legend[score.tokenizer] for score in scores])
-    ends = values
-    if metric.name == "fertility":
-        lows, ends = map(list, zip(*(_interval(score) for score in scores), strict=True))
-        axes.hlines(positions, lows, ends, color="#111827", linewidth=1)
-    if metric.name == "premium":
-        axes.axvline(1, color="#111827", linewidth=0.8, linestyle="--", zorder=0.9)
-    widest = max(ends) or 1
-    for y, value, end in zip(positions, values, ends, strict=True):
-        axes.text(end + widest * 0.012, y, f"{value:.2f}", va="center", fontsize=8)
-    axes.set_xlim(0, widest * 1.12)
-    return figure
-
-
-def _interval(score: Score) -> tuple[float, float]:
-    return score.fertility_interval or (score.fertility, score.fertility)
-
-
-def _lengths(scores: Sequence[Score], lengths: Lengths, legend: Mapping[str, str]) -> Figure:
-    figure, axes, positions = _rows(scores, legend, "tokens in a document")
-    rows = ([max(n, 1) for n in lengths[score.set, score.tokenizer]] for score in scores)
-    smallest, low, median, high, largest = zip(*rows, strict=True)
-    line_colours = [legend[score.tokenizer] for score in scores]
-    axes.hlines(positions, smallest, largest, colors=line_colours, linewidth=1)
-    axes.hlines(positions, low, high, colors=line_colours, linewidth=7)
-    axes.scatter(median, positions, s=16, color="white", edgecolors=line_colours, zorder=3)
-    _log_x(axes, min(smallest), max(largest))
-    return figure
-
-
-def _rows(
-    scores: Sequence[Score], legend: Mapping[str, str], unit: str
-) -> tuple[Figure, Axes, list[float]]:
-    """Return a figure with a row for each score, grouped by set, and each row's y position."""
-    groups = by_set(scores)
-    order = list(groups)
-    positions = [n + 0.8 * order.index(score.set) for n, score in enumerate(scores)]
-    labels = [_label(_set_label(rows[0])) for rows in groups.values()]
-    left = 0.2 + _LETTER * max(map(len, labels))
-    body = max(_ROW * (positions[-1] + 2), 0.7)
-    figure, top = _figure(body + _FOOT, legend)
-    height = figure.get_figheight()
-    axes = figure.add_axes(
-        (left / _WIDTH, _FOOT / height, 0.97 - left / _WIDTH, top - _FOOT / height)
-    )
-    size = len(scores) // len(groups)
-    axes.set_yticks([y + (size - 1) / 2 for y in positions[::size]], labels)
-    axes.set_ylim(positions[-1] + 1, -1)
-    axes.tick_params(length=0)
-    axes.grid(axis="x")
-    axes.set_xlabel(visible(unit))
-    return figure, axes, positions
-
-
-def _sweep(
-    scores: Sequence[Score],
-    kinds: Mapping[str, str],
-    legend: Mapping[str, str],
-    unit: str = "vocabulary size",
-    *,
-    linear: bool = False,
-) -> Figure:
-    groups, lines = by_set(scores), colours(list(kinds.values()))
-    others = {name: colour for name, colour in legend.items() if name not in kinds}
-    columns = min(len(groups), 2)
-    grid_rows = -(-len(groups) // columns)
-    figure, top = _figure(2.3 * grid_rows, lines | others)
-    inch = 1 / figure.get_figheight()
-    margins = {"left": 0.1, "right": 0.97, "top": top - 0.25 * inch, "bottom": _FOOT * inch}
-    grid = figure.add_gridspec(grid_rows, columns, hspace=0.5, wspace=0.3, **margins)
-    for n, rows in enumerate(groups.values()):
-        axes = figure.add_subplot(grid[divmod(n, columns)])
-        metric = METRICS["fertility" if rows[0].word_metrics_apply else "bytes_per_token"]
-        for kind, colour in lines.items():
-            line = [row for row in rows if kinds.get(row.tokenizer) == kind]
-            _plot(axes.plot, line, metric, marker="o", markersize=4, color=colour)
-        for name, colour in others.items():
-            points = [row for row in rows if row.tokenizer == name]
-            _plot(axes.plot, points, metric, marker="o", markerfacecolor="white", color=colour)
-        if linear:
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         else:
-            _size_ticks(axes, sorted(row.vocab_size for row in rows))
-        axes.set_title(_label(_set_label(rows[0])), fontsize=9, loc="left", y=1)
-        axes.set(xlabel=unit, ylabel=metric.title.lower())
-        axes.grid()
-    return figure
+            spaced = any(score.word_metrics_apply for score in swept)
+            title = f"{'Fertility' if spaced else 'Compression'} against vocabulary size"
+            caption = "One line for each kind and setting."
+        caption += " Each panel has its own scale, which does not start at zero."
+        caption += " A hollow point loses text." * any(score.loses_text for score in swept)
+        return Chart("sweep", title, caption, legend, panels, (_TICK_ROOM, 22))
+
+    def _rows_drawing(self, rows: Sequence[Score], below: int = 0) -> Element:
+        return _drawing(len(rows) * (_ROW + _NAME * self._names_rows) + below)
+
+    def _rows(
+        self, drawing: Element, rows: Sequence[Score]
+    ) -> Iterator[tuple[Score, Element, float]]:
+        """Yield each score with a group to draw it in, and the middle of its row."""
+        for number, score in enumerate(rows, 1):
+            row = _titled(drawing, score.tokenizer)
+            y = number * (_ROW + _NAME * self._names_rows) - _ROW / 2
+            if self._names_rows:
+                _text(row, _shortened(score.tokenizer), 0, y - _NAME, opacity=0.8)
+            yield score, row, y
+
+    def _paint(self, score: Score, *, hollow: bool) -> dict[str, object]:
+        colour = self._colours[score.tokenizer]
+        return {"fill": colour, "stroke": colour, "fill_opacity": 0.15 if hollow else 1}
 
 
-def _plot(plot: Callable[..., Any], rows: Sequence[Score], metric: Metric, **style: Any) -> None:
-    rows = sorted(rows, key=lambda row: row.vocab_size)
-    plot([row.vocab_size for row in rows], [metric.of(row) for row in rows], **style)
-
-
-def _figure(body: float, legend: Mapping[str, str]) -> tuple[Figure, float]:
-    """Return a figure with its legend on top, and the fraction of its height below that."""
-    labels = [_label(name, _LONGEST_LEGEND) for name in legend]
-    widths = sorted((0.5 + _LETTER * len(label) for label in labels), reverse=True)
-    columns = max(1, sum(total <= _WIDTH for total in accumulate(widths)))
-    head = _LEGEND_ROW * -(-len(labels) // columns) + 0.15
-    figure = Figure(figsize=(_WIDTH, head + body))
-    patches = [Patch(color=colour) for colour in legend.values()]
-    figure.legend(patches, labels, loc="upper left", ncols=columns, handlelength=0.8, borderpad=0)
-    return figure, body / (head + body)
-
-
-def _log_x(axes: Axes, smallest: float, largest: float) -> None:
-    axes.set_xscale("log")
-    axes.set_xlim(smallest / 1.25, largest * 1.25)
-    steps = (1, 2, 5) if largest / smallest < 500 else (1,)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps))
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.6g}"))
-
-
-def _size_ticks(axes: Axes, sizes: Sequence[int]) -> None:
-    """Put a tick at each size, unless its label would touch the previous one."""
-    _log_x(axes, sizes[0], sizes[-1])
-    min_ratio = (1.5 * sizes[-1] / sizes[0]) ** (1 / 7)
-    ticks = [sizes[0]]
-    for size in sizes:
-        if size > ticks[-1] * min_ratio:
-            ticks.append(size)
-    axes.set_xticks(ticks, [f"{n / 1000:.0f}k" if n >= 10_000 else f"{n:,}" for n in ticks])
-
-
-def _set_label(score: Score) -> str:
+def set_label(score: Score) -> str:
+    """Return the name of a score's set, with its language unless the name has it."""
     named = not score.language or score.language in re.split(r"[-_ ]", score.set)
     return score.set if named else f"{score.set} ({score.language})"
 
 
-def _label(text: str, longest: int = _LONGEST_LABEL) -> str:
-    text = visible(text)
-    half = longest // 2
-    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+def _interval(metric: Metric, score: Score) -> tuple[float, float]:
+    value = metric.of(score) or 0
+    low, high = (metric.name == "fertility" and score.fertility_interval) or (value, value)
+    return min(low, value), max(high, value)
 
 
-@contextmanager
-def _plain_style() -> Iterator[None]:
-    """Ignore the user's matplotlibrc, which would change the report's bytes."""
-    with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcdefaults()
-        mpl.rcParams.update(_STYLE)
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+def _scale(low: float, high: float) -> Callable[[float], float]:
+    """Return a function from a value to its percentage of the way from low to high."""
+    return lambda value: 100 * (value - low) / (high - low) if high > low else 50
 
 
-def _chart(name: str, title: str, caption: str, figure: Figure) -> Chart:
-    out = io.StringIO()
-    mpl.rcParams["svg.hashsalt"] = name  # Ids are then the same each time, and differ by chart.
-    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure.savefig(out, format="svg", metadata=no_metadata)
-    svg = out.getvalue()
-    return Chart(name, title, caption, re.sub('<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))
+def _x_axis(
+    drawing: Element, ticks: Sequence[tuple[float, str]], *, grid: bool = True, title: str = ""
+) -> None:
+    """Label the foot of a drawing. A tick whose label would touch the previous one is left out."""
+    foot, previous = int(drawing.attrib["height"]) - _AXIS * (2 if title else 1), -math.inf
+    for x, label in ticks:
+        if x - previous >= _TICK_DISTANCE:
+            _line(drawing, x, 0 if grid else foot - 3, x, foot, stroke="currentColor", opacity=0.2)
+            _text(drawing, label, _percent(x), foot + _AXIS / 2, text_anchor="middle", opacity=0.8)
+            previous = x
+    if title:
+        _text(drawing, title, "50%", foot + _AXIS * 1.5, text_anchor="middle", opacity=0.8)
+
+
+def _y_axis(drawing: Element, values: Mapping[str, float]) -> dict[str, float]:
+    """Draw round ticks that span the values, and return the height of each value."""
+    low, high = min(values.values()), max(values.values())
+    least = max(high - low, 0.02) / 4
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(n * power for n in (1, 2, 5, 10) if n * power >= least)
+    first = math.floor(low / step)
+    last = max(math.ceil(high / step), first + 1)
+    upward, digits = _scale(first * step, last * step), max(0, -math.floor(math.log10(step)))
+
+    def height(value: float) -> float:
+        return round(_PLOT - 8 - (_PLOT - 16) * upward(value) / 100, 1)
+
+    for tick in (n * step for n in range(first, last + 1)):
+        _line(drawing, 0, height(tick), 100, height(tick), stroke="currentColor", opacity=0.2)
+        _text(drawing, f"{tick:.{digits}f}", -8, height(tick), text_anchor="end", opacity=0.8)
+    return {name: height(value) for name, value in values.items()}
+
+
+def _drawing(height: int) -> Element:
+    return Element("svg", width="100%", height=str(height), overflow="visible")
+
+
+def _add(parent: Element, tag: str, **attributes: object) -> Element:
+    return SubElement(parent, tag, {k.replace("_", "-"): str(v) for k, v in attributes.items()})
+
+
+def _titled(parent: Element, tooltip: str) -> Element:
+    group = _add(parent, "g")
+    _add(group, "title").text = visible(tooltip)
+    return group
+
+
+def _line(parent: Element, x1: float, y1: float, x2: float, y2: float, **style: object) -> None:
+    _add(parent, "line", x1=_percent(x1), y1=y1, x2=_percent(x2), y2=y2, **style)
+
+
+def _text(parent: Element, text: str, x: float | str, y: float, **style: object) -> None:
+    """Add text whose middle is at the height y."""
+    plain = {"font_size": 11, "fill": "currentColor", "dy": "0.35em"}
+    _add(parent, "text", x=x, y=y, **plain | style).text = text
+
+
+def _percent(position: float) -> str:
+    return f"{position:.2f}%"
+
+
+def _short_number(number: int) -> str:
+    if number >= 999_500:
+        return f"{number / 1e6:.3g}M"
+    return f"{number / 1000:.3g}k" if number >= 1000 else str(number)
+
+
+def _shortened(text: str) -> str:
+    text, half = visible(text), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"

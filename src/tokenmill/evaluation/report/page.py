@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import jinja2
 from rich import filesize
@@ -11,17 +12,19 @@ from tokenmill.core.text import counted
 from tokenmill.evaluation import tables
 from tokenmill.evaluation.audit.result import Audit
 from tokenmill.evaluation.costs import advice
-from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.examples import Examples
-from tokenmill.evaluation.report.background import Background
-from tokenmill.evaluation.report.beside_base import BesideBase, returns
-from tokenmill.evaluation.report.charts import colours, draw_charts
-from tokenmill.evaluation.report.mixes import MixTable
-from tokenmill.evaluation.result import Verdict
-from tokenmill.evaluation.step import Scored
+from tokenmill.evaluation.ranking import Ranking, main_metric
+from tokenmill.evaluation.recommendation import returns
+from tokenmill.evaluation.report import samples
+from tokenmill.evaluation.report.charts import Charts, set_label
+from tokenmill.evaluation.report.colours import colours
+from tokenmill.evaluation.report.summary import headline, standings
 from tokenmill.evaluation.tables import visible
 from tokenmill.evaluation.vocabulary import Vocabulary
 from tokenmill.store import Store
+
+if TYPE_CHECKING:
+    from tokenmill.evaluation.report.step import ReportStep
 
 _LONGEST = 12
 _UNUSED = 40
@@ -38,34 +41,24 @@ class Extremes:
 
 
 class Page:
-    def __init__(
-        self,
-        store: Store,
-        scored: Sequence[Scored],
-        background: Background,
-        verdicts: Sequence[Verdict],
-        costs: Sequence[Cost],
-        beside_base: BesideBase | None = None,
-    ) -> None:
-        self._beside_base = beside_base
-        self._new_tokens = beside_base.new_tokens if beside_base else {}
-        self._store, self._background, self._verdicts = store, background, verdicts
-        self._scores = [row.score for row in scored]
-        self._costs = {(s.set, s.tokenizer): c for s, c in zip(self._scores, costs, strict=True)}
-        self._definitions = {row.score.tokenizer: row.definition for row in scored}
-        self._examples = {
-            (row.score.set, row.score.tokenizer): Examples.model_validate_json(
-                store.read(row.examples)
-            )
-            for row in scored
-        }
-        lengths = {pair: examples.lengths for pair, examples in self._examples.items()}
-        lines = background.sweep
-        if background.varied and len(set(lines.values())) == len(lines):
+    def __init__(self, store: Store, report: "ReportStep", examples: Sequence[Examples]) -> None:
+        """`report` has the names to show, and `examples` go with its scores."""
+        self._store, self._report = store, report
+        self._new_tokens = report.beside_base.new_tokens if report.beside_base else {}
+        self._scores = [row.score for row in report.scored]
+        pairs = [(score.set, score.tokenizer) for score in self._scores]
+        self._costs = dict(zip(pairs, report.costs, strict=True))
+        self._examples = dict(zip(pairs, examples, strict=True))
+        self._definitions = {row.score.tokenizer: row.definition for row in report.scored}
+        lengths = {pair: own.lengths for pair, own in self._examples.items()}
+        lines = report.background.sweep
+        if len(set(lines.values())) == len(lines):
             lines = {}  # At one size, bars show the differences better than dots would.
-        self.charts = draw_charts(self._scores, lengths, lines, self._new_tokens)
+        self._colours = colours(list(self._definitions), lines)
+        charts = Charts(self._scores, self._colours)
+        self.charts = list(charts.draw(lengths, lines, self._new_tokens))
 
-    def html(self, audits: Mapping[str, Audit], mixes: Sequence[MixTable] = ()) -> str:
+    def html(self, audits: Mapping[str, Audit]) -> str:
         """Render the page."""
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("tokenmill.evaluation.report", "."),
@@ -81,21 +74,33 @@ class Page:
             size=filesize.decimal,
             size_of_set=tables.size_of_set,
             cautions=tables.cautions,
+            percent=tables.percent,
+            main_metric=main_metric,
+            set_label=set_label,
+            direction=samples.direction,
+            with_runs=samples.with_runs,
         )
-        metrics = tables.columns(self._scores)
+        report, ranking = self._report, Ranking(self._scores)
+        table = standings(self._scores, ranking)
         return pages.get_template("page.html").render(
-            background=self._background,
-            verdicts=self._verdicts,
-            beside=self._beside_base,
-            pairs=self._beside_base and self._beside_base.pairs(self._scores),
+            background=report.background,
+            headline=headline(self._scores, table, report.verdicts),
+            standings=table,
+            ranking=ranking,
+            verdicts=report.verdicts,
+            sweep=report.sweep,
+            unscored=report.unscored,
+            NOT_SCORED=tables.NOT_SCORED,
+            beside=report.beside_base,
+            pairs=report.beside_base and report.beside_base.pairs(self._scores),
             returns=returns(self._scores, self._new_tokens),
             sets=tables.by_set(self._scores),
-            metrics=metrics,
+            metrics=tables.columns(self._scores),
             parallel=tables.by_set(s for s in self._scores if s.premium is not None),
-            colours=colours(list(self._definitions)),
+            colours=self._colours,
             charts=self.charts,
             audits=audits,
-            mixes=mixes,
+            mixes=report.mixes,
             costs=self._costs,
             rules=advice,
             examples=self._examples,

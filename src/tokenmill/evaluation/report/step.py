@@ -10,8 +10,10 @@ from tokenmill.evaluation.costs.explanation import Cost
 from tokenmill.evaluation.report.background import Background, Names
 from tokenmill.evaluation.report.beside_base import BesideBase
 from tokenmill.evaluation.report.mixes import MixTable
+from tokenmill.evaluation.report.summary import SweepSummary
 from tokenmill.evaluation.result import EvaluationResult, Verdict
 from tokenmill.evaluation.score import Unscored
+from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.step import Scored
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
@@ -40,10 +42,18 @@ class ReportStep(Step[EvaluationResult]):
     mixes: tuple[MixTable, ...] = ()
     """They are known only after the exports, so a release with a mix has a second report."""
     unscored: tuple[Unscored, ...] = ()
+    sets: tuple[EvaluationSet, ...] = ()
+    """Those of `scored`, in its order."""
+    sweep: SweepSummary | None = None
+    """It may hold paths, since a sweep's report is part of no release."""
 
     @property
     def needs(self) -> Sequence[str]:
-        return [item.version for item in self.scored]
+        shards = (shard for text in self.sets for shard in text.shards)
+        return [
+            *(version for s in self.scored for version in (s.version, s.definition.version)),
+            *(version for shard in shards for version in shard.versions),
+        ]
 
     def settings(self) -> Record:
         return self.background.settings
@@ -63,6 +73,8 @@ class ReportStep(Step[EvaluationResult]):
             "background": self.background.record(),
             "audits": [audit.model_dump() for audit in self.audits],
             "gates": [verdict.model_dump() for verdict in self.verdicts],
+            "sets": [[shard.content for shard in text.shards] for text in self.sets],
+            "sweep": self.sweep and self.sweep.model_dump(),
             "unscored": [text.model_dump() for text in self.unscored],
             **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
@@ -85,13 +97,16 @@ class ReportStep(Step[EvaluationResult]):
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.evaluation.report.page import Page
+        from tokenmill.evaluation.report.samples import read_examples
         from tokenmill.evaluation.tables import as_csv
 
         scored = [replace(item, score=self.names.shown(item.score)) for item in self.scored]
         scores = [item.score for item in scored]
         beside = self.beside_base and self.beside_base.shown(self.names)
         audits = dict(zip(dict.fromkeys(s.tokenizer for s in scores), self.audits, strict=True))
-        page = Page(context.store, scored, self.background, self.verdicts, self.costs, beside)
+        examples = read_examples(context, scored, self.sets)
+        shown = replace(self, scored=tuple(scored), beside_base=beside)
+        page = Page(context.store, shown, examples)
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
@@ -104,16 +119,17 @@ class ReportStep(Step[EvaluationResult]):
                 score.model_dump(include={"tokenizer", "set", "language"}) | cost.model_dump()
                 for score, cost in zip(scores, self.costs, strict=True)
             ],
+            **({"sweep": self.sweep.model_dump()} if self.sweep else {}),
             **(beside.record() if beside else {}),
             **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         }
         files = {
-            PAGE: page.html(audits, self.mixes),
+            PAGE: page.html(audits),
             RESULTS: json.dumps(results, indent=1),
             TABLE: as_csv(scores),
         }
         if page.charts:
-            files[CHART] = page.charts[0].svg
+            files[CHART] = page.charts[0].as_file()
         for name, text in files.items():
             (context.folder / name).write_bytes(text.encode(errors="backslashreplace"))
         return Outcome({"results": len(scores)})
@@ -140,10 +156,12 @@ def evaluation_version(scored: Sequence[Scored], verdicts: Sequence[Verdict]) ->
     return digest_of_value([scores, [verdict.rule for verdict in verdicts]])
 
 
-def recorded_verdicts(store: Store, report: str, version: str) -> list[Verdict]:
-    """Return a stored report's verdicts, if it is of the evaluation with this version."""
+def recorded_verdicts(
+    store: Store, report: str, version: str, unscored: Sequence[Unscored]
+) -> list[Verdict]:
+    """Return a stored report's verdicts, if its evaluation has this version and unscored sets."""
     artifact = store.artifact(report)
     results = json.loads(store.read(artifact.files[RESULTS])) if artifact else {}
-    return (
-        [Verdict(**gate) for gate in results["gates"]] if results.get("version") == version else []
-    )
+    if results.get("version") != version or results["not_scored"] != list(map(dict, unscored)):
+        return []
+    return [Verdict(**gate) for gate in results["gates"]]
