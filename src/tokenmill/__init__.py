@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tokenmill.features.stage import build_features as build_features
     from tokenmill.models.adapt import AdaptResult as AdaptResult
     from tokenmill.models.adapt import adapt_model as adapt_model
+    from tokenmill.pipeline.outputs.folder import get_release as get_release
+    from tokenmill.pipeline.outputs.record import Outputs as Outputs
     from tokenmill.pipeline.release import RunResult as RunResult
     from tokenmill.pipeline.release import publish_release as publish_release
     from tokenmill.pipeline.run import run as run
@@ -49,6 +51,8 @@ _MODULES = {
     "build_features": "features.stage",
     "publish_release": "pipeline.release",
     "run": "pipeline.run",
+    "get_release": "pipeline.outputs.folder",
+    "Outputs": "pipeline.outputs.record",
     "Recipe": "recipe",
     "RunResult": "pipeline.release",
     "DownloadResult": "corpus.result",

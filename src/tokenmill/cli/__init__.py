@@ -13,6 +13,7 @@ from tokenmill.cli import (
     evaluation,
     features,
     models,
+    outputs,
     recipes,
     store,
     tokenizers,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 for _group in (
     recipes,
+    outputs,
     tokenizers,
     models,
     evaluation,

@@ -23,7 +23,7 @@ StoreFlag = Annotated[
     Option(
         "--store",
         metavar="STORE",
-        help="A folder, or s3://BUCKET/PREFIX. Default: TOKENMILL_STORE.",
+        help="A store's or a project's folder, or s3://BUCKET/PREFIX. Default: TOKENMILL_STORE.",
     ),
 ]
 Workers = Annotated[int | None, Option(min=1, help="Worker processes. Default: the usable cores.")]

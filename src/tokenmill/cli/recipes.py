@@ -76,6 +76,10 @@ def run(
             help="Build a stage again: ingest, tokenizer, evaluate, encode, all, ...",
         ),
     ] = None,
+    out: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="Keep the release here. Default: the recipe's out."),
+    ] = None,
     no_prefect: options.NoPrefect = False,
     engine: options.Engine = "auto",
     store: options.StoreFlag = None,
@@ -95,7 +99,7 @@ def run(
                     f"--force {name}: no such stage. Name one of {', '.join(STAGES)} or all."
                 )
         return run_locally(
-            options.read_recipe(recipe, assignments),
+            options.read_recipe(recipe, assignments).with_out(out),
             prefect=not no_prefect,
             store=store,
             force=force,

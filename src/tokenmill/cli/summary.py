@@ -65,3 +65,8 @@ def print_releases(versions: "Versions") -> None:
         for number, score in enumerate(scores or [[]]):
             table.add_row(*([""] * len(facts) if number else facts), *score)
     console().print(table, soft_wrap=False)
+    for outputs in filter(None, (item.outputs for item in versions.releases)):
+        console().print()
+        print_summary(outputs)
+    if not all(item.outputs for item in versions.releases):
+        console().print("\n`tokenmill get RELEASE --out FOLDER` writes a release's files.")

@@ -6,10 +6,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.urls import is_url, user_path, without_secrets
+
+OUT_RECORD = ".tokenmill-out.json"
+"""In a folder that holds a release, the list of the files that tokenmill wrote."""
 
 _NO_SPACE = {
     errno.ENOSPC: "the disk is full",
@@ -72,6 +76,25 @@ def full_disk_explained(output: Path, staging: Path | None = None) -> Iterator[N
 def _is_full(path: Path) -> bool:
     existing = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
     return shutil.disk_usage(existing).free == 0
+
+
+def out_folder(out: str | os.PathLike[str], start: Path | None = None) -> Path:
+    """Return the absolute path of a release's folder. A relative one begins at `start`."""
+    if is_url(text := os.fspath(out)) or not text.strip() or "\0" in text:
+        raise InputError(
+            f"out: {without_secrets(text)!r} is not a folder on a disk. Give a local path, such "
+            "as out. `tokenmill push` uploads a release to the Hub."
+        )
+    path = (start or Path.cwd()) / user_path(text)
+    return path.resolve() if ".." in path.parts else path
+
+
+def release_entries(folder: Path) -> set[str]:
+    """Return the names at the top of a folder that belong to the release that is kept there."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        files = json.loads((folder / OUT_RECORD).read_bytes())["files"]
+        return {name.partition("/")[0] for name in files}
+    return set()
 
 
 def write_json(path: Path, fields: Mapping[str, object]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.outputs import OUT_RECORD, release_entries
 from tokenmill.core.urls import user_path
 from tokenmill.store import StoredFile
 from tokenmill.store.store import FOLDERS, MARKER
@@ -126,6 +127,7 @@ def _matches(
 def _own_outputs(folder: str, names: Set[str]) -> set[str]:
     """Returns the names that tokenmill wrote. Outputs often lie beside their input text."""
     own = set(FOLDER_MARKERS & names) | (FOLDERS if MARKER in names else set())
+    own |= release_entries(Path(folder)) if OUT_RECORD in names else set()
     for name in [name for name in names if name.endswith((".npz", ".html", *_METADATA_SUFFIXES))]:
         if name.endswith(".npz") or (name.endswith(".html") and _is_report(Path(folder, name))):
             own.add(name)

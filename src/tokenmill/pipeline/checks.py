@@ -13,6 +13,7 @@ from tokenmill.exports.stage import check_export
 from tokenmill.features.stage import add_markers, read_examples
 from tokenmill.io.locations import locate_sources
 from tokenmill.io.unused_settings import unused_in_recipe
+from tokenmill.pipeline.outputs.folder import check_out
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.encode import marker_tokens
 from tokenmill.recipe.sources import labels_of
@@ -101,3 +102,5 @@ def _check_exports(workspace: Workspace, recipe: Recipe, vocab_size: int) -> Non
     paths = [target.main.resolve() for target in targets if target]
     if twice := next((path for path in paths if paths.count(path) > 1), None):
         raise InputError(f"{twice}: two exports would write it. Give each its own out.")
+    if folder := recipe.out_path:
+        workspace.once(("out", folder), lambda: check_out(workspace.store, recipe, folder, paths))

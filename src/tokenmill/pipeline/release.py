@@ -1,13 +1,17 @@
 """The last stage, which records the results of the others as NAME@N: `publish_release`."""
 
+import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TypedDict, TypeVar, Unpack
 
-from tokenmill.core.errors import InputError, StoreError
+from tokenmill.core.errors import InputError, StoreError, TokenmillError
+from tokenmill.core.outputs import out_folder
 from tokenmill.core.parallel import parallel_map
 from tokenmill.core.results import JobResult, Lines
+from tokenmill.core.text import some
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.result import CorpusResult
@@ -24,6 +28,9 @@ from tokenmill.execution.workspace import (
 )
 from tokenmill.exports.result import ExportResult
 from tokenmill.features.result import FeaturesResult
+from tokenmill.pipeline.outputs.folder import check_folder, write_release
+from tokenmill.pipeline.outputs.record import Outputs, names_of
+from tokenmill.pipeline.outputs.summary import get_command, with_plain_paths
 from tokenmill.recipe import CorpusSettings, Recipe
 from tokenmill.store.records import Record
 from tokenmill.store.releases import (
@@ -69,6 +76,8 @@ class RunResult(JobResult):
     tokens: TokensResult | None
     exports: list[ExportResult]
     features: FeaturesResult | None
+    outputs: Outputs | None = None
+    """The release's paths in `out`. Those of the stages above are in the store."""
 
     def __str__(self) -> str:
         return self.release
@@ -81,6 +90,16 @@ class RunResult(JobResult):
     def cached(self) -> bool:
         """Whether the store already had this release."""
         return not self.new_release
+
+    def lines(self) -> Lines:
+        """The paths are those in `out`. Without it, the last row is the command that fills one."""
+        stages = {name: getattr(self, name) for name in StageResults.__annotations__}
+        shown = {**with_plain_paths(stages, self.outputs), "outputs": None}
+        yield from JobResult.lines(self.model_copy(update=shown))
+        if self.outputs:
+            yield "Outputs", str(self.outputs.path)
+        else:
+            yield "To get it", get_command(self.release, self.store)
 
     def notebook_lines(self) -> Lines:
         yield "Release", f"{self.release} ({'new' if self.new_release else 'unchanged'})"
@@ -97,6 +116,7 @@ def publish_release(
     exports: ExportResult | Sequence[ExportResult] = (),
     features: FeaturesResult | None = None,
     recipe: Recipe | None = None,
+    out: str | os.PathLike[str] | None = None,
     **options: Unpack[SharedOptions],
 ) -> RunResult:
     """Release the results of the other stages as NAME@N, unless the last release is the same.
@@ -107,6 +127,7 @@ def publish_release(
     Args:
         name: The NAME of the release.
         recipe: The recipe to record. Unset: it is put together from the results' settings.
+        out: The folder that keeps the release under plain names. Unset: the recipe's `out`.
     """
     if not isinstance(name, str):
         raise InputError(f'{_FUNCTION}: the first argument is the name, as in "hi-en".')
@@ -141,7 +162,14 @@ def publish_release(
             exports=exports,
             features=features,
         )
-        return _publish(workspace, recipe or _recipe_of(workspace, name, results), name, results)
+        recipe = recipe or _recipe_of(workspace, name, results)
+        if folder := recipe.out_path if out is None else out_folder(out, workspace.folder):
+            check_folder(workspace.store, folder, names_of(evaluation, tokens, features, exports))
+        if spared := recipe.spared_outs:
+            workspace.warn(
+                f"{name} is not the recipe's own release, so it left {some(spared)} alone."
+            )
+        return _publish(workspace, recipe, name, results, folder)
 
 
 def mix_tables(exports: Sequence[ExportResult]) -> list[MixTable]:
@@ -167,7 +195,9 @@ def _the_same(part: str, results: Iterable[R | None]) -> R | None:
     return given[0] if given else None
 
 
-def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResults) -> RunResult:
+def _publish(
+    workspace: Workspace, recipe: Recipe, name: str, results: StageResults, out: Path | None
+) -> RunResult:
     store, corpus = workspace.store, results["corpus"]
     log = RunLog.merged(*workspace.upstream, workspace.runner.log)
     draft = _draft(name, recipe, results, log)
@@ -189,7 +219,6 @@ def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResu
         notice = f"{damaged} It is not known whether {release} has the same ids, or lost documents."
         workspace.warn(notice)
         log.warnings[notice] = None
-    store.backend.release()
     changed = previous is not None and previous.meaning != release.meaning
     if changed:
         notice = (
@@ -198,6 +227,13 @@ def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResu
         )
         workspace.warn(notice)
         log.warnings = {notice: None, **log.warnings}
+    try:
+        outputs = write_release(store, release, out, keep_newer=True) if out else None
+    except TokenmillError as error:  # The next run would not repeat that the tokenizer changed.
+        done = f"{release} is in the store, and the next run only has to write the folder."
+        raise type(error)(" ".join([str(error), done, *list(log.warnings)[:changed]])) from error
+    finally:
+        store.backend.release()
     return RunResult(
         **log.summary(),
         **results,
@@ -205,6 +241,7 @@ def _publish(workspace: Workspace, recipe: Recipe, name: str, results: StageResu
         new_release=is_new,
         tokenizer_changed=changed,
         store=str(store),
+        outputs=outputs,
         seconds=round(time.time() - log.started, 3),
     )
 

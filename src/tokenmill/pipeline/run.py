@@ -25,6 +25,8 @@ RecipeLike: TypeAlias = Recipe | str | os.PathLike[str] | Mapping[str, Any]
 def run(
     recipe: RecipeLike,
     overrides: Mapping[str, object] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
     **options: Unpack[SharedOptions],
 ) -> RunResult:
     """Build what a recipe asks for, redoing only what changed, and release it.
@@ -32,8 +34,9 @@ def run(
     Args:
         recipe: A Recipe, the path of its YAML file, or a dict with its keys.
         overrides: Dotted keys to change, as with `--set`. The release is then called NAME-trial.
+        out: The folder that keeps the release under plain names. Unset: the recipe's `out`.
     """
-    recipe = load_recipe(recipe, overrides)
+    recipe = load_recipe(recipe, overrides).with_out(out)
     with start_run(recipe, **options) as workspace:
         start_first_steps(workspace, recipe)
         result = run_and_release(workspace, recipe)

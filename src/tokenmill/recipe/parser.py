@@ -65,6 +65,9 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
             fields[key] = getattr(recipe, key)
     if not recipe.name.endswith("-trial"):
         fields["name"] = f"{recipe.name}-trial"
+    if overrides.get("name", fields["name"]) != recipe.name:  # Those paths are the recipe's own.
+        for section in (fields, *fields.get("export", ())):
+            section["out"] = None
     if overrides.get("tokenizer.load"):
         fields["tokenizer"] = {}
     elif overrides.get("tokenizer.like"):

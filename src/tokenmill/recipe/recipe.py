@@ -16,14 +16,15 @@ from pydantic import (
 )
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.urls import user_path
+from tokenmill.core.outputs import out_folder
+from tokenmill.core.urls import is_url, user_path
 from tokenmill.recipe.encode import EncodeSettings
 from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
 from tokenmill.recipe.filters import settings_or_switch
 from tokenmill.recipe.mix import MixSettings
-from tokenmill.recipe.section import Section, listed
+from tokenmill.recipe.section import Section, Text, listed
 from tokenmill.recipe.sources import CorpusSettings, EvaluationSets, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import TokenizerSettings
@@ -43,11 +44,14 @@ class Recipe(Section):
     """A token budget and shares, for each export of the train split. With no export: shards."""
     export: Annotated[tuple[ExportSettings, ...], BeforeValidator(listed)] = ()
     features: FeatureSettings | None = None
+    out: Text | None = None
+    """A folder that keeps the newest release: tokenizer/, report.html, shards/ and a README."""
     tasks: dict[TaskGroup, TaskSettings] = Field(default_factory=dict)
     """Retries and time-outs: the `default`, and those of any stage."""
     folder: Path = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
     _parent: str | None = PrivateAttr(None)
+    _spared: tuple[str, ...] = PrivateAttr(())
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -57,12 +61,36 @@ class Recipe(Section):
         return read_recipe(Path(path))
 
     def with_overrides(self, overrides: Mapping[str, object]) -> "Recipe":
-        """A copy with dotted keys changed. Unless they set `name`, it is called NAME-trial."""
+        """A copy with dotted keys changed. Unless they set `name`, it is called NAME-trial.
+
+        A copy with another name has no `out`, of its own or of an export, but those that they set.
+        """
         from tokenmill.recipe.parser import override
 
         changed = override(self, overrides)
         changed._parent = self._parent
+        spared = (out for out in self._outs if out not in changed._outs)
+        changed._spared = (*self._spared, *(spared if changed.name != self.name else ()))
         return changed
+
+    def with_out(self, out: str | os.PathLike[str] | None) -> "Recipe":
+        """A copy of the same name with another `out`, which starts at the working folder."""
+        return self if out is None else self.model_copy(update={"out": str(out_folder(out))})
+
+    @property
+    def out_path(self) -> Path | None:
+        """The absolute path of `out`."""
+        return out_folder(self.out, self.folder) if self.out else None
+
+    @property
+    def spared_outs(self) -> list[str]:
+        """The paths that the recipe writes, and that this trial of it leaves as they are."""
+        return [out for out in self._spared if out_folder(out, self.folder) != self.out_path]
+
+    @property
+    def _outs(self) -> list[str]:
+        given = (section.out for section in (self, *self.export))
+        return [out for out in given if out and not is_url(out) and out.strip()]
 
     @property
     def parent_name(self) -> str | None:
@@ -100,7 +128,8 @@ class Recipe(Section):
             return self
         sources = () if self.tokenizer.load else self.sources
         skipped = {"sources": sources, "evaluate": False, "encode": False, "export": ()}
-        part = self.model_copy(update={**skipped, "mix": None, "name": f"{self.name}-features"})
+        skipped |= {"mix": None, "out": None}
+        part = self.model_copy(update={**skipped, "name": f"{self.name}-features"})
         part._parent = self.name
         return part
 

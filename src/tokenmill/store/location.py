@@ -17,7 +17,7 @@ Location = str | os.PathLike[str]
 
 
 def store_at(location: Location) -> Store:
-    """Return the store in a folder or at an s3:// URL. Nothing is created."""
+    """Return the store in a folder, in its .tokenmill, or at an s3:// URL. Nothing is created."""
     store = Store(_backend_at(os.fspath(location)))
     store.check_format()
     return store
@@ -40,7 +40,8 @@ def _backend_at(location: str) -> Backend:
     existing = next(path for path in (root, *root.parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"{existing}: is a file, so it cannot hold a store. Name a folder.")
-    return LocalBackend(root)
+    is_project = os.path.lexists(root / DEFAULT_NAME / MARKER) and not (root / MARKER).exists()
+    return LocalBackend((root / DEFAULT_NAME).resolve() if is_project else root)
 
 
 def named_store(location: Location | None) -> Store | None:

@@ -1,5 +1,6 @@
 """What `encode_corpus` returns."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from tokenmill.tokenizer.loss_report import TextLoss
 
 class TokensResult(StageResult):
     path: Address
+    """The folder of the index. `shards` has the npz files."""
     engine: str
     engine_reason: str | None
     """Why the reference engine was used, if it was."""
@@ -26,6 +28,8 @@ class TokensResult(StageResult):
     text_loss: list[TextLoss] = Field(default_factory=list)
     """By language, what the tokenizer drops or changes in a sample of the text."""
     shards: dict[str, list[Address]]
+    folder: Path | None = Field(default=None, exclude=True)
+    """Where a summary says that the npz files are. In the store, each has a folder of its own."""
 
     @property
     def details(self) -> Any:
@@ -36,7 +40,8 @@ class TokensResult(StageResult):
         files = counted(sum(map(len, self.shards.values())), "npz file")
         why = f" ({self.engine_reason})" if self.engine_reason else ""
         yield "Tokens", f"{self.count:,} as {self.dtype} in {files}, on {self.engine}{why}"
-        yield "", str(self.path)
+        if self.folder:
+            yield "", str(self.folder)
         if count := self.documents_spelling_special:
             yield (
                 "",

@@ -4,6 +4,7 @@ from pydantic import BaseModel
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.results import Lines, Result
+from tokenmill.pipeline.outputs.record import Outputs, find_outputs
 from tokenmill.store import Store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, all_releases, find_release, is_pinned, pin_name
@@ -35,6 +36,8 @@ class Version(BaseModel):
     documents: int
     tokens: int | None
     scores: list[SetScore]
+    outputs: Outputs | None = None
+    """Its paths in the folder on this machine that it was last written to, if it is still there."""
 
 
 class Versions(Result):
@@ -70,6 +73,7 @@ def _version(store: Store, release: Release, tokenizer_changed: bool) -> Version
         tokenizer_changed=tokenizer_changed,
         batch_size=None if settings["load"] else settings["batch_size"],
         documents=sum(release.documents),
+        outputs=find_outputs(store, release),
         **release.facts,
     )
 

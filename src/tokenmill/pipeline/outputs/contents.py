@@ -1,0 +1,186 @@
+"""Writes a release's parts under plain names into an empty folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from tokenmill.core.digests import digest_of_file
+from tokenmill.core.outputs import flush_to_disk, write_json
+from tokenmill.core.progress import current_progress
+from tokenmill.exports.mix.plan import SourceName
+from tokenmill.exports.mix.summary import readme as mix_readme
+from tokenmill.exports.mix.summary import with_names
+from tokenmill.features.folder import LISTING, read_listing
+from tokenmill.pipeline.outputs.readme import Parts, readme
+from tokenmill.pipeline.outputs.record import (
+    EXPORTS,
+    FEATURES,
+    README,
+    REPORT,
+    SHARDS,
+    TOKENIZER,
+    Written,
+    WrittenFile,
+)
+from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store.links import try_link
+from tokenmill.store.records import Record
+from tokenmill.store.releases import Release, intact_part
+from tokenmill.tokenizer.stored import CONFIG
+from tokenmill.tokenizer.written_folder import complete_config
+from tokenmill.tokens.exported import describe, shard_entry
+from tokenmill.tokens.listing import MANIFEST
+from tokenmill.tokens.released import list_release
+
+_EDITABLE = (".json", ".md", ".txt", ".html", ".jinja", ".tiktoken")
+"""These are small, and people save over them. Through a link, that would damage the store."""
+
+
+@dataclass
+class Contents:
+    """A folder that is being filled with one release."""
+
+    store: Store
+    release: Release
+    folder: Path
+    at_hand: Mapping[str, Path] = field(default_factory=dict)
+    """Files on the folder's disk, by hash. They are linked where the store's own cannot be."""
+    _large: dict[Path, StoredFile] = field(default_factory=dict)
+
+    def write_all(self) -> Written:
+        """Write every part and the README, and return the record of the files."""
+        parts = self.release.parts
+        self.write_tokenizer(TOKENIZER)
+        if "evaluation" in parts:
+            self._put(self._part("evaluation").files[REPORT], self.folder / REPORT)
+        described = Parts(
+            has_report="evaluation" in parts,
+            shards=self.write_shards() if "tokens" in parts else None,
+            features=self._write_features() if "features" in parts else None,
+            exports=dict(self._write_exports()),
+        )
+        text = readme(self.release, described)
+        (self.folder / README).write_bytes(text.encode(errors="backslashreplace"))
+        return Written(
+            release=str(self.release),
+            parts=parts,
+            exports=list(described.exports),
+            files=dict(self._files()),
+        )
+
+    def write_tokenizer(self, name: str) -> None:
+        """Write the tokenizer with its card and its other formats."""
+        self._put_all(self._part("card"), self.folder / name)
+
+    def write_shards(self) -> Record:
+        """Write both splits as `export --format shards` does, and return their manifest."""
+        listing, folder = list_release(self.store, str(self.release)), self.folder / SHARDS
+        self._put_all(self._part("tokenizer"), folder)
+        splits: dict[str, list[Record]] = {}
+        for split, shards in listing.splits.items():
+            digits, splits[split] = max(5, len(str(len(shards)))), []
+            for number, shard in enumerate(shards):
+                assert shard.stored
+                self._put(shard.stored[1], path := folder / f"{split}-{number:0{digits}}.npz")
+                splits[split].append(shard_entry(path, shard.source))
+        files = listing.files(None)
+        totals = sum(file.documents for file in files), sum(file.tokens for file in files)
+        manifest = {
+            **describe(listing.vocabulary, *totals),
+            "export": "shards",
+            "split": "all",
+            "shuffle": None,
+            **self._labels(),
+            "files": sorted(path.name for path in folder.iterdir()),
+            "splits": splits,
+        }
+        write_json(folder / MANIFEST, manifest)
+        return manifest
+
+    def _write_features(self) -> Record:
+        index, folder = self._part("features"), self.folder / FEATURES
+        self._put_all(index, folder)
+        listing = read_listing(folder)
+        for split, entries in listing["splits"].items():
+            for number, entry in enumerate(entries):
+                version = entry.pop("version")
+                file = intact_part(self.store, self.release, version).files[entry["name"]]
+                entry["name"] = f"{split}-{number:05}.npz"
+                self._put(file, folder / entry["name"])
+        write_json(folder / LISTING, listing)
+        return listing
+
+    def _write_exports(self) -> Iterator[tuple[str, Record]]:
+        """Yield each export's folder and description, with the names that the store leaves out."""
+        sources = zip(self.release.labels, self.release.sources, strict=True)
+        names = [SourceName(label, source.get("language")) for label, source in sources]
+        for part in (part for part in self.release.parts if part.startswith("export ")):
+            artifact = self._part(part)
+            file, stored = self._description(artifact)
+            tokenizer = {**stored["tokenizer"], "name": str(self.release)}
+            description = {**with_names(stored, names), "tokenizer": tokenizer, **self._labels()}
+            self._put_all(artifact, folder := self._export_folder(description))
+            write_json(folder / file, description)
+            if "mix" in description:
+                text = mix_readme(description, SHARDS if file == MANIFEST else description["split"])
+                [path] = folder.glob(f"*{README}")
+                path.write_bytes(text.encode(errors="backslashreplace"))
+            yield f"{EXPORTS}/{folder.name}", description
+
+    def _description(self, export: Artifact) -> tuple[str, Record]:
+        """A plug-in may write JSON too, but the description is the one that lists the others."""
+        named = [file for name, file in export.files.items() if name.endswith(".json")]
+        for file in sorted(named, key=lambda file: (file.name != MANIFEST, file.size)):
+            record = json.loads(self.store.read(file))
+            if isinstance(record, dict) and {"export", "files"} <= record.keys():
+                return file.name, record
+        raise self.store.damaged(next(iter(export.files.values())))
+
+    def _export_folder(self, description: Record) -> Path:
+        words = [description["export"], *["mix"] * ("mix" in description)]
+        name = "-".join(words + ["validation"] * (description["split"] == "validation"))
+        paths = (self.folder / EXPORTS / (f"{name}-{n}" if n > 1 else name) for n in count(1))
+        return next(path for path in paths if not path.exists())
+
+    def _labels(self) -> Record:
+        languages = [source.get("language") for source in self.release.sources]
+        labels = {"release": str(self.release), "sources": self.release.labels}
+        return {**labels, "languages": languages} if any(languages) else labels
+
+    def _part(self, part: str) -> Artifact:
+        return intact_part(self.store, self.release, self.release.parts[part])
+
+    def _put_all(self, artifact: Artifact, folder: Path) -> None:
+        for name, file in artifact.files.items():
+            self._put(file, folder / name)
+        if CONFIG in artifact.files:
+            complete_config(folder)
+
+    def _put(self, file: StoredFile, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix in _EDITABLE:
+            self.store.copy(file, path)
+            return
+        self._large[path] = file
+        sources = [self.store.address(file), self.at_hand.get(file.sha256)]
+        if not any(isinstance(source, Path) and try_link(source, path) for source in sources):
+            progress = current_progress()
+            progress.expect("copy", file.size)
+            self.store.copy(file, path)
+            flush_to_disk(path)
+            progress.finish("copy", file.size, built=True)
+
+    def _files(self) -> Iterator[tuple[str, WrittenFile]]:
+        for path in sorted(path for path in self.folder.rglob("*") if path.is_file()):
+            if not (file := self._large.get(path)):
+                flush_to_disk(path)
+            stat = path.stat()
+            entry = WrittenFile(
+                size=stat.st_size,
+                mtime_ns=stat.st_mtime_ns,
+                sha256=file.sha256 if file else digest_of_file(path),
+                version=file.version if file else None,
+            )
+            yield path.relative_to(self.folder).as_posix(), entry

@@ -1,0 +1,51 @@
+"""What a run's summary says about where its results are."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tokenmill.exports.result import Exported
+from tokenmill.pipeline.outputs.record import Outputs
+
+
+def get_command(release: str, store: str) -> str:
+    """Return the command that writes a release into a new folder, from any working folder."""
+    folder = release.replace("@", "-")
+    return shlex.join(["tokenmill", "get", release, "--out", folder, "--store", store])
+
+
+def with_plain_paths(stages: Mapping[str, Any], outputs: Outputs | None) -> dict[str, Any]:
+    """Return copies of a run's stage results whose paths are in its folder, not in the store."""
+    if outputs is None:
+        return dict(stages)
+    changes: dict[str, dict[str, object]] = {
+        "tokenizer": {"path": outputs.tokenizer},
+        "evaluation": {"report": outputs.report},
+        "tokens": {"folder": outputs.shards},
+        "features": {"path": outputs.features},
+    }
+    moved = {
+        name: stages[name].model_copy(update=change)
+        for name, change in changes.items()
+        if stages[name]
+    }
+    exports = zip(stages["exports"], outputs.exports, strict=True)
+    return {**stages, **moved, "exports": [_in_folder(*pair) for pair in exports]}
+
+
+def _in_folder(export: Exported, folder: Path) -> Exported:
+    """An export with an `out` of its own stays there."""
+    old = export.description.parent
+    if old.name != getattr(export, "version", None):
+        return export
+    path = folder if export.path == old else folder / export.path.name
+    return export.model_copy(
+        update={
+            "path": path,
+            "files": [folder / file.name for file in export.files],
+            "description": folder / export.description.name,
+            "readme": export.readme and folder / export.readme.name,
+            "data_path": export.data_path and export.mix and export.mix.data_path(str(path)),
+        }
+    )
