@@ -2,6 +2,7 @@
 
 A round passes if it ends with the bytes of an undisturbed run, a clean `verify`, no process still
 alive and no temporary file. Each round starts from a store that holds only the tokenizer.
+With --prefect the rounds are flow runs, on the server at PREFECT_API_URL or on a temporary one.
 """
 
 import argparse
@@ -41,10 +42,13 @@ def prepare(folder: Path) -> None:
         finish(start(folder, folder / "seed", "seed.yaml"))
 
 
-def start(folder: Path, store: Path, recipe: str = "recipe.yaml") -> psutil.Popen:
+def start(
+    folder: Path, store: Path, recipe: str = "recipe.yaml", *, prefect: bool = False
+) -> psutil.Popen:
     (folder / "tmp").mkdir(exist_ok=True)
+    flags = ["--json", "--workers", "2", *([] if prefect else ["--no-prefect"])]
     return psutil.Popen(
-        [*TOKENMILL, "run", recipe, "--store", store, "--no-prefect", "--json", "--workers", "2"],
+        [*TOKENMILL, "run", recipe, "--store", store, *flags],
         cwd=folder,
         env={**os.environ, "TMPDIR": str(folder / "tmp")},
         stdout=subprocess.PIPE,
@@ -64,15 +68,22 @@ def steps_done(store: Path) -> int:
     return len(list((store / "keys").iterdir()))
 
 
+def workers_of(run: psutil.Popen) -> list[psutil.Process]:
+    """A temporary server is a child too."""
+    with suppress(psutil.NoSuchProcess):
+        return [child for child in run.children() if "worker_process" in " ".join(child.cmdline())]
+    return []
+
+
 def disturb(run: psutil.Popen, store: Path, steps: range, rng: random.Random) -> str:
     """Most of a short run's time is its start, so the moment is drawn by steps, then blurred."""
     after, blur, whole = rng.choice(steps), rng.uniform(0, 0.03), rng.random() < 0.5
-    while run.poll() is None and not (run.children() and steps_done(store) >= after):
+    while run.poll() is None and not (steps_done(store) >= after and workers_of(run)):
         time.sleep(0.002)
     time.sleep(blur)
     with suppress(psutil.NoSuchProcess, IndexError):
         if run.poll() is None:
-            (run if whole else rng.choice(run.children())).kill()
+            (run if whole else rng.choice(workers_of(run))).kill()
             return "the run" if whole else "a worker"
     return "nothing, as the run had ended"
 
@@ -83,14 +94,14 @@ def alive_in(folder: Path) -> list[psutil.Process]:
 
 
 def faults_of_round(
-    folder: Path, expected: object, steps: range, rng: random.Random
+    folder: Path, expected: object, steps: range, rng: random.Random, *, prefect: bool
 ) -> tuple[str, list[str]]:
     store = shutil.copytree(folder / "seed", folder / "store")
-    run = start(folder, store)
+    run = start(folder, store, prefect=prefect)
     victim = disturb(run, store, steps, rng)
     if victim == "the run":
         run.communicate()
-        run = start(folder, store)
+        run = start(folder, store, prefect=prefect)
     checks = {"other bytes": finish(run) != expected}
     temporary = [*store.glob("scratch/*"), *store.glob("locks/*"), *folder.glob("tmp/*")]
     checks["an orphan"] = bool(psutil.wait_procs(alive_in(folder), timeout=5)[1])
@@ -104,6 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--prefect", action="store_true")
     arguments = parser.parse_args()
     victims: Counter[str] = Counter()
     passed = 0
@@ -114,7 +126,9 @@ def main() -> None:
         steps = range(steps_done(folder / "seed"), steps_done(calm) - 1)
         for number in range(arguments.rounds):
             rng = random.Random(f"{arguments.seed} {number}")
-            victim, faults = faults_of_round(folder, expected, steps, rng)
+            victim, faults = faults_of_round(
+                folder, expected, steps, rng, prefect=arguments.prefect
+            )
             victims[victim] += 1
             passed += not faults
             if faults:

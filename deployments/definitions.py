@@ -78,10 +78,12 @@ def deployments_of(
 
 
 def _applies(flow: str, recipe: Recipe) -> bool:
+    sets = recipe.evaluate and recipe.evaluate.sets
+    can_score = sets or (recipe.sources and recipe.corpus.holdout)
     needs = {
         "build_corpus": recipe.sources,
-        "sweep": recipe.sources and not recipe.tokenizer.load,
-        "compare_tokenizers": recipe.sources or (recipe.evaluate and recipe.evaluate.sets),
+        "sweep": can_score and recipe.sources and not recipe.tokenizer.load,
+        "compare_tokenizers": can_score,
         "build_features": recipe.features,
     }
     return bool(needs.get(flow, True))

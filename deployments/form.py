@@ -5,20 +5,15 @@ from typing import Any
 from prefect import Flow
 from prefect.utilities.callables import ParameterSchema
 
+from tokenmill.orchestration.fields import title_of
 from tokenmill.recipe import Recipe, TokenizerSettings
 
-_TITLES = {
-    "cluster": "Dask cluster",
-    "force": "Stages to rebuild",
-    "kind": "Kind of tokenizer",
-    "kinds": "Kinds of tokenizer",
-    "max_seq_length": "Longest sequence",
-    "show": "Differences to list",
-    "vary": "Settings to vary",
-    "vocab_size": "Vocabulary size",
-    "vocab_sizes": "Vocabulary sizes",
-}
 _COUNTS = ("max_seq_length", "vocab_size", "workers")
+
+
+class _Form(ParameterSchema):
+    additionalProperties: bool
+    """If false, the server refuses a run with a misspelt parameter when it is submitted."""
 
 
 def form_of(flow: Flow[..., Any], recipe: Recipe) -> ParameterSchema:
@@ -32,17 +27,22 @@ def form_of(flow: Flow[..., Any], recipe: Recipe) -> ParameterSchema:
     for name, schema in flow.parameters.properties.items():
         if name in _not_for(recipe.tokenizer):
             continue
-        field = _plain(schema) | {"title": _TITLES.get(name, name.replace("_", " ").capitalize())}
+        field = _plain(schema) | {"title": title_of(name)}
         if name in _COUNTS:
             field["minimum"] = 1
         if name == "recipe":
             field["description"] = "The path of its YAML file, which each run reads afresh."
+        field["description"] = field["description"].replace("Unset:", "Empty:")
         # Not a default: that would override the recipe once the recipe had been edited.
         if value := now.get(name):
             field["description"] += f" Empty: the recipe's ({value} when it was deployed)."
         fields[name] = field
-    return ParameterSchema(
-        title="Parameters", type="object", properties=fields, required=flow.parameters.required
+    return _Form(
+        title="Parameters",
+        type="object",
+        properties=fields,
+        required=flow.parameters.required,
+        additionalProperties=False,
     )
 
 

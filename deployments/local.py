@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
+from tokenmill.core.errors import SweepError
 from tokenmill.execution.runner import NotBuiltError
 from tokenmill.execution.work_queue import in_daemon_thread
 from tokenmill.execution.workspace import Workspace
@@ -61,7 +62,10 @@ def sweep_locally(
                 "new_tokens": list(new_tokens),
                 "vary": vary,
             }
-            return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
+            try:
+                return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
+            except SweepError as error:  # The command lists the failures, as it does with no flow.
+                return error.result
 
         return _choose_and_run(
             workspace,

@@ -11,6 +11,7 @@ definitions:
   common: &common
     name: "{{ $TOKENMILL_NAME }}"
     tags: [tokenmill, "{{ $TOKENMILL_NAME }}"]
+    # Runs wait their turn. The one under way skips the scheduled ones that would repeat it.
     concurrency_limit: {limit: 1, collision_strategy: ENQUEUE}
     # A worker's working folder is temporary, so these paths are absolute.
     parameters:
@@ -32,8 +33,6 @@ deployments:
     entrypoint: tokenmill.flows.pipeline
     schedules:
       - {cron: "0 2 * * *", timezone: UTC}
-    # A run that is due while the last still runs is dropped. The next one finds its data.
-    concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
 
   - <<: *common
     entrypoint: tokenmill.flows.build_corpus

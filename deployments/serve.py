@@ -7,6 +7,8 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import cast
+from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.deployments.runner import RunnerDeployment
@@ -20,6 +22,7 @@ from tokenmill.deployments.definitions import deployments_of, schedule_of
 from tokenmill.deployments.registration import Deployed, connected, describe_deployments
 from tokenmill.deployments.request import ScheduleOptions, Target, WorkerOptions
 from tokenmill.orchestration.connection import persistent_server
+from tokenmill.orchestration.leftovers import taking_over
 from tokenmill.orchestration.server import LOOPBACK
 from tokenmill.orchestration.server_address import announced
 
@@ -81,14 +84,18 @@ def serving(
                 "another. Leave them out, or unset it."
             )
         chosen = "poll_frequency" in settings.runner.model_fields_set
-        # A run that was fetched early would hold the slot, and the one before it be dropped.
+        # A run that was fetched early would hold the slot until it is due.
         runner = Runner(query_seconds=None if chosen else _POLL_SECONDS, prefetch_seconds=0)
         with connected() as client:
             for deployment in deployments:
                 _refuse_if_pooled(client, deployment)
-            for deployment in deployments:
-                runner.add_deployment(deployment)
+            ids = [cast(UUID, runner.add_deployment(deployment)) for deployment in deployments]
+            ended = stack.enter_context(taking_over(client, ids, own_server=bool(address)))
         deployed = describe_deployments(targets, deployments, schedule)
+        deployed.warnings += [
+            f"The last `serve` was killed during the run {run.name}, which is now {run.state_name}."
+            for run in ended
+        ]
         if address:
             deployed.ui = address.url
             for store in stores:

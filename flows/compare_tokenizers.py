@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tokenmill.orchestration.artifacts import show_result
-from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.flow import pinned, served_flow
 from tokenmill.pipeline.comparison import ComparisonResult, compare
 from tokenmill.pipeline.run import load_recipe, start_run
 from tokenmill.recipe import Recipe, Stage
@@ -32,6 +32,7 @@ def compare_tokenizers(
     """
     recipe = load_recipe(recipe)
     with start_run(recipe, store=store, force=force, workers=workers, cluster=cluster) as workspace:
-        result = compare(workspace, recipe, tokenizers or [], Path(report) if report else None)
+        more = pinned(tokenizers or [], workspace.store, workspace.folder)
+        result = compare(workspace, recipe, more, Path(report) if report else None)
     show_result(result)
     return result

@@ -5,10 +5,11 @@ from typing import Literal
 
 from tokenmill.evaluation.parity.result import ParityError, ParityResult
 from tokenmill.orchestration.artifacts import show_result
-from tokenmill.orchestration.flow import served_flow
+from tokenmill.orchestration.flow import pinned, served_flow
 from tokenmill.pipeline.commands import CommandOptions, start_command
 from tokenmill.pipeline.parity import check_parity, parity_recipe
 from tokenmill.recipe import Unit
+from tokenmill.store.location import named_store
 
 
 @served_flow
@@ -44,7 +45,8 @@ def parity(
     """
     source = {"path": inputs, "unit": unit, "text_field": text_field}
     bare = {"kind": kind, "lowercase": lowercase, "pattern": pattern}
-    recipe = parity_recipe(str(tokenizer), str(against) if against else None, source, bare)
+    first, second = pinned([str(tokenizer), str(against or "")], named_store(store), Path.cwd())
+    recipe = parity_recipe(first, second or None, source, bare)
     options = CommandOptions(str(store) if store else None, workers, cluster=cluster)
     with start_command(recipe, options) as workspace:
         result = check_parity(workspace, recipe, show)

@@ -126,11 +126,11 @@ def test_a_metric_shows_wherever_a_built_in_one_does(run, example, expected_ids)
     assert f"<td>{value:.3f}</td>" in report.read_text()
     code = (
         "import sys; from tokenmill.evaluation.score import Score;"
-        "from tokenmill.orchestration.artifacts import scores_markdown;"
+        "from tokenmill.orchestration.markdown import scores_markdown;"
         "print(scores_markdown([Score.model_validate_json(sys.argv[1])]))"
     )
     line = [sys.executable, "-c", code, json.dumps(evaluation["results"][0])]
-    *_, head, _, cells = subprocess.check_output(
+    *_, head, _, cells, _, _ = subprocess.check_output(
         line, env=os.environ | example, text=True
     ).splitlines()
     assert head.endswith("| Tokens per grapheme |")

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from prefect_api import Api
 from support import ROOT, building_on, command, example_texts, run_here, write_jsonl, write_recipe
 from tokenmill import InputError, Recipe, TokenmillError, open_tokens
 from tokenmill.pipeline.maintenance.verify import verify
@@ -72,6 +73,18 @@ def test_after_kills_at_random_moments_every_round_ends_like_an_undisturbed_run(
     done = subprocess.run(script, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "3 of 3 rounds" in done.stdout
+
+
+def test_kills_at_random_moments_under_prefect_end_in_completed_runs_with_the_same_bytes(prefect_server):
+    script = [sys.executable, ROOT / "benchmarks" / "faults.py", "--prefect"]
+    script += ["--rounds", "2", "--seed", "1"]
+    env = {**os.environ, "PREFECT_API_URL": prefect_server}
+    done = subprocess.run(script, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "'the run': 1" in done.stdout
+    assert "'a worker': 1" in done.stdout
+    ended = Api(prefect_server).runs("COMPLETED", "FAILED", "CRASHED")
+    assert [run["state_name"] for run in ended if run["name"] == "faults"] == ["Completed"] * 2
 
 
 def test_a_full_disk_and_a_read_only_store_each_give_one_message_and_harm_no_release(

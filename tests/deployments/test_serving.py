@@ -1,12 +1,14 @@
 """One `tokenmill serve`, from its first scheduled run to its SIGTERM. The tests run in order."""
 
+import html
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -14,58 +16,33 @@ import httpx
 import psutil
 import pytest
 
-from support import TOKENMILL, absent, example_texts, run_here, write_jsonl, write_recipe
+from prefect_api import PATIENCE, Api, until
+from support import (
+    TOKENMILL,
+    absent,
+    example_texts,
+    in_process,
+    read_npz,
+    run_here,
+    write_jsonl,
+    write_recipe,
+)
 from tokenmill import load_tokenizer
+from tokenmill.pipeline.run import run_stages
 
 SECRET = "me:correct-horse"
-PATIENCE = 600
 
 
-def until(look):
-    """Like `wait_for`, but slow enough to leave the server some processor."""
-    deadline = time.monotonic() + PATIENCE
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(1)
-    return found
+RULES = """
+import pathlib, time
 
-
-class Api:
-    def __init__(self, url):
-        auth = tuple(SECRET.split(":"))
-        self.http = httpx.Client(base_url=url, auth=auth, trust_env=False, timeout=PATIENCE)
-
-    def ask(self, method, route, body=None):
-        return self.http.request(method, route, json=body).raise_for_status()
-
-    def get(self, route):
-        return self.ask("GET", route).json()
-
-    def post(self, route, **body):
-        return self.ask("POST", route, body).json()
-
-    def runs(self, *states):
-        wanted = {"state": {"type": {"any_": states}}}
-        return self.post("flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC")
-
-    def of(self, run, things):
-        if things == "logs":
-            return self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
-        return self.post(f"{things}/filter", flow_runs={"id": {"any_": [run["id"]]}})
-
-    def tasks(self, run, count):
-        def ended():
-            tasks = self.of(run, "task_runs")
-            return sum(task["end_time"] is not None for task in tasks) >= count and tasks
-
-        return {task["name"]: task["state_name"] for task in until(ended)}
-
-    def end_of(self, run):
-        def ended():
-            now = self.get(f"flow_runs/{run['id']}")
-            return now["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and now
-
-        return until(ended)
+def keep(document):
+    hold = pathlib.Path({hold!r})
+    while hold.exists():
+        hold.with_name("held").touch()
+        time.sleep(0.1)
+    return True
+"""
 
 
 @pytest.fixture(scope="module")
@@ -82,24 +59,45 @@ def served(tmp_path_factory):
     }
     recipe, store = write_recipe(folder / "r.yaml", **sections), folder / ".tokenmill"
     first = run_here(recipe, store)
+    # Its filter waits for as long as there is a file called `hold`.
+    (folder / "rules.py").write_text(RULES.format(hold=str(folder / "hold")))
+    coded = {
+        **sections,
+        "name": "coded",
+        "sources": ["data/0.jsonl"],
+        "corpus": {"filters": [{"function": "rules.py:keep"}]},
+        "tokenizer": {"load": "news@1"},
+    }
+    write_recipe(folder / "coded.yaml", **coded)
     env = {**os.environ, "PREFECT_SERVER_API_AUTH_STRING": SECRET}
     env["PREFECT_HOME"] = str(tmp_path_factory.mktemp("home"))  # No other test's runs are in it.
-    line = ["serve", recipe, "--every", "5", "--port", "0", "--workers", "1", "--json"]
-    out, log = folder / "out", folder / "log"
-    with out.open("w") as printed, log.open("w") as logged:
-        process = psutil.Popen([*TOKENMILL, *line], env=env, stdout=printed, stderr=logged)
+    served = SimpleNamespace(**locals(), process=None, log=folder / "log")
     try:
-        until(lambda: out.read_text().endswith("}\n") or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
-        said = json.loads(out.read_text())
-        api = Api(said["api"])
-        deployment = api.get("deployments/name/pipeline/news")
-        yield SimpleNamespace(**locals())
+        start_serving(served, recipe, "--port", "0")
+        yield served
     finally:
         with suppress(psutil.NoSuchProcess):
-            for one in [process, *process.children(recursive=True)]:
+            for one in [served.process, *served.process.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     one.kill()
+
+
+def start_serving(served, *arguments):
+    line = [*TOKENMILL, "serve", *arguments, "--every", "5", "--workers", "1", "--json"]
+    out = served.folder / "out"
+    with out.open("w") as printed, served.log.open("a") as logged:
+        served.process = psutil.Popen(line, env=served.env, stdout=printed, stderr=logged)
+    until(lambda: out.read_text().endswith("}\n") or served.process.poll() is not None)
+    assert served.process.poll() is None, served.log.read_text()
+    served.said = json.loads(out.read_text())
+    served.api = Api(served.said["api"], SECRET)
+    served.deployment = served.api.get("deployments/name/pipeline/news")
+
+
+def end_schedule(served):
+    [schedule] = served.deployment["schedules"]
+    served.api.ask("DELETE", f"deployments/{served.deployment['id']}/schedules/{schedule['id']}")
+    until(lambda: not served.api.runs("SCHEDULED", "PENDING", "RUNNING"))
 
 
 def frozen_worker(ancestor):
@@ -133,10 +131,7 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     until(lambda: api.runs("CANCELLED"))
     worker.resume()
     until(lambda: (releases / "2.json").exists())
-    [schedule] = served.deployment["schedules"]
-    route = f"deployments/{served.deployment['id']}/schedules/{schedule['id']}"
-    api.ask("DELETE", route)
-    until(lambda: not api.runs("SCHEDULED", "PENDING", "RUNNING"))
+    end_schedule(served)
     until(lambda: len(served.process.children()) == 1)  # Only the server is left.
 
     # A frozen tokenizer needs no counts.
@@ -161,9 +156,9 @@ def test_a_schedule_fires_by_itself_and_builds_only_what_is_new(served):
     assert served.said["warnings"] == []
 
 
-def test_a_run_that_is_due_while_the_last_still_runs_is_dropped(served):
+def test_a_run_that_is_due_while_the_last_still_runs_is_skipped(served):
     dropped = Counter(run["state"]["message"] for run in served.api.runs("CANCELLED"))
-    assert list(dropped) == ["Deployment concurrency limit reached."]
+    assert list(dropped) == ["Skipped: it was due while news still ran."]
     done = served.api.runs("COMPLETED")
     assert all(a["end_time"] <= b["start_time"] for a, b in pairwise(done))
 
@@ -178,51 +173,152 @@ def test_the_server_asks_for_its_auth_string_which_is_written_nowhere(served):
     assert set(listening) == {"127.0.0.1"}
 
 
-def test_a_person_changes_the_vocabulary_size_in_the_form_and_finds_the_artifacts(served):
+@contextmanager
+def signed_in(served):
+    """A page of the UI, 1,280 px wide, which asks no other host for anything."""
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         absent("chromium is not installed")
-    write_recipe(served.recipe, **served.sections | {"evaluate": True})  # It is read afresh.
     rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    api, ui, asked = served.api, served.said["ui"], []
+    ui, asked = served.said["ui"], []
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", rules])
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
+        page = browser.new_page(viewport={"width": 1280, "height": 1000}, base_url=ui)
         page.set_default_timeout(PATIENCE * 1000 / 4)
         page.on("request", lambda request: asked.append(request.url))
         page.goto(ui)
         page.locator("input[type=password]").fill(SECRET)
         page.keyboard.press("Enter")
         page.locator("input[type=password]").wait_for(state="detached")
-        page.goto(f"{ui}/v2/deployments/deployment/{served.deployment['id']}")
-        page.get_by_role("button", name="Run", exact=True).click()
-        page.get_by_role("menuitem", name="Custom run").click()
-        page.get_by_label("Vocabulary size").fill("450")
-        with page.expect_response("**/create_flow_run") as answer:
-            page.get_by_role("button", name="Submit").click()
-        assert answer.value.ok, answer.value.text()
-        run = answer.value.json()
-        page.goto("about:blank")  # An open page keeps the server busy.
-        run = api.end_of(run)
-        assert (run["name"], run["state_name"]) == ("news vocab_size=450", "Completed")
-
-        page.goto(f"{ui}/v2/runs/flow-run/{run['id']}")
-        page.get_by_text("Completed").first.wait_for()
-        page.get_by_role("tab", name="Artifacts").click()
-        for artifact in ("Summary", "Scores", "Lineage", "Progress"):
-            page.get_by_text(artifact).first.wait_for()
-
+        yield page
     assert [url for url in asked if not url.startswith((ui, "data:", "blob:"))] == []
+
+
+def submit_form(served, page, flow, fields):
+    deployment = served.api.get(f"deployments/name/{flow}/news")
+    page.goto(f"/v2/deployments/deployment/{deployment['id']}")
+    page.get_by_role("button", name="Run", exact=True).click()
+    page.get_by_role("menuitem", name="Custom run").click()
+    for label, value in fields.items():
+        page.get_by_label(label).fill(value)
+    with page.expect_response("**/create_flow_run") as answer:
+        page.get_by_role("button", name="Submit").click()
+    assert answer.value.ok, answer.value.text()
+    run = answer.value.json()
+    page.goto("about:blank")  # An open page keeps the server busy.
+    return run
+
+
+def test_a_person_fills_in_the_forms_and_finds_the_results(served, small_bpe):
+    api, evaluate = served.api, {"compare": [small_bpe, "news@latest"]}
+    write_recipe(served.recipe, **served.sections | {"evaluate": evaluate})  # It is read afresh.
+    with signed_in(served) as page:
+        run = submit_form(served, page, "pipeline", {"Vocabulary size": "450"})
+        sweep = submit_form(served, page, "sweep", {"Run Name": "first-try"})
+        run, sweep = api.end_of(run), api.end_of(sweep)
+        assert (run["name"], run["state_name"]) == ("news vocab_size=450", "Completed")
+        assert (sweep["name"], sweep["state_name"]) == ("first-try", "Completed")
+        assert sweep["state"]["message"].startswith("Scored 2 of 2 candidates")
+
+        page.goto(f"/v2/runs/flow-run/{run['id']}?tab=Details")
+        page.get_by_text("news-trial@1 (new)").first.wait_for()
+        page.get_by_role("tab", name="Artifacts").click()
+        for kind in ("summary", "scores", "lineage", "progress"):
+            page.get_by_text(f"news-trial-{kind}").first.wait_for()
+        shown = api.artifacts(run) | api.artifacts(sweep)
+        for key in ("trial-summary", "trial-lineage", "sweep-candidates", "trial-scores"):
+            page.goto(f"/v2/artifacts/artifact/{shown[f'news-{key}']['id']}")
+            (markdown := page.get_by_test_id("markdown-display")).locator("p").first.wait_for()
+            for folded in markdown.locator("summary").all():
+                folded.click()
+            assert markdown.evaluate("box => box.scrollWidth - box.clientWidth") == 0, key
+        assert markdown.locator("img").evaluate("chart => chart.naturalWidth") > 0
+        assert "base64" not in page.inner_text("body")
+        assert "news@latest is news@2." in markdown.inner_text()
+
     assert len(load_tokenizer("news-trial@1", store=served.store)) == 450
-    shown = {one["description"].split(":")[0]: one["data"] for one in api.of(run, "artifacts")}
     release = json.loads((served.store / "releases" / "news-trial" / "1.json").read_text())
     for part in ("corpus", "tokenizer", "evaluation", "tokens"):
-        assert f"| {part} | {release['parts'][part]} |" in shown["Lineage"]
-    assert shown["Progress"] == 100
-    from_workers = [line for line in api.of(run, "logs") if line["message"].startswith("Worker ")]
+        assert f"| {part} | {release['parts'][part]} |" in shown["news-trial-lineage"]["data"]
+    assert shown["news-trial-progress"]["data"] == 100
+    logs = api.of(run, "logs")
+    assert run["state"]["message"] in [line["message"] for line in logs]
+    from_workers = [line for line in logs if line["message"].startswith("Worker ")]
     assert from_workers
     assert all(line["task_run_id"] for line in from_workers)
+
+
+def test_a_release_is_three_assets_and_its_log_names_its_files(served):
+    api = served.api
+    wanted = {"event": {"name": ["prefect.asset.materialization.succeeded"]}}
+    events = api.post("events/filter", filter=wanted)["events"]
+    assets = {
+        event["resource"]["prefect.resource.id"].removeprefix("tokenmill://news/"): event
+        for event in events
+        if event["payload"].get("release") == "news@2"
+    }
+    made_from = {
+        part: {
+            r["prefect.resource.id"]
+            for r in event["related"]
+            if r["prefect.resource.role"] == "asset"
+        }
+        for part, event in assets.items()
+    }
+    corpus, tokenizer = "tokenmill://news/corpus", "tokenmill://news/tokenizer"
+    assert made_from["shards"] == {corpus, tokenizer}
+    parts = json.loads((served.store / "releases" / "news" / "2.json").read_text())["parts"]
+    versions = {part: event["payload"]["version"] for part, event in assets.items()}
+    assert versions == {
+        p: parts[p.replace("shards", "tokens")] for p in ("corpus", "tokenizer", "shards")
+    }
+
+    [run] = [r for r in api.runs("COMPLETED") if r["state"]["message"].startswith("news@2 (new)")]
+    lines = [line["message"] for line in api.of(run, "logs")]
+    assert f"Reading {served.folder / 'data' / '2.jsonl'}" in lines
+    shards = [file for line in lines for file in re.findall(r"/\S+\.npz", line)]
+    assert shards
+    assert all(map(read_npz, shards))
+    history = api.post("artifacts/filter", artifacts={"key": {"any_": ["news-summary"]}})
+    assert {html.unescape(artifact["description"]) for artifact in history} == {
+        "Summary of news@1",
+        "Summary of news@2",
+    }
+
+
+def test_the_other_forms_run_with_their_defaults_and_show_which_release_is_the_latest(served):
+    api = served.api
+    write_recipe(served.recipe, **served.sections)
+    runs = [api.start(f"{flow}/news") for flow in ("build-corpus", "compare-tokenizers", "parity")]
+    states, messages = zip(*map(api.outcome, runs), strict=True)
+    assert states == ("Completed",) * 3, messages
+    assert messages[0].startswith("The corpus of news has 48 documents")
+    assert messages[1].startswith("Scored news@2,")
+    assert messages[2].startswith("news@2: No id differs")
+    assert api.end_of(runs[2])["name"] == "news@2"
+
+
+def test_a_misspelt_parameter_is_refused_when_it_is_submitted(served):
+    answer = served.api.submit("pipeline/news", vocab_sise=500)
+    assert answer.status_code == 409
+    assert "'vocab_sise' was unexpected" in answer.text
+
+
+def test_a_sweep_with_no_working_candidate_fails(served):
+    state, message = served.api.outcome(served.api.start("sweep/news", vocab_sizes=[3, 4]))
+    assert state == "Failed"
+    assert "Every candidate failed. bpe-3: " in message
+
+
+def test_a_function_is_refused_in_a_parameter(served):
+    """The same recipe runs from a file, in the tests below."""
+    api, recipe = served.api, {**served.coded, "folder": str(served.folder)}
+    assert api.submit("pipeline/news", recipe=recipe).status_code == 409
+    state, message = api.outcome(api.start("pipeline/news", recipe=recipe, checked=False))
+    assert state == "Failed"
+    assert "a filter with a function runs code" in message
+    assert not (served.store / "releases" / "coded").exists()
 
 
 def test_a_local_run_finds_the_server_and_cancelling_it_there_stops_its_worker(served):
@@ -231,30 +327,79 @@ def test_a_local_run_finds_the_server_and_cancelling_it_there_stops_its_worker(s
     worker = frozen_worker(local)
     [run] = until(lambda: served.api.runs("RUNNING"))  # The worker starts ahead of the flow.
 
-    served.api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+    served.api.press("Cancel", run)
 
     said = local.communicate(timeout=PATIENCE)[1]
     assert f"Reporting to the Prefect server at {served.said['ui']}" in said
     assert said.splitlines()[-1].startswith("Error: The run was cancelled"), said
     assert (local.returncode, served.api.end_of(run)["state_name"]) == (1, "Cancelled")
     assert gone(worker)
+    assert served.api.task_states(run) <= {"Completed", "Cached", "Cancelled"}
 
 
 def start_stuck_run(served):
-    route = f"deployments/{served.deployment['id']}/create_flow_run"
-    return served.api.post(route, parameters={"force": ["ingest"]}), frozen_worker(served.process)
+    """Return a run that has read its file again and now waits in its filter, and its processes."""
+    (served.folder / "held").unlink(missing_ok=True)
+    (served.folder / "hold").touch()
+    recipe = str(served.folder / "coded.yaml")
+    run = served.api.start("pipeline/news", recipe=recipe, force=["ingest", "filter"])
+    until((served.folder / "held").exists)
+    until(lambda: any("filter" in a["description"] for a in served.api.of(run, "artifacts")))
+    return run, served.process.children(recursive=True)
 
 
-def test_cancelling_a_run_of_a_deployment_stops_its_worker(served):
-    run, worker = start_stuck_run(served)
-    served.api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
-    assert served.api.end_of(run)["state_name"] == "Cancelled"
-    until(lambda: gone(worker))
+def test_cancel_releases_nothing_the_next_run_waits_and_retry_goes_on_from_there(served):
+    api = served.api
+    with in_process(served.folder / "coded.yaml", served.store) as (workspace, recipe):
+        run_stages(workspace, recipe)  # So each step is cached, and built only if it is forced.
+    run, processes = start_stuck_run(served)
+    waiting = api.start("pipeline/news", cluster="nowhere")
+    until(lambda: api.state(waiting)["name"] == "AwaitingConcurrencySlot")
+
+    api.press("Cancel", run)
+
+    assert api.outcome(run)[0] == "Cancelled"
+    until(lambda: sum(not gone(process) for process in processes) == 1)  # The server.
+    assert api.task_states(run) == {"Completed", "Cached", "Cancelled"}
+    assert api.artifacts(run)["coded-progress"]["description"].startswith("Stopped in filter")
+    assert not (served.store / "releases" / "coded").exists()
+    # It had its turn, and its error names the form's field.
+    assert '"Dask cluster" nowhere: not the address' in api.outcome(waiting)[1]
+
+    (served.folder / "hold").unlink()
+    api.press("Retry", run)
+
+    state, message = api.outcome(run)
+    assert (state, message.partition(",")[0]) == ("Completed", "coded@1 (new)")
+    summary = html.unescape(api.artifacts(run)["coded-summary"]["data"])
+    built, cached = (re.search(rf"\*\*{row}\*\* (.*)", summary)[1] for row in ("Built", "Cached"))
+    assert ("filter 1" in built, "ingest" in built, "ingest 1" in cached) == (True, False, True)
+
+
+def test_after_sigkill_the_next_serve_ends_the_run_as_crashed_and_the_schedule_goes_on(served):
+    run, processes = start_stuck_run(served)
+    before = {one["id"] for one in served.api.runs("COMPLETED")}
+
+    served.process.kill()
+    served.process.wait()
+    until(lambda: all(map(gone, processes)))
+    start_serving(served, served.recipe, "--port", served.said["ui"].rpartition(":")[2])
+
+    api = served.api
+    assert api.state(run)["name"] == "Crashed"
+    assert served.said["warnings"] == [
+        "The last `serve` was killed during the run coded, which is now Crashed."
+    ]
+    assert "Crashed" in api.task_states(run)
+    assert api.artifacts(run)["coded-progress"]["description"].startswith("Crashed in filter")
+    assert served.deployment["global_concurrency_limit"]["active_slots"] == 0
+    [scheduled, *_] = until(lambda: [r for r in api.runs("COMPLETED") if r["id"] not in before])
+    assert scheduled["auto_scheduled"]
+    end_schedule(served)
 
 
 def test_sigterm_in_the_middle_of_a_run_leaves_no_process(served):
-    start_stuck_run(served)
-    descendants = served.process.children(recursive=True)
+    _, descendants = start_stuck_run(served)
     assert len(descendants) >= 3  # The server, the run and its worker.
 
     served.process.terminate()

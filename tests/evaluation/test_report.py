@@ -10,7 +10,7 @@ from rich.console import Console
 
 from support import EXAMPLES, absent, in_process, run_here, write_jsonl
 from tokenmill.cli.scores import scores_table
-from tokenmill.orchestration.artifacts import scores_markdown
+from tokenmill.orchestration.markdown import scores_markdown
 from tokenmill.pipeline.sweep import run_sweep
 
 SCRIPT = "<script>document.title = 'run'</script> </span><img src=x> {{ 7 * 7 }}"
@@ -158,14 +158,15 @@ def test_a_name_stays_text_in_markdown_and_in_the_terminal(result):
     tags, texts = set(), []
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
-    parser.handle_data = texts.append
+    parser.handle_data = lambda text: texts.append(text.replace("\N{ZERO WIDTH SPACE}", ""))
     parser.feed(
         MarkdownIt("gfm-like", {"linkify": False}).render(
             scores_markdown(result.evaluation.results)
         )
     )
     assert NAME in texts
-    assert tags == {"h1", "h2", "p", "table", "thead", "tbody", "tr", "th", "td", "strong"}
+    ours = "h1 h2 p table thead tbody tr th td strong details summary"
+    assert tags == set(ours.split())
 
     terminal = Console(width=200, color_system=None)
     with terminal.capture() as printed:

@@ -53,9 +53,11 @@ def test_the_flow_gives_the_versions_of_a_run_without_prefect_and_its_tasks_are_
         "Cached"
     ] * count
     shown = {"artifacts": {"flow_run_id": {"any_": [last_flow_run(prefect_server, "demo")["id"]]}}}
-    assert "Summary" in {
-        a["description"] for a in ask_prefect(prefect_server, "artifacts/filter", shown)
-    }
+    keys = {artifact["key"] for artifact in ask_prefect(prefect_server, "artifacts/filter", shown)}
+    assert keys == {"demo-summary", "demo-scores", "demo-lineage", "demo-progress"}
+    assert (
+        last_flow_run(prefect_server, "demo")["state"]["message"] == "demo@1 (unchanged), 0 built"
+    )
 
 
 def test_bad_input_is_not_retried_and_makes_no_release(tmp_path, prefect_server, small_bpe):

@@ -126,3 +126,29 @@ def test_a_bad_shard_fails_its_stage_and_leaves_the_finished_shards_completed(
 def test_the_manuals_flow_runs(tmp_path, prefect_server):
     ran = run_script(python_blocks("python.md")[1], tmp_path, prefect_server)
     assert (tmp_path / "store" / "releases" / "notes" / "1.json").exists(), ran.stderr
+
+
+CANCELLED = """
+import sys
+from tokenmill import tasks
+from prefect import flow, get_client
+from prefect.runtime import flow_run
+from prefect.states import Cancelling
+
+@flow(flow_run_name="cancelled-at-its-end")
+def own():
+    tokenizer = tasks.train_tokenizer(load=sys.argv[1], store="s")
+    tasks.publish_release("kept", tokenizer=tokenizer)
+    get_client(sync_client=True).set_flow_run_state(flow_run.id, Cancelling())
+    tasks.publish_release("late", tokenizer=tokenizer)
+
+own()
+"""
+
+
+def test_a_run_that_is_cancelled_with_nothing_left_to_build_makes_no_release(
+    tmp_path, prefect_server, small_bpe
+):
+    ran = run_script(CANCELLED, tmp_path, prefect_server, small_bpe)
+    assert "The run was stopped." in ran.stderr
+    assert [path.parent.name for path in tmp_path.glob("s/releases/*/*.json")] == ["kept"]

@@ -29,7 +29,7 @@ from support import (
     write_jsonl,
     write_recipe,
 )
-from tokenmill import InputError, TokenmillError
+from tokenmill import InputError, TokenmillError, open_corpus
 from tokenmill.execution.worker_options import choose_workers
 from tokenmill.recipe.tasks import TaskSettings
 from tokenmill.store import Store
@@ -163,6 +163,37 @@ def test_s3_gives_the_local_bytes_though_it_restarts_and_the_driver_fetches_no_t
     assert again.steps.built == 0
     moved = seaweed.upload(Path(local.store), f"{s3}/moved")
     assert command(*arguments(tmp_path, text, moved, cluster.address)).json["steps"]["built"] == 0
+
+
+def test_cleaning_on_a_cluster_drops_the_same_documents_as_a_local_run(cluster, tmp_path):
+    hindi, english = example_texts()[:24], example_texts()[24:]
+    write_jsonl(tmp_path / "crawl" / "a.jsonl", [*hindi[:12], *english[:3], "है है है है " * 30])
+    copies = [f"{text} अंत" for text in sorted(hindi[:12], key=len)[-2:]]
+    write_jsonl(tmp_path / "crawl" / "b.jsonl", [*hindi[12:], *copies])
+    write_jsonl(tmp_path / "test.jsonl", hindi[20:])
+    # The workers have neither of these modules on their path.
+    (tmp_path / "banned.py").write_text(f"TEXT = {hindi[15]!r}")
+    (tmp_path / "rules.py").write_text(
+        "import banned\ndef keep(document):\n    return document['text'] != banned.TEXT"
+    )
+    corpus = {
+        "filters": ["language", "quality", {"function": "rules.py:keep"}],
+        "near_dedup": True,
+        "decontaminate": ["test.jsonl"],
+        "holdout": 0,
+    }
+    sections = SECTIONS | {"sources": [{"path": "crawl", "language": "hi"}], "corpus": corpus}
+    recipe = write_recipe(tmp_path / "r.yaml", **sections)
+
+    result = command("run", recipe, "--cluster", cluster.address, "--no-prefect", "--json").json
+
+    assert_same(result, run_here(recipe, tmp_path / "local"))
+    texts = list(open_corpus("test@1", store=tmp_path / ".tokenmill")["text"])
+    assert texts == hindi[:15] + hindi[16:20]
+    skipped = result["corpus"]["skipped"]
+    planted = {"language": 3, "keep": 1, "near_duplicate": 2, "contaminated": 4}
+    assert planted.items() <= skipped.items()
+    assert sum(skipped.values()) == 11  # One more breaks a quality rule.
 
 
 def test_a_time_out_and_a_crash_cost_one_attempt_and_the_output_reaches_the_driver(

@@ -1,5 +1,7 @@
 """The errors that tokenmill raises. A message names the place, the cause and the fix."""
 
+from typing import Any
+
 
 class TokenmillError(Exception):
     """The base class of tokenmill's errors. Commands exit with status 1."""
@@ -19,6 +21,22 @@ class DocumentTooLongError(InputError):
 
 class TransientError(TokenmillError):
     """A temporary failure, such as a killed worker or a dropped connection. It is retried."""
+
+
+class StoppedError(TokenmillError):
+    """Work was given up because its run was cancelled or has ended. Nothing is wrong with it."""
+
+    def __init__(self, message: str = "The run was stopped.") -> None:
+        super().__init__(message)
+
+
+class SweepError(TokenmillError):
+    """Every candidate of a sweep failed. `result` is the sweep's, with each one's error."""
+
+    def __init__(self, result: Any) -> None:
+        first = result.candidates[0]
+        super().__init__(f"Every candidate failed. {first.label}: {first.error}")
+        self.result = result
 
 
 class StoreError(TokenmillError):

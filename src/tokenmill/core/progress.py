@@ -34,6 +34,9 @@ class Progress:
     def on_cancel(self, stop: Callable[[], None]) -> None:
         """Call `stop` if the user cancels the run from this display."""
 
+    def raise_if_cancelled(self) -> None:
+        """Raise StoppedError if the user has cancelled. Called before what cannot be undone."""
+
 
 _current: ContextVar[Progress] = ContextVar("progress")
 

@@ -88,6 +88,10 @@ class IngestStep(Step[Ingested]):
         return sum(part.size for part in self.parts)
 
     @property
+    def reads(self) -> list[str]:
+        return list(dict.fromkeys(part.location for part in self.parts))
+
+    @property
     def space(self) -> int:
         """Its shards and their tokens each take about a quarter of the text."""
         text = sum(part.size * (COMPRESSION_RATIO if part.compressed else 1) for part in self.parts)

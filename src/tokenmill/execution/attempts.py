@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeAlias
 
-from tokenmill.core.errors import TokenmillError, TransientError
+from tokenmill.core.errors import StoppedError, TransientError
 from tokenmill.core.progress import Progress
 from tokenmill.execution.steps import Done, Step
 from tokenmill.execution.work_queue import WorkQueue
@@ -62,7 +62,7 @@ class Attempt:
             if isinstance(error, Exception) and not future.cancelled():
                 self._emit(error)
             else:
-                self._emit(TokenmillError("The run was stopped."))
+                self._emit(StoppedError())
 
 
 @dataclass

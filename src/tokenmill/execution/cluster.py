@@ -18,7 +18,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
-from tokenmill.core.errors import TokenmillError, TransientError
+from tokenmill.core.errors import StoppedError, TokenmillError, TransientError
 from tokenmill.core.progress import current_progress
 from tokenmill.execution import compatibility, dask_worker
 from tokenmill.execution.cores import usable_cores
@@ -170,7 +170,7 @@ class Cluster:
 
     def _check_usable(self) -> None:
         if self._closed.is_set():
-            raise TokenmillError("The run was stopped.")
+            raise StoppedError()
         if self._error:
             raise type(self._error)(str(self._error))
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import IO, TypeVar, cast
 
-from tokenmill.core.errors import TokenmillError, TransientError
+from tokenmill.core.errors import StoppedError, TokenmillError, TransientError
 from tokenmill.execution.cores import usable_cores
 from tokenmill.execution.steps import Done
 from tokenmill.execution.workers import Advanced, Failed, Request, Watch
@@ -70,7 +70,7 @@ class WorkerPool:
     def _acquire(self) -> "_Worker":
         with self._lock:
             if self._closed:
-                raise TokenmillError("The run was stopped.")
+                raise StoppedError()
             for dead in [worker for worker in self._idle if not worker.alive]:
                 self._idle.remove(dead)
                 self._all.discard(dead)
@@ -89,7 +89,7 @@ class WorkerPool:
         with self._lock:
             self._all.discard(worker)
         if self._closed:
-            return TokenmillError("The run was stopped.")
+            return StoppedError()
         cause = (
             f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from datetime import datetime
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, Self
@@ -33,15 +34,18 @@ _MAX_EARLY_STEPS = 256
 Tracker = Callable[[Job], Future[Any]]
 """Starts a job, and retries it. Prefect's tracker makes a task run of each job."""
 current_tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+_first_attempt: ContextVar[datetime | None] = ContextVar("first_attempt", default=None)
 
 
 @contextmanager
-def tracked_by(tracker: Tracker) -> Iterator[None]:
-    token = current_tracker.set(tracker)
+def tracked_by(tracker: Tracker, first_attempt: datetime | None = None) -> Iterator[None]:
+    """`first_attempt` is when a retried run began. What was built since is not forced again."""
+    tokens = current_tracker.set(tracker), _first_attempt.set(first_attempt)
     try:
         yield
     finally:
-        current_tracker.reset(token)
+        current_tracker.reset(tokens[0])
+        _first_attempt.reset(tokens[1])
 
 
 class NotBuiltError(Exception):
@@ -291,6 +295,8 @@ class Runner:
     def _look_up(
         self, steps: Sequence[Step[object]], force: Collection[str]
     ) -> list[Artifact | None]:
+        since = _first_attempt.get()
+
         def find(step: Step[object]) -> Artifact | None:
             if step.key in self._early:  # Its job takes over the attempt, even a finished one.
                 self._found_early.pop(step.key, None)
@@ -298,7 +304,9 @@ class Runner:
             if step.key in self._found_early:
                 return self._found_early.pop(step.key, None)
             forced = step.stage in force and StepId.of(step) not in self.log.steps
-            return None if forced else step.find(self.store)
+            if forced and not (since and step.built_since(self.store, since)):
+                return None
+            return step.find(self.store)
 
         return parallel_map(find, steps)
 

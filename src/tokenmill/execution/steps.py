@@ -72,6 +72,11 @@ class Step(ABC, Generic[T_co]):
         """The versions of the artifacts that it depends on."""
         return ()
 
+    @property
+    def reads(self) -> Sequence[str]:
+        """The user's files and URLs that it reads, for the log."""
+        return ()
+
     @abstractmethod
     def settings(self) -> Record:
         """The settings that affect the output."""
@@ -99,6 +104,12 @@ class Step(ABC, Generic[T_co]):
     def find(self, store: Store) -> Artifact | None:
         artifact = store.find(self.key)
         return artifact if artifact and self.trusts(store, artifact) else None
+
+    def built_since(self, store: Store, moment: datetime) -> bool:
+        """Return whether the step was last built in that second or later."""
+        record = store.read_record(f"keys/{self.key}.json") or {}
+        created = record.get("created")
+        return bool(created and datetime.fromisoformat(created) >= moment.replace(microsecond=0))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from itertools import islice
 
-from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, StoppedError, TokenmillError
 from tokenmill.core.urls import user_path
 from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.steps import Done, perform
@@ -40,7 +40,7 @@ class ThisProcess(WorkerPool):
 
         def advance(size: int) -> None:
             if self._closed:  # A thread cannot be killed.
-                raise TokenmillError("The run was stopped.")
+                raise StoppedError()
             watch.advance(size)
 
         with self._one_at_a_time:

@@ -1,33 +1,39 @@
 """What a run shows in Prefect's UI."""
 
 import base64
-from collections.abc import Iterator, Sequence
 
 import httpx
 from prefect import get_run_logger
-from prefect.artifacts import create_image_artifact, create_markdown_artifact
+from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 
 from tokenmill.core.results import JobResult, Result
-from tokenmill.core.text import counted, literal
-from tokenmill.evaluation.metrics import Metric
+from tokenmill.core.text import counted, literal, some
+from tokenmill.corpus.result import CorpusRun
 from tokenmill.evaluation.parity.result import ParityResult
-from tokenmill.evaluation.parity.summary import HEADINGS, described, rows
 from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.result import EvaluationResult
-from tokenmill.evaluation.score import Score
-from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set
+from tokenmill.orchestration.assets import materialize_corpus, materialize_release
+from tokenmill.orchestration.fields import for_this_run
+from tokenmill.orchestration.markdown import (
+    lineage_markdown,
+    parity_markdown,
+    scores_markdown,
+    summary_markdown,
+    sweep_markdown,
+)
+from tokenmill.orchestration.monitor import current_monitor
+from tokenmill.orchestration.names import as_key
 from tokenmill.orchestration.watchdog import current_watchdog
+from tokenmill.pipeline.comparison import ComparisonResult
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.sweep import SweepResult
-from tokenmill.store.location import store_at
-from tokenmill.store.releases import Release, find_release
 
 
 def show_result(result: Result) -> None:
     """Show in the UI what a stage or a whole job returned. A server's failure fails no run."""
     watchdog = current_watchdog.get()
-    if watchdog and watchdog.untracked:
+    if (watchdog and watchdog.untracked) or not current_monitor.get(None):
         return
     try:
         _show_result(result)
@@ -38,62 +44,73 @@ def show_result(result: Result) -> None:
 
 
 def _show_result(result: Result) -> None:
+    monitor = current_monitor.get()
     if isinstance(result, EvaluationResult):
-        show_scores(result)
+        show_scores(result, monitor.topic)
     if not isinstance(result, JobResult):
         return
+    topic = result.release.partition("@")[0] if isinstance(result, RunResult) else monitor.topic
     for warning in result.warnings:
-        get_run_logger().warning("%s", warning)
-    create_markdown_artifact(summary_markdown(result), description="Summary")
+        monitor.warn(warning)
+    summary = (f"{heading:<10} {for_this_run(text)}" for heading, text in result.lines())
+    get_run_logger().info("%s", "\n".join(summary))
+    _show(topic, "Summary", summary_markdown(result), getattr(result, "release", None))
     if isinstance(result, RunResult):  # Its scores were shown by their own stage.
-        show_lineage(result)
+        _show(topic, "Lineage", lineage_markdown(result), result.release)
         announce_tokenizer(result)
+        if result.new_release:
+            materialize_release(result)
     elif evaluation := getattr(result, "evaluation", None):
-        show_scores(evaluation)
+        show_scores(evaluation, topic)
+    if isinstance(result, CorpusRun) and not result.corpus.cached:
+        materialize_corpus(result.name, result.corpus)
     if isinstance(result, SweepResult):
-        show_sweep(result)
+        _show(topic, "Candidates", sweep_markdown(result))
     if isinstance(result, ParityResult):
-        show_parity(result)
+        _show(topic, "Differences", parity_markdown(result), result.tokenizer)
 
 
-def summary_markdown(result: JobResult) -> str:
-    lines = [f"# {literal(getattr(result, 'release', 'Summary'))}", ""]
-    lines += [f"**Warning.** {literal(warning)}\n" for warning in result.warnings]
-    lines += ["| | |", "|---|---|"]
-    lines += [f"| {heading} | {literal(text)} |" for heading, text in result.lines()]
-    return "\n".join(lines)
+def _show(topic: str, kind: str, markdown: str, subject: str | None = None) -> None:
+    """Store an artifact. The UI lists those that share a key as one history."""
+    description = f"{kind} of {literal(subject)}" if subject else kind
+    create_markdown_artifact(markdown, f"{as_key(topic)}-{kind.lower()}", description)
 
 
-def show_scores(evaluation: EvaluationResult) -> None:
+def outcome_of(result: object) -> str:
+    """Return what a run gave, in one line for its state and its log."""
+    if isinstance(result, ParityResult):
+        return f"{result.tokenizer}: {result.verdict}"
+    if not isinstance(result, JobResult):
+        return "Done"
+    what = "Done"
+    if isinstance(result, RunResult):
+        what = f"{result.release} ({'new' if result.new_release else 'unchanged'})"
+    elif isinstance(result, CorpusRun):
+        documents = counted(sum(result.corpus.documents.values()), "document")
+        what = f"The corpus of {result.name} has {documents}"
+    elif isinstance(result, SweepResult):
+        failed = [candidate.label for candidate in result.candidates if candidate.error]
+        candidates = counted(len(result.candidates), "candidate")
+        what = f"Scored {len(result.candidates) - len(failed)} of {candidates}"
+        what += f" ({some(failed)} failed)" * bool(failed)
+    elif isinstance(result, ComparisonResult):
+        labels = dict.fromkeys(score.tokenizer for score in result.evaluation.results)
+        what = f"Scored {some(list(labels)) or 'nothing'}"
+    return f"{what}, {result.steps.built} built"
+
+
+def show_scores(evaluation: EvaluationResult, topic: str) -> None:
     if not evaluation.results:
         return
-    create_markdown_artifact(scores_markdown(evaluation.results), description="Scores")
+    # In Markdown, since the UI prints the whole address of an image artifact beneath it.
     chart = base64.b64encode(evaluation.report.with_name(CHART).read_bytes()).decode()
-    create_image_artifact(f"data:image/svg+xml;base64,{chart}", description="Chart of the scores")
-
-
-def scores_markdown(scores: Sequence[Score]) -> str:
-    lines = ["# Scores", "", "The best value on each set is in bold."]
-    for name, same_set in by_set(scores).items():
-        metrics = columns(same_set)
-        about = " ".join([f"{size_of_set(same_set[0])}.", *cautions(same_set[0])])
-        lines += ["", f"## {literal(name)}", "", about, ""]
-        lines.append(_row("Tokenizer", "Vocabulary", *(metric.title for metric in metrics)))
-        lines.append(_row("---", *["--:"] * (len(metrics) + 1)))
-        for score in same_set:
-            label = literal(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
-            cells = (_cell(metric, score, same_set) for metric in metrics)
-            lines.append(_row(label, f"{score.vocab_size:,}", *cells))
-    return "\n".join(lines)
-
-
-def _cell(metric: Metric, score: Score, rows: Sequence[Score]) -> str:
-    text = metric.format(metric.of(score)).replace("<", "&lt;")
-    return f"**{text}**" if metric.is_best(score, rows) else text
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+    latest = current_monitor.get().latest
+    labels = {score.tokenizer for score in evaluation.results}
+    above = [
+        f"{literal(asked)} is {literal(latest[asked])}." for asked in latest if asked in labels
+    ]
+    above.append(f"![Chart of the scores](data:image/svg+xml;base64,{chart})")
+    _show(topic, "Scores", scores_markdown(evaluation.results, above))
 
 
 def announce_tokenizer(result: RunResult) -> None:
@@ -107,73 +124,3 @@ def announce_tokenizer(result: RunResult) -> None:
         {"prefect.resource.id": f"tokenmill.recipe.{name}", "prefect.resource.name": name},
         payload={"release": result.release, "tokenizers": [result.release, *previous]},
     )
-
-
-def show_lineage(result: RunResult) -> None:
-    release = find_release(store_at(result.store), result.release)
-    lines = [f"# Lineage of {literal(result.release)}", ""]
-    lines += [f"Released {release.created}, in {literal(result.store)}.", ""]
-    lines += ["| Part | Version | Made from | Holds |", "|---|---|---|---|"]
-    lines += [f"| {' | '.join(map(literal, row))} |" for row in _lineage_rows(result, release)]
-    create_markdown_artifact("\n".join(lines), description="Lineage")
-
-
-def _lineage_rows(result: RunResult, release: Release) -> Iterator[tuple[str, str, str, str]]:
-    if corpus := result.corpus:
-        for source in corpus.sources:
-            documents = counted(source.documents, "document")
-            yield (
-                f"source {source.name}",
-                source.commit or "",
-                _source_location(release, source.name),
-                documents,
-            )
-        sources = ", ".join(f"source {source.name}" for source in corpus.sources)
-        yield "corpus", corpus.version, sources, counted(corpus.shards, "shard")
-    tokenizer = result.tokenizer
-    loaded = release.recipe.get("tokenizer", {}).get("load")
-    origin = loaded or ("corpus" if tokenizer.sample else "an earlier release")
-    yield (
-        "tokenizer",
-        tokenizer.version,
-        origin,
-        f"{tokenizer.vocab_size:,} {tokenizer.kind} tokens",
-    )
-    if evaluation := result.evaluation:
-        sets = ", ".join(dict.fromkeys(score.set for score in evaluation.results))
-        scores = counted(len(evaluation.results), "score")
-        yield "evaluation", evaluation.report_version, f"tokenizer, on {sets or 'no set'}", scores
-    if tokens := result.tokens:
-        yield "tokens", tokens.version, "corpus, tokenizer", counted(tokens.count, "token")
-    for export in result.exports:
-        yield "export", export.version, "tokens", export.format
-    if features := result.features:
-        yield "features", features.version, "tokenizer, features.sources", "examples"
-
-
-def _source_location(release: Release, label: str) -> str:
-    """Return a source's path or dataset. Its URLs were recorded without their secrets."""
-    source = dict(zip(release.labels, release.recipe.get("sources", ()), strict=False)).get(label)
-    location = source and (source.get("dataset") or source.get("path"))
-    return ", ".join(location) if isinstance(location, list) else location or ""
-
-
-def show_parity(result: ParityResult) -> None:
-    lines = [f"# Parity of {literal(result.tokenizer)}", "", result.verdict, ""]
-    lines += [f"| | {' | '.join(HEADINGS)} |", "|---|" + "--:|" * len(HEADINGS)]
-    lines += [f"| {literal(name)} | {' | '.join(cells)} |" for name, *cells in rows(result)]
-    lines += [f"\n{literal(reason)}" for reason in result.not_run]
-    for heading, sides in map(described, result.differences):
-        lines += ["", f"### {literal(heading)}", ""]
-        lines += [
-            f"- **{literal(name)}** {literal(text.replace('  ', '␣␣'))}" for name, text in sides
-        ]
-    create_markdown_artifact("\n".join(lines), description="Parity")
-
-
-def show_sweep(result: SweepResult) -> None:
-    table = result.table()
-    headings, *rows = (f"| {' | '.join(map(literal, row))} |" for row in table)
-    rule = "|---|" + "--:|" * (len(table[0]) - 1)
-    lines = [headings, rule, *rows, "", result.CAPTION]
-    create_markdown_artifact("\n".join(lines), description="Sweep")

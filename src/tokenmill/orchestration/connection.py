@@ -121,6 +121,8 @@ def persistent_server(listener: socket.socket) -> AbstractContextManager[Address
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default it is unpacked into site-packages, which may be read-only.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(get_current_settings().home / "tokenmill-ui"),
+        # How often a waiting run asks for its turn. The default leaves the machine idle for 30 s.
+        "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "4",
         # With leases in memory, a run that died with its server would hold its slot for ever.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
             "prefect.server.concurrency.lease_storage.filesystem"

@@ -1,5 +1,6 @@
 """Flows that find a Prefect server for themselves when they are called, and report to its UI."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -12,19 +13,20 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, cast
 
 from httpx import HTTPStatusError
-from prefect import Flow
+from prefect import Flow, get_run_logger
 from prefect.context import FlowRunContext, SyncClientContext
 from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Completed
 
-from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.errors import InputError, StoppedError, TokenmillError
 from tokenmill.core.progress import current_progress
 from tokenmill.core.results import JobResult
 from tokenmill.core.urls import redact_urls
 from tokenmill.execution.runner import current_tracker
 from tokenmill.execution.workspace import SharedOptions, Workspace
+from tokenmill.orchestration.artifacts import outcome_of
 from tokenmill.orchestration.connection import (
     host_of,
     server_error,
@@ -32,13 +34,18 @@ from tokenmill.orchestration.connection import (
     temporary_server,
     using_server,
 )
+from tokenmill.orchestration.fields import errors_reworded
+from tokenmill.orchestration.leftovers import close_crashed_run, exit_with_serve
+from tokenmill.orchestration.monitor import current_monitor
+from tokenmill.orchestration.names import is_random_name
 from tokenmill.orchestration.server_address import auth_string, server_on
 from tokenmill.orchestration.task_runs import steps_as_task_runs
 from tokenmill.orchestration.watchdog import Watchdog
-from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.run import RecipeLike, load_recipe, start_run
 from tokenmill.recipe import Recipe
+from tokenmill.store import Store
 from tokenmill.store.location import find_store, named_store
+from tokenmill.store.releases import REFERENCE, find_release, numbers
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -111,11 +118,13 @@ class ServedFlow(Flow[P, R]):
 
 def served_flow(function: Callable[P, R]) -> Flow[P, R]:
     """Like `prefect.flow`, but it finds or starts a server, and its steps are task runs."""
+    exit_with_serve()  # A run's process gets here before Prefect marks the run as Running.
     return ServedFlow(
         _monitored(function),
         flow_run_name=_run_name,
         description=(function.__doc__ or "").partition("\n")[0],
         persist_result=False,
+        on_crashed=[close_crashed_run],
     )
 
 
@@ -156,31 +165,63 @@ def schedule_warnings(recipe: Recipe) -> list[str]:
     ]
 
 
+def pinned(references: Sequence[str], store: Store | None, folder: Path) -> list[str]:
+    """In a deployment's run, turn each NAME@latest into NAME@N, which its results then show."""
+    context = FlowRunContext.get()
+    if not (context and context.flow_run and context.flow_run.deployment_id and store):
+        return list(references)
+
+    def pin(reference: str) -> str:
+        match = REFERENCE.fullmatch(reference)
+        if not match or match["number"] != "latest" or os.path.lexists(folder / reference):
+            return reference
+        if not numbers(store, name := match["name"]):
+            raise InputError(
+                f"{reference}: {name} has no release in {store} yet. Run the deployment "
+                f"pipeline/{name} first, or name another tokenizer."
+            )
+        release = str(find_release(store, reference))
+        current_monitor.get().resolved(reference, release)
+        return release
+
+    return list(map(pin, references))
+
+
 def _monitored(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def monitored(*args: P.args, **kwargs: P.kwargs) -> R:
         if (context := FlowRunContext.get()) is None or current_tracker.get():
             return function(*args, **kwargs)
-        monitor = None
+        # As `flow.fn` in the user's own flow, it does not decide the state of the run.
+        is_flow = context.flow is not None and context.flow.fn is monitored
         _outcomes.get([]).append(outcome := Future[R]())
         try:
             if context.flow_run and context.flow_run.deployment_id:
                 _refuse_code([*args, *kwargs.values()])
-            with steps_as_task_runs() as monitor:
-                result = function(*args, **kwargs)
+            with steps_as_task_runs(_topic(context) if is_flow else None), errors_reworded():
+                monitor = current_monitor.get()
+                try:
+                    result = function(*args, **kwargs)
+                except Exception:
+                    monitor.raise_if_cancelled()
+                    raise
+                # The server lets a run that is Cancelling end in no other way than Cancelled.
+                cancelled = monitor.check_cancelled()
         except Exception as error:
             outcome.set_exception(error)
-            if monitor and monitor.cancelled:
+            if is_flow and isinstance(error, StoppedError):
+                _log_outcome(context, "cancelled")
                 return cast(R, Cancelled(message="Its workers were stopped."))
             _log_outcome(context, f"failed: {error}")
             raise
         outcome.set_result(result)
-        if isinstance(result, RunResult):
-            state = "new" if result.new_release else "unchanged"
-            _log_outcome(context, f"{result.release} ({state}), {result.steps.built} built")
-        else:
-            _log_outcome(context, "done")
-        return result
+        if not is_flow:
+            return result
+        get_run_logger().info("%s", message := outcome_of(result))
+        _log_outcome(context, message)
+        if cancelled:
+            return cast(R, Cancelled(message=f"Cancelled at its end: {message}"))
+        return cast(R, Completed(message=message, data=result))
 
     return monitored
 
@@ -209,8 +250,28 @@ def _recipe_in(parameters: dict[str, Any]) -> Recipe | None:
     return recipe if isinstance(recipe, Recipe) else None
 
 
+def _subject(parameters: dict[str, Any]) -> str:
+    """Return the name of a run's recipe, or else of its tokenizer."""
+    if recipe := _recipe_in(parameters):
+        return recipe.name
+    given = str(parameters.get("recipe") or parameters.get("tokenizer") or "")
+    return given if REFERENCE.fullmatch(given) else Path(given).stem
+
+
+def _topic(context: FlowRunContext) -> str:
+    """Each flow has its own artifacts for each recipe, so that a key's history compares alike."""
+    given, flow = context.parameters or {}, context.flow.name if context.flow else ""
+    if flow == "pipeline":
+        flow = "trial" if any(given.get(key) for key in _OVERRIDES) else ""
+    return "-".join(filter(None, [_subject(given).partition("@")[0], flow]))
+
+
 def _run_name() -> str:
+    if flow_run.name and not is_random_name(flow_run.name):
+        return str(flow_run.name)
     given = flow_run.parameters
-    recipe = _recipe_in(given)
-    name = recipe.name if recipe else Path(str(given.get("recipe") or given["tokenizer"])).stem
+    name = _subject(given)
+    with suppress(TokenmillError):  # The run itself fails with this.
+        if name.endswith("@latest") and (store := named_store(given.get("store"))):
+            name = str(find_release(store, name))
     return " ".join([name, *(f"{key}={given[key]}" for key in _OVERRIDES if given.get(key))])

@@ -10,6 +10,7 @@ from typing import TypedDict, TypeVar, Unpack
 from tokenmill.core.errors import InputError, StoreError, TokenmillError
 from tokenmill.core.outputs import out_folder
 from tokenmill.core.parallel import parallel_map
+from tokenmill.core.progress import current_progress
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.text import some
 from tokenmill.core.urls import redact_urls
@@ -212,6 +213,7 @@ def _publish(
     release, is_new = latest_release(store, name), False
     if not (release and release.same_content(draft) and store.artifact(release.origins)):
         origins = corpus.details.record_origins(store) if corpus else record_origins(store, [], [])
+        current_progress().raise_if_cancelled()
         release, is_new = publish(store, replace(draft, origins=origins.version))
     previous = read_release(store, name, release.number - 1) if is_new else None
     if is_new and previous is None and release.number - 1 in numbers(store, name):

@@ -13,10 +13,13 @@ from pydantic import TypeAdapter, ValidationError
 from tokenmill.core.errors import InputError
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.recipe.parser import parse_assignments
+from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 
 Vary: TypeAlias = Sequence[str] | Mapping[str, Sequence[Any]]
 """Texts such as `temperature=1,2`, or the values of each key."""
 
+_SMALLEST_SIZE = 500
+"""Below this, the bytes and the special tokens leave little to learn."""
 _WEIGHT = re.compile(r"sources\..+\.weight")
 _PART = re.compile(r"""(?<![^,\s\[{])(?:"(?:\\.|[^"\\])*"|'(?:''|[^'])*')|\\.|.""", re.DOTALL)
 """A quoted value, an escaped character, or any other character."""
@@ -54,6 +57,16 @@ class Grid(NamedTuple):
 
         numbers = sorted(axis("vocab_size", sizes)), sorted(axis("new_tokens", new_tokens))
         return cls(axis("kind", kinds), *numbers, variations)
+
+
+def sizes_around(settings: TokenizerSettings) -> Grid:
+    """Return the sweep for a form that was left empty: the recipe's size, half of it and twice."""
+    if settings.extend and (new := settings.new_tokens):
+        return Grid([], [], [max(new // 2, 1), new, min(new * 2, MAX_VOCAB_SIZE)], {})
+    size = settings.vocab_size
+    smaller = [size // 2] * (size // 2 >= _SMALLEST_SIZE)
+    larger = [size * 2] * (size * 2 <= MAX_VOCAB_SIZE and not settings.prune)
+    return Grid([], [*smaller, size, *larger], [], {})
 
 
 def read_variations(vary: Vary) -> dict[str, list[object]]:

@@ -71,6 +71,8 @@ class Origin:
     """The store that has `stored`. A worker on another machine reads them from it."""
     warnings: tuple[str, ...] = ()
     """On the files beside these, which are in no key."""
+    release: str = ""
+    """NAME@N if it is a release, also if NAME@latest was asked for."""
 
     def only(self, name: str) -> "Origin":
         """Return the origin of one of the files."""
@@ -132,7 +134,7 @@ def locate(
         files = intact_part(release_store, release, release.parts["tokenizer"]).files
         stored = {name: file for name, file in files.items() if name in _tokenizer_files({*files})}
         digests = {name: file.sha256 for name, file in stored.items()}
-        return Origin(digests, stored=stored, release_store=release_store)
+        return Origin(digests, stored=stored, release_store=release_store, release=str(release))
     not_found = (
         f"tokenizer {reference}: there is nothing at {path}{{}}. Give a folder, a file, "
         "a release such as hi-en@3, or a Hub id such as openai-community/gpt2."

@@ -34,6 +34,10 @@ class DownloadStep(Step[File]):
         return self.remote.size or 0
 
     @property
+    def reads(self) -> list[str]:
+        return [self.remote.place]
+
+    @property
     def space(self) -> int:
         """The file, and at least half as much again for its shards and their tokens."""
         return self.size * 3 // 2

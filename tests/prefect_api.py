@@ -1,0 +1,103 @@
+"""Starts runs on a Prefect server and reads what it recorded, as its UI does."""
+
+import time
+
+import httpx
+
+PATIENCE = 600
+
+
+def until(look):
+    """Like `wait_for`, but slow enough to leave the server some processor."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(1)
+    return found
+
+
+class Api:
+    def __init__(self, url, secret=None):
+        auth = secret and tuple(secret.split(":"))
+        self.http = httpx.Client(base_url=url, auth=auth, trust_env=False, timeout=PATIENCE)
+
+    def ask(self, method, route, body=None):
+        return self.http.request(method, route, json=body).raise_for_status()
+
+    def get(self, route):
+        return self.ask("GET", route).json()
+
+    def post(self, route, **body):
+        return self.ask("POST", route, body).json()
+
+    def runs(self, *states):
+        wanted = {"state": {"type": {"any_": states}}}
+        return self.post("flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC")
+
+    def runs_of(self, deployment, count):
+        """The runs of FLOW/NAME, oldest first, once there are that many."""
+        wanted = {"id": {"any_": [self.get(f"deployments/name/{deployment}")["id"]]}}
+
+        def enough():
+            runs = self.post("flow_runs/filter", deployments=wanted, sort="EXPECTED_START_TIME_ASC")
+            return len(runs) >= count and runs
+
+        return until(enough)
+
+    def of(self, run, things):
+        if things == "logs":
+            return self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return self.post(f"{things}/filter", flow_runs={"id": {"any_": [run["id"]]}})
+
+    def tasks(self, run, count):
+        def ended():
+            tasks = self.of(run, "task_runs")
+            return sum(task["end_time"] is not None for task in tasks) >= count and tasks
+
+        return {task["name"]: task["state_name"] for task in until(ended)}
+
+    def end_of(self, run):
+        def ended():
+            now = self.get(f"flow_runs/{run['id']}")
+            return now["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and now
+
+        return until(ended)
+
+    def submit(self, deployment, checked=True, **parameters):
+        """Ask for a run of FLOW/NAME, and return the server's response."""
+        route = f"deployments/{self.get(f'deployments/name/{deployment}')['id']}/create_flow_run"
+        body = {"parameters": parameters, "enforce_parameter_schema": checked}
+        return self.http.post(route, json=body)
+
+    def start(self, deployment, **parameters):
+        return self.submit(deployment, **parameters).raise_for_status().json()
+
+    def state(self, run):
+        return self.get(f"flow_runs/{run['id']}")["state"]
+
+    def outcome(self, run):
+        state = self.end_of(run)["state"]
+        return state["name"], state["message"]
+
+    def press(self, button, run):
+        """Send what that button of the UI sends."""
+        kind, name = {
+            "Cancel": ("CANCELLING", "Cancelling"),
+            "Retry": ("SCHEDULED", "AwaitingRetry"),
+        }[button]
+        self.post(
+            f"flow_runs/{run['id']}/set_state", state={"type": kind, "name": name}, force=True
+        )
+
+    def artifacts(self, run):
+        return {artifact["key"]: artifact for artifact in self.of(run, "artifacts")}
+
+    def task_states(self, run):
+        """The names of the states of a run's tasks, once none is under way."""
+
+        def ended():
+            tasks = self.of(run, "task_runs")
+            busy = any(task["state_type"] in ("PENDING", "RUNNING") for task in tasks)
+            return not busy and {task["state_name"] for task in tasks}
+
+        return until(ended)
