@@ -75,7 +75,9 @@ def test_after_kills_at_random_moments_every_round_ends_like_an_undisturbed_run(
     assert "3 of 3 rounds" in done.stdout
 
 
-def test_kills_at_random_moments_under_prefect_end_in_completed_runs_with_the_same_bytes(prefect_server):
+def test_kills_at_random_moments_under_prefect_end_in_completed_runs_with_the_same_bytes(
+    prefect_server,
+):
     script = [sys.executable, ROOT / "benchmarks" / "faults.py", "--prefect"]
     script += ["--rounds", "2", "--seed", "1"]
     env = {**os.environ, "PREFECT_API_URL": prefect_server}
