@@ -14,7 +14,7 @@ endif
 .PHONY: demo test quick pytest lint format install bench
 
 demo: install
-	"$(BIN)/tokenmill" run examples/hi-en.yaml
+	"$(BIN)/tokenmill" run examples/hi-en.yaml --out build/demo
 
 test: lint pytest
 
@@ -48,7 +48,7 @@ bench: export BENCH_FIGURES = $(abspath build/figures.json)
 bench: $(VENV)/.dev
 	@test -d "$(CORPUS)" || { echo "Name a folder of JSON Lines: make bench CORPUS=FOLDER" >&2; exit 2; }
 	@mkdir -p build && rm -f "$(BENCH_FIGURES)"
-	for name in end_to_end encode_stage engines training mixing chats; do \
+	for name in end_to_end encode_stage engines training mixing chats cleaning; do \
 		"$(BIN)/python" benchmarks/$$name.py "$(CORPUS)" --repeats $(REPEATS) || exit; \
 	done
 	"$(BIN)/python" benchmarks/chart.py "$(BENCH_FIGURES)" build/speed.svg

@@ -12,7 +12,7 @@ _COUNTS = ("max_seq_length", "vocab_size", "workers")
 
 
 class _Form(ParameterSchema):
-    additionalProperties: bool
+    additionalProperties: bool  # noqa: N815 (JSON Schema's name)
     """If false, the server refuses a run with a misspelt parameter when it is submitted."""
 
 

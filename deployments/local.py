@@ -65,7 +65,7 @@ def sweep_locally(
             try:
                 return cast(SweepResult, sweep(recipe, kinds, sizes, **options | checked))
             except SweepError as error:  # The command lists the failures, as it does with no flow.
-                return error.result
+                return cast(SweepResult, error.result)
 
         return _choose_and_run(
             workspace,

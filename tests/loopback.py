@@ -23,7 +23,7 @@ class Loopback(ThreadingHTTPServer):
     """`faults[name]` is what a file's next GETs meet: a status, (status, headers) or "drop"."""
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
@@ -55,7 +55,7 @@ class Loopback(ThreadingHTTPServer):
         return [one for one in self.seen if one.method == "GET" and one.path.endswith(ending)]
 
 
-def _entry(name, data):
+def entry_of(name, data):
     blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
     entry = {"type": "file", "path": name, "size": len(data), "oid": blob}
     if name.endswith((".parquet", ".gz")):
@@ -67,7 +67,7 @@ def _entry(name, data):
     return entry
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -112,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, {"X-Error-Code": "EntryNotFound"})
         folders = {name[: m.start()] for name in inside for m in re.finditer("/", name)}
         entries = [{"type": "directory", "path": one, "oid": "0" * 40} for one in sorted(folders)]
-        entries += [_entry(name, files[name]) for name in inside]
+        entries += [entry_of(name, files[name]) for name in inside]
         entries = [one for one in entries if one["path"].startswith(prefix)]
         if "recursive=true" not in self.path.lower():
             entries = [one for one in entries if "/" not in one["path"][len(prefix) :]]

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tokenmill.models.adapt import AdaptResult as AdaptResult
     from tokenmill.models.adapt import adapt_model as adapt_model
     from tokenmill.pipeline.outputs.folder import get_release as get_release
+    from tokenmill.pipeline.outputs.push import Pushed as Pushed
+    from tokenmill.pipeline.outputs.push import push_release as push_release
     from tokenmill.pipeline.outputs.record import Outputs as Outputs
     from tokenmill.pipeline.release import RunResult as RunResult
     from tokenmill.pipeline.release import publish_release as publish_release
@@ -53,6 +55,8 @@ _MODULES = {
     "run": "pipeline.run",
     "get_release": "pipeline.outputs.folder",
     "Outputs": "pipeline.outputs.record",
+    "push_release": "pipeline.outputs.push",
+    "Pushed": "pipeline.outputs.push",
     "Recipe": "recipe",
     "RunResult": "pipeline.release",
     "DownloadResult": "corpus.result",

@@ -6,7 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from support import ROOT, example_texts, run_here
+from support import ROOT, example_texts, run_here, write_jsonl
+from tokenmill.pipeline.starter_languages import by_language
 
 
 def test_init_writes_a_recipe_that_runs_on_data_that_needs_settings(project, monkeypatch):
@@ -44,3 +45,23 @@ def test_the_schema_takes_the_recipes_in_the_docs_and_refuses_a_misspelt_key(pro
         jsonschema.validate(yaml.safe_load(text), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**project.sections, "name": "a", "corpus": {"hold_out": 0}}, schema)
+
+
+def test_init_makes_a_source_of_each_languages_subfolder_and_leaves_no_text_out(project):
+    data, texts = project.folder / "data", example_texts()
+    for number, name in enumerate(["English", "hi", "raw", "tam_Taml"]):
+        write_jsonl(data / name / "deep" / "a.jsonl", texts[10 * number :][: number + 5])
+    (data / "logo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
+    written = project.ask("init", data, "--out", project.folder / "new.yaml", "--json").json
+
+    result = run_here(written["recipe"], project.store)
+    found = [(source.language, source.documents) for source in result.corpus.sources]
+    assert found == [("en", 5), ("hi", 6), (None, 7), ("tam_Taml", 8)]
+    assert 'logo.png" has no text' in (project.folder / "new.yaml").read_text()
+    assert result.outputs.shards == project.folder / "out" / "shards"
+
+
+def test_subfolders_that_are_no_languages_stay_one_source(tmp_path):
+    for name in ("AA", "AB", "old", "web", "hi"):
+        write_jsonl(tmp_path / name / "a.jsonl", ["Text"])
+    assert by_language(str(tmp_path)) == [str(tmp_path)]

@@ -93,9 +93,6 @@ def read_recipe(path: Path, assignments: list[str] | None) -> "Recipe":
     return Recipe.from_file(path).with_overrides(parse_assignments(assignments or []))
 
 
-""""""
-
-
 BareKind = Annotated[
     str | None, Option("--kind", help="What a bare vocab.txt is: wordpiece or word.")
 ]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from tokenmill.cli import options
 from tokenmill.cli.command import run_command
@@ -29,4 +29,27 @@ def get(
     run_command(work, as_json=as_json, debug=debug)
 
 
-COMMANDS = (get,)
+def push(
+    release: Release,
+    repository: Annotated[str, Argument(metavar="ORG/NAME", help="A model repository.")],
+    shards: Annotated[
+        bool, Option("--shards", help="Also upload the shards, from which the text can be decoded.")
+    ] = False,
+    public: Annotated[
+        bool, Option("--public", help="Make a new repository public. Default: private.")
+    ] = False,
+    store: options.StoreFlag = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Upload a release's tokenizer and its card to the Hugging Face Hub."""
+
+    def work() -> "Result":
+        from tokenmill.pipeline.outputs.push import push_release
+
+        return push_release(release, repository, shards=shards, public=public, store=store)
+
+    run_command(work, as_json=as_json, debug=debug)
+
+
+COMMANDS = (get, push)

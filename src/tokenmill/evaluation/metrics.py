@@ -127,10 +127,6 @@ class Metric:
         beats_all = best == pick(values.values()) and len(winners) < len(values)
         return winners if winners < eligible or (winners == eligible and beats_all) else set()
 
-    def is_best(self, score: Score, among: Sequence[Score]) -> bool:
-        """Return whether the score is the best of one set. `Ranking` also knows the other sets."""
-        return score.tokenizer in self.best(among, {s.tokenizer for s in among if s.loses_text})
-
 
 # fmt: off
 FERTILITY = Metric(

@@ -13,6 +13,7 @@ from tokenmill.corpus.result import CorpusRun
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.result import EvaluationResult
+from tokenmill.evaluation.tables import NOT_SCORED
 from tokenmill.orchestration.assets import materialize_corpus, materialize_release
 from tokenmill.orchestration.fields import for_this_run
 from tokenmill.orchestration.markdown import (
@@ -109,6 +110,7 @@ def show_scores(evaluation: EvaluationResult, topic: str) -> None:
     above = [
         f"{literal(asked)} is {literal(latest[asked])}." for asked in latest if asked in labels
     ]
+    above += [f"{literal(text.set)} is {NOT_SCORED}" for text in evaluation.not_scored]
     above.append(f"![Chart of the scores](data:image/svg+xml;base64,{chart})")
     _show(topic, "Scores", scores_markdown(evaluation.results, above))
 

@@ -14,6 +14,7 @@ from tokenmill.pipeline.release import RunResult
 def materialize_release(result: RunResult) -> None:
     """Record a new release's parts, each with the assets that it was made from."""
     name, release = result.release.partition("@")[0], {"release": result.release}
+    outputs = result.outputs
     corpus = [materialize_corpus(name, result.corpus, **release)] if result.corpus else []
     tokenizer = _materialize(
         name,
@@ -21,7 +22,7 @@ def materialize_release(result: RunResult) -> None:
         corpus if result.tokenizer.sample else [],
         **release,
         version=result.tokenizer.version,
-        path=str(result.tokenizer.path),
+        path=str(outputs.tokenizer if outputs else result.tokenizer.path),
         kind=result.tokenizer.kind,
         vocab_size=result.tokenizer.vocab_size,
     )
@@ -32,6 +33,7 @@ def materialize_release(result: RunResult) -> None:
             [*corpus, tokenizer],
             **release,
             version=tokens.version,
+            path=str(outputs.shards) if outputs else None,
             tokens=tokens.count,
             files=sum(map(len, tokens.shards.values())),
         )

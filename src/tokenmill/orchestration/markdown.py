@@ -8,6 +8,7 @@ from tokenmill.core.text import counted, literal
 from tokenmill.evaluation.metrics import Metric
 from tokenmill.evaluation.parity.result import ParityResult
 from tokenmill.evaluation.parity.summary import HEADINGS, described, rows
+from tokenmill.evaluation.ranking import Ranking
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.tables import by_set, cautions, columns, size_of_set, visible
 from tokenmill.orchestration.fields import for_this_run
@@ -18,6 +19,7 @@ from tokenmill.store.releases import Release, find_release
 
 _COLUMNS = 4
 """How many columns of figures fit beside a name."""
+_BOLD = "The best value on each set is in bold. A tokenizer that loses text is never the best."
 _FIRST = ("fertility", "bytes_per_token", "round_trip")
 _PATH = re.compile(r"/|s3://|tokenmill ")
 _LONG_WORD = re.compile(r"[^\s-]{16,}")
@@ -39,13 +41,15 @@ def summary_markdown(result: JobResult) -> str:
 
 def scores_markdown(scores: Sequence[Score], above: Sequence[str] = ()) -> str:
     """Each set has a table of the main metrics. The others are folded away beneath it."""
-    blocks = ["# Scores", *above, "The best value on each set is in bold."]
+    blocks = ["# Scores", *above, _BOLD]
+    ranking = Ranking(scores)
     for name, same_set in by_set(scores).items():
         metrics = sorted(columns(same_set), key=lambda metric: metric.name not in _FIRST)
-        table = [["Tokenizer", "Vocabulary", *(literal(metric.title) for metric in metrics)]]
+        table = [["Tokenizer", "Vocabulary, tokens", *map(_heading, metrics)]]
         for score in same_set:
             label = _text(score.tokenizer) + (" (trained on it)" if score.trained_on_set else "")
-            cells = (_cell(metric, score, same_set) for metric in metrics)
+            label += " (loses text)" * score.loses_text
+            cells = (_cell(metric, score, ranking) for metric in metrics)
             table.append([label, f"{score.vocab_size:,}", *cells])
         about = " ".join([f"{size_of_set(same_set[0])}.", *cautions(same_set[0])])
         first, *more = _tables(table)
@@ -55,9 +59,13 @@ def scores_markdown(scores: Sequence[Score], above: Sequence[str] = ()) -> str:
     return "\n\n".join(blocks)
 
 
-def _cell(metric: Metric, score: Score, rows: Sequence[Score]) -> str:
+def _heading(metric: Metric) -> str:
+    return literal(", ".join(filter(None, [metric.title, metric.unit_label])))
+
+
+def _cell(metric: Metric, score: Score, ranking: Ranking) -> str:
     text = metric.format(metric.of(score)).replace("<", "&lt;")
-    return f"**{text}**" if metric.is_best(score, rows) else text
+    return f"**{text}**" if ranking.is_best(metric, score) else text
 
 
 def _row(*cells: str) -> str:

@@ -1,6 +1,7 @@
 """The names of runs, and the keys of artifacts and assets."""
 
 import re
+from typing import Any
 
 from coolname.data import config
 
@@ -22,7 +23,7 @@ def is_random_name(name: str) -> bool:
 
 def _words(group: str) -> set[str]:
     """Return one group of the words from which Prefect's server draws names."""
-    entry = config[group]
+    entry: Any = config[group]
     return set(entry.get("words", ())).union(*map(_words, entry.get("lists", ())))
 
 

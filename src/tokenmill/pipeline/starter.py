@@ -18,6 +18,7 @@ from tokenmill.io.files import File, find_files
 from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_rows, record_rows
 from tokenmill.io.readers import Failure, ReadOptions, get_reader
 from tokenmill.io.signatures import is_binary
+from tokenmill.pipeline.starter_languages import by_language, language_of
 from tokenmill.recipe.parser import checked
 from tokenmill.recipe.schema import recipe_schema
 from tokenmill.recipe.sources import Source, Unit, labels_of
@@ -33,6 +34,7 @@ _TEMPLATE = """\
 # yaml-language-server: $schema={schema}
 # Run it with `tokenmill run`. Relative paths start at this file's folder.
 name: {name}  # Each run that changes something is released as NAME@1, NAME@2 and so on.
+out: out  # This folder gets the newest one: the tokenizer, its report and the shards.
 
 sources:
 {sources}
@@ -92,7 +94,13 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         raise InputError(
             f"{Source(path=(url,)).place}: init reads only local files. Add URLs afterwards."
         )
-    summaries = [_summarize(path) for path in paths]
+    found = {entry: _summarize(entry) for path in paths for entry in by_language(path)}
+    empty = [path for path, summary in found.items() if summary is None]
+    if len(empty) == len(found) or set(empty) & set(paths):
+        path = next((path for path in empty if path in paths), paths[0])
+        raise InputError(f"{path}: no text here. Point init at files with text in them.")
+    paths = [path for path in found if path not in empty]
+    summaries = list(filter(None, found.values()))
     labels = labels_of([Source(path=(path,)) for path in paths])
     name = name or re.sub(r"[\s/\\@:*?]+", "-", "-".join(labels[:3]))[:40].strip("-.") or "corpus"
     checked({"name": name, "sources": paths, "tokenizer": {}}, lambda _: "command line")
@@ -100,7 +108,7 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
     for path, label, summary in zip(paths, labels, summaries, strict=True):
         given = user_path(path)
         recipe_path = str(given) if given.is_absolute() else os.path.relpath(given, out.parent)
-        language = label if re.fullmatch("[a-z]{2}", label) else None
+        language = language_of(label)
         unit = "conversations" if summary.is_chat else "documents"
         lines = [f"  - path: {_quoted(recipe_path)}  # About {summary.documents:,.0f} {unit}."]
         if summary.is_chat:
@@ -110,6 +118,7 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         lines += [f"    {key}: {_quoted(value)}" for key, value in summary.keys.items()]
         lines += [f"    language: {_quoted(language)}" if language else "    # language: hi"]
         blocks.append("\n".join(lines) + "  # Groups sources in the scores.\n")
+    blocks += [f"  # {_quoted(path)} has no text, and is left out.\n" for path in empty]
     size, documents = (
         sum(summary.size for summary in summaries),
         min(summary.documents for summary in summaries),
@@ -136,7 +145,8 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
-def _summarize(path: str) -> _SourceSummary:
+def _summarize(path: str) -> _SourceSummary | None:
+    """Returns None if the path has no text."""
     keys = {"split": "train"} if Path(path, "dataset_dict.json").exists() else {}
     files = find_files(path, Path.cwd(), keys.get("split"))
     sizes = {file: Path(file.path).stat().st_size for file in files}
@@ -158,7 +168,7 @@ def _summarize(path: str) -> _SourceSummary:
                 return _SourceSummary(
                     keys, size, len(files) if by_file else size * len(lengths) / sum(lengths)
                 )
-    raise InputError(f"{path}: no text here. Point init at files with text in them.")
+    return None
 
 
 def _is_chat(part: Part, options: ReadOptions) -> bool:

@@ -14,12 +14,14 @@ from tokenmill.core.results import JobResult, Lines
 from tokenmill.corpus.result import BuiltCorpus, CorpusResult
 from tokenmill.corpus.stage import build_corpus
 from tokenmill.evaluation.costs.explanation import Trained
-from tokenmill.evaluation.recommendation import returns
+from tokenmill.evaluation.recommendation import Recommendation, recommend, returns
+from tokenmill.evaluation.report.summary import SweepSummary
 from tokenmill.evaluation.result import EvaluationResult
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.stage import Evaluator
+from tokenmill.evaluation.step import Scored
 from tokenmill.execution.workspace import Workspace
-from tokenmill.pipeline.variations import Grid, Vary, as_flags, as_text, short_key
+from tokenmill.pipeline.variations import Grid, Vary, as_text, command_for, short_key
 from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.balance import BALANCE_KEYS, BALANCED_KIND
 from tokenmill.recipe.kinds import OPTIONS, get_kind
@@ -51,6 +53,8 @@ class Candidate(BaseModel):
     version: str | None = None
     path: Address | None = None
     error: str | None = None
+    command: str | None = None
+    """What runs the recipe with it."""
 
 
 class SweepResult(JobResult):
@@ -62,6 +66,7 @@ class SweepResult(JobResult):
     candidates: list[Candidate]
     evaluation: EvaluationResult | None
     """None if no tokenizer was scored."""
+    recommendation: Recommendation | None = None
 
     def lines(self) -> Lines:
         yield from super().lines()
@@ -71,8 +76,12 @@ class SweepResult(JobResult):
         scores = self.evaluation.results if self.evaluation else []
         for number, sentence in enumerate(returns(scores, _new_tokens(self.candidates))):
             yield "" if number else "New tokens", sentence
-        if last := next((c for c in reversed(self.candidates) if not c.error), None):
-            yield "To use one", f"tokenmill run RECIPE {as_flags(last.overrides)}"
+        if choice := self.recommendation:
+            yield "Advice", f"{choice.headline} {choice.reason}"
+            yield "The rule", choice.rule
+            yield from (
+                ("To use it", str(c.command)) for c in self.candidates if c.label == choice.label
+            )
 
     def table(self) -> list[list[str]]:
         """Return the headings, then a row for each tokenizer, with a column for each set."""
@@ -106,7 +115,9 @@ def _cell(score: Score | None) -> str:
     fertility = f"{score.fertility:.3f}" if score.word_metrics_apply else "n/a"
     cell = f"{fertility} ({score.bytes_per_token:.2f})"
     # A word vocabulary would otherwise look best just where it loses the most.
-    return f"{score.unknown_rate:.1%} unknown, {cell}" if score.unknown_rate >= 0.0005 else cell
+    if score.unknown_rate >= 0.0005:
+        return f"{score.unknown_rate:.1%} unknown, {cell}"
+    return f"loses text, {cell}" if score.loses_text else cell
 
 
 def run_sweep(
@@ -153,20 +164,38 @@ def run_sweep(
                 candidates[tokenizer.label].error = str(error)
         trained = [tokenizer for tokenizer in trained if not candidates[tokenizer.label].error]
         scored = evaluator.score(corpus.details, trained, trained=True) if trained else []
-    evaluation = None
+    evaluation = summary = None
     if scored:
+        summary = _summary(recipe, str(workspace.store), list(candidates.values()), scored)
         lines = {t.label: _with_values(t.kind, candidates[t.label].varied) for t in trained}
         how = {label: how[label] for label in lines}
         varied = [short_key(key) for key in grid.variations]
         report = evaluator.report_step(scored, corpus.details, lines, trained=how, varied=varied)
         if beside_base := evaluator.beside_base(corpus.details, trained, scored):
             beside_base = replace(beside_base, new_tokens=_new_tokens(candidates.values()))
-        [evaluation] = workspace.build([replace(report, beside_base=beside_base)])
+        [evaluation] = workspace.build([replace(report, beside_base=beside_base, sweep=summary)])
     return SweepResult(
         **workspace.runner.log.summary(),
         corpus=corpus,
         candidates=list(candidates.values()),
         evaluation=evaluation,
+        recommendation=summary.recommendation if summary else None,
+    )
+
+
+def _summary(
+    recipe: Recipe, store: str, candidates: Sequence[Candidate], scored: Sequence[Scored]
+) -> SweepSummary:
+    """Choose among the candidates that were scored, and give each of them its command."""
+    working, commands = [candidate for candidate in candidates if not candidate.error], {}
+    for candidate in working:
+        candidate.command = command_for(recipe, candidate.overrides, store)
+        commands[candidate.label] = candidate.command
+    scores = [item.score for item in scored]
+    return SweepSummary(
+        recommendation=recommend(scores, list(commands), _new_tokens(working)),
+        commands=commands,
+        failed={candidate.label: candidate.error for candidate in candidates if candidate.error},
     )
 
 

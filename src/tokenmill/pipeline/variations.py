@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 
 from tokenmill.core.errors import InputError
-from tokenmill.recipe import TokenizerSettings
+from tokenmill.core.urls import redact_urls
+from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.parser import parse_assignments
 from tokenmill.recipe.tokenizer import MAX_VOCAB_SIZE
 
@@ -99,6 +100,15 @@ def as_text(value: object) -> str:
 def as_flags(overrides: Mapping[str, object]) -> str:
     """Return the `--set` flags for the overrides, quoted for a shell."""
     return " ".join(f"--set {shlex.quote(f'{k}={as_text(v)}')}" for k, v in overrides.items())
+
+
+def command_for(recipe: Recipe, overrides: Mapping[str, object], store: str) -> str:
+    """Return what runs the recipe with these overrides. With no recipe file, that is Python."""
+    file, earlier = recipe.as_written
+    if file is None:
+        return f"tokenmill.run(recipe, {redact_urls(dict(overrides))!r}, store={store!r})"
+    flags = as_flags({key: redact_urls(value) for key, value in {**earlier, **overrides}.items()})
+    return f"tokenmill run {shlex.quote(str(file))} {flags} --store {shlex.quote(store)}"
 
 
 def _parse(flag: str) -> tuple[str, list[object]]:

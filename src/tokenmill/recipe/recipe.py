@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -30,6 +31,14 @@ from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import TokenizerSettings
 
 
+@dataclass(frozen=True)
+class _Written:
+    """How a recipe was given. Recipes that differ only in this are equal."""
+
+    file: Path | None = field(default=None, compare=False)
+    overrides: Mapping[str, object] = field(default_factory=dict, compare=False)
+
+
 class Recipe(Section):
     """One corpus, one tokenizer, and what to do with them."""
 
@@ -52,13 +61,16 @@ class Recipe(Section):
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
     _parent: str | None = PrivateAttr(None)
     _spared: tuple[str, ...] = PrivateAttr(())
+    _written: _Written = PrivateAttr(_Written())
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Recipe":
         """Read a YAML recipe. Raises InputError, with the line, for anything wrong in it."""
         from tokenmill.recipe.parser import read_recipe
 
-        return read_recipe(Path(path))
+        recipe = read_recipe(Path(path))
+        recipe._written = _Written(user_path(path).absolute())
+        return recipe
 
     def with_overrides(self, overrides: Mapping[str, object]) -> "Recipe":
         """A copy with dotted keys changed. Unless they set `name`, it is called NAME-trial.
@@ -69,6 +81,7 @@ class Recipe(Section):
 
         changed = override(self, overrides)
         changed._parent = self._parent
+        changed._written = _Written(self._written.file, {**self._written.overrides, **overrides})
         spared = (out for out in self._outs if out not in changed._outs)
         changed._spared = (*self._spared, *(spared if changed.name != self.name else ()))
         return changed
@@ -76,6 +89,11 @@ class Recipe(Section):
     def with_out(self, out: str | os.PathLike[str] | None) -> "Recipe":
         """A copy of the same name with another `out`, which starts at the working folder."""
         return self if out is None else self.model_copy(update={"out": str(out_folder(out))})
+
+    @property
+    def as_written(self) -> tuple[Path | None, Mapping[str, object]]:
+        """The file that it was read from, if any, and the overrides since then."""
+        return self._written.file, self._written.overrides
 
     @property
     def out_path(self) -> Path | None:
@@ -89,7 +107,7 @@ class Recipe(Section):
 
     @property
     def _outs(self) -> list[str]:
-        given = (section.out for section in (self, *self.export))
+        given = (self.out, *(export.out for export in self.export))
         return [out for out in given if out and not is_url(out) and out.strip()]
 
     @property

@@ -17,13 +17,13 @@ from tokenmill.tokenizer.stored import (
     SPECIAL_TOKENS_MAP,
 )
 
-_READ_BY_TRANSFORMERS = (SPECIAL_TOKENS_MAP, ADDED_TOKENS, CHAT_TEMPLATE, "tekken.json")
+READ_BY_TRANSFORMERS = (SPECIAL_TOKENS_MAP, ADDED_TOKENS, CHAT_TEMPLATE, "tekken.json")
 """tokenmill writes none of these, so they are someone else's, and it does not delete them."""
 
 
 def refuse_stale_files(folder: Path) -> None:
     """Raise InputError if the folder has files that would change a tokenizer written into it."""
-    stale = [name for name in _READ_BY_TRANSFORMERS if (folder / name).exists()]
+    stale = [name for name in READ_BY_TRANSFORMERS if (folder / name).exists()]
     stale += [
         f"{CHAT_TEMPLATES}/{p.name}" for p in sorted(folder.glob(f"{CHAT_TEMPLATES}/*.jinja"))
     ]

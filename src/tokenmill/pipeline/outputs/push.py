@@ -1,0 +1,181 @@
+"""Uploads a release to the Hugging Face Hub: `push_release`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ValidationError
+
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.results import Lines, Result
+from tokenmill.core.text import counted, some
+from tokenmill.pipeline.outputs.contents import Contents
+from tokenmill.pipeline.outputs.record import README, SHARDS
+from tokenmill.store.links import relinking
+from tokenmill.store.location import Location, existing_store
+from tokenmill.store.releases import Release, check_parts, find_release
+from tokenmill.tokenizer.stored import MODEL_CONFIG
+from tokenmill.tokenizer.written_folder import READ_BY_TRANSFORMERS
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi
+
+_RECORD = "tokenmill-release.json"
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+class Pushed(Result):
+    release: str
+    repository: str
+    url: str
+    commit: str
+    private: bool
+    files: list[str]
+    """The release's files in the repository."""
+    warnings: list[str]
+
+    def lines(self) -> Lines:
+        seen_by = "private" if self.private else "public"
+        yield "Pushed", f"{self.release}, in {counted(len(self.files), 'file')} ({seen_by})"
+        yield "", self.url
+        yield "To load it", f'AutoTokenizer.from_pretrained("{self.repository}")'
+
+
+class _Record(BaseModel):
+    """Lies in the repository, and tells tokenmill's files there from the user's."""
+
+    release: str = ""
+    files: list[str] = []
+    tokens: str | None = None
+    """The version of the shards, if they were pushed."""
+    card: str = ""
+    """The README as it was pushed."""
+
+
+def push_release(
+    release: object,
+    repository: str,
+    *,
+    shards: bool = False,
+    public: bool = False,
+    store: Location | None = None,
+) -> Pushed:
+    """Upload a release's tokenizer with its card to a model repository, in one commit.
+
+    It uses HF_TOKEN, or the token from `hf auth login`.
+
+    Args:
+        release: NAME@N, NAME@latest, or the result of a run.
+        repository: ORG/NAME. A release that was pushed there is replaced, and nothing else.
+        shards: Also upload the token shards. Anyone who has them can decode the corpus.
+        public: Make a new repository public. One that exists stays as it is.
+        store: Unset: that of the result, else TOKENMILL_STORE, else the nearest .tokenmill.
+    """
+    from huggingface_hub import HfApi
+
+    if not _REPOSITORY.fullmatch(repository):
+        raise InputError(f"{repository}: is not a repository's name. Write it as ORG/NAME.")
+    found = existing_store(store or getattr(release, "store", None))
+    try:
+        chosen = find_release(found, str(release))
+        if shards and "tokens" not in chosen.parts:
+            raise InputError(f"{chosen}: has no token shards. Leave out --shards.")
+        check_parts(found, chosen)
+        with relinking(found, chosen.artifacts), found.backend.scratch() as folder:
+            contents = Contents(found, chosen, folder)
+            contents.write_tokenizer("")
+            if shards:
+                contents.write_shards()
+            with _hub_errors(repository):
+                return _upload(HfApi(), repository, chosen, folder, public=public)
+    finally:
+        found.backend.release()
+
+
+def _upload(api: "HfApi", repository: str, release: Release, folder: Path, public: bool) -> Pushed:
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    ours = {path.relative_to(folder).as_posix(): path for path in paths}
+    url = api.create_repo(repository, private=not public, exist_ok=True)
+    info = api.model_info(repository)
+    present = {file.rfilename for file in info.siblings or ()}
+
+    def text_of(name: str) -> str:
+        if name not in present:
+            return ""
+        return Path(api.hf_hub_download(repository, name, revision=info.sha)).read_text("utf-8")
+
+    try:
+        old = _Record.model_validate_json(text_of(_RECORD))
+    except ValidationError:
+        old = _Record()
+    in_the_way = {*ours, *READ_BY_TRANSFORMERS, MODEL_CONFIG} - {README, *old.files}
+    if foreign := sorted(present & in_the_way):
+        raise InputError(
+            f"{repository}: holds {some(foreign)}, which tokenmill did not push. Another tokenizer "
+            "would replace them or spoil the model that they belong to. Name another repository."
+        )
+    has_shards, kept = any(name.startswith(f"{SHARDS}/") for name in ours), []
+    if old.tokens and not has_shards:
+        if old.tokens != release.parts.get("tokens"):
+            raise InputError(
+                f"{repository}: holds the shards of {old.release}, which would not match "
+                f"{release}. Add --shards to replace them, or name another repository."
+            )
+        kept = [name for name in old.files if name.startswith(f"{SHARDS}/")]
+    record = _Record(
+        release=str(release),
+        files=sorted([*ours, *kept]),
+        tokens=release.parts["tokens"] if has_shards or kept else None,
+        card=ours[README].read_text("utf-8"),
+    )
+    warnings = []
+    if text_of(README) not in ("", old.card):
+        del ours[README]
+        warnings.append(
+            f"{repository}: its {README} is not the card that tokenmill pushed, so it was kept. "
+            "Delete it and push again to get the new card."
+        )
+    if public and info.private:
+        warnings.append(f"{repository}: was private and stays so. Change that in its settings.")
+    stale = sorted(present.intersection(old.files) - {*record.files})
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [
+        *(CommitOperationAdd(name, path) for name, path in ours.items()),
+        CommitOperationAdd(_RECORD, record.model_dump_json(indent=1).encode()),
+        *map(CommitOperationDelete, stale),
+    ]
+    commit = api.create_commit(
+        repository, operations, commit_message=f"Upload {release}", parent_commit=info.sha
+    )
+    return Pushed(
+        release=str(release),
+        repository=repository,
+        url=str(url),
+        commit=commit.oid,
+        private=bool(info.private),
+        files=record.files,
+        warnings=warnings,
+    )
+
+
+@contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:  # The client raises its own types, OSError and its transport's.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403):
+            raise InputError(
+                f"{repository}: the Hub refused the upload ({status}). Set HF_TOKEN to a token "
+                "that may write there, or run `hf auth login`."
+            ) from None
+        said = getattr(error, "server_message", None) or type(error).__name__
+        raise TokenmillError(
+            f"{repository}: the upload failed ({said}), so the repository has not changed. Check "
+            "the network, and push again."
+        ) from error

@@ -1,0 +1,76 @@
+"""`tokenmill push`, with the Hub's own client and a Hub on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from tokenizers import Tokenizer
+
+from support import command
+from writable_hub import TOKEN, WritableHub
+
+REPO = "org/name"
+LOAD = (
+    "from transformers import AutoTokenizer;"
+    f"print(AutoTokenizer.from_pretrained('{REPO}')('The mill turns.')['input_ids'])"
+)
+
+
+@pytest.fixture
+def remote(project):
+    with WritableHub() as hub:
+        hub.env = hub.environment(project.folder / "hf")
+
+        def push(*flags, release="test@latest", **env):
+            arguments = "push", release, REPO, "--json", *flags
+            return command(*arguments, cwd=project.folder, env=hub.env | env)
+
+        hub.push = push
+        yield hub
+
+
+def test_the_tokenizer_and_its_card_load_from_a_new_private_repository(project, remote):
+    project.run()
+    pushed = remote.push().json
+    files = remote.files_of(REPO)
+    assert (pushed["release"], pushed["private"], remote.private) == ("test@1", True, {REPO: True})
+    assert b"BPE tokenizer, 600 tokens" in files["README.md"]
+    assert not [name for name in files if name.endswith((".npz", ".html"))]
+    assert not any(TOKEN.encode() in data or b"/tmp/" in data for data in files.values())
+    printed = subprocess.check_output([sys.executable, "-c", LOAD], env=os.environ | remote.env)
+    original = Tokenizer.from_file(str(project.folder / "tok" / "tokenizer.json"))
+    assert json.loads(printed) == original.encode("The mill turns.").ids
+    assert remote.push().json["commit"] == pushed["commit"]
+
+
+def test_shards_go_if_asked_and_never_stay_beside_another_release(project, remote):
+    def npz():
+        return sorted(data for name, data in remote.files_of(REPO).items() if name.endswith(".npz"))
+
+    def stored(result):
+        return sorted(p.read_bytes() for paths in result.tokens.shards.values() for p in paths)
+
+    first = project.run()
+    assert not remote.push("--shards", "--public").json["private"]
+    assert remote.push().json["warnings"] == []
+    assert npz() == stored(first)
+    second = project.run(sources=["notes"])
+    assert "holds the shards of test@1" in remote.push().err
+    remote.commit(REPO, {"README.md": "My own words", "LICENSE": "MIT"})
+    assert "so it was kept" in remote.push("--shards").json["warnings"][0]
+    assert npz() == stored(second) != stored(first)
+    assert [remote.files_of(REPO)[n] for n in ("README.md", "LICENSE")] == [b"My own words", b"MIT"]
+
+
+def test_a_model_a_bad_token_and_a_failed_commit_each_leave_the_repository_alone(project, remote):
+    project.run()
+    refused = remote.push(HF_TOKEN="hf_other")
+    assert (refused.status, "Set HF_TOKEN" in refused.err) == (2, True)
+    remote.faults["commit"].append(412)
+    assert "the repository has not changed" in remote.push().err
+    remote.commit(REPO, {"config.json": "{}"})
+    assert "holds config.json, which tokenmill did not push" in remote.push().err
+    assert sorted(remote.files_of(REPO)) == [".gitattributes", "config.json"]
+    assert "Write it as ORG/NAME" in project.ask("push", "test@1", "name").err
