@@ -11,7 +11,7 @@ CREATE = $(PYTHON) -m venv "$(VENV)"
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 endif
 
-.PHONY: demo test quick pytest lint format install bench
+.PHONY: demo test quick pytest lint format docs oldest install bench
 
 demo: install
 	"$(BIN)/tokenmill" run examples/hi-en.yaml --out build/demo
@@ -41,6 +41,9 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
+
+docs: $(VENV)/.dev
+	"$(BIN)/mkdocs" build --quiet
 
 # CORPUS is a folder of JSON Lines. docs/benchmarks.md says which the recorded figures are from.
 REPEATS ?= 3

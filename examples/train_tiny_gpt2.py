@@ -1,7 +1,7 @@
 """Train a tiny GPT-2 on token shards, on the CPU. It needs PyTorch.
 
-tokenmill run examples/hi-en.yaml
-python examples/train_tiny_gpt2.py demo@latest --store examples/.tokenmill
+tokenmill run examples/hi-en.yaml --out out
+python examples/train_tiny_gpt2.py out/shards
 """
 
 import argparse

@@ -40,7 +40,9 @@ class _Handler(Handler):
             siblings = [{"rfilename": name} for name in hub.files_of(repo)]
             facts = {"id": repo, "sha": hub.branches[repo, "main"], "siblings": siblings}
             return self._json({**facts, "private": hub.private.get(repo, False)})
-        if found := re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(resolve|tree)/(\w+)/?(.*)", path):
+        if found := re.fullmatch(
+            r"(?:/api/models)?/([^/]+/[^/]+)/(resolve|tree)/(\w+)/?(.*)", path
+        ):
             return self._hub(*found.groups())
         return self._send(404)
 

@@ -1,11 +1,12 @@
 import itertools
+import shutil
 import signal
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from typer.testing import CliRunner
 
-from support import EXAMPLES, Ran, build_in_this_process, in_process, write_jsonl
+from support import EXAMPLES, Ran, absent, build_in_this_process, in_process, write_jsonl
 from tokenmill.cli import app
 from tokenmill.execution.pool import WorkerPool
 from tokenmill.pipeline.comparison import score_on_sets
@@ -93,3 +94,26 @@ def demo():
         }
 
     return recipe
+
+
+@pytest.fixture(scope="module")
+def opened():
+    """`opened(path)` is the page in headless Chromium, and what it logged and asked for."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        absent("chromium is not installed")
+    offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=chromium, args=offline)
+
+        def open_page(path, **screen):
+            page, events = browser.new_page(**screen), []
+            page.on("console", lambda message: events.append(message.text))
+            page.on("pageerror", lambda error: events.append(str(error)))
+            page.on("request", lambda request: events.append(request.url))
+            page.goto(path.as_uri())
+            return page, events
+
+        yield open_page
+        browser.close()

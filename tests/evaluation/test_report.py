@@ -1,14 +1,15 @@
 import csv
 import json
+import shlex
 import shutil
 from html.parser import HTMLParser
 
-import matplotlib
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from support import EXAMPLES, absent, in_process, run_here, write_jsonl
+from support import EXAMPLES, command, in_process, run_here, write_jsonl, write_recipe
+from tokenmill import Recipe
 from tokenmill.cli.scores import scores_table
 from tokenmill.orchestration.markdown import scores_markdown
 from tokenmill.pipeline.sweep import run_sweep
@@ -32,29 +33,6 @@ def result(demo, toy, small_bpe, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def opened():
-    """`opened(path)` is the page in headless Chromium, and what it logged and asked for."""
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        absent("chromium is not installed")
-    offline = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    with sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=offline)
-
-        def open_page(path):
-            page, events = browser.new_page(), []
-            page.on("console", lambda message: events.append(message.text))
-            page.on("pageerror", lambda error: events.append(str(error)))
-            page.on("request", lambda request: events.append(request.url))
-            page.goto(path.as_uri())
-            return page, events
-
-        yield open_page
-        browser.close()
-
-
-@pytest.fixture(scope="module")
 def page(opened, result, tmp_path_factory):
     alone = tmp_path_factory.mktemp("alone") / "report.html"
     shutil.copyfile(result.evaluation.report, alone)
@@ -68,16 +46,14 @@ def test_the_page_draws_its_charts_with_no_error_and_no_request(opened, result):
     assert events == [result.evaluation.report.as_uri()]
     charts = page.locator("figure")
     assert [chart.get_attribute("id") for chart in charts.all()] == [
-        f"chart-{name}" for name in ("fertility", "premium", "compression", "lengths")
+        f"chart-{name}" for name in ("fertility", "compression", "premium", "lengths")
     ]
     for chart in charts.all():
-        box = chart.locator("svg").bounding_box()
-        assert box["width"] > 400
-        assert box["height"] > 100
-    labels = page.locator("#chart-fertility text").all_text_contents()
-    for score in result.evaluation.results:
-        assert (f"{score.fertility:.2f}" in labels) or score.set == "zh"
-    assert "zh" not in labels
+        box = chart.locator("svg").first.bounding_box()
+        assert box["width"] > 150
+        assert box["height"] > 40
+    labels = [text.split()[0] for text in page.locator("#chart-fertility text").all_text_contents()]
+    assert labels == [f"{s.fertility:.3f}" for s in result.evaluation.results if s.set != "zh"]
 
 
 def test_the_page_says_why_each_set_costs_what_it_does(page, result):
@@ -136,14 +112,26 @@ def test_the_page_lists_split_words_extreme_tokens_the_mix_and_the_settings(page
     assert "tokenizer.vocab_size\n500" in page.locator("#settings").inner_text()
 
 
-def test_a_sweep_charts_fertility_against_vocabulary_size(opened, demo, tmp_path):
-    with in_process(demo(), tmp_path) as (workspace, recipe):
-        swept = run_sweep(workspace, recipe, ["bpe", "wordpiece"], [400, 600])
+def test_a_sweep_recommends_by_its_rule_lists_failures_and_its_command_works_as_pasted(
+    opened, demo, tmp_path
+):
+    path = write_recipe(tmp_path / "my recipe.yaml", **demo())
+    given = Recipe.from_file(path).with_overrides({"corpus.holdout": "0.25"})
+    with in_process(given, tmp_path / "store") as (workspace, recipe):
+        swept = run_sweep(workspace, recipe, ["bpe", "word"], [100, 400, 600])
     page, events = opened(swept.evaluation.report)
-    labels = page.locator("#chart-sweep text").all_text_contents()
-    assert {"bpe", "wordpiece", "vocabulary size", "fertility", "validation-hi"} <= set(labels)
-    assert [label for label in labels if label.isdigit()] == ["400", "600"] * 4
     assert len(events) == 1
+    # The word vocabularies take the fewest tokens and come last, but they lose text.
+    assert page.locator(".headline").inner_text() == "Use bpe-600."
+    assert "the smallest vocabulary that takes at most 2% more" in page.inner_text("#rule")
+    assert page.locator("#failed strong").all_inner_texts() == ["bpe-100"]
+    assert page.locator("#chart-sweep .legend .name").all_inner_texts() == ["bpe", "word"]
+    assert {"400", "600"} <= set(page.locator("#chart-sweep text").all_text_contents())
+
+    pasted = shlex.split(page.inner_text("#command"))
+    ran = command(*pasted[1:], "--no-prefect", "--json", cwd="/").json
+    assert ran["tokenizer"]["version"] == swept.candidates[2].version
+    assert ran["stages"]["tokenizer"]["built"] == 0
 
 
 def test_a_name_stays_text_in_the_csv(result):
@@ -199,9 +187,8 @@ def test_the_report_depends_on_no_path_store_or_setting_of_a_later_stage(toy, tm
         }
 
     first = run_here(recipe("a"), tmp_path / "one").evaluation
-    with matplotlib.rc_context({"font.size": 30, "axes.facecolor": "red"}):
-        sharded = recipe("b", corpus={"holdout": 0.2, "shard_mb": 0.001})
-        assert run_here(sharded, tmp_path / "two").evaluation.version == first.version
+    sharded = recipe("b", corpus={"holdout": 0.2, "shard_mb": 0.001})
+    assert run_here(sharded, tmp_path / "two").evaluation.version == first.version
     renamed = recipe("c", "other.txt", "moved.json", encode={"append_eod": False})
     again = run_here(renamed, tmp_path / "one")
     assert (again.stages["report"].built, again.evaluation.version) == (0, first.version)

@@ -42,9 +42,8 @@ class SampleResult(Result):
     def lines(self) -> Lines:
         yield "Sample", f"{counted(self.documents, 'document')}, {filesize.decimal(self.bytes)}"
         for share in self.languages if len(self.languages) > 1 else ():
-            shares = (
-                f"{share.corpus_share:.1%} of the corpus, {share.sample_share:.1%} of the sample"
-            )
+            shares = f"{share.corpus_share:.1%} of the corpus's characters, "
+            shares += f"{share.sample_share:.1%} of the sample's"
             yield "", f"{share.language or 'no language given'}: {shares}"
 
 

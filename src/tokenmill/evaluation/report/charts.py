@@ -211,7 +211,7 @@ class Charts:
 
 def set_label(score: Score) -> str:
     """Return the name of a score's set, with its language unless the name has it."""
-    named = not score.language or score.language in re.split(r"[-_ ]", score.set)
+    named = not score.language or score.language in (score.set, *re.split("[-_ ]", score.set))
     return score.set if named else f"{score.set} ({score.language})"
 
 

@@ -1,5 +1,6 @@
 """The README of an output folder: what its files are, and how to load them."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ def readme(release: Release, parts: Parts) -> str:
     """Return the README of a release's folder."""
     rows = (f"| `{path}` | {text} |" for path, text in _rows(release, parts))
     sections = [
-        f"# {literal(str(release))}\n",
+        f"# {_title(str(release))}\n",
         f"Made with tokenmill on {release.created[:10]}. The examples run in this folder.\n",
         "\n".join(["| Path | Holds |", "|---|---|", *rows, ""]),
     ]
@@ -89,6 +90,11 @@ def readme(release: Release, parts: Parts) -> str:
     if parts.features:
         sections.append(_FEATURES)
     return "\n".join([*sections, _UPDATES])
+
+
+def _title(name: str) -> str:
+    """This file is often read as plain text, so a name that cannot be markup is not escaped."""
+    return name if re.fullmatch(r"[A-Za-z0-9-]+@\d+", name) else literal(name)
 
 
 def _rows(release: Release, parts: Parts) -> Iterator[tuple[str, str]]:
