@@ -1,6 +1,8 @@
 import faulthandler
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import settings
 import tokenmill.orchestration  # noqa: F401 (it turns telemetry off, and must come before Prefect)
 from prefect_server import Server
 from seaweed import s3, seaweed  # noqa: F401 (fixtures)
-from support import ROOT, absent, example_texts
+from support import HOMES, ROOT, absent, example_texts
 
 SERVER = Server()
 SLOWEST = [
@@ -104,6 +106,18 @@ def small_bpe(tmp_path_factory):
         '{"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>"}'
     )
     return folder
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("source")
+    for folder in HOMES:
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
+    subprocess.run(build, cwd=copy, check=True, capture_output=True)
+    return next((copy / "dist").glob("*.whl"))
 
 
 @pytest.fixture

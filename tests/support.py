@@ -18,6 +18,11 @@ import yaml
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 TOKENMILL = [sys.executable, "-m", "tokenmill"]
+HOMES = {
+    "src/tokenmill": "tokenmill",
+    **{n: f"tokenmill/{n}" for n in ("flows", "tasks", "deployments")},
+}
+"""Where each source folder is in the wheel."""
 
 
 def absent(reason):

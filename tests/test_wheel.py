@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 import zipfile
@@ -13,24 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from support import EXAMPLES, ROOT, ask_prefect, wait_for
-
-HOMES = {
-    "src/tokenmill": "tokenmill",
-    **{n: f"tokenmill/{n}" for n in ("flows", "tasks", "deployments")},
-}
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    copy = tmp_path_factory.mktemp("source")
-    for folder in HOMES:
-        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, copy)
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation"]
-    subprocess.run(build, cwd=copy, check=True, capture_output=True)
-    return next((copy / "dist").glob("*.whl"))
+from support import EXAMPLES, HOMES, ROOT, ask_prefect, wait_for
 
 
 def test_the_wheel_holds_every_source_file(wheel):
