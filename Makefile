@@ -43,7 +43,7 @@ format: $(VENV)/.dev
 	"$(BIN)/ruff" format .
 
 docs: $(VENV)/.dev
-	"$(BIN)/mkdocs" build --quiet
+	NO_MKDOCS_2_WARNING=1 "$(BIN)/mkdocs" build --quiet
 
 # CORPUS is a folder of JSON Lines. docs/benchmarks.md says which the recorded figures are from.
 REPEATS ?= 3

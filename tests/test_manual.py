@@ -73,7 +73,9 @@ def test_every_command_and_flag_is_in_the_manual():
     manual, table = "\n".join(PAGES.values()), PAGES[ROOT / "docs" / "commands.md"]
     assert [name for name in FLAGS if not re.search(rf"`{name}\b", table)] == []
     named = set(re.findall(FLAG, manual))
-    assert {name: flags - named for name, flags in FLAGS.items() if flags - named} == {}
+    keys = {f"--{key.replace('_', '-')}" for key in re.findall(r"`(?:\w+\.)?(\w+)[`:]", manual)}
+    named |= keys | {f"--no{flag[1:]}" for flag in keys}  # commands.md gives this rule.
+    assert [(name, flag) for name, flags in FLAGS.items() for flag in flags - named] == []
 
 
 def test_every_command_in_the_manual_has_the_flags_that_it_is_shown_with():
