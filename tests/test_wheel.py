@@ -75,7 +75,7 @@ def test_a_process_worker_runs_a_deployment_from_the_wheel_and_its_release_start
     python, work, prefect_server
 ):
     recipe = work / "hi-en.yaml"
-    recipe.write_text(recipe.read_text().replace("name: demo", "name: team"))
+    recipe.write_text(recipe.read_text().replace("name: demo", "name: wheel"))
     here = {"env": {**os.environ, "PREFECT_API_URL": prefect_server}, "timeout": 900}
     deploy = [python.with_name("tokenmill"), "deploy", recipe.name, "--pool", "mill", "--json"]
     said = json.loads(subprocess.check_output(deploy, cwd=work, **here))
@@ -83,7 +83,7 @@ def test_a_process_worker_runs_a_deployment_from_the_wheel_and_its_release_start
     assert "Set tokenizer.freeze: true" in said["warnings"][0]
 
     def ask(things, flow, **more):
-        ours = {"flows": {"name": {"any_": [flow]}}, "deployments": {"name": {"any_": ["team"]}}}
+        ours = {"flows": {"name": {"any_": [flow]}}, "deployments": {"name": {"any_": ["wheel"]}}}
         return ask_prefect(prefect_server, f"{things}/filter", ours | more)
 
     def work_once(flow, run):
@@ -95,8 +95,8 @@ def test_a_process_worker_runs_a_deployment_from_the_wheel_and_its_release_start
     [deployment] = ask("deployments", "pipeline")
     route = f"deployments/{deployment['id']}/create_flow_run"
     work_once("pipeline", ask_prefect(prefect_server, route, {}))
-    assert (work / ".tokenmill" / "releases" / "team" / "1.json").exists()
+    assert (work / ".tokenmill" / "releases" / "wheel" / "1.json").exists()
 
     [comparison] = wait_for(lambda: ask("flow_runs", "compare-tokenizers"), 300)
-    assert comparison["parameters"]["tokenizers"] == ["team@1"]
+    assert comparison["parameters"]["tokenizers"] == ["wheel@1"]
     work_once("compare-tokenizers", comparison)

@@ -103,7 +103,7 @@ def test_a_run_with_nothing_to_build_starts_no_server_and_says_where_the_results
     for said in (
         "Built      nothing",
         first.tokenizer.path,
-        first.tokens.path,
+        "tokenmill get demo@1 --out",
         f"{score.fertility:.3f}",
     ):
         assert str(said) in out

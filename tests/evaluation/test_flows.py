@@ -62,7 +62,7 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
     assert [run["state_type"] for run in runs] == ["COMPLETED", "COMPLETED", "FAILED", "FAILED"]
     *scored, checked = (
         {
-            artifact["description"]: artifact["data"]
+            artifact["key"].rpartition("-")[2]: artifact["data"]
             for artifact in query_server(
                 prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}}
             )
@@ -71,10 +71,10 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
     )
     fertility = results["compared"]["evaluation"]["results"][0]["fertility"]
     for shown in scored:
-        assert f"{fertility:.3f}" in shown["Scores"]
-        chart = ElementTree.fromstring(base64.b64decode(shown["Chart of the scores"].split(",")[1]))
-        assert f"{fertility:.2f}" in chart.itertext()
-    assert "the ids differ at token" in checked["Parity"]
+        assert f"{fertility:.3f}" in shown["scores"]
+        chart = base64.b64decode(shown["scores"].partition(";base64,")[2].partition(")")[0])
+        assert f"{fertility:.3f}" in " ".join(ElementTree.fromstring(chart).itertext())
+    assert "the ids differ at token" in checked["differences"]
 
 
 def test_a_comparison_needs_a_tokenizer_that_exists(demo, tmp_path):

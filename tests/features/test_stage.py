@@ -160,7 +160,7 @@ def test_the_example_makes_features_with_a_tokenizer_trained_in_the_same_run(tmp
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"format": "bert"}, "'t5style', 'squad' or 'dialog'"),
+        ({"format": "bert"}, "'squad', 'dialog' or 'chat'"),
         ({"max_seq_len": 9}, 'Did you mean "max_seq_length"'),
         ({"format": "dialog", "max_seq_length": 130}, "Raise it to 131"),
         ({"format": "dialog", "max_knowledge_length": 1}, r"must hold \[KNSTART\]"),

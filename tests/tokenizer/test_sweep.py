@@ -124,5 +124,5 @@ def test_the_command_trains_each_as_a_task_and_ends_in_one_table(tmp_path, prefe
         artifacts = api.post("/artifacts/filter").json()
         named = {"task_runs": {"name": {"like_": "train-tokenizer"}}}
         tasks = {task["name"] for task in api.post("/task_runs/filter", json=named).json()}
-    assert any(a["description"] == "Sweep" and "333" in a["data"] for a in artifacts)
+    assert any(a["description"] == "Candidates" and "333" in a["data"] for a in artifacts)
     assert tasks >= {f"train-tokenizer {one}" for one in ("bpe 333", "word 111", "word 333")}
