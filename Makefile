@@ -11,6 +11,9 @@ CREATE = $(PYTHON) -m venv "$(VENV)"
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 endif
 
+# An editable install compiles nothing, and with PYTHONDONTWRITEBYTECODE each process would.
+COMPILE = "$(BIN)/python" -m compileall -q src flows tasks deployments
+
 .PHONY: demo test quick pytest lint format docs oldest install bench
 
 demo: install
@@ -50,6 +53,7 @@ REPEATS ?= 3
 bench: export BENCH_FIGURES = $(abspath build/figures.json)
 bench: $(VENV)/.dev
 	@test -d "$(CORPUS)" || { echo "Name a folder of JSON Lines: make bench CORPUS=FOLDER" >&2; exit 2; }
+	$(COMPILE)
 	@mkdir -p build && rm -f "$(BENCH_FIGURES)"
 	for name in end_to_end encode_stage engines training mixing chats cleaning; do \
 		"$(BIN)/python" benchmarks/$$name.py "$(CORPUS)" --repeats $(REPEATS) || exit; \
@@ -63,8 +67,10 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/.installed: $(VENV)/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --constraint constraints.txt --editable .
+	$(COMPILE)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	$(COMPILE)
 	touch $@ $(VENV)/.installed

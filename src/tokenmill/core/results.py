@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tokenmill.core.stages import STAGES
 
@@ -13,6 +13,8 @@ Lines = Iterator[tuple[str, str]]
 
 class Result(BaseModel):
     """`--json` prints its fields, and the terminal and notebooks show its `lines`."""
+
+    model_config = ConfigDict(defer_build=True)  # A command uses few of the results it imports.
 
     def lines(self) -> Lines:
         """Its rows in the summary. Each is a heading, which may be empty, and a text."""

@@ -17,7 +17,7 @@ from tokenmill.io.readers import READ_OPTIONS, ReadOptions, get_reader, plugin_s
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record
 
-_REPORT_EVERY = 1 << 18
+_REPORT_EVERY = 1 << 21
 _READERS_VERSION = 2
 """Version 1 misread some tables, and ended some bzip2 and xz files early."""
 

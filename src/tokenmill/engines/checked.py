@@ -212,4 +212,6 @@ def _gc_disabled() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            gc.freeze()  # These two make the new objects old, so that the next pass skips them.
+            gc.unfreeze()
             gc.enable()

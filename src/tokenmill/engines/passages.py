@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -110,16 +110,25 @@ class Cutter:
         if not long or self._unknown_step:
             return Passages(texts, np.arange(len(texts) + 1), {})
         gaps: dict[int, int] = {}
-        arrays, done, added = [], 0, 0
+        offsets, added = byte_offsets(texts), []
         for index in long:
-            data = bytes_of(texts[index : index + 1])
-            cuts = [_Cut(0), *self._cuts(data, size, keep_words), _Cut(len(data))]
-            own = [data[cut.offset + cut.gap : end.offset] for cut, end in pairwise(cuts)]
-            arrays += [texts[done:index], pa.array(own, pa.large_binary()).view(texts.type)]
-            gaps |= {n: cut.first_end for n, cut in enumerate(cuts, index + added) if cut.gap}
-            counts[index], done, added = len(own), index + 1, added + len(own) - 1
-        firsts = np.concatenate([[0], np.cumsum(counts)])
-        return Passages(pa.concat_arrays([*arrays, texts[done:]]), firsts, gaps)
+            cuts = list(self._cuts(bytes_of(texts[index : index + 1]), size, keep_words))
+            first = index + len(added) + 1
+            gaps |= {n: cut.first_end for n, cut in enumerate(cuts, first) if cut.gap}
+            counts[index] += len(cuts)
+            added += [offsets[index] + cut.offset for cut in cuts]
+        bounds = np.sort(np.concatenate([offsets, np.array(added, np.int64)]))
+        data = texts.buffers()[2]  # The passages share it, unless spaces must be taken out.
+        if gaps:
+            spaces = bounds[list(gaps)]
+            data = pa.py_buffer(
+                np.delete(np.frombuffer(bytes_of(texts), np.uint8), spaces - offsets[0])
+            )
+            bounds = bounds - offsets[0] - np.searchsorted(spaces, bounds)
+        passages = pa.Array.from_buffers(
+            texts.type, len(bounds) - 1, [None, pa.py_buffer(bounds), data]
+        )
+        return Passages(passages, np.concatenate([[0], np.cumsum(counts)]), gaps)
 
     def for_library(self, texts: Texts) -> Passages:
         """Return passages that the library can take, or raise DocumentTooLongError."""

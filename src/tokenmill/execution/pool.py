@@ -120,6 +120,9 @@ class _Worker:
                 # The command line sets these too, but it does not run on a cluster.
                 "HF_HUB_DISABLE_TELEMETRY": "1",
                 "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+                # Huge pages spare most page faults. Arrow's own allocator would keep what it frees.
+                "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+                "ARROW_DEFAULT_MEMORY_POOL": "system",
                 **os.environ,
                 # Processes times threads stay within the cores. Rayon's pool is used only by a
                 # step that runs alone.

@@ -17,6 +17,7 @@ from tokenmill.execution.steps import perform
 from tokenmill.execution.workers import Advanced, Failed, Request
 
 _IDLE_SECONDS = 0.5
+_LARGE_STEP = 16_000_000
 
 
 def main() -> None:
@@ -55,6 +56,8 @@ def main() -> None:
             send(Failed(as_tokenmill_error(error, request), traceback.format_exc()))
         else:
             send(done)
+        if request.step.size > _LARGE_STEP:
+            release_memory()
 
 
 def _next_request(requests: queue.SimpleQueue[bytes]) -> Request:

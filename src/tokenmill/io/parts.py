@@ -48,6 +48,13 @@ _MIN_WEIGHT = 256
 
 Span = tuple[int, int, str]
 """The start, end and SHA-256 of some of a file's bytes."""
+_STAMPED = "stamp "
+
+
+def stamp_of_range(file: BinaryIO, start: int, end: int) -> str:
+    """Stands for a range's SHA-256 in a temporary store, where no later run looks its key up."""
+    stat = os.fstat(file.fileno())
+    return f"{_STAMPED}{stat.st_dev}:{stamp_of(stat)} {start} {end}"
 
 
 class Part(NamedTuple):
@@ -152,19 +159,23 @@ def open_part(part: Part) -> Iterator[BinaryIO]:
             yield remote
         return
     with open_raw(part.path, part.stored, part.store, whole_file=part.whole_file) as file:
+        is_stamped = part.sha256.startswith(_STAMPED)
+        identity = stamp_of_range if is_stamped else digest_of_range
         if not part.whole_file or part.size <= _MAX_IN_MEMORY:
             file.seek(part.start)
             data = file.read(part.size)
-            _check_unchanged(part, digest_of_bytes(data) == part.sha256)
+            found = identity(file, part.start, part.end) if is_stamped else digest_of_bytes(data)
+            _check_unchanged(part, found == part.sha256)
             yield io.BytesIO(data)
             return
         before = os.fstat(file.fileno())
         _check_unchanged(part, before.st_size == part.end)
-        _check_unchanged(part, digest_of_range(file, 0, part.end) == part.sha256)
+        _check_unchanged(part, identity(file, 0, part.end) == part.sha256)
+        file.seek(0)
         yield file
         if stamp_of(after := os.fstat(file.fileno())) != stamp_of(before):
             _check_unchanged(part, after.st_size == part.end)
-            _check_unchanged(part, digest_of_range(file, 0, part.end) == part.sha256)
+            _check_unchanged(part, identity(file, 0, part.end) == part.sha256)
 
 
 def _check_unchanged(part: Part, unchanged: bool) -> None:

@@ -18,6 +18,7 @@ from tokenmill.io.parts import (
     Span,
     detect_content,
     open_raw,
+    stamp_of_range,
     unreadable_error,
 )
 from tokenmill.io.readers import (
@@ -149,7 +150,9 @@ def scan_text_files(
     def query(file: File, size: int) -> tuple[str, Callable[[BinaryIO], _Scan]]:
         named = given_format or format_by_name(file.name)
         cuts = f"{options.unit}:{shard_bytes}:{_MIN_TAIL}" if size > shard_bytes else ""
-        scan = partial(_scan_text_file, file, given_format, size, options, shard_bytes)
+        # Hashing each file, and again as it is read, takes a tenth of a one-off `encode`.
+        identity = stamp_of_range if store.is_temporary and not file.stored else digest_of_range
+        scan = partial(_scan_text_file, file, given_format, size, options, shard_bytes, identity)
         return f"{_VERSION}:{named}:{cuts}", scan
 
     scans = cache.get_all(files, query)
@@ -225,6 +228,7 @@ def _scan_text_file(
     size: int,
     options: ReadOptions,
     shard_bytes: int,
+    identity: Callable[[BinaryIO, int, int], str],
     raw: BinaryIO,
 ) -> _Scan:
     format, compressed, content = detect_content(file, raw, given_format, options.field)
@@ -251,7 +255,7 @@ def _scan_text_file(
     while start < size:
         end = _next_row_end(raw, row_end, start + shard_bytes, size) if row_end else size
         end = size if size - end < shard_bytes * _MIN_TAIL else end
-        spans.append((start, end, digest_of_range(raw, start, end)))
+        spans.append((start, end, identity(raw, start, end)))
         start = end
     return format, compressed, spans
 

@@ -84,7 +84,7 @@ def _encode_in_batches(engine: Engine, texts: Texts) -> Iterator[tuple[NDArray[n
 
     So the memory that an engine takes does not grow with the longest document.
     """
-    passages = engine.reference.cutter.cut(texts, _PASSAGE_BYTES)
+    passages = engine.reference.cutter.cut(texts, _BATCH_BYTES if engine.fast else _PASSAGE_BYTES)
     owners, done = np.repeat(np.arange(len(texts)), np.diff(passages.firsts)), 0
     for batch in in_batches(passages.texts, _BATCH_BYTES):
         yield owners[done : done + len(batch)], engine.encode(batch)
