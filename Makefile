@@ -48,6 +48,16 @@ format: $(VENV)/.dev
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 "$(BIN)/mkdocs" build --quiet
 
+oldest:
+	uv venv --quiet --clear build/oldest
+	uv pip install --quiet --compile-bytecode --python build/oldest/bin/python \
+		--resolution lowest-direct --editable '.[dask,parity,s3,torch]'
+	uv pip freeze --quiet --python build/oldest/bin/python --exclude-editable > build/oldest/tested.txt
+	uv pip install --quiet --compile-bytecode --python build/oldest/bin/python \
+		--constraint build/oldest/tested.txt --editable '.[dev]' accelerate megatron-core
+	touch build/oldest/.dev
+	$(MAKE) pytest VENV=build/oldest
+
 # CORPUS is a folder of JSON Lines. docs/benchmarks.md says which the recorded figures are from.
 REPEATS ?= 3
 bench: export BENCH_FIGURES = $(abspath build/figures.json)
@@ -55,7 +65,7 @@ bench: $(VENV)/.dev
 	@test -d "$(CORPUS)" || { echo "Name a folder of JSON Lines: make bench CORPUS=FOLDER" >&2; exit 2; }
 	$(COMPILE)
 	@mkdir -p build && rm -f "$(BENCH_FIGURES)"
-	for name in end_to_end encode_stage engines training mixing chats cleaning; do \
+	for name in end_to_end one_off encode_stage engines training mixing chats cleaning; do \
 		"$(BIN)/python" benchmarks/$$name.py "$(CORPUS)" --repeats $(REPEATS) || exit; \
 	done
 	"$(BIN)/python" benchmarks/chart.py "$(BENCH_FIGURES)" build/speed.svg

@@ -19,15 +19,27 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from measuring import TOKENMILL, Measured, Series, for_the_chart, in_turn, measure, print_table
 from peers import peer_python
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 PUBLISHED = {
     "bert-base-uncased": "google-bert/bert-base-uncased",
     "bert-base-multilingual-cased": "google-bert/bert-base-multilingual-cased",
     "xlm-roberta-base": "FacebookAI/xlm-roberta-base",
     "t5-small": "google-t5/t5-small",
+    "gpt2": "openai-community/gpt2",
+    "SmolLM2": "HuggingFaceTB/SmolLM2-135M",
 }
-TRAINED = ("wordpiece", "unigram", "word")
+KINDS = ("wordpiece", "unigram", "word", "bpe", "superbpe")
+TRAINED = {kind: ["--kind", kind, "--vocab-size", 32_000] for kind in KINDS}
+TRAINED["extended"] = ["--extend", PUBLISHED["SmolLM2"], "--new-tokens", 16_000]
+_TO_MARK = normalizers.Replace(" ", "▁")
+LAYOUTS = {
+    "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), _TO_MARK]), None),
+    "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "gemma": (_TO_MARK, pre_tokenizers.Split(" ", "merged_with_previous")),
+}
+"""Their own files are gated, so each gets a BPE that is trained here as SentencePiece would."""
+_FOR_TOKIE = {*list(PUBLISHED)[:5], "wordpiece", "unigram"}
 _RUN = Path(__file__).with_name("engine_run.py")
 _REFERENCE_MB, _TRAINING_MB = 1.5, 4
 _HEADER = [
@@ -61,9 +73,25 @@ def tokenizer_file(name: str, folder: Path) -> Path:
         path = folder / f"{name}.json"
         Tokenizer.from_file(hf_hub_download(PUBLISHED[name], "tokenizer.json")).save(str(path))
         return path
-    flags = "--kind", name, "--vocab-size", 32_000, "--out", name
-    measure([*TOKENMILL, "train", "training.jsonl", *flags], folder)
+    if name in LAYOUTS:
+        return with_layout(name, folder)
+    measure([*TOKENMILL, "train", "training.jsonl", *TRAINED[name], "--out", name], folder)
     return folder / name / "tokenizer.json"
+
+
+def with_layout(name: str, folder: Path) -> Path:
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    reserved = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = trainers.BpeTrainer(vocab_size=32_000, special_tokens=reserved, show_progress=False)
+    with (folder / "training.jsonl").open("rb") as rows:
+        lines = (line for row in rows for line in json.loads(row)["text"].split("\n"))
+        tokenizer.train_from_iterator(lines, trainer)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = LAYOUTS[name]
+    spec = json.loads(tokenizer.to_str())
+    del spec["added_tokens"][1:]  # The bytes are pieces of the model.
+    (path := folder / f"{name}.json").write_text(json.dumps(spec))
+    return path
 
 
 def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> list[object]:
@@ -79,7 +107,7 @@ def compare(name: str, folder: Path, step: int, options: argparse.Namespace) -> 
     def speeds(series: Series) -> list[float]:
         return [measured.result["mb"] / measured.result[options.clock] for measured in series]
 
-    engines = ["native"] if name == "word" else ["native", "tokie"]  # tokie has no such model.
+    engines = ["native", "tokie"] if name in _FOR_TOKIE else ["native"]
     series = in_turn({engine: partial(run, engine) for engine in engines}, options.repeats)
     series["reference"] = Series([run("reference", "sample.jsonl")])
     speed = {engine: statistics.median(speeds(runs)) for engine, runs in series.items()}
@@ -110,7 +138,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="A folder of JSON Lines with the field text.")
     parser.add_argument("--mb", type=float, default=50, help="Taken evenly from the corpus.")
     parser.add_argument("--repeats", type=int, default=3)
-    names = [*PUBLISHED, *TRAINED]
+    names = [*PUBLISHED, *TRAINED, *LAYOUTS]
     parser.add_argument("--tokenizers", nargs="+", choices=names, default=names)
     parser.add_argument("--clock", choices=["wall", "cpu"], default="wall")
     parser.add_argument(
