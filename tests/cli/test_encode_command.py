@@ -1,11 +1,20 @@
 """The short cuts of `tokenmill encode`, for a small job and a temporary store, change no id."""
 
 import gzip
+import hashlib
+import os
 import re
 
+import pytest
 from tokenizers import Tokenizer
 
 from support import command, example_texts, read_npz, write_jsonl
+from tokenmill import TokenmillError
+from tokenmill.corpus.scan import scan_source
+from tokenmill.io.files import find_files
+from tokenmill.io.parts import open_part
+from tokenmill.pipeline.command_workspace import CommandOptions, start_command
+from tokenmill.recipe.parser import recipe_from_flags
 
 
 def expected_ids(folder, texts):
@@ -55,3 +64,19 @@ def test_a_small_file_that_holds_much_text_still_gets_a_fast_engine(tmp_path, sm
 
     assert command(*encode, cwd=tmp_path).json["tokens"]["engine_reason"] is None
     assert read_npz(tmp_path / "ids.npz") == expected_ids(small_bpe, [text]) * 200
+
+
+def test_a_file_that_changes_after_its_scan_is_noticed_without_a_hash(tmp_path):
+    path = write_jsonl(tmp_path / "rows.jsonl", example_texts() * 4)
+    recipe = recipe_from_flags({"sources": str(path), "tokenizer": {"vocab_size": 300}})
+    with start_command(recipe, CommandOptions(workers=1)) as workspace:
+        files = find_files(str(path), tmp_path)
+        [part] = scan_source(workspace, recipe.sources[0], "rows", files, 10**6).parts
+    with open_part(part) as file:
+        assert file.read() == path.read_bytes()
+    assert part.sha256 != hashlib.sha256(path.read_bytes()).hexdigest()
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"the", b"one"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(TokenmillError, match="changed while it was being read"), open_part(part):
+        pass
