@@ -31,7 +31,7 @@ class WritableHub(Loopback):
 
 
 class _Handler(Handler):
-    def do_GET(self):
+    def do_GET(self):  # noqa: N802 (http.server calls it by this name)
         hub, path = self.server, unquote(urlsplit(self.path).path)
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self._send(401)
@@ -46,12 +46,12 @@ class _Handler(Handler):
             return self._hub(*found.groups())
         return self._send(404)
 
-    def do_PUT(self):
+    def do_PUT(self):  # noqa: N802 (http.server calls it by this name)
         data = self._body()
         self.server.large_files[hashlib.sha256(data).hexdigest()] = data
         self._send(200)
 
-    def do_POST(self):
+    def do_POST(self):  # noqa: N802 (http.server calls it by this name)
         hub, path, body = self.server, urlsplit(self.path).path, self._body()
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self._send(401)
