@@ -110,7 +110,8 @@ class Cutter:
         if not long or self._unknown_step:
             return Passages(texts, np.arange(len(texts) + 1), {})
         gaps: dict[int, int] = {}
-        offsets, added = byte_offsets(texts), []
+        added: list[int] = []
+        offsets = byte_offsets(texts)
         for index in long:
             cuts = list(self._cuts(bytes_of(texts[index : index + 1]), size, keep_words))
             first = index + len(added) + 1
