@@ -65,3 +65,27 @@ def test_subfolders_that_are_no_languages_stay_one_source(tmp_path):
     for name in ("AA", "AB", "old", "web", "hi"):
         write_jsonl(tmp_path / name / "a.jsonl", ["Text"])
     assert by_language(str(tmp_path)) == [str(tmp_path)]
+
+
+WET_PAGE = "WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 7\r\n\r\nA mill.\r\n\r\n"
+ARTICLE = '<doc id="1" url="https://wiki.example/?curid=1" title="Mill">\nMill\n\nA mill.\n</doc>\n'
+RECORD = json.dumps({"url": "https://mill.example/a/long/path", "text": "चक्की"}) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.warc.wet", WET_PAGE.encode() * 30),
+        ("wiki_00", ARTICLE.encode() * 30),
+        ("a.jsonl", RECORD.encode() * 30),
+        ("a.txt.gz", gzip.compress(b"A mill.\n" * 30)),
+    ],
+    ids=["wet", "wikiextractor", "jsonl", "compressed"],
+)
+def test_init_counts_documents_however_much_of_the_file_is_not_text(project, name, content):
+    (project.folder / name).write_bytes(content)
+    recipe = project.folder / "first.yaml"
+
+    project.ask("init", str(project.folder / name), "--out", str(recipe))
+
+    assert "# About 30 documents." in recipe.read_text()

@@ -154,20 +154,18 @@ def _summarize(path: str) -> _SourceSummary | None:
         if part := _as_part(file):
             size = sum(sizes.values()) * (COMPRESSION_RATIO if part.compressed else 1)
             small_files = len(files) >= 10 and size / len(files) < _SMALL_FILE_BYTES
-            options, lengths = _guess_options(part, small_files)
-            if lengths:
+            options = _guess_options(part, small_files)
+            text_bytes, documents = _measure(part, options, sum(sizes.values()))
+            if documents:
                 used = get_reader(part.format).options
                 keys |= {"field": options.field} if options.field else {}
                 if _is_chat(part, options):
-                    text_bytes, documents = _measure(part, options, sum(sizes.values()))
                     return _SourceSummary(keys, text_bytes, documents, is_chat=True)
                 keys |= {
                     key: getattr(options, key) for key in ("text_field", "unit") if key in used
                 }
                 by_file = part.format == "text" and small_files
-                return _SourceSummary(
-                    keys, size, len(files) if by_file else size * len(lengths) / sum(lengths)
-                )
+                return _SourceSummary(keys, text_bytes, len(files) if by_file else documents)
     return None
 
 
@@ -195,7 +193,8 @@ def _measure(part: Part, options: ReadOptions, source_bytes: int) -> tuple[int, 
             if size > _BYTES_TO_MEASURE:
                 read = file.tell()
                 break
-    return size * source_bytes // read, documents * source_bytes / read
+    scale = source_bytes / max(read, 1)
+    return round(size * scale), documents * scale
 
 
 def _as_part(file: File) -> Part | None:
@@ -206,8 +205,8 @@ def _as_part(file: File) -> Part | None:
     return Part(file.path, file.name, format, 0, 0, "", compressed, True)
 
 
-def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int]]:
-    """Returns the options to read the part with, and the sizes of its first documents."""
+def _guess_options(part: Part, small_files: bool) -> ReadOptions:
+    """Returns the options to read the part with. Raises if its first rows fail with them."""
 
     def first_rows(options: ReadOptions) -> list[tuple[int, str | Failure]]:
         with Path(part.path).open("rb") as file:
@@ -227,5 +226,5 @@ def _guess_options(part: Part, small_files: bool) -> tuple[ReadOptions, list[int
         )
         options = replace(options, unit=unit)
     with Path(part.path).open("rb") as file:
-        documents = islice(RowFilter(options).documents(part, file), _ROWS_TO_READ)
-        return options, [len(text) for _, text, *_ in documents]
+        list(islice(RowFilter(options).documents(part, file), _ROWS_TO_READ))
+    return options
