@@ -66,6 +66,7 @@ def test_the_flows_score_compare_and_show_their_tables_even_when_they_fail(
             for artifact in query_server(
                 prefect_server, "artifacts", flow_runs={"id": {"any_": [run["id"]]}}
             )
+            if artifact["type"]  # Prefect's own records of results have none.
         }
         for run in runs
     )

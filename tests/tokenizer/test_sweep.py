@@ -86,6 +86,16 @@ def test_sizes_alone_sweep_the_design_that_a_recipe_is_like(tmp_path, small_bpe)
     assert [row[:2] for row in result.table()[1:]] == [["like-300", "300"], ["like-400", "400"]]
 
 
+def test_the_report_compares_the_choice_with_a_tokenizer_given_as_a_path(tmp_path, small_bpe):
+    recipe = DEMO.with_overrides({"evaluate.compare": [str(small_bpe)]})
+    result = swept(tmp_path, [], [300, 400], recipe)
+    extra = result.recommendation.extra_tokens[str(small_bpe)]
+    table = result.evaluation.report.read_text().partition('id="candidates"')[2]
+    row = next(row for row in table.split("<tr>") if small_bpe.name in row)
+    assert "for comparison" in row
+    assert f"{extra:+.1%}" in row
+
+
 def test_a_recipe_that_loads_is_swept_by_kind(tmp_path):
     result = swept(tmp_path, ["word"], [50], DEMO.with_overrides({"tokenizer.load": "./gone.json"}))
     assert not errors(result)

@@ -105,7 +105,8 @@ class ReportStep(Step[EvaluationResult]):
         beside = self.beside_base and self.beside_base.shown(self.names)
         audits = dict(zip(dict.fromkeys(s.tokenizer for s in scores), self.audits, strict=True))
         examples = read_examples(context, scored, self.sets)
-        shown = replace(self, scored=tuple(scored), beside_base=beside)
+        sweep = self.sweep and self.sweep.shown(self.names)
+        shown = replace(self, scored=tuple(scored), beside_base=beside, sweep=sweep)
         page = Page(context.store, shown, examples)
         results = {
             "format": FORMAT,
@@ -119,7 +120,7 @@ class ReportStep(Step[EvaluationResult]):
                 score.model_dump(include={"tokenizer", "set", "language"}) | cost.model_dump()
                 for score, cost in zip(scores, self.costs, strict=True)
             ],
-            **({"sweep": self.sweep.model_dump()} if self.sweep else {}),
+            **({"sweep": sweep.model_dump()} if sweep else {}),
             **(beside.record() if beside else {}),
             **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
         }

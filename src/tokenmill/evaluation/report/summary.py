@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from tokenmill.core.text import counted
 from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric
 from tokenmill.evaluation.recommendation import Recommendation
+from tokenmill.evaluation.report.background import Names
 from tokenmill.evaluation.result import Verdict
 from tokenmill.evaluation.score import Score
 from tokenmill.evaluation.tables import by_set, by_tokenizer
@@ -19,6 +20,12 @@ class SweepSummary(BaseModel):
     """What runs the recipe with each candidate, by label."""
     failed: dict[str, str]
     """The error of each candidate that failed, by label."""
+
+    def shown(self, names: Names) -> "SweepSummary":
+        """Return it with the report's short names for the tokenizers that were given as paths."""
+        extra = {names.tokenizers[k]: v for k, v in self.recommendation.extra_tokens.items()}
+        choice = self.recommendation.model_copy(update={"extra_tokens": extra})
+        return self.model_copy(update={"recommendation": choice})
 
 
 class Standing(NamedTuple):
