@@ -93,7 +93,7 @@ def test_a_key_is_crossed_only_with_the_kinds_that_take_it(tmp_path):
     assert [row[0] for row in result.table()[1:]] == labels
     chart = Path(result.evaluation.report).with_name("chart.svg").read_text()
     assert all(f">{label}<" in chart for label in labels)
-    assert "'tokenizer.pattern': 'o200k'" in dict(result.lines())["To use it"]
+    assert "tokenizer.pattern=o200k" in shlex.split(dict(result.lines())["To use it"])
 
 
 def test_a_value_that_fails_on_this_corpus_stops_no_other(tmp_path):
