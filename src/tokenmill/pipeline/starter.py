@@ -154,7 +154,7 @@ def _summarize(path: str) -> _SourceSummary | None:
         if part := _as_part(file):
             size = sum(sizes.values()) * (COMPRESSION_RATIO if part.compressed else 1)
             small_files = len(files) >= 10 and size / len(files) < _SMALL_FILE_BYTES
-            options = _guess_options(part, small_files)
+            part, options = _guess_options(part, small_files)
             text_bytes, documents = _measure(part, options, sum(sizes.values()))
             if documents:
                 used = get_reader(part.format).options
@@ -205,8 +205,8 @@ def _as_part(file: File) -> Part | None:
     return Part(file.path, file.name, format, 0, 0, "", compressed, True)
 
 
-def _guess_options(part: Part, small_files: bool) -> ReadOptions:
-    """Returns the options to read the part with. Raises if its first rows fail with them."""
+def _guess_options(part: Part, small_files: bool) -> tuple[Part, ReadOptions]:
+    """Returns the part, with its real format, and its options. Raises if its first rows fail."""
 
     def first_rows(options: ReadOptions) -> list[tuple[int, str | Failure]]:
         with Path(part.path).open("rb") as file:
@@ -227,4 +227,4 @@ def _guess_options(part: Part, small_files: bool) -> ReadOptions:
         options = replace(options, unit=unit)
     with Path(part.path).open("rb") as file:
         list(islice(RowFilter(options).documents(part, file), _ROWS_TO_READ))
-    return options
+    return part, options
