@@ -7,6 +7,8 @@ fails, raise that number, and then put the new pair in tests/golden.json.
 import hashlib
 import json
 
+import pyarrow.parquet as pq
+
 from support import EXAMPLES, ROOT, run_here
 
 RECIPE = {
@@ -26,6 +28,14 @@ BY_STATISTICS = {"ingest", "concat", "evaluate"}
 DRAWN = {"report"}
 
 
+def contents(folder):
+    """The rows of each Parquet file, and the bytes of each other file."""
+    files = sorted(path for path in folder.iterdir() if path.name != "manifest.json")
+    return repr(
+        [pq.read_table(f).to_pydict() if f.suffix == ".parquet" else f.read_bytes() for f in files]
+    )
+
+
 def outputs_by_kind(store):
     outputs = {}
     for path in store.glob("keys/*"):
@@ -33,6 +43,8 @@ def outputs_by_kind(store):
         manifest = (store / "artifacts" / key["version"] / "manifest.json").read_text()
         facts = json.loads(manifest, parse_float=lambda text: round(float(text), 9))
         output = facts["statistics"] if key["kind"] in BY_STATISTICS else key["version"]
+        if key["kind"] == "count":
+            output = [facts["statistics"], contents(store / "artifacts" / key["version"])]
         if key["kind"] not in DRAWN:
             outputs.setdefault((key["kind"], key["code_version"]), set()).add(json.dumps(output))
     return {
