@@ -150,12 +150,13 @@ def _summarize(path: str) -> _SourceSummary | None:
     keys = {"split": "train"} if Path(path, "dataset_dict.json").exists() else {}
     files = find_files(path, Path.cwd(), keys.get("split"))
     sizes = {file: Path(file.path).stat().st_size for file in files}
+    source_bytes = sum(sizes.values())
     for file in sorted(files, key=sizes.__getitem__, reverse=True)[:_FILES_TO_TRY]:
         if part := _as_part(file):
-            size = sum(sizes.values()) * (COMPRESSION_RATIO if part.compressed else 1)
+            size = source_bytes * (COMPRESSION_RATIO if part.compressed else 1)
             small_files = len(files) >= 10 and size / len(files) < _SMALL_FILE_BYTES
             part, options = _guess_options(part, small_files)
-            text_bytes, documents = _measure(part, options, sum(sizes.values()))
+            text_bytes, documents = _measure(part, options, source_bytes)
             if documents:
                 used = get_reader(part.format).options
                 keys |= {"field": options.field} if options.field else {}
