@@ -2,7 +2,9 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tokenmill.core.errors import InputError
 
@@ -38,3 +40,21 @@ def user_path(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         raise InputError(f"{path}: there is no such home folder. Write the full path.") from None
+
+
+def site_of(url: object) -> str | None:
+    """Return the site of a page's URL: its host in lower case, with no `www.` and no port.
+
+    A bare host is its own site, and one in Punycode is given in its own script. A value with no
+    host gives None.
+    """
+    if not isinstance(url, str):
+        return None
+    try:
+        host = urlsplit(url.strip() if "//" in url else f"//{url.strip()}").hostname or ""
+    except ValueError:
+        return None
+    if "xn--" in host:
+        with suppress(UnicodeError):
+            host = host.encode("ascii").decode("idna")
+    return host.rstrip(".").removeprefix("www.") or None
