@@ -25,6 +25,7 @@ BYTE_LEVEL = {
     "o200k digits": (split_by(patterns.O200K_DIGITS), None),
     "llama3": (split_by(patterns.LLAMA3), None),
     "qwen2": (split_by(patterns.QWEN2), normalizers.NFC()),
+    "qwen35": (split_by(patterns.QWEN35), None),
     "gpt2 marks": (split_by(patterns.GPT2_MARKS), None),
     "digits marks": (split_by(patterns.GPT2_MARKS, pre_tokenizers.Digits(True)), None),
     "llama3 marks": (split_by(patterns.LLAMA3_MARKS), None),

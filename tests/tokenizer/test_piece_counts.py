@@ -23,6 +23,7 @@ PATTERNS = {
     "o200k-digits": patterns.O200K_DIGITS,
     "llama3": patterns.LLAMA3,
     "qwen2": patterns.QWEN2,
+    "qwen35": patterns.QWEN35,
 }
 PARTS = [
     *"aAǅʰक中\u093e\u0301sStTmdDrReEvVlLſK1१²Ⅷ./!'",

@@ -22,11 +22,13 @@ class Traits(NamedTuple):
     """The ids that its post-processor puts before a text: a BOS or CLS, or GLM's two tokens."""
     keeps_letters: bool
     """True if no text can lose a letter. False if that is not known."""
+    llama_cpp: str | None
+    """The result of `llama_cpp_name`."""
 
 
 def traits_of(store: Store, definition: StoredFile) -> Traits:
     """Return the traits of a tokenizer.json. The store remembers them, since parsing is slow."""
-    topic = ["traits", 1, definition.sha256]
+    topic = ["traits", 2, definition.sha256]
     if memo := store.read_memo(topic):
         return Traits(*(memo[name] for name in Traits._fields))
 
@@ -34,10 +36,39 @@ def traits_of(store: Store, definition: StoredFile) -> Traits:
         import orjson
 
         spec = orjson.loads(store.read(definition))
-        return Traits(spec["model"]["type"], _prefix(spec), _keeps_letters(spec))._asdict()
+        found = _prefix(spec), _keeps_letters(spec), llama_cpp_name(spec)
+        return Traits(spec["model"]["type"], *found)._asdict()
 
     store.write_memo(topic, memo := cached(topic, compute))  # A temporary store has no memo.
     return Traits(**memo)
+
+
+def llama_cpp_name(spec: dict[str, Any]) -> str | None:
+    """Return the name of llama.cpp's pre-tokenizer that splits exactly as a byte-level BPE does.
+
+    It is empty if none does, or if the BPE has another normalizer than NFC. It is None for a
+    tokenizer that is no byte-level BPE.
+    """
+    from tokenmill.engines import patterns
+    from tokenmill.engines.definition import parts
+
+    steps = list(parts(spec["pre_tokenizer"]))
+    if spec["model"]["type"] != "BPE" or all(step["type"] != "ByteLevel" for step in steps):
+        return None
+    if any(step["type"] != "NFC" for step in parts(spec["normalizer"])):
+        return ""
+    names = {patterns.LLAMA3: "llama-bpe", patterns.QWEN2: "qwen2", patterns.QWEN35: "qwen35"}
+    match steps:
+        case [{"use_regex": True, "add_prefix_space": False}]:
+            return "gpt-2"
+        case [{"individual_digits": True}, {"use_regex": True, "add_prefix_space": False}]:
+            return "smollm"
+        case [
+            {"pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False},
+            {"use_regex": False, "add_prefix_space": False},
+        ]:
+            return names.get(pattern, "")
+    return ""
 
 
 def _prefix(spec: dict[str, Any]) -> list[int]:

@@ -14,6 +14,8 @@ O200K = (
 
 LLAMA3 = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
 QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+"""The pattern of Qwen3.5. It takes marks for letters, and llama.cpp has it exactly."""
 
 O200K_DIGITS = O200K.replace("{1,3}", "")
 
@@ -28,8 +30,8 @@ def with_marks(pattern: str) -> str:
 
 GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS = map(with_marks, (GPT2, LLAMA3, QWEN2))
 
-KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2, GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS)
-NAMED = {"o200k": O200K, "llama3": LLAMA3, "qwen2": QWEN2}
+KNOWN = (O200K, O200K_DIGITS, LLAMA3, QWEN2, QWEN35, GPT2_MARKS, LLAMA3_MARKS, QWEN2_MARKS)
+NAMED = {"o200k": O200K, "llama3": LLAMA3, "qwen2": QWEN2, "qwen35": QWEN35}
 
 PHRASE_STOPS = ".!?:\u0964\u0965\u061f\u06d4\u1362"
 """A space after one of these starts a new phrase, since a prompt often ends there."""

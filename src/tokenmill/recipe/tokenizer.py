@@ -20,6 +20,7 @@ else:
 MAX_VOCAB_SIZE = 2_000_000
 _ALWAYS_ALLOWED = ("load", "freeze", "add_tokens", "add_special_tokens")
 _NEW_TOKEN_KEYS = ("new_tokens", "keep_pattern", "keep_english")
+_PATTERNS = ("o200k", "gpt2", "llama3", "qwen2", "qwen35")
 ADAPT_KEYS = ("extend", "prune", *_NEW_TOKEN_KEYS)
 BalanceMethod = Literal["none", "parity"]
 BALANCE_KEYS = ("balance", "balance_sets")
@@ -200,9 +201,11 @@ class TokenizerSettings(SampleSettings):
     """Remove accents. This also removes Indic and Thai vowel signs. Unset: false. Not for kind
     word."""
     pattern: Text | None = None
-    """How BPE splits text before merging: o200k, gpt2, llama3, qwen2 or an Oniguruma regular
-    expression. Text between matches is kept. Unset: o200k. gpt2 breaks Indic words at every vowel
-    sign. With `load`, `like`, `extend` or `prune`, it is the pattern of a ranks file."""
+    """How BPE splits text before merging: o200k, qwen35, gpt2, llama3, qwen2 or an Oniguruma
+    regular expression. Text between matches is kept. Unset: o200k. Choose qwen35 for a model that
+    llama.cpp will serve. gpt2, llama3 and qwen2 break Indic words at vowel signs. With
+    `new_tokens`, qwen35 replaces the base's pattern. Otherwise, with `load`, `like`, `extend` or
+    `prune`, it is the pattern of a ranks file."""
     split_digits: bool | None = None
     """Make each digit a token of its own. Unset: false. Not for kind word."""
     max_token_length: int | None = Field(default=None, ge=2, le=1000)
@@ -235,6 +238,11 @@ class TokenizerSettings(SampleSettings):
         return self.extend or self.prune
 
     @property
+    def replaces_pattern(self) -> bool:
+        """Whether the base gets the split pattern of Qwen3.5, whatever its own is."""
+        return bool(self.new_tokens) and self.pattern == "qwen35" and not self.keep_pattern
+
+    @property
     def _file_options(self) -> tuple[str, ...]:
         """The keys that describe a bare file that `like`, `extend` or `prune` names."""
         if not (start := self.base or self.like):
@@ -246,6 +254,7 @@ class TokenizerSettings(SampleSettings):
         """The settings that shape an extended or pruned tokenizer. Empty for any other."""
         names = {*_NEW_TOKEN_KEYS, *LIKE_OPTIONS}.intersection(self.given())
         names |= {"vocab_size"} if self.prune else set()
+        names |= {"pattern"} if self.replaces_pattern else set()
         return self.model_dump(include=names) if self.base else {}
 
     @property
@@ -274,11 +283,11 @@ class TokenizerSettings(SampleSettings):
     @field_validator("pattern")
     @classmethod
     def _usable_pattern(cls, pattern: str | None) -> str | None:
-        if pattern in (None, "o200k", "gpt2", "llama3", "qwen2"):
+        if pattern in (None, *_PATTERNS):
             return pattern
         if re.fullmatch(r"[\w-]+", pattern):
             raise ValueError(
-                f'no pattern is called "{pattern}". Give o200k, gpt2, llama3, qwen2 or a regular '
+                f'no pattern is called "{pattern}". Give {", ".join(_PATTERNS)} or a regular '
                 "expression"
             )
         from tokenizers import Regex

@@ -5,12 +5,13 @@ It is not in stage.py, since the stage imports freeze.py and output_folder.py, w
 
 from dataclasses import dataclass
 
+from tokenmill.checks.traits import traits_of
 from tokenmill.core.results import Lines, Result
 from tokenmill.corpus.sampling import SampleResult
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.run import StageResult
 from tokenmill.recipe import TokenizerSettings
-from tokenmill.store import Address
+from tokenmill.store import Address, Store
 from tokenmill.store.releases import Release
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
 from tokenmill.tokenizer.stored import StoredTokenizer
@@ -33,6 +34,19 @@ class BuiltTokenizer:
     """The tokenizer that was extended or pruned."""
     loaded: StoredTokenizer | None = None
     """The tokenizer that `load` names, before any token was added."""
+
+    def in_llama_cpp(self, store: Store) -> str | None:
+        """Return what the user should know of llama.cpp before a model is trained."""
+        if self.settings.load:
+            return None
+        if self.stored.kind == "word":
+            return "It has no tokenizer of whole words"
+        if name := traits_of(store, self.stored.definition).llama_cpp:
+            return f"It has this split pattern, as {name}"
+        advice = "It may give other ids. Run `tokenmill gguf` before you train a model"
+        if name is None or self.stored.kind != "bpe" or self.like:
+            return advice
+        return f"{advice}, or use pattern: qwen35 with no normalizer, which it has exactly"
 
 
 class BaseResult(Result):
@@ -69,6 +83,8 @@ class TokenizerResult(StageResult[BuiltTokenizer]):
     """The text that the tokenizer was trained on, or None if it was loaded."""
     base: BaseResult | None = None
     """The tokenizer that was extended or pruned, if there is one."""
+    llama_cpp: str | None = None
+    """Whether llama.cpp can give this tokenizer's ids, in a sentence. None if it was loaded."""
 
     def __fspath__(self) -> str:
         """Return the folder, so that `load_tokenizer` and `like=` accept the result itself."""
@@ -79,6 +95,8 @@ class TokenizerResult(StageResult[BuiltTokenizer]):
         yield "Tokenizer", f"{self.vocab_size:,} tokens ({settings})"
         yield "", str(self.path)
         yield from super().lines()
+        if self.llama_cpp:
+            yield "llama.cpp", self.llama_cpp
 
 
 def _brief(value: object) -> object:

@@ -13,7 +13,9 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from tokenmill.checks.traits import llama_cpp_name
 from tokenmill.core.errors import InputError
+from tokenmill.engines.definition import Json
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.tokenizer.adapt.vocabulary import (
     EditableVocabulary,
@@ -21,7 +23,7 @@ from tokenmill.tokenizer.adapt.vocabulary import (
     Segmented,
     character_counts,
 )
-from tokenmill.tokenizer.kinds.components import piece_bytes, repaired, splits_marks
+from tokenmill.tokenizer.kinds.components import piece_bytes, splits_marks
 from tokenmill.tokenizer.train.counts import PieceCounts
 from tokenmill.tokenizer.train.merge_loop import MAX_CELLS, Rules, Text, merge_pairs
 
@@ -50,14 +52,14 @@ class Extended(NamedTuple):
 
 
 def extend(
-    base: EditableVocabulary, pieces: PieceCounts, settings: TokenizerSettings, *, may_repair: bool
+    base: EditableVocabulary, pieces: PieceCounts, settings: TokenizerSettings, counted_with: Json
 ) -> Extended:
     """Return the base with up to `new_tokens` more tokens.
 
-    `may_repair` says that the pieces were counted with the repaired pattern.
+    `counted_with` is the spec that split the pieces: the base's own, or a repaired copy.
     """
     extension = _Extension(base, pieces.most_frequent_first(), settings)
-    spec = extension.choose_pattern(may_repair)
+    spec = extension.choose_pattern(counted_with)
     new = extension.learn()
     if not new:
         raise InputError(
@@ -102,12 +104,18 @@ class _Extension:
             fixes.append("set keep_english: false")
         return f"Add text, or {', or '.join(fixes)}."
 
-    def choose_pattern(self, may_repair: bool) -> dict[str, object]:
+    def choose_pattern(self, fixed: Json) -> Json:
         """Return the spec to save: with the repaired pattern, if the text needs that."""
         spec = self.base.spec
+        if self.settings.replaces_pattern:
+            if llama_cpp_name(spec) not in ("qwen2", "qwen35"):
+                self.warnings.append(
+                    "its split pattern was replaced with qwen35, so blank lines, indentation or "
+                    "numbers may get other ids than before. Train the model on such text too."
+                )
+            return fixed
         if not splits_marks(spec):
             return spec
-        fixed = repaired(spec) if may_repair else spec
         has_marks, counts = self._where(map(_MARK.search, self._texts)), self.pieces.counts
         if counts[has_marks].sum() < _MARKS_SHARE * counts.sum():
             self._usable &= ~has_marks

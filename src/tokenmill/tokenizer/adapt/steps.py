@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.checks.libraries import TIKTOKEN
+from tokenmill.checks.traits import llama_cpp_name, traits_of
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.sampling import draw_sample, sample_warnings
 from tokenmill.corpus.stage import BuiltCorpus
@@ -81,10 +82,12 @@ def adapt_each(
     def not_failed() -> dict[str, StoredTokenizer]:
         return {label: t for label, t in results.items() if isinstance(t, StoredTokenizer)}
 
-    def count(keeps_marks: bool) -> tuple[Counted, ...]:
+    def count(keeps_marks: bool, pattern: str | None = None) -> tuple[Counted, ...]:
         """Count the pieces with the base's pre-tokenizer, which pruning does not change."""
         sample = enumerate(draw_sample(corpus, shared).shards)
-        steps = [CountStep(shard, shared, str(n), base, keeps_marks) for n, shard in sample]
+        steps = [
+            CountStep(shard, shared, str(n), base, keeps_marks, pattern) for n, shard in sample
+        ]
         return tuple(run.build(steps))
 
     def build(steps: Mapping[str, PruneStep | NewTokensStep]) -> None:
@@ -103,10 +106,16 @@ def adapt_each(
         build({label: PruneStep(base, counted, candidates[label], label) for label in not_failed()})
     if shared.new_tokens and not_failed():
         may_repair = not shared.keep_pattern and base.kind not in ("unigram", "wordpiece")
-        counted = count(may_repair)
+        may_repair |= shared.replaces_pattern
+        # Qwen3.5's pattern, which llama.cpp has, is Qwen2's with marks taken for letters.
+        is_qwen2 = may_repair and traits_of(run.store, base.definition).llama_cpp == "qwen2"
+        pattern = "qwen35" if is_qwen2 or shared.replaces_pattern else None
+        counted = count(may_repair, pattern)
         build(
             {
-                label: NewTokensStep(tokenizer, counted, candidates[label], label, may_repair)
+                label: NewTokensStep(
+                    tokenizer, counted, candidates[label], label, may_repair, pattern
+                )
                 for label, tokenizer in not_failed().items()
             }
         )
@@ -149,6 +158,7 @@ class _VocabularyStep(Step[StoredTokenizer]):
         from tokenmill.tokenizer.adapt.vocabulary import EditableVocabulary, write_id_map
         from tokenmill.tokenizer.kinds.components import spec_of
         from tokenmill.tokenizer.load.pretrained import importing_transformers, save
+        from tokenmill.tokenizer.load.transformers_classes import MODEL_TYPE_KEY
         from tokenmill.tokenizer.train.counts import PieceCounts, sum_counts
         from tokenmill.tokenizer.train.sketch import SketchBuilder
 
@@ -180,6 +190,8 @@ class _VocabularyStep(Step[StoredTokenizer]):
                 sketch.merge(store.read(file))
             sketch.save(context.folder / SKETCH)
         config = json.loads(store.read(base.config))
+        if llama_cpp_name(vocabulary.spec) == "qwen2" and llama_cpp_name(changed.spec) == "qwen35":
+            config.setdefault(MODEL_TYPE_KEY, "qwen2")  # Its pattern no longer shows that.
         return Outcome(save(tokenizer, context.folder, base.roles, config), {"warnings": warnings})
 
     def open(self, store: Store, artifact: Artifact) -> StoredTokenizer:
@@ -220,6 +232,8 @@ class NewTokensStep(_VocabularyStep):
 
     may_repair: bool
     """Whether the pieces were counted with marks kept in their words."""
+    pattern: str | None = None
+    """The name of the pattern that they were counted with, or None for the base's, widened."""
 
     @property
     def label(self) -> str:
@@ -228,10 +242,14 @@ class NewTokensStep(_VocabularyStep):
     def settings(self) -> Record:
         names = {"new_tokens", "keep_pattern", "keep_english", *LIKE_OPTIONS}
         settings = self.tokenizer_settings
-        return settings.model_dump(include=names.intersection(settings.given()))
+        given = settings.model_dump(include=names.intersection(settings.given()))
+        repair = "pattern" if settings.replaces_pattern else "repair"
+        return given | ({repair: self.pattern} if self.pattern else {})
 
     def change(self, base: "EditableVocabulary", pieces: "PieceCounts") -> _NewVocabulary:
         from tokenmill.tokenizer.adapt.extension import extend
+        from tokenmill.tokenizer.kinds.components import repaired
 
-        grown, warnings = extend(base, pieces, self.tokenizer_settings, may_repair=self.may_repair)
+        counted_with = repaired(base.spec, self.pattern) if self.may_repair else base.spec
+        grown, warnings = extend(base, pieces, self.tokenizer_settings, counted_with)
         return _NewVocabulary(grown, range(len(base.tokens)), warnings)

@@ -36,7 +36,7 @@ def pre_tokenizer(pattern: str, *, digits: bool = False) -> "PreTokenizer":
         steps.append(pre_tokenizers.Split(Regex(expression), "isolated"))
     elif pattern != "gpt2":
         steps.append(pre_tokenizers.Split(Regex(NAMED.get(pattern, pattern)), "isolated"))
-    if digits and pattern != "o200k":
+    if digits and pattern not in ("o200k", "qwen35"):
         steps.append(pre_tokenizers.Digits(individual_digits=True))
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=pattern == "gpt2")
     return pre_tokenizers.Sequence([*steps, as_bytes]) if steps else as_bytes

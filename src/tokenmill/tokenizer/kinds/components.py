@@ -11,12 +11,14 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, models, normalizers, processors
 
+from tokenmill.core.errors import InputError
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json, byte_alphabet, parts
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.recipe.kinds import Options, get_kind
 from tokenmill.recipe.tokenizer import ROLES
 from tokenmill.store import Store
+from tokenmill.tokenizer.kinds import bpe
 from tokenmill.tokenizer.load.pretrained import kind_config
 from tokenmill.tokenizer.stored import (
     StoredTokenizer,
@@ -152,12 +154,16 @@ def splits_marks(spec: Json) -> bool:
     return splitter is not None and len(splitter.pre_tokenize_str(_WORD_WITH_MARKS)) > 1
 
 
-def repaired(spec: Json) -> Json:
+def repaired(spec: Json, pattern: str | None = None) -> Json:
     """Return the spec with a split pattern that keeps combining marks in their words.
 
-    It is the same spec if that is needless or impossible. Text in which no mark is next to a letter
-    is split as before.
+    `pattern` names one that replaces the spec's own. Without it, text in which no mark is next to
+    a letter is split as before, and the spec is the same if a repair is needless or impossible.
     """
+    if pattern:
+        if spec["model"]["type"] != "BPE" or not is_byte_level(spec):
+            raise InputError("tokenizer.pattern: applies only to a byte-level BPE. Remove it.")
+        return spec | {"pre_tokenizer": json.loads(bpe.pre_tokenizer(pattern).__getstate__())}
     if not splits_marks(spec):
         return spec
     steps = [step for part in parts(spec["pre_tokenizer"]) for step in _repaired(part)]

@@ -23,7 +23,8 @@ class Hints:
     @classmethod
     def of(cls, settings: TokenizerSettings) -> "Hints":
         """Return what the settings say of the tokenizer that they load, extend or retrain."""
-        return cls(settings.kind, settings.lowercase, settings.pattern, binding=True)
+        binding = not settings.replaces_pattern
+        return cls(settings.kind, settings.lowercase, settings.pattern, binding)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tokenmill.engines.definition import Json, parts
-from tokenmill.engines.patterns import QWEN2, QWEN2_MARKS
+from tokenmill.engines.patterns import QWEN2, QWEN2_MARKS, QWEN35
 from tokenmill.recipe.tokenizer import ROLES
 from tokenmill.tokenizer.stored import CONFIG, DEFAULT_INPUT_NAMES, DEFINITION, ID_MAP, SKETCH
 
@@ -24,10 +24,9 @@ MODEL_TYPE_KEY = "tokenmill_model_type"
 AUTO_MAP = {"AutoTokenizer": [None, "load_without_trust_remote_code.Tokenizer"]}
 """An `auto_map` that names no real module. That name is what `trust_remote_code=True` shows."""
 
-_QWEN3_5 = QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 CLASS_PATTERNS: dict[str, str | None] = {
     "qwen2": QWEN2,
-    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"), _QWEN3_5),
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text", "qwen4_exp"), QWEN35),
     **dict.fromkeys(("hyperclovax_vision_v2", "siglip2"), None),
 }
 """The model types for which `AutoTokenizer` ignores `tokenizer_class` and takes the model's class.
