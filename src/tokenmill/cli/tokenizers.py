@@ -1,4 +1,4 @@
-"""Commands that make tokenizers, judge them, and fit a model to one."""
+"""Commands that make tokenizers, judge them, fit a model to one, and write it for llama.cpp."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +12,7 @@ from tokenmill.cli.flags import FlagsOf, Keys
 if TYPE_CHECKING:
     from tokenmill.checks.findings import AuditResult, ParityResult
     from tokenmill.models.adapt import AdaptResult
+    from tokenmill.models.gguf import GgufResult
     from tokenmill.pipeline.commands import TrainResult
     from tokenmill.pipeline.comparison import EvaluateResult
 
@@ -67,6 +68,40 @@ def adapt(
     from tokenmill.models.adapt import write_adapted
 
     return write_adapted(model, tokenizer, out, store)
+
+
+def gguf(
+    tokenizer: Annotated[
+        str, Argument(metavar="TOKENIZER|MODEL", help=f"{flags.TOKENIZER_HELP} Or a model.")
+    ],
+    inputs: SomeInputs = None,
+    *,
+    out: Annotated[Path, Option(metavar="FILE", help="The GGUF to write.")],
+    llama_cpp: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="llama.cpp's source, whose converter writes MODEL's weights."),
+    ] = None,
+    bare: flags.BareFile,
+    reading: flags.Reading,
+    store: flags.Store = None,
+    workers: flags.Workers = None,
+) -> "GgufResult":
+    """Write a tokenizer or a model for llama.cpp, if llama-tokenize gives its ids on each INPUT."""
+    with early_workers(workers, inputs or ()) as pool:
+        from tokenmill.execution.workspace import CommandOptions, start_command
+        from tokenmill.models.gguf import write_gguf
+        from tokenmill.recipe.recipe import recipe_from_flags
+
+        sets = [{"path": path, **reading} for path in dict.fromkeys(inputs or ())]
+        recipe = recipe_from_flags(
+            {
+                "sources": sets or "unread",  # A recipe without sources is not valid.
+                "tokenizer": {"load": tokenizer, **bare},
+                "evaluate": {"sets": sets},
+            }
+        )
+        with start_command(recipe, CommandOptions(store, pool)) as run:
+            return write_gguf(run, recipe, out, llama_cpp)
 
 
 def evaluate(
@@ -148,6 +183,7 @@ def audit(
 COMMANDS: Commands = (
     Command(train),
     Command(adapt),
+    Command(gguf),
     Command(evaluate),
     Command(parity, failed=lambda result: result.ids_differ),
     Command(audit, failed=lambda result: result.errors),

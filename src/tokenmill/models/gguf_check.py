@@ -1,0 +1,256 @@
+"""Finds the description of a tokenizer with which `llama-tokenize` gives the tokenizer's ids."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from gguf import TokenType
+from pydantic import BaseModel
+
+from tokenmill.checks.sample import PROBES, SHARDS_TO_SAMPLE
+from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.corpus.parquet import read_documents
+from tokenmill.corpus.shards import Shard
+from tokenmill.engines.encoded import bytes_of, utf8_of
+from tokenmill.models.gguf_converter import Fields, padded
+from tokenmill.models.gguf_vocabulary import Vocabulary, write_vocabulary
+from tokenmill.store import Store
+
+ENOUGH = 0.99
+"""The share of each required set's lines that must get the same ids."""
+
+_PROGRAM = "llama-tokenize"
+_SEPARATOR, _ANY_NAME = "<|tokenmill: next line|>", "<|tokenmill: name|>"
+_SAMPLE_BYTES, _SAMPLE_TOKENS = 1_000_000, 1000
+_FIRST_ROUND_LINES, _FINALISTS, _CLOSE = 50, 3, 0.05
+_LINE = re.compile(rb"\s*+[^\n]{1,10000}(?:\n\s{0,200}\S{0,30})?")
+"""A line, with the white space and the word that follow it, since patterns differ most there."""
+_LAYOUT = (
+    "def turn(wheel):\n    if wheel:\n        return 1\n\n    return 0",
+    "A list:\n\t- one\n\t- two  \n\n\nThe end.\n\n",
+    "A line.\r\nAnother one.\r\n\r\nA third.",
+    "I \u2764\ufe0f it, and so do they \U0001f469\u200d\U0001f469\u200d\U0001f467!",
+    "Cafe\u0301 au lait, \u095bरूरत, क्\u200dष",
+    "HTTPServer.getName() DON'T 'tis 1234567",
+)
+"""Model-written texts that a prompt may hold, and that a corpus of prose does not."""
+
+
+class TextSet(NamedTuple):
+    name: str
+    lines: Sequence[str]
+    required: bool = True
+
+
+class Agreement(BaseModel):
+    """How many lines of a set get the tokenizer's own ids from llama.cpp."""
+
+    name: str
+    """The INPUT, or a built-in set."""
+    required: bool
+    """Whether nothing is written unless 99% of its lines get the same ids."""
+    lines: int
+    """The number of lines that were compared."""
+    same: int
+    """The number of lines that get the same ids."""
+    example: str | None
+    """The text at the first difference."""
+
+    @property
+    def share(self) -> float:
+        return self.same / self.lines
+
+    def difference(self) -> str:
+        differing = f"{self.lines - self.same:,} of {self.lines:,}"
+        return f"{differing} lines of {self.name}, as at {self.example!r}"
+
+
+class Trial(NamedTuple):
+    """The result of running llama.cpp with one description of the tokenizer."""
+
+    fields: Fields
+    sets: list[Agreement]
+    differing: list[str]
+    """The lines of the required sets that get other ids."""
+
+    @property
+    def failed(self) -> list[Agreement]:
+        return [found for found in self.sets if found.required and found.share < ENOUGH]
+
+    @property
+    def loss(self) -> float:
+        """A measure of the differences, in which the sets that are not required only break ties."""
+        return sum((1 - found.share) * (1 if found.required else 1e-4) for found in self.sets)
+
+
+class LlamaCppError(TokenmillError):
+    """llama.cpp could not load a file, or could not tokenize a text."""
+
+
+@dataclass(frozen=True)
+class LlamaTokenize:
+    """llama.cpp's program that prints the ids of a text."""
+
+    path: Path
+
+    @classmethod
+    def find(cls, folder: Path | None) -> "LlamaTokenize":
+        """Return the program in llama.cpp's folder, or else on PATH."""
+        own = [str(folder / part) for part in ("build/bin", "bin", ".")] if folder else []
+        if found := shutil.which(_PROGRAM, path=os.pathsep.join([*own, *os.get_exec_path()])):
+            return cls(Path(found).absolute())
+        raise InputError(
+            f"{_PROGRAM} is not on PATH{f' or in {folder}' if folder else ''}, and nothing is "
+            "written that it has not checked. Install llama.cpp, as with `conda install -c "
+            "conda-forge llama.cpp`, or give the folder of your build with --llama-cpp."
+        )
+
+    def ids(self, file: Path, text: str) -> list[int]:
+        """Return the ids of the text, with no BOS. Special tokens in it become their ids."""
+        command = [self.path, "-m", file, "--stdin", "--ids", "--no-bos", "--no-escape"]
+        ran = subprocess.run(command, input=text.encode(), capture_output=True)
+        if not ran.returncode and (printed := re.search(rb"^\[[\d, -]*\]", ran.stdout, re.M)):
+            return list(json.loads(printed[0]))
+        log = ran.stderr.decode(errors="replace").strip().splitlines()
+        cause = next((line for line in log if re.search("error|ASSERT|what\\(", line)), None)
+        raise LlamaCppError(f"{self.path} failed: {cause or f'exit status {ran.returncode}'}")
+
+
+def sampled_lines(store: Store, shards: Sequence[Shard]) -> list[str]:
+    """Return the lines of a small input, or lines that are spread evenly over a large one."""
+    chosen = sorted(shards, key=lambda shard: shard.digest)[:SHARDS_TO_SAMPLE]
+    stride = 1 + sum(shard.bytes for shard in chosen) // _SAMPLE_BYTES
+    lines, seen = [], 0
+    for documents in (batch for shard in chosen for batch in read_documents(store, shard)):
+        (data, offsets), view = utf8_of(documents.texts), bytes_of(documents.texts)
+        after_breaks = np.flatnonzero((data[:-1] == 10) & (data[1:] != 10) & (data[1:] != 13)) + 1
+        starts = np.union1d(offsets[:-1], after_breaks)
+        for start in starts[-seen % stride :: stride].tolist():
+            end = offsets[min(offsets.searchsorted(start, "right"), len(offsets) - 1)]
+            if line := _LINE.match(view, start, end):
+                lines.append(line[0].decode(errors="ignore"))
+        seen += len(starts)
+    return lines
+
+
+def built_in_sets(vocabulary: Vocabulary, *, has_input: bool) -> Iterator[TextSet]:
+    """Yield the probes, and texts that are made of the tokenizer's own tokens."""
+    yield TextSet("the probes", [*PROBES, "\n\n".join(PROBES[1:4])], required=not has_input)
+    # These show every language that the tokenizer has learned. An extension's come last.
+    ids = sorted(vocabulary.pieces.keys() - vocabulary.added.keys())
+    sample = sorted({*ids[:: 1 + len(ids) // _SAMPLE_TOKENS], *ids[-_SAMPLE_TOKENS:]})
+    texts = vocabulary.tokenizer.decode_batch([[id_] for id_ in sample])
+    yield TextSet("its own tokens", [t for t in texts if t.strip() and "\ufffd" not in t])
+    added = [token["content"] for token in vocabulary.added.values()]
+    yield TextSet("its added tokens", added[:: 1 + len(added) // _SAMPLE_TOKENS])
+    in_chats = [token for token in added if token in str(vocabulary.chat_template or "")]
+    turns = [f"{token}user\nHello there.{token}\n" for token in in_chats[:_SAMPLE_TOKENS]]
+    yield TextSet("chat turns", turns, required=False)
+    yield TextSet("code and rare characters", _LAYOUT, required=False)
+
+
+class Trials:
+    """Runs llama.cpp on some sets of text, with one description of a tokenizer after another."""
+
+    def __init__(
+        self, program: LlamaTokenize, vocabulary: Vocabulary, sets: Sequence[TextSet], folder: Path
+    ) -> None:
+        self._program, self._vocabulary, self._folder = program, vocabulary, folder
+        self._sets = [text for text in sets if text.lines]
+        lines = list({line for text in sets for line in text.lines})
+        encoded = vocabulary.tokenizer.encode_batch(lines, add_special_tokens=False)
+        self._expected = dict(zip(lines, encoded, strict=True))
+        self._files: dict[int, bytes] = {}
+        self.errors: dict[str, LlamaCppError] = {}
+        """Why llama.cpp could not run a description, by the name of its pre-tokenizer."""
+
+    def best(self) -> Trial:
+        """Return the trial with the fewest differences. Raises LlamaCppError if none can run."""
+        candidates = self._vocabulary.candidates()
+        exact = [
+            fields for fields in candidates if fields.get("pre") == self._vocabulary.exact_name
+        ]
+        trials = self._run_each(exact if self._vocabulary.exact_name else [], None)
+        if trials and not trials[0].differing:
+            return trials[0]
+        if len(candidates) > _FINALISTS:
+            first = sorted(self._run_each(candidates, _FIRST_ROUND_LINES), key=lambda t: t.loss)
+            close = [trial.fields for trial in first if trial.loss <= first[0].loss + _CLOSE]
+            candidates = [fields for fields in close[:_FINALISTS] if fields not in exact]
+        trials += self._run_each(candidates, None)
+        if not trials:
+            raise next(iter(self.errors.values()))
+        return min(trials, key=lambda trial: (bool(trial.failed), trial.loss))
+
+    def confirm(self, trial: Trial, file: Path) -> None:
+        """Raise an error unless the finished file gives the ids that the trial's file gave."""
+        text = "\n".join(line for text in self._sets for line in text.lines[:_FIRST_ROUND_LINES])
+        if self._program.ids(file, text) != self._ids(trial.fields, text):
+            raise TokenmillError(
+                f"{self._vocabulary.label}: llama.cpp gives other ids with the whole model than "
+                "with its vocabulary, so nothing was written. It changes how it treats special "
+                "tokens by the model's name, such as phi-3: try a folder with another name."
+            )
+
+    def _run_each(self, candidates: Sequence[Fields], limit: int | None) -> list[Trial]:
+        sets = [
+            text._replace(lines=text.lines[:: 1 + len(text.lines) // limit]) if limit else text
+            for text in self._sets
+        ]
+        for fields in candidates:
+            self._prepare(fields)
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+            return list(filter(None, threads.map(lambda own: self._run(own, sets), candidates)))
+
+    def _prepare(self, fields: Fields) -> None:
+        """Write a trial's file, once for all the names that have the same merges.
+
+        It has one more token, which keeps the lines apart.
+        """
+        if (key := id(fields.get("merges"))) not in self._files:
+            own = padded(fields, [_SEPARATOR], int(TokenType.CONTROL))
+            write_vocabulary(path := self._folder / "any.gguf", {**own, "pre": _ANY_NAME})
+            self._files[key] = path.read_bytes()
+
+    def _ids(self, fields: Fields, text: str) -> list[int]:
+        name = fields.get("pre", "default")
+        old, new = (len(word).to_bytes(8, "little") + word.encode() for word in (_ANY_NAME, name))
+        path = self._folder / f"{name}.gguf"
+        path.write_bytes(self._files[id(fields.get("merges"))].replace(old, new, 1))
+        try:
+            return self._program.ids(path, text)
+        finally:
+            path.unlink()
+
+    def _run(self, fields: Fields, sets: Sequence[TextSet]) -> Trial | None:
+        lines = [line for text in sets for line in text.lines]
+        try:
+            ids = self._ids(fields, "".join(line + _SEPARATOR for line in lines))
+        except LlamaCppError as error:
+            self.errors[fields.get("pre", "")] = error
+            return None
+        ends = [-1, *(at for at, id_ in enumerate(ids) if id_ == len(fields["tokens"]))]
+        got = dict(zip(lines, (ids[a + 1 : b] for a, b in pairwise(ends)), strict=True))
+        found, differing = [], []
+        for name, own, required in sets:
+            wrong = [line for line in own if got[line] != self._expected[line].ids]
+            counts = {"lines": len(own), "same": len(own) - len(wrong)}
+            example = self._first_difference(wrong[0], got) if wrong else None
+            found.append(Agreement(name=name, required=required, example=example, **counts))
+            differing += wrong * required
+        return Trial(fields, found, differing)
+
+    def _first_difference(self, line: str, got: Mapping[str, list[int]]) -> str:
+        expected = self._expected[line]
+        pairs = zip(expected.ids, got[line], expected.offsets, strict=False)
+        at = next((start for ours, theirs, (start, _) in pairs if ours != theirs), len(line))
+        return line[max(0, at - 15) : at + 25]
