@@ -2,17 +2,19 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from gguf import TokenType
 from pydantic import BaseModel
 
@@ -31,9 +33,15 @@ ENOUGH = 0.99
 _PROGRAM = "llama-tokenize"
 _SEPARATOR, _ANY_NAME = "<|tokenmill: next line|>", "<|tokenmill: name|>"
 _SAMPLE_BYTES, _SAMPLE_TOKENS = 1_000_000, 1000
-_FIRST_ROUND_LINES, _FINALISTS, _CLOSE = 50, 3, 0.05
+_ROUNDS = ((40, 8), (400, 2))
+"""The number of each set's lines in a round, and the number of candidates that go on from it."""
+_CLOSE = 0.1
+"""A candidate goes on only if its loss is within this of the lowest."""
+_CONFIRMED_LINES = 100
 _LINE = re.compile(rb"\s*+[^\n]{1,10000}(?:\n\s{0,200}\S{0,30})?")
 """A line, with the white space and the word that follow it, since patterns differ most there."""
+_UNNATURAL = regex.compile(r"(?<![\p{L}\p{M}])(\p{M}+|'(?=\p{L}))|(?<=')\p{Lu}+")
+"""What only chance puts together: a mark or an apostrophe with no word, or a capital after one."""
 _LAYOUT = (
     "def turn(wheel):\n    if wheel:\n        return 1\n\n    return 0",
     "A list:\n\t- one\n\t- two  \n\n\nThe end.\n\n",
@@ -145,17 +153,34 @@ def sampled_lines(store: Store, shards: Sequence[Shard]) -> list[str]:
 def built_in_sets(vocabulary: Vocabulary, *, has_input: bool) -> Iterator[TextSet]:
     """Yield the probes, and texts that are made of the tokenizer's own tokens."""
     yield TextSet("the probes", [*PROBES, "\n\n".join(PROBES[1:4])], required=not has_input)
-    # These show every language that the tokenizer has learned. An extension's come last.
     ids = sorted(vocabulary.pieces.keys() - vocabulary.added.keys())
-    sample = sorted({*ids[:: 1 + len(ids) // _SAMPLE_TOKENS], *ids[-_SAMPLE_TOKENS:]})
-    texts = vocabulary.tokenizer.decode_batch([[id_] for id_ in sample])
-    yield TextSet("its own tokens", [t for t in texts if t.strip() and "\ufffd" not in t])
+    texts = vocabulary.tokenizer.decode_batch([[id_] for id_ in ids])
+    texts = [text for text in texts if text.strip() and "\ufffd" not in text]
+    yield TextSet("lines made of its tokens", list(_made_up_lines(texts)), required=not has_input)
+    # These show every language that the tokenizer has learned. An extension's come last.
+    sample = [*texts[:: 1 + len(texts) // _SAMPLE_TOKENS], *texts[-_SAMPLE_TOKENS:]]
+    yield TextSet("its own tokens", list(dict.fromkeys(sample)))
     added = [token["content"] for token in vocabulary.added.values()]
     yield TextSet("its added tokens", added[:: 1 + len(added) // _SAMPLE_TOKENS])
     in_chats = [token for token in added if token in str(vocabulary.chat_template or "")]
     turns = [f"{token}user\nHello there.{token}\n" for token in in_chats[:_SAMPLE_TOKENS]]
     yield TextSet("chat turns", turns, required=False)
     yield TextSet("code and rare characters", _LAYOUT, required=False)
+
+
+def _made_up_lines(tokens: Sequence[str]) -> Iterator[str]:
+    """Yield lines of tokens that are drawn about as often as text has them, and some numbers.
+
+    A token's frequency falls with its id, but for the last ones, which may be an extension's.
+    """
+    draw, tokens = random.Random(0), [token for token in tokens if len(token) > 1]
+    weights = list(accumulate(1 / (rank + 10) for rank in range(len(tokens))))
+    for number in range(_SAMPLE_TOKENS if tokens else 0):
+        line = draw.choices(tokens, cum_weights=weights, k=15)
+        line += draw.choices(tokens[-_SAMPLE_TOKENS:], k=5)
+        line += [f" {draw.randrange(2100)}"] * (number % 5 == 0)
+        draw.shuffle(line)
+        yield _UNNATURAL.sub("", "".join(line))
 
 
 class Trials:
@@ -182,18 +207,18 @@ class Trials:
         trials = self._run_each(exact if self._vocabulary.exact_name else [], None)
         if trials and not trials[0].differing:
             return trials[0]
-        if len(candidates) > _FINALISTS:
-            first = sorted(self._run_each(candidates, _FIRST_ROUND_LINES), key=lambda t: t.loss)
-            close = [trial.fields for trial in first if trial.loss <= first[0].loss + _CLOSE]
-            candidates = [fields for fields in close[:_FINALISTS] if fields not in exact]
-        trials += self._run_each(candidates, None)
+        for lines, places in _ROUNDS:
+            if len(candidates) > places:
+                ranked = sorted(self._run_each(candidates, lines), key=lambda trial: trial.loss)
+                candidates = [t.fields for t in ranked[:places] if t.loss < ranked[0].loss + _CLOSE]
+        trials += self._run_each([fields for fields in candidates if fields not in exact], None)
         if not trials:
             raise next(iter(self.errors.values()))
         return min(trials, key=lambda trial: (bool(trial.failed), trial.loss))
 
     def confirm(self, trial: Trial, file: Path) -> None:
         """Raise an error unless the finished file gives the ids that the trial's file gave."""
-        text = "\n".join(line for text in self._sets for line in text.lines[:_FIRST_ROUND_LINES])
+        text = "\n".join(line for text in self._sets for line in text.lines[:_CONFIRMED_LINES])
         if self._program.ids(file, text) != self._ids(trial.fields, text):
             raise TokenmillError(
                 f"{self._vocabulary.label}: llama.cpp gives other ids with the whole model than "
