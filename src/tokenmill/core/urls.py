@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tokenmill.core.errors import InputError
 
@@ -58,3 +58,11 @@ def site_of(url: object) -> str | None:
         with suppress(UnicodeError):
             host = host.encode("ascii").decode("idna")
     return host.rstrip(".").removeprefix("www.") or None
+
+
+def address_of(url: object) -> str | None:
+    """Return a page's site, path and query, which are the same however its URL was written."""
+    if not (site := site_of(url)):
+        return None
+    parts = urlsplit(text if "//" in (text := str(url).strip()) else f"//{text}")
+    return site + unquote(parts.path).rstrip("/") + (parts.query and f"?{unquote(parts.query)}")
