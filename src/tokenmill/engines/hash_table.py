@@ -3,8 +3,8 @@
 Each slot is `stride` 64-bit words. The first word holds the key, above `value_bits` bits that are
 the caller's, and is 0 while the slot is empty. The caller writes the slots, and keeps some empty.
 
-The BPE applier, the trie of pieces and the quality measures use it. The docstrings of
-native/memo.py, string_counter.py and merge_loop.py say why those have tables of their own.
+The trie of pieces and the quality measures use it. The docstrings of native/bpe.py, native/memo.py,
+string_counter.py and merge_loop.py say why those have tables of their own.
 """
 
 from typing import Any

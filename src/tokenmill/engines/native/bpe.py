@@ -1,6 +1,5 @@
 """The BPE model: each word's characters become ids, and neighbours are merged by rank."""
 
-import threading
 from functools import cached_property
 from operator import add, itemgetter
 from typing import Any
@@ -11,17 +10,16 @@ from numpy.typing import NDArray
 from tokenmill.core.user_cache import Entry
 from tokenmill.engines.definition import Json, byte_alphabet
 from tokenmill.engines.encoded import Encoded
-from tokenmill.engines.hash_table import MIX, find_slot
+from tokenmill.engines.hash_table import home_slot
 from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, subroutine
 from tokenmill.engines.native.characters import CODE_POINTS, codes_of
 from tokenmill.engines.native.instructions import (
     BLOCK,
     LANES,
-    copy_block,
-    differing_bytes,
     highest_bit,
     lowest_bit,
     lowest_lane,
+    lowest_xor,
 )
 from tokenmill.engines.native.models import NO_ID, Trie, compile_trie
 
@@ -33,21 +31,17 @@ _ID_BITS, _RANK_BITS = 21, 22
 """A slot of the table has two ids and a rank. `pipeline.py` refuses a vocabulary past these."""
 _NO_RANK = (1 << _RANK_BITS) - 1
 _NO_KEY = 2**32 - 1
+_ID = (1 << _ID_BITS) - 1
+_FIRST = 1 << 31
+"""A flag on the first id of a word."""
+_BUCKET = BLOCK // 8
+"""The number of slots that are compared at once."""
+_TILES = 32
+"""The number of tiles that are merged side by side."""
 _SIDE_BITS = 10
 """In the table of characters that merges join, those that agree in these low bits are one."""
 _SIDE = (1 << _SIDE_BITS) - 1
-_RECENT_BITS = 15
-_ENTRY = BLOCK // 4
-"""A recent run takes one line of the processor's cache: a header, its ids, and the merged ids."""
 _CODE_OF_BYTE = np.array([ord(char) for _, char in sorted(byte_alphabet().items())], np.uint32)
-
-
-class _RecentRuns(threading.local):
-    """Each thread's table of the runs that it merged last. Its entries are aligned to blocks."""
-
-    def __init__(self) -> None:
-        table = np.zeros((_ENTRY << _RECENT_BITS) + 2 * _ENTRY, np.uint32)
-        self.table = table[-table.ctypes.data % BLOCK // 4 :]
 
 
 def compile_bpe(model: Json) -> Entry:
@@ -58,7 +52,7 @@ def compile_bpe(model: Json) -> Entry:
         np.fromiter(map(vocab.__getitem__, pieces), np.uint32, len(merges))
         for pieces in (*halves, map(add, *halves))
     )
-    table = np.zeros(2 << (len(merges) * 5 // 4).bit_length(), np.uint64)
+    table = np.zeros(2 << (len(merges) + _BUCKET).bit_length(), np.uint64)
     _fill(table, lefts, rights)
 
     ids = np.fromiter(vocab.values(), np.uint32, len(vocab))
@@ -114,8 +108,7 @@ class Bpe:
         self.vocab: dict[str, int] = model["vocab"]
         self._table, self._merged = tables["table"], tables["merged"]
         self._sides, self._joins = tables["sides"], tables["joins"]
-        self._characters, self._recent = tables["characters"], _RecentRuns()
-        self._certain = tables["certain"]
+        self._characters, self._certain = tables["characters"], tables["certain"]
         self.unknown: str | None = model.get("unk_token")
         self._fuses = bool(model.get("fuse_unk"))
         self._bytes = np.full(256, NO_ID, np.uint32)
@@ -154,12 +147,11 @@ class Bpe:
         longest = int(words.lens.max(initial=0))
         tree = np.empty(2 << longest.bit_length(), np.int64)
         before, after = np.empty((2, longest + 1), np.int32)
-        keys = np.full(LANES, _NO_KEY, np.uint32)
-        ids, ends = np.empty(words.offsets[-1] + _ENTRY, np.uint32), np.zeros_like(words.offsets)
+        tiles = *np.empty((2, _TILES * LANES), np.uint32), *np.empty((2, _TILES), np.int64)
+        pairs, ends = np.empty(4 * _TILES, np.int64), np.empty_like(words.offsets)
         model = self._sides, self._joins, self._table, self._merged, ranks
-        room = self._recent.table, keys, tree, before, after
-        _merge(words.ids, words.offsets, *model, *room, ids, ends)
-        return Encoded(ids[: ends[-1]], ends)
+        _merge(words.ids, words.offsets, *model, *tiles, pairs, tree, before, after, ends)
+        return Encoded(words.ids[: ends[-1]], ends)
 
     def has_bytes_of(self, character: str) -> bool:
         """Return whether byte fallback can encode the character."""
@@ -171,24 +163,35 @@ class Bpe:
 
 
 @inlined
-def _slot(table: Table, left: Any, right: Any) -> Any:
-    """Return the slot of the pair, or the empty slot where it would be."""
-    pair = np.uint64(left) << np.uint64(_ID_BITS) | np.uint64(right)
-    return np.uint64(find_slot(table, pair, len(table), 1, _RANK_BITS))
+def _pair(left: Any, right: Any) -> Any:
+    return np.uint64(left & _ID) << np.uint64(_ID_BITS) | np.uint64(right & _ID)
 
 
 @inlined
 def _rank(table: Table, left: Any, right: Any) -> Any:
-    """Return the pair's rank, or _NO_RANK. Slots have the rank's complement, so 0 is empty."""
-    return ~np.int64(table[_slot(table, left, right)]) & _NO_RANK
+    """Return the pair's rank, or _NO_RANK. Slots have the rank's complement, so 0 is empty.
+
+    It branches only at a full bucket, which is rare, so the processor overlaps many look-ups.
+    """
+    pair = _pair(left, right)
+    wanted = pair << np.uint64(_RANK_BITS) | np.uint64(_NO_RANK)
+    bucket = home_slot(pair, len(table)) & -_BUCKET
+    while True:
+        rank = lowest_xor(table, bucket, wanted)
+        if not min(rank >> np.uint64(_RANK_BITS), table[np.uint64(bucket + _BUCKET - 1)]):
+            return np.int64(min(rank, np.uint64(_NO_RANK)))
+        bucket = bucket + _BUCKET & len(table) - 1
 
 
 @in_place_kernel
 def _fill(table: Table, lefts: Ids, rights: Ids) -> None:
     """Put the merges in the table. Of two equal pairs the later counts, as in the reference."""
     for rank in range(len(lefts)):
-        pair = np.int64(lefts[rank]) << _ID_BITS | rights[rank]
-        table[_slot(table, lefts[rank], rights[rank])] = pair << _RANK_BITS | _NO_RANK - rank
+        pair = _pair(lefts[rank], rights[rank])
+        slot = home_slot(pair, len(table)) & -_BUCKET
+        while table[slot] and table[slot] >> np.uint64(_RANK_BITS) != pair:
+            slot = slot + 1 & len(table) - 1
+        table[slot] = pair << np.uint64(_RANK_BITS) | np.uint64(_NO_RANK - rank)
 
 
 @in_place_kernel
@@ -273,106 +276,125 @@ def _merge(
     table: Table,
     merged: Ids,
     ranks: int,
-    recent: Ids,
+    symbols: Ids,
     keys: Ids,
+    alive: Offsets,
+    going: Offsets,
+    pairs: Offsets,
     tree: Offsets,
     before: NDArray[np.int32],
     after: NDArray[np.int32],
-    out: Ids,
     ends: Offsets,
 ) -> None:
-    """Merge each word's ids. It is taken in runs, which end between characters that no merge joins.
+    """Merge each word's ids in place, and write where the words then end.
 
-    Short runs recur even in new words, so `recent` keeps the last one with each hash.
+    The ids are cut into *tiles* of under `LANES`, where no merge can cross. A tile's `symbols` are
+    its ids, `alive` has a bit for each that is left, and its `keys` are as `_set_key` writes them.
     """
-    filled = at = 0
-    for word in range(len(offsets) - 1):
-        end = offsets[np.uint64(word + 1)]
-        while at < end:
-            start, side = at, sides[ids[np.uint64(at)]]
-            out[np.uint64(filled)] = ids[np.uint64(at)]
-            state = ids[np.uint64(at)] * MIX
-            at += 1
-            while at < end:
-                last, side = side >> _SIDE_BITS, sides[ids[np.uint64(at)]]
-                if not joins[np.uint64(last << _SIDE_BITS | side & _SIDE)]:
-                    break
-                state = (state ^ ids[np.uint64(at)]) * MIX
-                at += 1
-            size = at - start
-            if size == 1:
-                filled += 1
-                continue
-
-            entry = np.int64(state >> np.uint64(64 - _RECENT_BITS)) * _ENTRY
-            header, short = ranks << 4 | size, (size < _ENTRY - 1) & (start + _ENTRY <= len(ids))
-            if (
-                short
-                and recent[np.uint64(entry)] >> 4 == header
-                and differing_bytes(ids, start, recent, entry + 1) & (1 << 4 * size) - 1 == 0
-            ):
-                copy_block(recent, entry + 1 + size, out, filled)
-                filled += recent[np.uint64(entry)] & 15
-                continue
-            if short:
-                for nth in range(size):
-                    recent[np.uint64(entry + 1 + nth)] = ids[np.uint64(start + nth)]
-            if size <= LANES:
-                stop = _merge_few(ids, start, size, table, merged, ranks, keys, out, filled)
-            else:
-                model = table, merged, ranks
-                stop = _merge_many(ids, start, size, *model, tree, before, after, out, filled)
-            if short:
-                fits = size + stop - filled < _ENTRY
-                recent[np.uint64(entry)] = header << 4 | stop - filled if fits else 0
-                for nth in range(stop - filled if fits else 0):
-                    recent[np.uint64(entry + 1 + size + nth)] = out[np.uint64(filled + nth)]
-            filled = stop
-        ends[np.uint64(word + 1)] = filled
+    size = offsets[len(offsets) - 1]
+    for start in offsets:
+        if start < size:
+            ids[start] |= _FIRST
+    start = filled = words = tiles = 0
+    while start < size:
+        end = min(start + LANES - 1, size)
+        while start < end < size and _may_join(ids, end, sides, joins):
+            end -= 1
+        if end > start:
+            tile = tiles * LANES
+            for at in range(LANES):
+                symbols[np.uint64(tile + at)], keys[np.uint64(tile + at)] = _FIRST, _NO_KEY
+            for at in range(end - start):
+                symbols[np.uint64(tile + at)] = ids[np.uint64(start + at)]
+            for at in range(tile, tile + end - start - 1):
+                _set_key(table, symbols, keys, at, at + 1)
+            alive[tiles], tiles = (1 << end - start) - 1, tiles + 1
+        if tiles == _TILES or end in (start, size):
+            _merge_tiles(tiles, table, merged, ranks, symbols, keys, alive, going, pairs)
+            for tile in range(tiles):
+                left = alive[tile]
+                while left:
+                    symbol = symbols[np.uint64(tile * LANES + lowest_bit(left))]
+                    ids[np.uint64(filled)], ends[np.uint64(words)] = symbol & _ID, filled
+                    filled, words, left = filled + 1, words + symbol // _FIRST, left & left - 1
+            tiles = 0
+        if end == start:
+            end += LANES
+            while end < size and _may_join(ids, end, sides, joins):
+                end += 1
+            ends[words], words = filled, words + ids[start] // _FIRST
+            ids[start] &= _ID
+            model = table, merged, ranks
+            filled = _merge_many(ids, start, end - start, *model, tree, before, after, filled)
+        start = end
+    for word in range(len(offsets) - 1, 0, -1):  # So far, `ends` has no entry for an empty word.
+        ends[word] = filled
+        if offsets[word - 1] < offsets[word]:
+            words -= 1
+            filled = ends[words]
+    ends[0] = 0
 
 
 @inlined
-def _merge_few(
-    ids: Ids,
-    start: int,
-    size: int,
+def _may_join(ids: Ids, at: Integer, sides: Ids, joins: NDArray[np.bool_]) -> bool:
+    """Return whether some merge may join the id at this position to the one before it."""
+    left, right = sides[ids[at - 1] & _ID], sides[ids[at] & _ID]
+    return bool(ids[at] < _FIRST and joins[left >> _SIDE_BITS << _SIDE_BITS | right & _SIDE])
+
+
+@inlined
+def _set_key(table: Table, symbols: Ids, keys: Ids, left: Integer, right: Integer) -> None:
+    """Write a pair's rank and its position in the tile, so that the lowest key is the next merge.
+
+    The key of a pair across two words is above that of any merge.
+    """
+    second = symbols[np.uint64(right)]
+    rank = _rank(table, symbols[np.uint64(left)], second)
+    keys[np.uint64(left)] = second & _FIRST | rank << 8 | left & LANES - 1
+
+
+@subroutine
+def _merge_tiles(
+    tiles: int,
     table: Table,
     merged: Ids,
     ranks: int,
+    symbols: Ids,
     keys: Ids,
-    out: Ids,
-    filled: int,
-) -> int:
-    """Merge a run, write it to `out` from `filled` on, and return where it ends.
+    alive: Offsets,
+    going: Offsets,
+    pairs: Offsets,
+) -> None:
+    """Apply the merges to some tiles. Each gets one in turn, so that they wait for memory together.
 
-    A key has the rank and position of a pair, so the lowest is the next merge: of the lowest rank,
-    the leftmost. `alive` has a bit for each position that is left. All keys are _NO_KEY at the end.
+    `going` has where each unfinished tile's next merge is, and `pairs` those whose keys it changes.
     """
-    for pair in range(size - 1):
-        rank = _rank(table, ids[np.uint64(start + pair)], ids[np.uint64(start + pair + 1)])
-        keys[np.uint64(pair)] = rank << 8 | pair
-    alive = (1 << size) - 1
-    while True:
-        key = np.int64(lowest_lane(keys))
-        if key >> 8 >= ranks:
-            break
-        at, piece = key & 255, merged[np.uint64(key >> 8)]
-        gone = lowest_bit(alive & -2 << at)
-        alive = alive ^ 1 << gone
-        ids[np.uint64(start + at)] = piece
-        keys[np.uint64(at)] = keys[np.uint64(gone)] = _NO_KEY
-        if alive >> gone:
-            right = lowest_bit(alive & -2 << at)
-            keys[np.uint64(at)] = _rank(table, piece, ids[np.uint64(start + right)]) << 8 | at
-        if at:
-            left = highest_bit(alive & (1 << at) - 1)
-            keys[np.uint64(left)] = _rank(table, ids[np.uint64(start + left)], piece) << 8 | left
-    while alive:
-        kept = lowest_bit(alive)
-        out[np.uint64(filled)], keys[np.uint64(kept)] = ids[np.uint64(start + kept)], _NO_KEY
-        filled += 1
-        alive = alive & alive - 1
-    return filled
+    for nth in range(tiles):
+        going[nth] = nth * LANES
+    while tiles:
+        count, tiles = tiles, 0
+        for nth in range(count):
+            tile = going[np.uint64(nth)] & -LANES
+            key = np.int64(lowest_lane(keys, tile))
+            if key >> 8 < ranks:
+                going[np.uint64(tiles)], tiles = tile | key & 255, tiles + 1
+        for nth in range(tiles):
+            place = going[np.uint64(nth)]
+            tile, at, number = (
+                place & -LANES,
+                place & LANES - 1,
+                np.uint64(place) // np.uint64(LANES),
+            )
+            piece, bits = merged[keys[np.uint64(place)] >> np.uint64(8)], alive[number]
+            gone = lowest_bit(bits & -2 << at)
+            alive[number], keys[np.uint64(tile + gone)] = bits ^ 1 << gone, _NO_KEY
+            symbols[np.uint64(place)] = symbols[np.uint64(place)] & _FIRST | piece
+            # With nothing before the piece, it is its own left. With nothing after, a _FIRST is.
+            pairs[np.uint64(4 * nth)] = tile + highest_bit(bits & (1 << at) - 1 | 1)
+            pairs[np.uint64(4 * nth + 1)] = pairs[np.uint64(4 * nth + 2)] = place
+            pairs[np.uint64(4 * nth + 3)] = tile + lowest_bit(bits & -2 << gone | -1 << LANES - 1)
+        for nth in range(0, 4 * tiles, 2):
+            _set_key(table, symbols, keys, pairs[np.uint64(nth)], pairs[np.uint64(nth + 1)])
 
 
 @subroutine
@@ -386,10 +408,12 @@ def _merge_many(
     tree: Offsets,
     before: NDArray[np.int32],
     after: NDArray[np.int32],
-    out: Ids,
     filled: int,
 ) -> int:
-    """Merge a run of any size. The keys are the leaves of a tree, whose root is the lowest."""
+    """Merge a run of any size, move it to `filled`, and return where it then ends.
+
+    The keys are the leaves of a tree, whose root is the lowest.
+    """
     leaves = 2 << highest_bit(size - 1)
     for at in range(leaves):
         rank = _NO_RANK
@@ -415,7 +439,7 @@ def _merge_many(
 
     kept: Integer = 0
     while kept < size:
-        out[np.uint64(filled)] = ids[np.uint64(start + kept)]
+        ids[np.uint64(filled)] = ids[np.uint64(start + kept)]
         filled, kept = filled + 1, np.int64(after[np.uint64(kept)])
     return filled
 

@@ -14,7 +14,7 @@ from tokenmill.engines.kernels import instruction
 BLOCK = 64
 """Bytes that are compared or copied at once."""
 _BLOCK = ir.VectorType(ir.IntType(8), BLOCK)
-LANES = 32
+LANES = 64
 """Numbers that `lowest_lane` compares."""
 
 
@@ -26,6 +26,11 @@ def _address(context: Any, builder: Any, kind: Any, place: Any, pointee: Any) ->
 
 def _block(context: Any, builder: Any, kind: Any, place: Any) -> Any:
     return builder.load(_address(context, builder, kind, place, _BLOCK), align=1)
+
+
+def _repeated(builder: Any, value: Any, lanes: Any) -> Any:
+    first = builder.insert_element(lanes(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes.count)(None))
 
 
 @instruction
@@ -88,14 +93,8 @@ def bytes_between(_: Any, array: Any, start: Any, low: Any, high: Any) -> Any:
     """Return a bit for each byte of the block at `array[start]` that is from `low` to `high`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        block, zeros = _block(context, builder, array, arguments[:2]), _BLOCK(None)
-        first = ir.VectorType(ir.IntType(32), BLOCK)(None)
-        lows, highs = (
-            builder.shuffle_vector(
-                builder.insert_element(zeros, b, ir.IntType(32)(0)), zeros, first
-            )
-            for b in arguments[2:]
-        )
+        block = _block(context, builder, array, arguments[:2])
+        lows, highs = (_repeated(builder, byte, _BLOCK) for byte in arguments[2:])
         inside = builder.icmp_unsigned("<=", builder.sub(block, lows), builder.sub(highs, lows))
         return builder.bitcast(inside, ir.IntType(BLOCK))
 
@@ -116,18 +115,35 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.int64), generate
 
 
+def _lowest(builder: Any, numbers: Any) -> Any:
+    lanes = numbers.type
+    name = f"llvm.vector.reduce.umin.v{lanes.count}i{lanes.element.width}"
+    kind = ir.FunctionType(lanes.element, [lanes])
+    return builder.call(get_or_insert_function(builder.module, kind, name), [numbers])
+
+
 @instruction
-def lowest_lane(_: Any, array: Any) -> Any:
-    """Return the lowest of the first `LANES` numbers in an array of uint32."""
+def lowest_lane(_: Any, array: Any, start: Any) -> Any:
+    """Return the lowest of the `LANES` numbers from `array[start]` on, in an array of uint32."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = ir.VectorType(ir.IntType(32), LANES)
-        address = _address(context, builder, array, (arguments[0], ir.IntType(64)(0)), lanes)
-        kind, name = ir.FunctionType(lanes.element, [lanes]), f"llvm.vector.reduce.umin.v{LANES}i32"
-        function = get_or_insert_function(builder.module, kind, name)
-        return builder.call(function, [builder.load(address, align=4)])
+        address = _address(context, builder, array, arguments, lanes)
+        return _lowest(builder, builder.load(address, align=4))
 
-    return types.uint32(array), generate
+    return types.uint32(array, types.int64), generate
+
+
+@instruction
+def lowest_xor(_: Any, array: Any, start: Any, value: Any) -> Any:
+    """Return the lowest `word ^ value` in the block at `array[start]`, in an array of uint64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = ir.VectorType(ir.IntType(64), BLOCK // 8)
+        words = builder.load(_address(context, builder, array, arguments[:2], lanes), align=8)
+        return _lowest(builder, builder.xor(words, _repeated(builder, arguments[2], lanes)))
+
+    return types.uint64(array, types.int64, types.uint64), generate
 
 
 @instruction
