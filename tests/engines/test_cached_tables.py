@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
@@ -9,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from engine_support import PIPELINES, mixed_texts, small
 from tokenmill.core import user_cache
 from tokenmill.engines import checked
+from tokenmill.engines.bans import MismatchError
 from tokenmill.engines.encoded import as_texts
 from tokenmill.engines.excerpts import Excerpts
 from tokenmill.engines.native import engine as native_engine
@@ -159,3 +161,33 @@ def test_a_bpe_that_drops_unknown_characters_still_joins_their_neighbours(start,
     start(definition, "reference")
     monkeypatch.setattr(Excerpts, "pays_for", lambda *_: True)
     assert start(definition, "reference").encode(as_texts(["z-q"])).ids.tolist() == [2]
+
+
+def test_samples_that_wait_for_the_end_are_checked_with_a_part_of_the_vocabulary(
+    start, monkeypatch
+):
+    definition = small("unigram")
+    start(definition)
+    monkeypatch.setattr(Excerpts, "pays_for", lambda *_: True)
+    engine = start(definition)
+    with engine.checking_at_end():
+        assert is_right(engine, definition)
+    assert engine.fast
+    assert not engine.reference.is_loaded
+
+    engine, encode = start(definition), native_engine.Native.encode
+    monkeypatch.setattr(
+        native_engine.Native, "encode", lambda *given: replace(e := encode(*given), ids=e.ids[::-1])
+    )
+    with pytest.raises(MismatchError), engine.checking_at_end():
+        engine.encode(as_texts(TEXTS))
+
+
+def test_a_piece_that_holds_a_null_character_is_in_the_excerpt(start, monkeypatch):
+    pieces = [("?", 0.0), ("a", -5.0), ("\0", -5.0), ("a\0a", -1.0)]
+    definition = Tokenizer(models.Unigram(pieces, 0)).to_str()
+    start(definition, "reference")
+    monkeypatch.setattr(Excerpts, "pays_for", lambda *_: True)
+    engine = start(definition, "reference")
+    assert engine.encode(as_texts(["a\0a"])).ids.tolist() == [3]
+    assert not engine.reference.is_loaded

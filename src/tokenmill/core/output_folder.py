@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenmill.core.digests import digest_of_file
+from tokenmill.core.digests import checksum_of_file, digest_of_file
 from tokenmill.core.errors import InputError
 from tokenmill.core.locks import locked
 from tokenmill.core.outputs import OUT_RECORD, check_writable, flush_to_disk, full_disk_explained
@@ -42,6 +42,7 @@ _DEFINITION, _CONFIG = "tokenizer.json", "tokenizer_config.json"
 _CARD_TAG = b"\ntags: [tokenizer, tokenmill]\n"
 _BESIDE_CARD = ("vocab.json", "merges.txt", "vocab.txt", "tokenizer.tiktoken", "tiktoken.json")
 _LARGEST_HEADER = 1024
+_SHA256_DIGITS = 64
 _SLACK_NS = 10**9
 _DATASET = re.compile(r"(.+)(\.idx|_ids\.npz)")
 _CACHE_DESCRIPTION = re.compile(r"([0-9a-f]{32})(-.*description\.txt|\.dsc)")
@@ -52,13 +53,15 @@ class WrittenFile(NamedTuple):
 
     size: int
     mtime_ns: int
-    sha256: str
+    digest: str
+    """Its SHA-256 if the writer had that already, and else its checksum, which is shorter."""
 
     def is_at(self, path: Path) -> bool:
         """Return whether the path holds these bytes. Only a file with another time is hashed."""
         if path.is_symlink() or not path.is_file() or (stat := path.stat()).st_size != self.size:
             return False
-        return stat.st_mtime_ns == self.mtime_ns or digest_of_file(path) == self.sha256
+        digest_of = digest_of_file if len(self.digest) == _SHA256_DIGITS else checksum_of_file
+        return stat.st_mtime_ns == self.mtime_ns or digest_of(path) == self.digest
 
 
 @dataclass
@@ -71,7 +74,9 @@ class OutputRecord:
     @classmethod
     def of(cls, record: dict[str, Any]) -> "OutputRecord":
         files = {
-            name: WrittenFile(*(entry[key] for key in WrittenFile._fields))
+            name: WrittenFile(
+                entry["size"], entry["mtime_ns"], entry.get("digest") or entry["sha256"]
+            )
             for name, entry in record.pop("files").items()
             if {"", ".", ".."}.isdisjoint(name.split("/"))
         }
@@ -175,7 +180,7 @@ class OutputFolder:
         """Yield an empty folder, whose files replace the old ones if the block succeeds.
 
         The block may still add to `notes`, which go into the record, and to `hashes`, which has
-        the SHA-256 of files that need not be hashed again. If it writes nothing, nothing changes.
+        the digests of files that need not be hashed again. If it writes nothing, nothing changes.
         """
         is_new, draft = not self.path.exists(), self._own(_DRAFT) / "new"
         try:
@@ -272,7 +277,7 @@ def _finish_files(draft: Path, hashes: Mapping[Path, str]) -> Iterator[tuple[str
     """Flush the draft's files to disk, and yield their entries for the record."""
     for path in _files_under(draft):
         flush_to_disk(path)
-        stat, digest = path.stat(), hashes.get(path) or digest_of_file(path)
+        stat, digest = path.stat(), hashes.get(path) or checksum_of_file(path)
         yield (
             path.relative_to(draft).as_posix(),
             WrittenFile(stat.st_size, stat.st_mtime_ns, digest),

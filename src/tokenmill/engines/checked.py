@@ -32,6 +32,8 @@ _SAMPLE_SHARE = 0.0006
 _FIRST_SAMPLE = 4000
 """Bytes of a shard that are checked beyond its share, so that a small shard is checked too."""
 _SMALLEST_SAMPLE = 1000
+_MOST_DEFERRED = 100_000
+"""Bytes of samples that may wait. For more, the reference loads its whole vocabulary anyway."""
 _CACHE: dict[object, "_LoadedEngines"] = {}
 
 
@@ -56,6 +58,8 @@ class Engine:
         self._forbidden = np.array(self.definition.forbidden, np.uint32)
         self._bytes_to_check = float(_FIRST_SAMPLE)
         self._counting = threading.Lock()
+        self._samples: list[tuple[str, NDArray[np.uint32]]] = []
+        self._bytes_to_defer = 0
         self.fast: Native | None = None
         self.reason: str | None = None
         """The reason why the reference engine is used, or None if the native engine is."""
@@ -90,6 +94,19 @@ class Engine:
             )
         return encoded
 
+    @contextmanager
+    def checking_at_end(self) -> Iterator[None]:
+        """Check the first samples together, when the block ends. Its ids hold only after that.
+
+        The reference then needs only the pieces that occur in the samples.
+        """
+        self._bytes_to_defer = 0 if self.reference.is_loaded else _MOST_DEFERRED
+        try:
+            yield
+        finally:
+            self._bytes_to_defer = 0
+        self._compare_samples()
+
     def _check_sample(self, fast: "Native", texts: Texts, encoded: Encoded) -> None:
         """Compare a sample of the ids with the reference's. A long text gives only its start."""
         sizes = np.diff(byte_offsets(texts))
@@ -107,8 +124,21 @@ class Engine:
             head = texts[int(order[fitting])].as_buffer()[: room - int(sizes[chosen].sum())]
             sample.append(head.to_pybytes().decode(errors="ignore"))
             ours.append(fast.encode(as_texts(sample[-1:])).ids)
-        if not Encoded.of(ours).same_as(self.reference.encode(as_texts(sample))):
-            self._ban()
+        with self._counting:
+            self._samples += zip(sample, map(np.copy, ours), strict=True)
+            self._bytes_to_defer -= room
+            if self._bytes_to_defer > 0:
+                return
+        self.reference.load()
+        self._compare_samples()
+
+    def _compare_samples(self) -> None:
+        with self._counting:
+            samples, self._samples = self._samples, []
+        if samples:
+            texts, ours = zip(*samples, strict=True)
+            if not Encoded.of(ours).same_as(self.reference.encode(as_texts(texts))):
+                self._ban()
 
     def _ban(self) -> NoReturn:
         reason = f"{self.name} differed from the reference on a sample of the text"
@@ -151,6 +181,7 @@ class _LoadedEngines:
         self.definition = built[0].definition if built else Definition.from_entry(entry)
         excerpts = Excerpts(self.definition, entry) if "pieces" in entry and not built else None
         self.reference = built[0] if built else Reference(self.definition, excerpts)
+        self._probe_ids = excerpts and Encoded(entry["probe_ids"], entry["probe_offsets"])
 
     @cached_property
     def native(self) -> "Native | str":
@@ -162,11 +193,10 @@ class _LoadedEngines:
                 return str(error)
             from tokenmill.engines.native.engine import Native
 
-            self.reference.load()  # The checks use the whole vocabulary, and no compiled table.
             tables = partial(cached, ["tables", self._topic])
             native = Native(described, self.definition, self.reference, tables=tables)
             probes = _probes(self.definition)
-            if native.encode(probes).same_as(self.reference.encode(probes)):
+            if native.encode(probes).same_as(self._probe_ids or self.reference.encode(probes)):
                 return native
         reason = f"{native.name} differed from the reference on the probe set"
         bans.ban(self._store, native.name, self._sha256, reason)
@@ -179,15 +209,18 @@ def _probes(definition: Definition) -> Texts:
 
 
 def _checked_pieces(reference: Reference) -> Entry:
-    """Return the tables of `Excerpts` if they give the reference's ids for the probe set."""
+    """Return the tables of `Excerpts` if they give the reference's ids for the probe set.
+
+    Those ids, which are from the whole vocabulary, are kept with the tables.
+    """
     if tables := compile_pieces(reference.definition):
         probes = _probes(reference.definition)
         with suppress(InputError):  # It has no unknown token, and cannot encode the probe set.
-            expected = reference.encode(probes).ids.tolist()
+            expected = reference.encode(probes)
             tokenizer, ids = Excerpts(reference.definition, tables).for_texts(probes.to_pylist())
             encodings = tokenizer.encode_batch_fast(probes.to_pylist(), add_special_tokens=False)
-            if [ids[n] for encoding in encodings for n in encoding.ids] == expected:
-                return tables
+            if [ids[n] for encoding in encodings for n in encoding.ids] == expected.ids.tolist():
+                return tables | {"probe_ids": expected.ids, "probe_offsets": expected.offsets}
     return {}
 
 

@@ -19,8 +19,8 @@ from tokenmill.engines.encoded import as_texts, from_utf8, utf8_of
 
 _HEAD = 12
 """A piece is kept if this many of its first characters are in the text."""
-_COST_PER_BYTE, _EXCERPTS = 4, 40
-"""A byte of text takes as long as loading 4 pieces, and 40 excerpts as long as loading them all."""
+_COST_PER_BYTE, _EXCERPTS = 1, 40
+"""A byte of text takes as long as loading a piece, and 40 excerpts as long as loading them all."""
 _ONE_TOKEN = {"type": "Unigram", "unk_id": 0, "vocab": [["\0", 0.0]]}
 """A model whose tokens spell out the words, since it knows no piece."""
 
@@ -88,8 +88,11 @@ class Excerpts:
     def for_texts(self, texts: list[str]) -> tuple[Tokenizer, NDArray[np.uint32]]:
         """Return a tokenizer for these texts, and the true id of each of its ids."""
         encodings = (self.pipeline.encode(text, add_special_tokens=False) for text in texts)
-        text = "".join(token for encoding in encodings for token in encoding.tokens)
-        heads = {text[at : at + size] for size in range(_HEAD + 1) for at in range(len(text) + 1)}
+        words = [token for encoding in encodings for token in encoding.tokens]
+        if "\0" in words:  # The one piece of `pipeline` has cut a word.
+            words = ["".join(words)]
+        tails = {word[at : at + _HEAD] for word in set(words) for at in range(len(word))}
+        heads = {"", *(tail[:size] for tail in tails for size in range(1, len(tail) + 1))}
         is_kept = pc.is_in(self._heads, as_texts(list(heads))).to_numpy(zero_copy_only=False)
         kept = np.flatnonzero(is_kept)
         model = self._definition.outline["model"] | self._vocabulary(is_kept, kept)

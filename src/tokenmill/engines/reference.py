@@ -55,6 +55,10 @@ class Reference:
             return self._whole
 
     @property
+    def is_loaded(self) -> bool:
+        return self._whole is not None
+
+    @property
     def _tokenizer(self) -> Tokenizer:
         return self.load()
 

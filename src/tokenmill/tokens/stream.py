@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from tokenmill.checks.round_trip import cannot_lose_text
 from tokenmill.checks.sample import SHARDS_TO_SAMPLE
 from tokenmill.checks.traits import traits_of
-from tokenmill.core.digests import digest_of_file, digest_of_value
+from tokenmill.core.digests import checksum_of_file, digest_of_value
 from tokenmill.core.errors import DocumentTooLongError, InputError, TokenmillError
 from tokenmill.core.output_folder import OutputFolder
 from tokenmill.core.outputs import full_disk_explained
@@ -201,9 +201,12 @@ def stream_to_npz(
                 all_shards=not traits.keeps_letters and settings.max_unknown != 1,
             )
             stream = _Stream(steps, encoder, kept)
-            with write_one_npz(draft := folder / out.name, tokenizer, framing) as npz:
+            with (
+                engine.checking_at_end(),
+                write_one_npz(draft := folder / out.name, tokenizer, framing) as npz,
+            ):
                 stream.write(npz.add, run.workers.size)
-            digest = hasher.submit(digest_of_file, draft)
+            digest = hasher.submit(checksum_of_file, draft)
             corpus = _as_corpus(
                 reader.finish([stream.ingested])[0], reader.settings or CorpusSettings()
             )
@@ -215,7 +218,7 @@ def stream_to_npz(
             losses = warn_of_losses(run, corpus, tokenizer, unknown)
             hashes[draft] = digest.result()
         return CorpusResult.of(corpus), TokensResult(
-            version=hashes[draft][:32],
+            version=hashes[draft],
             path=out.absolute(),
             engine=engine.name,
             engine_reason=engine.reason,

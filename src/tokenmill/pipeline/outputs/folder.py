@@ -179,7 +179,7 @@ def write_release(
             old, latest = output.written(), keep_newer and latest_release(store, release.name)
             if latest and latest.number > release.number and holds(old, latest):
                 return None
-            at_hand = {file.sha256: folder / name for name, file in old.files.items()}
+            at_hand = {file.digest: folder / name for name, file in old.files.items()}
             contents = ReleaseWriter(store, release, draft, at_hand, hashes)
             notes |= {"exports": contents.write_all(), "links": contents.links}
     remember_folder(store, release, folder)
