@@ -1,24 +1,27 @@
 """The console that commands print to, and their progress on standard error."""
 
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from rich import filesize
-from rich.console import Console
 
 from tokenmill.core.progress import Progress
 from tokenmill.core.text import printable
 
 if TYPE_CHECKING:
     from rich import progress as bars
+    from rich.console import Console
 
 _LOG_EVERY = 10
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """Return a console that treats users' text as text, and never as markup."""
+    from rich.console import Console
+
     made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = 200
@@ -42,8 +45,9 @@ class _StageProgress:
         return f"{self.finished}/{self.expected} steps"
 
 
-def _bars_on(terminal: Console) -> "bars.Progress":
+def _terminal_bars() -> "bars.Progress":
     from rich import progress as bars
+    from rich.console import Console
 
     return bars.Progress(
         bars.SpinnerColumn(),
@@ -53,7 +57,7 @@ def _bars_on(terminal: Console) -> "bars.Progress":
         bars.DownloadColumn(),
         bars.TransferSpeedColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
-        console=terminal,
+        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
         transient=True,
         redirect_stdout=False,
     )
@@ -63,8 +67,7 @@ class ProgressBars(Progress):
     """Progress as bars in a terminal, and as a line now and then in a log."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._bars = _bars_on(self._console) if self._console.is_terminal else None
+        self._bars = _terminal_bars() if sys.stderr.isatty() else None
         self._lock = threading.Lock()
         self._stages: dict[str, _StageProgress] = {}
         self._logged = time.monotonic()
@@ -100,7 +103,10 @@ class ProgressBars(Progress):
         self.say(f"An attempt failed: {error}")
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message), style="dim", soft_wrap=True)
+        if self._bars:
+            self._bars.console.print(printable(message), style="dim", soft_wrap=True)
+        else:
+            print(printable(message), file=sys.stderr, flush=True)
 
     def warn(self, message: str) -> None:
         """Do nothing, since a command prints its warnings after its summary."""
