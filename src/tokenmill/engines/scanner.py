@@ -29,11 +29,13 @@ _CLASSES = {
     _SIGN: r"^\s\p{L}\p{N}",
     _LEAD: r"^\r\n\p{L}\p{N}",
 }
-_classes = np.zeros((2, 0x110000), np.uint8)
+_classes = np.zeros((3, 0x110000), np.uint8)
 """The classes of each code point. Every character has some, so 0 means not yet seen.
 
 The second row is for text that Digits splits first, which knows newer digits than the regex engine.
+The third is for a pattern that takes marks for letters.
 """
+_AFTER_DIGITS, _MARKS_AS_LETTERS = 1, 2
 
 GPT2, LLAMA3, O200K, PHRASES = range(4)
 _STOPS = tuple(int.from_bytes(stop.encode()) for stop in patterns.PHRASE_STOPS)
@@ -48,14 +50,17 @@ class Scanner(NamedTuple):
     """The maximum number of digits in a piece. With GPT-2's pattern, any but 1 is no limit."""
     marks: bool = False
     """Whether the pattern is `patterns.with_marks` of the style's."""
+    marks_as_letters: bool = False
 
     def split(self, text: Bytes, bounds: Ints, longest: int) -> Ints:
         """Return the bounds of the pieces, given the documents'. None is over `longest` bytes."""
         text = text.view()
         text.flags.writeable = False  # Numba would compile a second version for writable arrays.
         ends = np.empty(len(text) + 1, np.int64)
-        classes = _classes_of(text, after_digits=self.style == GPT2 and self.digits == 1)
-        return ends[: _scan(text, classes, bounds, *self, longest, ends) + 1]
+        row = _AFTER_DIGITS if self.style == GPT2 and self.digits == 1 else 0
+        classes = _classes_of(text, _MARKS_AS_LETTERS if self.marks_as_letters else row)
+        count = _scan(text, classes, bounds, self.style, self.digits, self.marks, longest, ends)
+        return ends[: count + 1]
 
 
 SCANNERS = {
@@ -63,6 +68,7 @@ SCANNERS = {
     patterns.O200K_DIGITS: Scanner(O200K, digits=1),
     patterns.LLAMA3: Scanner(LLAMA3),
     patterns.QWEN2: Scanner(LLAMA3, digits=1),
+    patterns.QWEN35: Scanner(LLAMA3, digits=1, marks_as_letters=True),
     patterns.PHRASES: Scanner(PHRASES),
     patterns.PHRASES_DIGITS: Scanner(PHRASES, digits=1),
     patterns.GPT2_MARKS: Scanner(GPT2, marks=True),
@@ -87,9 +93,9 @@ def scanner_for(splits: list[Json]) -> Scanner | None:
     return None
 
 
-def _classes_of(text: Bytes, *, after_digits: bool) -> Bytes:
+def _classes_of(text: Bytes, row: int) -> Bytes:
     """Return, for each byte, the classes of its character."""
-    known = _classes[int(after_digits)]
+    known = _classes[row]
     byte_classes, new = np.empty(len(text), np.uint8), np.zeros(len(known) >> 7, np.uint8)
     if _classify(text, known, byte_classes, new):
         points = (np.flatnonzero(new)[:, None] << 7 | np.arange(128)).ravel()
@@ -101,7 +107,9 @@ def _classes_of(text: Bytes, *, after_digits: bool) -> Bytes:
             new_classes[points.searchsorted(np.frombuffer(others.encode("utf-32-le"), "<u4"))] ^= (
                 bit
             )
-        if after_digits:
+        if row == _MARKS_AS_LETTERS:
+            new_classes[new_classes & _WORD == _UPPER] = _LETTER
+        if row == _AFTER_DIGITS:
             split = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
             new_classes[[len(split(2 * character)) > 1 for character in characters]] = _NUMBER
         known[points] = new_classes
