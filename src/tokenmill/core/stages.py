@@ -48,6 +48,7 @@ STEP_GROUPS = {
     "near-dedup": StepGroup("clean", "concat"),
     "split": StepGroup("concat"),
     "concat": StepGroup("concat"),
+    "sites": StepGroup("concat"),
     "like": StepGroup("tokenizer", is_input=True),
     "base": StepGroup("tokenizer", is_input=True),
     "count": StepGroup("tokenizer"),
