@@ -4,6 +4,7 @@ The library takes most of a second to load a large vocabulary. A BPE or Unigram 
 pieces that are substrings of its words, so it gives the same tokens when the others are left out.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from tokenmill.engines.definition import Definition, parts
 from tokenmill.engines.encoded import as_texts, from_utf8, utf8_of
 
 _HEAD = 12
-"""A piece is kept if this many of its first characters are in the text."""
-_COST_PER_BYTE, _EXCERPTS = 1, 40
-"""A byte of text takes as long as loading a piece, and 40 excerpts as long as loading them all."""
+"""A piece is kept if the text has the hash of this many of its first characters."""
+_EXCERPTS = 200
+"""This many excerpts of no pieces take as long as loading the whole vocabulary."""
+_MIX = np.uint64(0x9E3779B97F4A7C15)
 _ONE_TOKEN = {"type": "Unigram", "unk_id": 0, "vocab": [["\0", 0.0]]}
 """A model whose tokens spell out the words, since it knows no piece."""
 
@@ -53,10 +55,21 @@ def compile_pieces(definition: Definition) -> Entry:
     needed[always] = True
     for spelling in filter(None, ("<0x", model.get("unk_token"))):  # No text has to hold these.
         needed |= pc.match_substring(texts, spelling).to_numpy(zero_copy_only=False)
-    heads = pc.if_else(needed, pa.scalar("", texts.type), pc.utf8_slice_codeunits(texts, 0, _HEAD))
-    names = "pieces", "piece_bounds", "heads", "head_bounds"
-    strings = dict(zip(names, (*utf8_of(texts), *utf8_of(heads)), strict=True))
-    return {**tables, **strings, "ids": ids.astype(np.uint32)}
+    sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
+    heads, lengths = np.zeros(len(pieces), np.uint64), np.minimum(sizes, _HEAD) * ~needed
+    for length, hashes in enumerate(_hashes("".join(pieces)), 1):
+        heads[lengths == length] = hashes[(np.cumsum(sizes) - sizes)[lengths == length]]
+    order = np.argsort(heads).astype(np.uint32)
+    tables |= dict(zip(("pieces", "piece_bounds"), utf8_of(texts), strict=True))
+    return {**tables, "heads": heads[order], "head_order": order, "ids": ids.astype(np.uint32)}
+
+
+def _hashes(text: str) -> Iterator[NDArray[np.uint64]]:
+    """Yield the hash of the substring at each position, for each length from 1 to `_HEAD`."""
+    codes = np.frombuffer(text.encode("utf-32-le"), "<u4") + np.uint64(1)
+    hashes = np.zeros_like(codes)
+    for depth in range(min(_HEAD, len(codes))):
+        yield (hashes := hashes[: len(codes) - depth] * _MIX + codes[depth:])
 
 
 def _joins_only_neighbours(definition: Definition) -> bool:
@@ -74,27 +87,25 @@ class Excerpts:
     def __init__(self, definition: Definition, tables: Entry) -> None:
         self._definition, self._tables, self._ids = definition, tables, tables["ids"]
         self._pieces = from_utf8(tables["pieces"], tables["piece_bounds"], pa.large_string())
-        self._heads = from_utf8(tables["heads"], tables["head_bounds"], pa.large_string())
         self._budget = len(self._ids)
         spec = {**definition.outline, "added_tokens": [], "model": _ONE_TOKEN}
         self.pipeline = Tokenizer.from_buffer(orjson.dumps(spec))
         """The tokenizer with no vocabulary."""
 
     def pays_for(self, size: int) -> bool:
-        """Count an excerpt for this many bytes. Return False once loading it all is quicker."""
-        self._budget -= len(self._ids) // _EXCERPTS + _COST_PER_BYTE * size
-        return self._budget >= 0
+        """Return whether an excerpt for this many bytes is still quicker than loading it all."""
+        return size < self._budget
 
     def for_texts(self, texts: list[str]) -> tuple[Tokenizer, NDArray[np.uint32]]:
         """Return a tokenizer for these texts, and the true id of each of its ids."""
         encodings = (self.pipeline.encode(text, add_special_tokens=False) for text in texts)
-        words = [token for encoding in encodings for token in encoding.tokens]
-        if "\0" in words:  # The one piece of `pipeline` has cut a word.
-            words = ["".join(words)]
-        tails = {word[at : at + _HEAD] for word in set(words) for at in range(len(word))}
-        heads = {"", *(tail[:size] for tail in tails for size in range(1, len(tail) + 1))}
-        is_kept = pc.is_in(self._heads, as_texts(list(heads))).to_numpy(zero_copy_only=False)
+        text = "".join(token for encoding in encodings for token in encoding.tokens)
+        found = np.sort(np.concatenate([np.zeros(1, np.uint64), *_hashes(text)]))
+        heads, is_kept = self._tables["heads"], np.empty(len(self._ids), np.bool_)
+        nearest = found[found.searchsorted(heads, "right") - 1]
+        is_kept[self._tables["head_order"]] = nearest == heads
         kept = np.flatnonzero(is_kept)
+        self._budget -= len(self._ids) // _EXCERPTS + len(kept)
         model = self._definition.outline["model"] | self._vocabulary(is_kept, kept)
         tokenizer = Tokenizer.from_buffer(orjson.dumps({"model": model}))
         for name in ("normalizer", "pre_tokenizer"):

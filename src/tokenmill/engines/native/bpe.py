@@ -255,15 +255,15 @@ def _translate(text: NDArray[np.uint8], table: Ids, values: Ids) -> None:
 def _first_ids(
     text: NDArray[np.uint8], offsets: Offsets, byte_ids: Ids, certain: Ids, ids: Ids, ends: Offsets
 ) -> None:
-    """Write the ids of each word's bytes, with the certain pairs merged."""
+    """Write the ids of each word's bytes, with the certain pairs merged. Those never overlap."""
     filled = 0
     for word in range(len(offsets) - 1):
-        at, last = offsets[np.uint64(word)], offsets[np.uint64(word + 1)] - 1
-        while at <= last:
+        last, taken = offsets[np.uint64(word + 1)] - 1, False
+        for at in range(offsets[np.uint64(word)], last + 1):
             byte = np.uint64(text[np.uint64(at)])
             pair = certain[byte << np.uint64(8) | text[np.uint64(min(at + 1, last))]] * (at < last)
             ids[np.uint64(filled)] = (pair if pair else byte_ids[byte]) - 1
-            filled, at = filled + 1, at + 1 + (pair != 0)
+            filled, taken = filled + (not taken), pair != 0
         ends[np.uint64(word + 1)] = filled
 
 
