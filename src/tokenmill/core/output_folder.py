@@ -54,7 +54,7 @@ class WrittenFile(NamedTuple):
     size: int
     mtime_ns: int
     digest: str
-    """Its SHA-256 if the writer had that already, and else its checksum, which is shorter."""
+    """The SHA-256 of a stored file or a tokenizer.json. Any other has its shorter checksum."""
 
     def is_at(self, path: Path) -> bool:
         """Return whether the path holds these bytes. Only a file with another time is hashed."""
@@ -277,7 +277,9 @@ def _finish_files(draft: Path, hashes: Mapping[Path, str]) -> Iterator[tuple[str
     """Flush the draft's files to disk, and yield their entries for the record."""
     for path in _files_under(draft):
         flush_to_disk(path)
-        stat, digest = path.stat(), hashes.get(path) or checksum_of_file(path)
+        # A tokenizer is known by its SHA-256, in the store and in other outputs.
+        digest_of = digest_of_file if path.name == _DEFINITION else checksum_of_file
+        stat, digest = path.stat(), hashes.get(path) or digest_of(path)
         yield (
             path.relative_to(draft).as_posix(),
             WrittenFile(stat.st_size, stat.st_mtime_ns, digest),
