@@ -25,7 +25,7 @@ from tokenmill.execution.subprocesses import map_in_threads
 from tokenmill.store.records import Record
 
 _RESAMPLES = 1000
-_GROUPS = 4096
+GROUPS = 4096
 """Documents are resampled in groups chosen by hash, so a set's order and size do not matter."""
 _MAX_UNSPACED = 0.25
 _WORDS_KEPT = 250_000
@@ -73,7 +73,7 @@ class SetCounter:
         self._words, self.bare_words = WordCounter(), BareWords()
         self._counting_words = threading.Lock()
         self._ids = np.zeros(0, np.int64)
-        self._groups = np.zeros((_GROUPS, 2), np.int64)
+        self._groups = np.zeros((GROUPS, 2), np.int64)
         self._has_own_words = bool(own_words)
         self.totals = Totals(vocab_size)
         self.lengths: Counter[int] = Counter()
@@ -115,7 +115,7 @@ class SetCounter:
             self._ids = counts
         self.lengths.update(encoded.lens.tolist())
         totals.bytes += len(bytes_of(texts))
-        groups = documents.digests[:, 1] % _GROUPS
+        groups = documents.digests[:, 1] % GROUPS
         np.add.at(self._groups, groups, np.stack([encoded.lens, words], axis=1))
         self._add_metric_counts(texts, encoded)
 
@@ -179,11 +179,18 @@ def bootstrap_interval(groups: NDArray[np.int64]) -> list[float] | None:
     """Return the 95% interval of tokens per word. Each row has one group's tokens and words."""
     if len(groups) < 2:
         return None
+    return [round(float(end), 10) for end in np.percentile(resampled_ratios(groups), [2.5, 97.5])]
+
+
+def resampled_ratios(groups: NDArray[Any]) -> list[float]:
+    """Return the first column's sum over the second's, for each bootstrap sample of the rows.
+
+    The samples depend only on the number of rows, so two tokenizers' values on a set are paired.
+    """
     random = np.random.RandomState(0)  # Its stream is the same in every version of numpy.
     draws = random.randint(len(groups), size=(_RESAMPLES, len(groups)), dtype=np.int16)
-    tokens, words = groups.T.copy()
-    ratios = [tokens[drawn].sum() / words[drawn].sum() for drawn in draws]
-    return [round(float(end), 10) for end in np.percentile(ratios, [2.5, 97.5])]
+    above, below = groups.T.copy()
+    return [above[drawn].sum() / below[drawn].sum() for drawn in draws]
 
 
 class TokenGroup(BaseModel):
