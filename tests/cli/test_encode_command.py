@@ -70,7 +70,7 @@ def test_a_file_that_changes_after_its_scan_is_noticed_without_a_hash(tmp_path):
     recipe = recipe_from_flags({"sources": str(path), "tokenizer": {"vocab_size": 300}})
     with start_command(recipe, CommandOptions(workers=1)) as run:
         files = find_files(str(path), tmp_path)
-        [part] = scan_source(run, recipe.sources[0], "rows", files, 10**6, streamed=True).parts
+        [part] = scan_source(run, recipe.sources[0], "rows", files, 10**6).parts
     with open_part(part) as file:
         assert file.read() == path.read_bytes()
     assert part.sha256 != hashlib.sha256(path.read_bytes()).hexdigest()

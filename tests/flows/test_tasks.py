@@ -22,10 +22,10 @@ class KillsOneWorker(Progress):
     def expect(self, stage, size):
         if stage == "encode" and self.armed:
             self.armed = False
-            threading.Thread(target=self.kill).start()
+            threading.Thread(target=self.kill, args=[psutil.Process().children()]).start()
 
-    def kill(self):
-        while not (workers := psutil.Process().children()):
+    def kill(self, idle):  # The stage has another number of workers, so it takes none of those.
+        while not (workers := [w for w in psutil.Process().children() if w not in idle]):
             pass
         workers[0].kill()
 
@@ -40,9 +40,11 @@ def count_tokens(tokens):
 @flow(flow_run_name=sys.argv[1], task_runner=ThreadPoolTaskRunner(max_workers=1))
 def own():
     corpus = tasks.build_corpus(
-        [{"name": "notes", "texts": fetch_notes()}, {"name": "hi", "path": sys.argv[2]}], store="s"
+        [{"name": "notes", "texts": fetch_notes()}, {"name": "hi", "path": sys.argv[2]}],
+        store="s",
+        workers=2,
     )
-    tokenizer = tasks.train_tokenizer.submit(corpus, vocab_size=300)
+    tokenizer = tasks.train_tokenizer.submit(corpus, vocab_size=300, workers=2)
     tokens = tasks.encode_corpus.submit(corpus, tokenizer, workers=1)
     release = tasks.publish_release("own", tokens=tokens)
     print(release, count_tokens(tokens) == release.tokens.count)

@@ -5,6 +5,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from support import EXAMPLES, example_texts, read_npz, run_here
 from tokenmill import InputError, load_tokenizer
+from tokenmill.engines.encoded import as_texts
 from tokenmill.tokenizer.load import hub as hub_module
 from tokenmill.tokenizer.train.sketch import Sketch
 
@@ -59,8 +60,8 @@ def test_a_release_loads_as_a_tokenizer_with_its_sketch(run_with, auto, tmp_path
     loaded = run_with(load="test@1")
     assert loaded.tokenizer.version == trained.tokenizer.version
     sketch = Sketch((loaded.tokenizer.path / "training_sketch.npy").read_bytes())
-    assert all(map(sketch.has_seen, example_texts()))
-    assert not sketch.has_seen("a sentence that was not in the corpus")
+    assert sketch.has_seen(as_texts(example_texts())).all()
+    assert not sketch.has_seen(as_texts(["a sentence that was not in the corpus"])).any()
 
 
 def test_a_missing_file_is_not_looked_for_on_the_hub(run_with, monkeypatch):

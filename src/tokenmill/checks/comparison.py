@@ -10,8 +10,9 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias, TypeVar, get_args
 
@@ -30,8 +31,9 @@ from tokenmill.checks.libraries import Encode, UnavailableError
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
 from tokenmill.engines.definition import Definition, Json, encode_only
-from tokenmill.engines.encoded import Texts, as_texts, byte_offsets, in_batches
+from tokenmill.engines.encoded import Texts, as_texts, bytes_of, in_batches
 from tokenmill.engines.reference import Reference
+from tokenmill.execution.subprocesses import map_in_threads
 from tokenmill.tokenizer.load.origin import SourceFormat
 
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ _SHORT = 40
 """An example of more characters than this is shortened inside its words too."""
 _MAX_TRIES = 400
 _KINDS: tuple[DifferenceKind, ...] = get_args(DifferenceKind)
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 19
 """This much text is compared at a time. Its ids are Python lists, which take far more memory."""
 
 
@@ -89,23 +91,26 @@ def shortened(units: list[str], differs: Callable[[str], bool]) -> str:
 
 
 def compare(
-    implementations: Sequence["Implementation"], batches: Iterable[Batch], show: int
+    implementations: Sequence["Implementation"], batches: Iterable[Batch], show: int, threads: int
 ) -> Parity:
     """Return how each implementation differs from the first, with `show` examples at most."""
     results = [ImplementationResult(name=one.name) for one in implementations]
     found = Parity(implementations=results)
     worst: list[tuple[int, int, int, str, Place]] = []  # Kind, document, implementation, ...
-    with _on_one_thread():
-        for texts, places in batches:
-            found.bytes += int(byte_offsets(texts)[-1] - byte_offsets(texts)[0])
-            outputs = _timed_outputs(implementations, texts, results)
-            for place, (text, (first, *others)) in zip(places, outputs, strict=True):
+    work = partial(_compare_batch, implementations)
+    compared = map_in_threads(work, _in_slices(batches), threads, ahead=threads)
+    with _on_one_thread(), closing(compared):
+        for (texts, places), seconds, documents in compared:
+            found.bytes += len(bytes_of(texts))
+            for result, own in zip(results, seconds, strict=True):
+                result.seconds += own
+            for number, (place, differing) in enumerate(zip(places, documents, strict=True)):
                 found.documents += 1
-                differing = [[a != b for a, b in zip(first, o, strict=True)] for o in others]
                 _count(found, [any(column) for column in zip(*differing, strict=True)])
                 for index, kinds in enumerate(differing, 1):
                     _count(results[index], kinds)
                     if any(kinds):
+                        text = texts[number].as_py()
                         case = kinds.index(True), found.documents, index, text, place
                         worst = heapq.nsmallest(show, [*worst, case])
         found.differences = [
@@ -118,21 +123,34 @@ def compare(
     return found
 
 
-def _timed_outputs(
-    implementations: Sequence["Implementation"], texts: Texts, times: Sequence[ImplementationResult]
-) -> Iterator[tuple[str, Sequence["Output"]]]:
-    """Yield each text with every implementation's output, and add the time of encoding."""
-    encoded = []
-    for implementation, timed in zip(implementations, times, strict=True):
-        started = time.process_time()
-        encoded.append(implementation.encode(texts))
-        timed.seconds += time.process_time() - started
-    start = 0
-    for batch in in_batches(texts, _BATCH_BYTES):
-        pairs = zip(implementations, encoded, strict=True)
-        outputs = zip(*(one.outputs(batch, ids, start) for one, ids in pairs), strict=True)
-        yield from zip(batch.to_pylist(), outputs, strict=True)
-        start += len(batch)
+def _in_slices(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for texts, places in batches:
+        start = 0
+        for some in in_batches(texts, _BATCH_BYTES):
+            yield some, places[start : start + len(some)]
+            start += len(some)
+
+
+def _compare_batch(
+    implementations: Sequence["Implementation"], batch: Batch
+) -> tuple[Batch, list[float], list[list[list[bool]]]]:
+    """Return the batch, the time that each implementation took to encode it, and the differences.
+
+    Those are, for each text and each implementation but the first, a flag for each kind.
+    """
+    texts, seconds = batch[0], []
+    outputs: list[list[Output]] = []
+    for one in implementations:
+        started = time.thread_time()
+        encoded = one.encode(texts)
+        seconds.append(time.thread_time() - started)
+        known = outputs[0] if outputs and one.decodes_as(implementations[0]) else None
+        outputs.append(one.outputs(texts, encoded, known))
+    documents = [
+        [[a != b for a, b in zip(first, other, strict=True)] for other in others]
+        for first, *others in zip(*outputs, strict=True)
+    ]
+    return batch, seconds, documents
 
 
 def _count(counts: DifferenceCounts, kinds: Sequence[bool]) -> None:
@@ -166,7 +184,7 @@ def _difference(
 
 @contextmanager
 def _on_one_thread() -> Iterator[None]:
-    """Keep tokenizers on one thread, so that times compare. It reads this at every call."""
+    """Keep tokenizers on the calling thread, so that times compare. It reads this at every call."""
     before = os.environ.get("TOKENIZERS_PARALLELISM", "true")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     try:

@@ -7,14 +7,15 @@ one too, which shares no code with those.
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import regex
-from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from tokenmill.checks import libraries
 from tokenmill.checks.libraries import NO_ID, Encode, UnavailableError, with_added_tokens
@@ -27,7 +28,7 @@ from tokenmill.engines.encoded import Encoded, Texts, as_texts
 from tokenmill.engines.reference import Reference
 from tokenmill.store import Store, StoredFile
 
-DocumentIds: TypeAlias = Encoded | Sequence[Sequence[int] | NDArray[np.uint32]]
+DocumentIds: TypeAlias = "Encoded | _Encodings | Sequence[Sequence[int]]"
 """Each document's ids, in the type that is fastest for the implementation."""
 
 _EVERYTHING = r"[\s\S]+"
@@ -85,20 +86,33 @@ class Implementation(ABC):
     def encode(self, texts: Texts) -> DocumentIds:
         """Return the ids without special tokens. One that is in the text is treated as text."""
 
-    def with_special_tokens(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
+    def with_special_tokens(
+        self, texts: Texts, encoded: DocumentIds, bare: list[list[int]]
+    ) -> list[list[int]]:
         """Return the ids with the special tokens that the tokenizer adds."""
         return [self.tokenizer.before + ids + self.tokenizer.after for ids in bare]
 
     def decode(self, ids: list[int]) -> str:
-        """Decode the ids, special tokens included."""
-        return str(self.tokenizer.library.decode(ids, skip_special_tokens=False))
+        """Decode the ids, special tokens included. Unlike `decode`, this call frees the GIL."""
+        return str(self.tokenizer.library.decode_batch([ids], skip_special_tokens=False)[0])
 
-    def outputs(self, texts: Texts, encoded: DocumentIds, start: int = 0) -> list[Output]:
-        """Return the output for each text. Their ids are those of `encoded` from `start` on."""
-        documents = (encoded[start + index] for index in range(len(texts)))
+    def decodes_as(self, other: "Implementation") -> bool:
+        """Return whether both use the very same decoder."""
+        return self.tokenizer is other.tokenizer and type(self).decode is type(other).decode
+
+    def outputs(
+        self, texts: Texts, encoded: DocumentIds, known: Sequence[Output] | None = None
+    ) -> list[Output]:
+        """Return the output for each text. `known` are outputs from the same decoder."""
+        documents = (encoded[index] for index in range(len(texts)))
         bare = [ids.tolist() if isinstance(ids, np.ndarray) else list(ids) for ids in documents]
-        pairs = zip(bare, self.with_special_tokens(texts, bare), strict=True)
-        return [Output(ids, full, self.decode(ids)) for ids, full in pairs]
+        pairs = enumerate(zip(bare, self.with_special_tokens(texts, encoded, bare), strict=True))
+        return [
+            Output(
+                ids, full, known[n].decoding if known and known[n].ids == ids else self.decode(ids)
+            )
+            for n, (ids, full) in pairs
+        ]
 
     def output(self, text: str) -> Output:
         texts = as_texts([text])
@@ -114,10 +128,23 @@ class HuggingFace(Implementation):
         self._reference = _ReferenceWithPostProcessor(tokenizer)
 
     def encode(self, texts: Texts) -> DocumentIds:
-        return self._reference.encode(texts)
+        return self._reference.encodings(texts) or self._reference.encode(texts)
 
-    def with_special_tokens(self, texts: Texts, bare: list[list[int]]) -> list[list[int]]:
-        return self._reference.with_special_tokens(texts)
+    def with_special_tokens(
+        self, texts: Texts, encoded: DocumentIds, bare: list[list[int]]
+    ) -> list[list[int]]:
+        return [encoding.ids for encoding in self._reference.post_processed(texts, encoded)]
+
+
+@dataclass(frozen=True)
+class _Encodings:
+    """The library's own results, which its post-processor takes, and their ids."""
+
+    encodings: list[Encoding]
+    ids: list[list[int]]
+
+    def __getitem__(self, index: int) -> list[int]:
+        return self.ids[index]
 
 
 class _ReferenceWithPostProcessor(Reference):
@@ -126,9 +153,21 @@ class _ReferenceWithPostProcessor(Reference):
         if (processor := tokenizer.library.post_processor) is not None:
             self._tokenizer.post_processor = processor
 
-    def with_special_tokens(self, texts: Texts) -> list[list[int]]:
-        encodings = self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=True)
-        return [encoding.ids for encoding in encodings]
+    def encodings(self, texts: Texts) -> _Encodings | None:
+        """Return None if `encode` is needed: to cut a long text, or to explain an error."""
+        if len(self.cutter.for_library(texts).texts) == len(texts):
+            with suppress(Exception):  # tokenizers raises no narrower type.
+                found = self._tokenizer.encode_batch_fast(
+                    texts.to_pylist(), add_special_tokens=False
+                )
+                return _Encodings(found, [encoding.ids for encoding in found])
+        return None
+
+    def post_processed(self, texts: Texts, encoded: DocumentIds) -> Iterable[Encoding]:
+        """Return the texts with special tokens. Those that were cut are encoded again, whole."""
+        if isinstance(encoded, _Encodings):
+            return map(self._tokenizer.post_process, encoded.encodings)
+        return list(self._tokenizer.encode_batch_fast(texts.to_pylist(), add_special_tokens=True))
 
 
 class Tokenmill(Implementation):
@@ -210,6 +249,7 @@ class Tiktoken(Independent):
             raise UnavailableError.of(self.name, reason) from None
         self._encoding = libraries.tiktoken_encoding(ranks, last)
         self._normalizer = tokenizer.library.normalizer
+        self._cached_bytes = cache(self._bytes_of)
 
     def _encode_plain(self, text: str) -> list[int]:
         text = self._normalizer.normalize_str(text) if self._normalizer else text
@@ -224,13 +264,12 @@ class Tiktoken(Independent):
         return [self._ids[rank] for rank in ranks if rank < len(self._ids)]
 
     def decode(self, ids: list[int]) -> str:
-        pieces = (
-            self._encoding.decode_single_token_bytes(self._ranks[id_])
-            if id_ in self._ranks
-            else self.tokenizer.vocabulary.token_bytes(id_)
-            for id_ in ids
-        )
-        return b"".join(pieces).decode(errors="replace")
+        return b"".join(map(self._cached_bytes, ids)).decode(errors="replace")
+
+    def _bytes_of(self, id_: int) -> bytes:
+        if id_ in self._ranks:
+            return self._encoding.decode_single_token_bytes(self._ranks[id_])
+        return self.tokenizer.vocabulary.token_bytes(id_)
 
 
 def _ranks(tokenizer: TokenizerUnderTest) -> tuple[dict[bytes, int], list[int]]:

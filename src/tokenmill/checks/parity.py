@@ -154,7 +154,7 @@ class ParityStep(CheckStep[Parity]):
                 implementations.append(independent_implementation(tested, self.sentencepiece_model))
             except UnavailableError as error:
                 not_run.append(str(error))
-        found = compare(implementations, self._batches(context), self.show)
+        found = compare(implementations, self._batches(context), self.show, context.cores)
         found.not_run = not_run
         return found.model_dump_json()
 

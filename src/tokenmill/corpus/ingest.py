@@ -103,10 +103,18 @@ class IngestStep(Step[IngestResult]):
     """If set, the step caches its shards' sizes, so that concat need not read every shard."""
     head: ReadLimit | None = None
     """If set, only the start of the parts is read, up to this limit."""
+    compress: bool = True
+    """Whether to compress the shards. It is not in the key, so a lasting store needs it on."""
 
     @property
     def size(self) -> int:
         return sum(part.size for part in self.parts)
+
+    @property
+    def is_threaded(self) -> bool:
+        """Threads parse JSON Lines. A file that is too small for the kernel costs little anyway."""
+        is_json = all(part.format == "jsonl" and not part.compressed for part in self.parts)
+        return is_json and self._takes_text_as_it_is
 
     @property
     def reads(self) -> list[str]:
@@ -115,7 +123,7 @@ class IngestStep(Step[IngestResult]):
     @property
     def space(self) -> int:
         """Half the text's size, since the shards and their tokens each take about a quarter."""
-        text = sum(map(_text_bytes, self.parts))
+        text = sum(map(text_bytes, self.parts))
         return (self.head.bytes or 0 if self.head else text) // 2
 
     def settings(self) -> Record:
@@ -168,16 +176,19 @@ class IngestStep(Step[IngestResult]):
         from tokenmill.corpus.batches import Tally, row_groups
         from tokenmill.corpus.parquet import write_shard
 
-        tally, pending = Tally(), self.batches(context.advance, state)
-        made = map_in_threads(call, pending, 1) if context.cores > 1 else map(call, pending)
+        tally, pending, cores = Tally(), self.batches(context.advance, state), context.cores
+        made = (
+            map_in_threads(call, pending, cores, ahead=cores) if cores > 1 else map(call, pending)
+        )
 
         def tables() -> Iterator["pa.Table"]:
             for batch in made:
                 tally.add(batch.tally)
                 yield batch.table
 
+        write = partial(write_shard, compress=self.compress)
         shards = [
-            write_shard(context.folder / f"{number:05}.parquet", map(itemgetter(1), groups))
+            write(context.folder / f"{number:05}.parquet", map(itemgetter(1), groups))
             for number, groups in groupby(row_groups(tables(), self.shard_limit), itemgetter(0))
         ]
         return shards, tally
@@ -276,10 +287,14 @@ class IngestStep(Step[IngestResult]):
     @property
     def _has_kernel(self) -> bool:
         """Whether JSON Lines goes through the kernel, which gives only the text, as it is."""
+        size = sum(map(text_bytes, self.parts))
+        return self._takes_text_as_it_is and size >= _KERNEL_STEP_BYTES
+
+    @property
+    def _takes_text_as_it_is(self) -> bool:
         options, cleaning = self.options, self.cleaning
         changes_text = cleaning.normalize or cleaning.collapse_whitespace
-        is_plain = not (self.head or options.encoding or options.keep_fields or changes_text)
-        return is_plain and sum(map(_text_bytes, self.parts)) >= _KERNEL_STEP_BYTES
+        return not (self.head or options.encoding or options.keep_fields or changes_text)
 
     def open(self, store: Store, artifact: Artifact) -> IngestResult:
         shards = tuple(
@@ -292,7 +307,8 @@ class IngestStep(Step[IngestResult]):
         return IngestResult(self.source, self.parts, shards, **notes)
 
 
-def _text_bytes(part: Part) -> int:
+def text_bytes(part: Part) -> int:
+    """Return about how much text a part holds."""
     return part.size * (COMPRESSION_RATIO if part.compressed else 1)
 
 
@@ -304,7 +320,7 @@ def _count_lines(file: BinaryIO) -> int:
 
 def _plain_json_lines(part: Part, file: BinaryIO) -> BinaryIO | None:
     """Return the decompressed bytes of a part, if it is JSON Lines that the kernel can read."""
-    if part.format != "jsonl" or part.remote or _text_bytes(part) < _KERNEL_PART_BYTES:
+    if part.format != "jsonl" or part.remote or text_bytes(part) < _KERNEL_PART_BYTES:
         return None
     with explain_damage(part.location, compressed=part.compressed):
         content = file if part.start else decompressed(file)

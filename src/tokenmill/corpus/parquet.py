@@ -40,7 +40,7 @@ def shard_schema(*, has_fields: bool) -> pa.Schema:
 class ShardWriter:
     """Writes one shard, a row group at a time."""
 
-    def __init__(self, path: Path, *, has_fields: bool = False) -> None:
+    def __init__(self, path: Path, *, has_fields: bool = False, compress: bool = True) -> None:
         self.path, self.has_fields = path, has_fields
         self._schema = shard_schema(has_fields=has_fields)
         self.bytes = 0
@@ -51,8 +51,8 @@ class ShardWriter:
         self._writer = pq.ParquetWriter(
             path,
             self._schema,
-            compression="zstd",
-            compression_level=1,
+            compression="zstd" if compress else "none",
+            compression_level=1 if compress else None,
             use_dictionary=False,
             write_statistics=False,
         )
@@ -106,11 +106,12 @@ class ShardWriter:
         self._rows, self._flushed_bytes = [], self.bytes
 
 
-def write_shard(path: Path, groups: Iterable[pa.Table]) -> Record:
+def write_shard(path: Path, groups: Iterable[pa.Table], *, compress: bool = True) -> Record:
     """Write a shard of one or more row groups, and return its entry in the manifest."""
     writer = None
     for group in groups:
-        writer = writer or ShardWriter(path, has_fields="fields" in group.column_names)
+        has_fields = "fields" in group.column_names
+        writer = writer or ShardWriter(path, has_fields=has_fields, compress=compress)
         writer.add_group(group)
     assert writer
     return writer.close()
@@ -220,6 +221,9 @@ def _read_moves(store: Store, shard: Shard) -> NDArray[np.uint64]:
 
 
 def _open(store: Store, shard: Shard) -> pq.ParquetFile:
+    """Open a shard's file, and check its hash, unless this same command has just written it."""
+    if store.is_temporary:
+        return pq.ParquetFile(pa.OSFile(bytes(store.path(shard.file))))
     return pq.ParquetFile(pa.BufferReader(store.read(shard.file)))
 
 

@@ -11,7 +11,7 @@ from tokenmill.core.errors import DocumentTooLongError, InputError
 from tokenmill.core.registry import READERS
 from tokenmill.core.text import counted, some
 from tokenmill.corpus.cleaning import Cleaning, RowFilter
-from tokenmill.corpus.ingest import IngestResult, IngestStep, ReadLimit
+from tokenmill.corpus.ingest import IngestResult, IngestStep, ReadLimit, text_bytes
 from tokenmill.corpus.origins import FileHashes, ShardOrigin, shard_origins, short_hash
 from tokenmill.corpus.shards import Documents, Shard
 from tokenmill.execution.run import Run
@@ -28,6 +28,7 @@ from tokenmill.store import Store
 
 _LARGE_DOWNLOAD = 10**9
 _LARGE_DOCUMENT = 1_000_000
+_PLAIN_BYTES = 256_000_000
 
 
 @dataclass(frozen=True)
@@ -79,18 +80,13 @@ class SourceReader:
     """Ingests sources into shards. Making it hashes and checks the local files.
 
     With no `settings` the sources are evaluation sets. Those are never cleaned, so that their
-    scores can be compared between recipes. If they are `streamed`, no file is hashed.
+    scores can be compared between recipes. Nothing is reused from a temporary store, so for that
+    no file is hashed, and a small source's shards are not compressed.
     """
 
     def __init__(
-        self,
-        run: Run,
-        sources: Sequence[SourceFiles],
-        settings: CorpusSettings | None = None,
-        *,
-        streamed: bool = False,
+        self, run: Run, sources: Sequence[SourceFiles], settings: CorpusSettings | None = None
     ) -> None:
-        self._streamed = streamed
         self._run, self.sources, self.settings = run, sources, settings
         settings = settings or CorpusSettings()
         self._cleaning = cleaning_of(settings)
@@ -160,8 +156,7 @@ class SourceReader:
 
         def scan() -> ScannedSource:
             found = files.select(self._run, files.files(downloaded), training=training)
-            scanned = files.source, files.label, found, self._shard_bytes
-            return scan_source(self._run, *scanned, streamed=self._streamed)
+            return scan_source(self._run, files.source, files.label, found, self._shard_bytes)
 
         return self._run.once(("scan", files, self._shard_bytes, training), scan)
 
@@ -181,8 +176,10 @@ class SourceReader:
             parts = self._scan(files, downloaded).parts
         shared = read_options(files.source), self._cleaning, self._shard_bytes, index
         stage, holdout = ("ingest", settings.holdout) if settings else ("sets", None)
+        compress = not self._run.store.is_temporary or sum(map(text_bytes, parts)) > _PLAIN_BYTES
+        step = partial(IngestStep, group=stage, holdout=holdout, compress=compress)
         return [
-            IngestStep(tuple(packed), *shared, f"{files.label} {number}", stage, holdout)
+            step(tuple(packed), *shared, f"{files.label} {number}")
             for number, packed in enumerate(pack_parts(parts, self._shard_bytes))
         ]
 
@@ -259,16 +256,13 @@ def read_options(source: Source) -> ReadOptions:
 
 
 def scan_source(
-    run: Run,
-    source: Source,
-    label: str,
-    files: Sequence[File],
-    shard_bytes: int,
-    *,
-    streamed: bool = False,
+    run: Run, source: Source, label: str, files: Sequence[File], shard_bytes: int
 ) -> ScannedSource:
     """Hash the files, read the source's first document, and return its parts."""
-    options, files = replace(read_options(source), streamed=streamed), with_members(files)
+    options, files = (
+        replace(read_options(source), streamed=run.store.is_temporary),
+        with_members(files),
+    )
     topic = [str(run.folder), source.model_dump(exclude={"name", "language", "weight"})]
     with ScanCache(run, topic) as cache:
         scans = scan_text_files(cache, run.store, files, source.format, options, shard_bytes)

@@ -57,6 +57,10 @@ class ScoreStep(Step[Scored]):
         return sum(shard.bytes for shard in self.text.shards)
 
     @property
+    def is_threaded(self) -> bool:
+        return self.engine != "reference" and not self.plugins
+
+    @property
     def _sketch(self) -> StoredFile | None:
         return None if self.held_out else self.tokenizer.sketch
 
@@ -107,7 +111,7 @@ class ScoreStep(Step[Scored]):
                 yield documents
                 first.extend(documents.texts[: SAMPLES - len(first)].to_pylist())
                 if sketch:
-                    seen += sum(map(sketch.has_seen, documents.texts.to_pylist()))
+                    seen += int(sketch.has_seen(documents.texts).sum())
 
         counter.add(batches())
         scores = {

@@ -1,5 +1,6 @@
 """A pool of local worker processes, which are started on demand and replaced if they die."""
 
+import atexit
 import math
 import os
 import pickle
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -19,12 +21,18 @@ from tokenmill.execution.workers import Advanced, AttemptMonitor, Failed, Reques
 
 T = TypeVar("T")
 
+_SPARE_SECONDS = 2.0
+
 
 class WorkerPool:
-    """A pool of worker processes on this machine. By default it has one for each usable core."""
+    """A pool of worker processes on this machine. By default it has one for each usable core.
 
-    def __init__(self, size: int | None = None) -> None:
-        self.size = size or usable_cores()
+    With `shared`, it takes the idle workers of such a pool that has just closed, and leaves its own
+    for the next. Stages that a program calls one after another then start their workers once.
+    """
+
+    def __init__(self, size: int | None = None, *, shared: bool = False) -> None:
+        self.size, self._shared = size or usable_cores(), shared
         self._lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._all: set[_Worker] = set()
@@ -60,6 +68,9 @@ class WorkerPool:
         with self._lock:
             self._closed = True
             workers, idle, self._all, self._idle = self._all, self._idle, set(), []
+        if self._shared:
+            _spares.keep(idle)
+            workers, idle = workers.difference(idle), []
         for worker in workers:  # Freeing memory takes time, so all are signalled first.
             worker.process.kill()
         for worker in workers:
@@ -80,7 +91,8 @@ class WorkerPool:
             return self._idle.pop()
 
     def _start_worker(self) -> None:
-        self._idle.append(worker := _Worker(threads=self.size))
+        spare = _spares.take(self.size) if self._shared else None
+        self._idle.append(worker := spare or _Worker(threads=self.size))
         self._all.add(worker)
 
     def _crash_error(
@@ -132,6 +144,7 @@ class _Worker(ChildProcess):
                 "OPENBLAS_NUM_THREADS": "1",
             },
         )
+        self.inherited = _inherited(threads)
         self.timed_out = False
         self._logged = 0
 
@@ -173,6 +186,48 @@ class _Worker(ChildProcess):
     def close(self) -> None:
         super().close()
         self._output.close()
+
+
+def _inherited(threads: int) -> object:
+    """Return what a worker that started now would take from this process."""
+    folder = os.stat(".")  # noqa: PTH116 (it may have been deleted, and then has no path)
+    return threads, dict(os.environ), folder.st_dev, folder.st_ino, os.geteuid()
+
+
+class _Spares:
+    """The workers of shared pools that have closed. Each ends soon, unless a pool takes it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._timers: dict[_Worker, threading.Timer] = {}
+
+    def keep(self, workers: Iterable[_Worker]) -> None:
+        with self._lock:
+            for worker in workers:
+                timer = self._timers[worker] = threading.Timer(_SPARE_SECONDS, self.end, [worker])
+                timer.daemon = True
+                timer.start()
+
+    def take(self, threads: int) -> _Worker | None:
+        """Return a worker that is as a new one would be, if there is one."""
+        with self._lock:
+            for worker in self._timers:
+                if worker.alive and worker.inherited == _inherited(threads):
+                    self._timers.pop(worker).cancel()
+                    return worker
+        return None
+
+    def end(self, worker: _Worker | None = None) -> None:
+        """End one of them, unless it was taken, or else all."""
+        with self._lock:
+            for spare in [spare for spare in self._timers if worker in (None, spare)]:
+                self._timers.pop(spare).cancel()
+                spare.close()
+
+
+_spares = _Spares()
+atexit.register(_spares.end)
+os.register_at_fork(after_in_child=partial(_Spares.__init__, _spares))  # They stay the parent's.
 
 
 def usable_cores(root: Path = Path("/")) -> int:

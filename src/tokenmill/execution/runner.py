@@ -41,10 +41,11 @@ class StepId(NamedTuple):
 
 
 class StepRecord(NamedTuple):
-    """The version that a step gave, and whether this run built it."""
+    """A step, the version that it gave, and whether this run built it."""
 
     version: str
     built: bool
+    step: Step[object]
 
 
 @dataclass
@@ -57,7 +58,7 @@ class RunLog:
     started: float = field(default_factory=time.time)
 
     def add(self, step: Step[object], done: FinishedStep) -> None:
-        self.steps[StepId.of(step)] = StepRecord(done.artifact.version, done.built)
+        self.steps[StepId.of(step)] = StepRecord(done.artifact.version, done.built, step)
 
     @classmethod
     def merged(cls, *logs: "RunLog") -> "RunLog":
@@ -263,7 +264,8 @@ class Runner(Builder):
 
         def start(quiet: bool, step: Step[object], watch: AttemptMonitor) -> Future[FinishedStep]:
             cores = max(1, round(self.workers.size * step.size / total))
-            request = Request(step, self.store, is_forced(step), len(steps) == 1, quiet, cores)
+            alone = len(steps) == 1
+            request = Request(step, self.store, is_forced(step), alone, quiet, cores, total)
             return self._attempts.start(partial(self.workers.run, request, watch))
 
         groups = in_tasks(steps, results) if tracker is not None else [[i] for i in missing]

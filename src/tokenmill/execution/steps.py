@@ -72,6 +72,11 @@ class Step(ABC, Generic[T_co]):
         return sum(getattr(value, "bytes", 0) for value in _stored_values(vars(self).values()))
 
     @property
+    def is_threaded(self) -> bool:
+        """Whether it keeps several cores busy by itself, so that such steps may run in turn."""
+        return False
+
+    @property
     def space(self) -> int:
         """A low estimate of the disk space that it takes, with the later steps that it leads to."""
         return 0

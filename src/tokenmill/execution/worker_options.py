@@ -1,10 +1,14 @@
 """Chooses where steps run: in worker processes, on a cluster, or for a small job in this one."""
 
 import gc
+import math
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import closing, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 
@@ -13,20 +17,26 @@ from tokenmill.core.urls import user_path, without_secrets
 from tokenmill.execution.pool import WorkerPool
 from tokenmill.execution.steps import FinishedStep, perform
 from tokenmill.execution.subprocesses import block_heavy_imports
-from tokenmill.execution.worker_process import as_tokenmill_error
+from tokenmill.execution.work_queue import in_daemon_thread
+from tokenmill.execution.worker_process import as_tokenmill_error, release_memory
 from tokenmill.execution.workers import LOCAL, AttemptMonitor, Request, Workers
 from tokenmill.store import Store
 
 _ADDRESS = re.compile(r"(tcp|tls)://([\w.-]+|\[[0-9a-fA-F:.]+\]):(?P<port>[0-9]{1,5})/?", re.ASCII)
 SMALL_BYTES = 500_000
 """The reference engine encodes this much text in less time than a fast one takes to load."""
+THREADED_BYTES, SERIAL_BYTES = 256_000_000, 8_000_000
+"""The most text for which workers do not repay their start: if steps use threads, and if not."""
 _MAX_FILES = 100
+_SECONDS_TO_STOP = 0.5
 
 
-def choose_workers(store: Store, count: int | None, cluster: str | None = None) -> Workers:
+def choose_workers(
+    store: Store, count: int | None, cluster: str | None = None, *, shared: bool = False
+) -> Workers:
     _check_count(count)
     if not cluster:
-        return WorkerPool(count)
+        return WorkerPool(count, shared=shared)
     check_cluster(cluster)
     from tokenmill.execution.dask.cluster import Cluster
 
@@ -73,15 +83,24 @@ class Threads(WorkerPool):
         block_heavy_imports()
 
     def run(self, request: Request, monitor: AttemptMonitor) -> FinishedStep:
+        return self._build(request, monitor, cores=1)
+
+    def _build(self, request: Request, monitor: AttemptMonitor, cores: int) -> FinishedStep:
         def advance(size: int) -> None:
-            if self._closed:  # A thread cannot be killed.
+            if self._closed:
                 raise StoppedError()
             monitor.advance(size)
 
-        step, store = request.step, request.store
+        advance(0)
+        build = partial(perform, request.step, request.store, force=request.force, advance=advance)
+        done = in_daemon_thread(partial(build, small=self.is_small, cores=cores))
+        # A thread cannot be killed. One that does not stop by itself ends with the process.
+        while not (done.done() or self._closed):
+            wait([done], _SECONDS_TO_STOP / 5)
+        if not wait([done], _SECONDS_TO_STOP).done:
+            raise StoppedError()
         try:
-            advance(0)
-            return perform(step, store, force=request.force, advance=advance, small=self.is_small)
+            return done.result()
         except TokenmillError:
             raise
         except BaseException as error:  # A panic in Rust is not an Exception.
@@ -89,29 +108,36 @@ class Threads(WorkerPool):
 
 
 class ThisProcess(Threads):
-    """Builds a small job's steps one at a time in this process, since a worker starts too slowly.
+    """Builds a short job's steps in this process, one at a time and each on all the cores.
 
-    A small file may hold much text if it is compressed, so from the first large step on this is an
-    ordinary pool.
+    From the first steps that workers would finish sooner, this is an ordinary pool.
     """
 
-    def __init__(self, size: int | None = None) -> None:
-        super().__init__(size, small=True)
+    def __init__(self, size: int | None = None, *, small: bool = False) -> None:
+        super().__init__(size, small=small)
         self._one_at_a_time = threading.Lock()
-        gc.disable()  # Each pass over a parsed vocabulary takes a twentieth of the job.
+        self._last_kind: str | None = None
+        os.environ.update(TOKENIZERS_PARALLELISM="true", RAYON_NUM_THREADS=str(self.size))
+        if small:
+            gc.disable()  # Each pass over a parsed vocabulary takes a twentieth of the job.
 
     def run(self, request: Request, monitor: AttemptMonitor) -> FinishedStep:
-        if request.step.size > SMALL_BYTES:
+        step = request.step
+        if step.size > SMALL_BYTES:  # A small file may hold much text if it is compressed.
             self.is_small = False
             gc.enable()
-        if not self.is_small:
+        in_turn = request.alone or step.is_threaded or self.size == 1
+        if self._all or request.total_size > (THREADED_BYTES if in_turn else SERIAL_BYTES):
             return WorkerPool.run(self, request, monitor)
         with self._one_at_a_time:
-            return super().run(request, monitor)
+            if self._last_kind not in (None, step.kind) and not (self.is_small or step.is_small):
+                release_memory(collect=False)
+            self._last_kind = step.kind
+            return self._build(request, monitor, cores=self.size)
 
 
-def is_small_input(inputs: Sequence[str]) -> bool:
-    """Return whether these are a few small local files, or folders of them.
+def size_of_input(inputs: Sequence[str]) -> float:
+    """Return the bytes in a few local files or folders. For any other input it is infinite.
 
     The answer changes only where steps run. Whatever cannot be read is left for them to report.
     """
@@ -123,9 +149,9 @@ def is_small_input(inputs: Sequence[str]) -> bool:
             elif path.is_file():
                 size += path.stat().st_size
             else:
-                return False
-            if size > SMALL_BYTES or len(pending) > _MAX_FILES:
-                return False
+                return math.inf
+            if len(pending) > _MAX_FILES:
+                return math.inf
     except (InputError, OSError, ValueError):
-        return False
-    return True
+        return math.inf
+    return size

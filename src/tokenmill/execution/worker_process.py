@@ -96,11 +96,12 @@ def as_tokenmill_error(error: BaseException, request: Request) -> TokenmillError
     return TokenmillError(f"{step}: {type(error).__name__}: {error}. --debug shows where.")
 
 
-def release_memory() -> None:
+def release_memory(*, collect: bool = True) -> None:
     """Return freed memory to the system, so that a stage does not start at the last one's peak."""
     import pyarrow
 
-    gc.collect(1)  # The oldest generation holds the libraries, and takes 0.2 s to go through.
+    if collect:
+        gc.collect(1)  # The oldest generation holds the libraries, and takes 0.2 s to go through.
     pyarrow.default_memory_pool().release_unused()
     with suppress(AttributeError):  # Only glibc has it.
         ctypes.CDLL(None).malloc_trim(0)

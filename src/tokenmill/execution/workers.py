@@ -27,6 +27,8 @@ class Request:
     """Whether the step is one of a large group, whose log need not say where each step ran."""
     cores: int = 1
     """The step's share of the workers, by its size among the steps that are built with it."""
+    total_size: int = 0
+    """The size of all those steps, with this one."""
 
     @property
     def title(self) -> str:

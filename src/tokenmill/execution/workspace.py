@@ -72,7 +72,8 @@ class _CheckedOptions(Section):
 def open_run(function: str, options: Mapping[str, object], *inputs: object) -> Iterator[Run]:
     """Check a function's options, and yield its run: the enclosing one on that store, or a new one.
 
-    The store and the name default to those of `inputs`, the results of earlier stages.
+    The store and the name default to those of `inputs`, the results of earlier stages. A new run
+    of one stage leaves its workers for the next stage.
     """
     upstream = [result.provenance for result in inputs if isinstance(result, StageResult)]
     given = {key: value for key, value in options.items() if value is not None}
@@ -95,7 +96,7 @@ def open_run(function: str, options: Mapping[str, object], *inputs: object) -> I
         if (enclosing := current_run.get()) and str(enclosing.store) == str(store):
             yield replace(enclosing, log=RunLog(), **own)
             return
-        workers = choose_workers(store, checked.workers, checked.cluster)
+        workers = choose_workers(store, checked.workers, checked.cluster, shared=function != "run")
         store.prepare()
         with (
             Runner(store, workers, shared.get("tasks")) as runner,
@@ -116,7 +117,7 @@ class CommandOptions(NamedTuple):
 @contextmanager
 def start_command(recipe: Recipe, options: CommandOptions) -> Iterator[Run]:
     """Yield the run of a command. It has a temporary store, unless one is named."""
-    with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tokenmill-", ignore_cleanup_errors=True) as folder:
         temporary = Store(LocalBackend(Path(folder).resolve(), temporary=True))
         store, pool = named_store(options.store) or temporary, options.workers
         store.prepare()

@@ -106,9 +106,9 @@ class MarkersStep(Step[MarkedTokenizer]):
 
             new = [AddedToken(token, special=True, normalized=False) for token in not_special]
             tokenizer.add_special_tokens(new)
-            save(tokenizer, context.folder, roles, json.loads(files[CONFIG]))
+            save(tokenizer, context.folder, roles, json.loads(files[CONFIG]), is_new=False)
             tokenizer = Tokenizer.from_file(str(context.folder / DEFINITION))
-        else:  # Saving would import transformers, which takes seconds.
+        else:  # Saving may import transformers, which takes seconds.
             for name, data in files.items():
                 (context.folder / name).write_bytes(data)
 

@@ -27,6 +27,7 @@ from tokenmill.engines.definition import Json, parts
 from tokenmill.engines.encoded import as_texts, from_utf8, in_batches, utf8_of
 from tokenmill.engines.passages import Cutter
 from tokenmill.engines.patterns import LOCAL
+from tokenmill.execution.subprocesses import map_in_threads
 from tokenmill.recipe.kinds import Options
 from tokenmill.tokenizer.kinds.components import BYTE_PIECES, is_byte_level, spec_of
 
@@ -129,7 +130,7 @@ def concatenated(texts: Iterable[str]) -> tuple[Bytes, Ints]:
     return np.frombuffer(b"".join(encoded), np.uint8), bounds
 
 
-def count_pieces(spec: Json, batches: Batches) -> PieceCounts:
+def count_pieces(spec: Json, batches: Batches, threads: int = 1) -> PieceCounts:
     """Count the pieces of the texts, by the fastest method that is exact for this pipeline."""
     splits = list(parts(spec["pre_tokenizer"]))
     unigram = spec["model"]["type"] == "Unigram"
@@ -139,10 +140,14 @@ def count_pieces(spec: Json, batches: Batches) -> PieceCounts:
         splits.append({"type": "Split", "pattern": {"Regex": "[▁ ]+"}, **before_space})
     library = _LibrarySplitter(spec["normalizer"], splits)
     if spec["model"]["type"] == "BPE" and (scanner := _scanner_for(splits)):
-        counter = _new_counter()
-        for texts in _small_slices(batches):
+
+        def split(texts: pa.LargeStringArray) -> tuple[Bytes, Ints]:
             text, bounds = library.normalized(texts) if spec["normalizer"] else utf8_of(texts)
-            counter.add(text, scanner.split(text, bounds, LONGEST_PIECE))
+            return text, scanner.split(text, bounds, LONGEST_PIECE)
+
+        counter, slices = _new_counter(), _small_slices(batches)
+        for pieces in map_in_threads(split, slices, threads, ahead=threads):
+            counter.add(*pieces)
         return PieceCounts.from_counter(counter, pa.large_binary())
     if unigram:
         return library.count(_chunks_with_spaces(batches, library.normalize))

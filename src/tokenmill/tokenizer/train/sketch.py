@@ -8,22 +8,46 @@ The hashes of balance sets are kept beside those, however high they are.
 import hashlib
 import io
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tokenmill.engines.encoded import Texts, utf8_of
 
 _CAPACITY = 250_000
 _MIN_LINES = 5
 """Fewer lines than this, out of a longer document, may be boilerplate."""
 
 
-def _hashes(text: bytes) -> list[bytes]:
-    """Return the document's hash, followed by those of its lines if it has several."""
-    lines = list(filter(None, text.translate(None, b" \t\r\v\f").split(b"\n")))
-    pieces = [b"".join(lines), *lines] if len(lines) > 1 else [b"".join(lines)]
-    return [hashlib.sha256(piece).digest()[:8] for piece in pieces]
+class _Hashes(NamedTuple):
+    """The hashes of some documents, and of the lines of those that have several."""
+
+    documents: NDArray[np.uint64]
+    lines: NDArray[np.uint64]
+    owners: NDArray[np.intp]
+    """The document of each of those lines."""
+
+    @classmethod
+    def of(cls, texts: Texts) -> "_Hashes":
+        from tokenmill.tokenizer.train.line_kernel import strip_lines
+
+        data, offsets = utf8_of(texts)
+        text, firsts = np.empty(len(data), np.uint8), np.empty(len(offsets), np.int64)
+        bounds = np.empty(np.count_nonzero(data == ord("\n")) + len(offsets), np.int64)
+        strip_lines(data, offsets, text, bounds, firsts)
+        stripped, counts = text.data, np.diff(firsts)
+
+        def hashes(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.uint64]:
+            pairs, sha256 = zip(starts.tolist(), ends.tolist(), strict=True), hashlib.sha256
+            digests = b"".join([sha256(stripped[a:b]).digest() for a, b in pairs])
+            return np.frombuffer(digests, ">u8")[::4].astype(np.uint64)
+
+        owners = np.repeat(np.arange(len(texts)), counts)
+        lines = np.flatnonzero(counts[owners] > 1)
+        documents = hashes(bounds[firsts[:-1]], bounds[firsts[1:]])
+        return cls(documents, hashes(bounds[lines], bounds[lines + 1]), owners[lines])
 
 
 class SketchBuilder:
@@ -33,9 +57,9 @@ class SketchBuilder:
         self._lowest: NDArray[np.uint64] = np.empty(0, np.uint64)
         self._kept: list[NDArray[np.uint64]] = []
 
-    def add(self, texts: Iterable[bytes]) -> None:
-        hashes = b"".join(chain.from_iterable(map(_hashes, texts)))
-        self._insert(np.frombuffer(hashes, ">u8").astype(np.uint64))
+    def add(self, texts: Texts) -> None:
+        hashes = _Hashes.of(texts)
+        self._insert(np.concatenate([hashes.documents, hashes.lines]))
 
     def merge(self, saved: bytes) -> None:
         self._insert(np.load(io.BytesIO(saved), allow_pickle=False))
@@ -61,15 +85,20 @@ class Sketch:
     """A saved sketch, in which texts can be looked up."""
 
     def __init__(self, data: bytes) -> None:
-        lowest = np.load(io.BytesIO(data), allow_pickle=False).tolist()
-        self._known = set(lowest)
-        self._bound = lowest[_CAPACITY - 1] if len(lowest) >= _CAPACITY else 2**64
+        self._known = known = np.sort(np.load(io.BytesIO(data), allow_pickle=False))
+        self._bound = known[_CAPACITY - 1] if len(known) >= _CAPACITY else np.uint64(2**64 - 1)
 
-    def has_seen(self, text: str) -> bool:
-        """Return whether the text was trained on. A full sketch misses some such texts."""
-        document, *lines = map(int.from_bytes, _hashes(text.encode()))
-        if document in self._known:
-            return True
-        covered = [value for value in lines if value <= self._bound or value in self._known]
-        enough = len(covered) >= min(len(lines), _MIN_LINES) > 0
-        return enough and self._known.issuperset(covered)
+    def has_seen(self, texts: Texts) -> NDArray[np.bool_]:
+        """Return which of the texts were trained on. A full sketch misses some such texts."""
+        documents, lines, owners = _Hashes.of(texts)
+        is_known = self._has(lines)
+        total, known, unknown = (
+            np.bincount(some, minlength=len(texts))
+            for some in (owners, owners[is_known], owners[~is_known & (lines <= self._bound)])
+        )
+        by_lines = (total > 0) & (known >= np.minimum(total, _MIN_LINES)) & (unknown == 0)
+        seen: NDArray[np.bool_] = self._has(documents) | by_lines
+        return seen
+
+    def _has(self, hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return self._known.searchsorted(hashes) < self._known.searchsorted(hashes, "right")

@@ -8,9 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.corpus.sampling import ShardSample
+from tokenmill.engines.patterns import NAMED
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import TokenizerSettings
-from tokenmill.recipe.kinds import LIKE_OPTIONS, get_kind, plugin_settings
+from tokenmill.recipe.kinds import LIKE_OPTIONS, TEXT_OPTIONS, get_kind, plugin_settings
 from tokenmill.recipe.tokenizer import SpecialTokenSet
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import FORMAT, Record
@@ -68,6 +69,15 @@ class CountStep(Step[Counted]):
         return self.sample.shard.bytes
 
     @property
+    def is_threaded(self) -> bool:
+        """Kernels count the pieces of a named pattern, unless the text is normalized first."""
+        if self.like or self.tokenizer_settings.trained_kind != "bpe":
+            return False
+        options = self.tokenizer_settings.options
+        changed = {name for name, default in TEXT_OPTIONS.items() if options[name] != default}
+        return options["pattern"] in ("gpt2", *NAMED) and changed <= {"split_digits"}
+
+    @property
     def needs(self) -> Sequence[str]:
         return [*self.sample.shard.versions, *([self.like.version] if self.like else [])]
 
@@ -94,8 +104,7 @@ class CountStep(Step[Counted]):
         def batches() -> Iterator["pa.LargeStringArray"]:
             for documents in self.sample.documents(context):
                 # The kernels release the GIL, so the sketch is built in a thread meanwhile.
-                encoded = documents.texts.cast("large_binary").to_pylist()
-                future = executor.submit(sketch.add, encoded)
+                future = executor.submit(sketch.add, documents.texts)
                 yield documents.texts
                 future.result()
 
@@ -104,7 +113,7 @@ class CountStep(Step[Counted]):
                 pieces = count(self.tokenizer_settings.options, batches())
             else:
                 spec = repaired(template.spec) if self.keeps_marks else template.spec
-                pieces = count_pieces(spec, batches())
+                pieces = count_pieces(spec, batches(), context.cores)
         pieces.write(context.folder / _COUNTS)
         sketch.save(context.folder / SKETCH)
         statistics = {"pieces": int(pieces.counts.sum()), "distinct": len(pieces.counts)}

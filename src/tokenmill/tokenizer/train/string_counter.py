@@ -4,21 +4,23 @@ It is not the table of hash_table.py, whose keys are integers. A string and its 
 record here, so that counting it costs two reads of memory, and both are fetched ahead.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy import uint64
 from numpy.typing import NDArray
 
-from tokenmill.engines.kernels import kernel, subroutine
+from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, kernel
+from tokenmill.engines.native.instructions import load64, prefetch
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
-_MIX = 0x2545F4914F6CDD1D
+_MIX, _MIX_2, _MIX_3 = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85
 _PREFETCH = 32
 """Strings are hashed this many ahead, so that their reads from memory overlap."""
 _HEAD = 3
 """The words that every string is padded to. A fixed number avoids an unpredictable branch."""
+_MASKS = np.array([[255] * n + [0] * (8 * _HEAD - n) for n in range(8 * _HEAD + 1)], np.uint8)
+"""Row n keeps the first n bytes of a head."""
 _STRINGS, _WORDS = range(2)
 
 
@@ -35,10 +37,10 @@ class StringCounter:
         padded = np.concatenate([text, np.zeros(8 * _HEAD, np.uint8)])
         # A copy, since Numba would compile the kernel a second time for a read-only array.
         times = np.array(() if counts is None else counts, np.int64)
-        hashes, done = np.empty((_PREFETCH + 1, 1 + _HEAD), np.int64), 0
+        hashes, done = np.empty((_PREFETCH, 1 + _HEAD), np.int64), 0
         while True:
             table = self._slots, self._records, self._used
-            done = _add(padded, bounds, times, done, hashes, *table)
+            done = _add(padded, bounds, times, done, _MASKS.view(np.int64), hashes, *table)
             if done == len(bounds) - 1:
                 return
             if 4 * (self._used[_STRINGS] + _PREFETCH) > len(self._slots):
@@ -56,81 +58,88 @@ class StringCounter:
         return text[: bounds[-1]], bounds, counts
 
 
-@subroutine
-def _word(text: Bytes, at: int, end: int) -> np.int64:
-    """Return eight bytes, with zeros from `end` on. LLVM turns the loop into one read."""
-    word, start = np.int64(0), np.uint64(at)
-    for n in range(8):
-        word |= np.int64(text[start + np.uint64(n)]) << 8 * n
-    half = 4 * min(max(end - at, 0), 8)  # A shift by 64 is undefined.
-    return word & ~(-1 << half << half)
+@inlined
+def _word(text: Bytes, at: Integer, end: Integer, masks: Ints) -> Integer:
+    """Return eight bytes, with zeros from `end` on."""
+    return np.int64(load64(text, at)) & masks[uint64(min(end - at, 8)), 0]
 
 
-@subroutine
-def _mixed(state: int, word: np.int64) -> Any:
-    product = (state ^ word) * _MIX
+@inlined
+def _folded(product: Integer) -> Integer:
     return product ^ product >> 32 & 0xFFFFFFFF
 
 
-@kernel
+@in_place_kernel
 def _add(
     text: Bytes,
     bounds: Ints,
     times: Ints,
     first: int,
+    masks: Ints,
     hashes: Ints,
     slots: Ints,
     records: Ints,
     used: Ints,
 ) -> int:
-    """Add the strings from `first` on, and return the first that there was no room for."""
+    """Add the strings from `first` on, and return the first that there was no room for.
+
+    The indexes are unsigned, since Numba would otherwise test each for being negative.
+    """
     mask = len(slots) - 1
     while first < len(bounds) - 1:
         last = first + _PREFETCH if first + _PREFETCH < len(bounds) else len(bounds) - 1
         words = (3 + _HEAD) * _PREFETCH + ((bounds[last] - bounds[first]) >> 3)
         if 4 * (used[_STRINGS] + _PREFETCH) > len(slots) or used[_WORDS] + words > len(records):
             break
-        for n in range(first, last):
-            at, end = bounds[n], bounds[n + 1]
-            mixed = end - at
-            for word in range(_HEAD):
-                hashes[n - first, 1 + word] = part = _word(text, at + 8 * word, end)
-                mixed = _mixed(mixed, part)
-            at += 8 * _HEAD
-            while at < end:
-                mixed, at = _mixed(mixed, _word(text, at, end)), at + 8
-            hashes[n - first, 0] = mixed
-        fetched = 0
         for n in range(last - first):
-            fetched += records[slots[hashes[n, 0] & mask]]
-        hashes[_PREFETCH, 0] = fetched  # Otherwise the compiler would remove the reads.
+            at, end = bounds[uint64(first + n)], bounds[uint64(first + n + 1)]
+            kept = uint64(min(end - at, 8 * _HEAD))
+            hashes[uint64(n), 1] = one = np.int64(load64(text, at)) & masks[kept, 0]
+            hashes[uint64(n), 2] = two = np.int64(load64(text, at + 8)) & masks[kept, 1]
+            hashes[uint64(n), 3] = three = np.int64(load64(text, at + 16)) & masks[kept, 2]
+            mixed = _folded(one * _MIX) + _folded(two * _MIX_2) + _folded(three * _MIX_3)
+            mixed, at = _folded((mixed + end - at) * _MIX), at + 8 * _HEAD
+            while at < end:
+                mixed, at = _folded((mixed ^ _word(text, at, end, masks)) * _MIX), at + 8
+            hashes[uint64(n), 0] = mixed
+            prefetch(slots, mixed & mask)
+        for n in range(last - first):
+            record = slots[uint64(hashes[uint64(n), 0] & mask)]
+            prefetch(records, record)
+            prefetch(records, record + 2 + _HEAD)
 
-        for n in range(first, last):
-            start, end, mixed = bounds[n], bounds[n + 1], hashes[n - first, 0]
+        for n in range(last - first):
+            start, end, mixed = (
+                bounds[uint64(first + n)],
+                bounds[uint64(first + n + 1)],
+                hashes[uint64(n), 0],
+            )
             slot = mixed & mask
-            while slots[slot]:
-                record = slots[slot]
-                differs = records[record + 2] ^ (end - start)
-                for word in range(_HEAD):
-                    differs |= records[record + 3 + word] ^ hashes[n - first, 1 + word]
+            record = slots[uint64(slot)]
+            while record:
+                differs = records[uint64(record + 2)] ^ (end - start)
+                for head in range(_HEAD):
+                    differs |= records[uint64(record + 3 + head)] ^ hashes[uint64(n), 1 + head]
                 if differs == 0:
                     at, word = start + 8 * _HEAD, record + 3 + _HEAD
-                    while at < end and records[word] == _word(text, at, end):
+                    while at < end and records[uint64(word)] == _word(text, at, end, masks):
                         at, word = at + 8, word + 1
                     if at >= end:
                         break
                 slot = (slot + 1) & mask
-            if slots[slot] == 0:
-                record = used[_WORDS]
-                slots[slot] = record
+                record = slots[uint64(slot)]
+            if record == 0:
+                record = slots[slot] = used[_WORDS]
                 records[record], records[record + 1], records[record + 2] = 0, mixed, end - start
-                at, word = start, record + 3
-                while at < max(end, start + 8 * _HEAD):
-                    records[word] = _word(text, at, end)
+                for head in range(_HEAD):
+                    records[record + 3 + head] = hashes[n, 1 + head]
+                at, word = start + 8 * _HEAD, record + 3 + _HEAD
+                while at < end:
+                    records[word] = _word(text, at, end, masks)
                     at, word = at + 8, word + 1
                 used[_STRINGS] += 1
                 used[_WORDS] = word
-            records[slots[slot]] += times[n] if len(times) else 1
+            records[uint64(record)] += times[uint64(first + n)] if len(times) else 1
         first = last
     return first
 
