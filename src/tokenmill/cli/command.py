@@ -115,24 +115,27 @@ def run_command(
 
 @contextmanager
 def early_workers(
-    count: int | None, inputs: Sequence[str] = (), *, streamed: bool = False
+    count: int | None, inputs: Sequence[str] = (), *, streamed: bool = False, serial: bool = False
 ) -> Iterator["WorkerPool"]:
     """Yield workers that start while the command imports its stages.
 
-    If `inputs` are given and are small or `streamed`, the command's own process does the work.
+    If `inputs` are not large, or are `streamed`, the command's own process does the work. They
+    are large sooner if the command's steps are `serial`, and so use one core each.
     """
     if own_process.is_set():  # numpy's idle threads would spin beside the workers.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from tokenmill.execution.worker_options import ThisProcess, Threads, head_start, is_small_input
+    from tokenmill.execution import worker_options as options
 
-    small = bool(inputs) and own_process.is_set() and is_small_input(inputs)
-    if streamed and own_process.is_set():
+    size = options.size_of_input(inputs)
+    large = options.SERIAL_BYTES if serial else options.THREADED_BYTES
+    if own_process.is_set() and (streamed or size <= large):
         _tune_for_threads()
-        with closing(Threads(count, small=small)) as threads:
+        here = options.Threads if streamed else options.ThisProcess
+        with closing(here(count, small=size <= options.SMALL_BYTES)) as threads:
             yield threads
-        return
-    with closing(ThisProcess(count)) if small else head_start(count) as pool:
-        yield pool
+    else:
+        with options.head_start(count) as pool:
+            yield pool
 
 
 def _tune_for_threads() -> None:

@@ -50,7 +50,7 @@ def _stream(run: Run, recipe: Recipe, out: Path) -> tuple[CorpusResult, TokensRe
 
     assert recipe.encode
     load_steps(run, recipe.tokenizer)  # Mistakes are found in the same order as with a store.
-    reader = SourceReader(run, locate_sources(run, recipe.sources), recipe.corpus, streamed=True)
+    reader = SourceReader(run, locate_sources(run, recipe.sources), recipe.corpus)
     tokenizer = train_tokenizer(run, None, recipe.tokenizer).details.stored
     small = isinstance(run.workers, Threads) and run.workers.is_small
     return stream_to_npz(run, reader, tokenizer, recipe.encode, out, small=small)
