@@ -34,7 +34,7 @@ def train(
     workers: flags.Workers = None,
 ) -> "TrainResult":
     """Train, extend or prune a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs) as pool:
         from tokenmill.execution.workspace import CommandOptions
         from tokenmill.pipeline.commands import train_to_folder
         from tokenmill.recipe.recipe import recipe_from_flags
@@ -119,7 +119,7 @@ def evaluate(
     workers: flags.Workers = None,
 ) -> "EvaluateResult":
     """Score tokenizers. Each INPUT is a set."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs) as pool:
         from tokenmill.execution.workspace import CommandOptions, start_command
         from tokenmill.pipeline.comparison import score_on_sets
         from tokenmill.recipe.recipe import recipe_from_flags
@@ -152,12 +152,13 @@ def parity(
     workers: flags.Workers = None,
 ) -> "ParityResult":
     """Run a tokenizer through several implementations. Exits 1 where ids differ."""
-    from tokenmill.checks.parity import check_parity, parity_recipe
-    from tokenmill.execution.workspace import CommandOptions, start_command
+    with early_workers(workers, inputs or ()) as pool:
+        from tokenmill.checks.parity import check_parity, parity_recipe
+        from tokenmill.execution.workspace import CommandOptions, start_command
 
-    recipe = parity_recipe(tokenizer, against, {"path": inputs, **reading}, bare)
-    with start_command(recipe, CommandOptions(store, workers)) as run:
-        return check_parity(run, recipe, show)
+        recipe = parity_recipe(tokenizer, against, {"path": inputs, **reading}, bare)
+        with start_command(recipe, CommandOptions(store, pool)) as run:
+            return check_parity(run, recipe, show)
 
 
 def audit(
@@ -170,7 +171,7 @@ def audit(
     workers: flags.Workers = None,
 ) -> "AuditResult":
     """Find a tokenizer's faults, each with examples and the fix. Exits 1 on an error."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs or ()) as pool:
         from tokenmill.checks.audit import audit_tokenizer
         from tokenmill.checks.parity import parity_recipe
         from tokenmill.execution.workspace import CommandOptions, start_command
@@ -181,10 +182,10 @@ def audit(
 
 
 COMMANDS: Commands = (
-    Command(train),
-    Command(adapt),
-    Command(gguf),
-    Command(evaluate),
-    Command(parity, failed=lambda result: result.ids_differ),
-    Command(audit, failed=lambda result: result.errors),
+    Command(train, quick_exit=True),
+    Command(adapt, quick_exit=True),
+    Command(gguf, quick_exit=True),
+    Command(evaluate, quick_exit=True),
+    Command(parity, failed=lambda result: result.ids_differ, quick_exit=True),
+    Command(audit, failed=lambda result: result.errors, quick_exit=True),
 )
