@@ -83,22 +83,26 @@ class Table:
         table = "\n".join([head, rule, *body])
         return f"{escape(self.caption)}\n\n{table}" if self.caption else table
 
-    def html(self) -> str:
-        def cell(tag: str, column: Column, text: str, strong: bool = False) -> str:
-            inner = f"<bdi>{html.escape(text)}</bdi>"
-            inner = f"<strong>{inner}</strong>" if strong else inner
-            return f'<{tag} class="{"number" if column.format else "text"}">{inner}</{tag}>'
+    def html(self, escape: Callable[[str], str] = html.escape) -> str:
+        """Return the table as HTML, with the classes of the report's style sheet."""
 
-        rows = ["".join(cell("th", column, self._title(column)) for column in self.columns)]
+        def cell(tag: str, column: Column, text: str, strong: bool = False, unit: str = "") -> str:
+            style = "best" if strong else "number" if column.format else "label"
+            below = f"<small>{escape(unit)}</small>" if unit else ""
+            return f'<{tag} class="{style}">{escape(text)}{below}</{tag}>'
+
+        head = "".join(cell("th", c, c.title, unit=c.unit) for c in self.columns)
+        tags, body = ["th", *["td"] * (len(self.columns) - 1)], []
         for row in self.rows:
             if isinstance(row, Heading):
-                rows.append(f'<th colspan="{len(self.columns)}">{html.escape(row.text)}</th>')
+                title = f'<th colspan="{len(tags)}"><div>{escape(row.text)}</div></th>'
+                body.append(f'<tr class="set">{title}</tr>')
             else:
-                pairs = zip(self.columns, self._cells(row), strict=True)
-                rows.append("".join(cell("td", column, *shown) for column, shown in pairs))
-        head, *body = (f"<tr>{row}</tr>" for row in rows)
-        caption = f"<caption>{html.escape(self.caption)}</caption>" if self.caption else ""
-        return f"<table>{caption}<thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
+                cells = zip(tags, self.columns, self._cells(row), strict=True)
+                body.append(f"<tr>{''.join(cell(t, c, *shown) for t, c, shown in cells)}</tr>")
+        caption = f"<caption>{escape(self.caption)}</caption>" if self.caption else ""
+        parts = f"{caption}<thead><tr>{head}</tr></thead><tbody>{''.join(body)}</tbody>"
+        return f'<table class="figures">{parts}</table>'
 
     def parts(self, width: int) -> list["Table"]:
         """Return the table cut into some that fit a terminal. Each starts with the first column."""

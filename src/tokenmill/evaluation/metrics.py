@@ -64,6 +64,11 @@ class Score(BaseModel):
     """The share of tokens whose bytes are not whole UTF-8 characters."""
     round_trip: float
     """The share of documents that decode to themselves."""
+    lost_share: float = 0
+    """The share of the characters that are unknown, dropped or changed into others. A change of
+    white space or Unicode form is no loss. Above 250 kB, it is estimated from a sample."""
+    recased_share: float = 0
+    """The share of the characters that come back in another case, from the same sample."""
     vocabulary_use: float
     """The share of the vocabulary that occurs in the set."""
     renyi_efficiency: float
@@ -74,6 +79,14 @@ class Score(BaseModel):
     """Tokens for the same content, as a multiple of the pivot language's."""
     gini: float | None = None
     """The inequality of the parallel languages' token counts: 0 if all cost the same."""
+    bigram_bits_per_byte: float | None = None
+    """The bits for each byte that a bigram model of the train split needs to predict the set. None
+    unless tokenizers are compared on a corpus that has the set's language."""
+    bigram_bits_per_byte_interval: tuple[float, float] | None = None
+    """The 95% bootstrap interval of the bigram bits per byte."""
+    bigram_difference_interval: tuple[float, float] | None = None
+    """The 95% interval, from a paired bootstrap, of these bits per byte minus those of the first
+    tokenizer, or in a sweep of the recommended one. The difference is real if it excludes 0."""
     in_training_split: int | None = None
     """How many of the documents are also in the train split. None if there is no corpus."""
     seen_in_training: int | None
@@ -82,9 +95,23 @@ class Score(BaseModel):
     """Whether the tokenizer was trained on any document of the set."""
 
     @property
+    def is_exact(self) -> bool:
+        """Whether every document decodes to itself, with no unknown token."""
+        return self.round_trip == 1 and self.unknown_rate == 0
+
+    @property
     def loses_text(self) -> bool:
-        """Whether a document does not decode to itself, or a token is the unknown token."""
-        return self.round_trip < 1 or self.unknown_rate > 0
+        """Whether characters, or their case, are lost."""
+        return bool(self.lost_share or self.recased_share)
+
+    @property
+    def tokens_if_lossless(self) -> float:
+        """The most tokens that the set would take if the tokenizer kept what it loses.
+
+        A lost character could take a token for each byte, and split a token. A capital takes one.
+        """
+        lost = self.lost_share * (self.bytes + self.characters)
+        return self.tokens + lost + self.recased_share * self.characters
 
 
 class Unscored(BaseModel):
@@ -179,7 +206,7 @@ class Metric:
     @property
     def unit_label(self) -> str:
         """The unit, to go under the title of a column. Empty if the title says it already."""
-        if self.unit == self.title.lower():
+        if self.title.lower().endswith(self.unit):
             return ""
         return f"% {self.unit}" if self.unit and self.format_spec.endswith("%") else self.unit
 
@@ -264,6 +291,11 @@ ROUND_TRIP = Metric(
     "Documents that decode to themselves.",
     lambda totals: _ratio(totals.round_trips, totals.documents), unit="of documents",
 )
+LOST_SHARE = Metric(
+    "lost_share", "Lost", "lower", ".1%",
+    "Characters that are unknown, dropped or changed into others. Normalizing is no loss.",
+    lambda totals: None, unit="of characters",
+)
 VOCABULARY_USE = Metric(
     "vocabulary_use", "Vocabulary in use", "higher", ".1%",
     "The part of the vocabulary that occurs in the set.",
@@ -274,6 +306,11 @@ RENYI_EFFICIENCY = Metric(
     "Rényi entropy of the tokens (order 2.5), over the most that the vocabulary allows.",
     lambda totals: renyi_efficiency(sorted(totals.ids.values()), totals.vocab_size),
     unit="on a scale of 0 to 1",
+)
+BIGRAM_BITS_PER_BYTE = Metric(
+    "bigram_bits_per_byte", "Bigram bits per byte", "lower", ".3f",
+    "What a bigram model of the train split needs to predict the set.",
+    lambda totals: None, unit="bits per byte",
 )
 PREMIUM = Metric(
     "premium", "Premium", "lower", ".2f",

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from tokenmill.core.table import Column, Heading, Strong, Table, count
 from tokenmill.core.text import counted
@@ -17,13 +18,14 @@ _SHORT_TITLES = {
     "isolated_fertility": ("Isolated", "tokens/word"),
     "isolated_continued_words": ("Isolated continued", "words"),
     "bytes_per_token": ("Bytes", "per token"),
+    "bigram_bits_per_byte": ("Bigram", "bits/byte"),
     "premium": ("Premium", "times pivot"),
     "unknown_rate": ("Unknown", "tokens"),
     "round_trip": ("Round trip", "docs"),
 }
 """The built-in metrics that a summary shows, each with a short title and its unit."""
-_FIRST = ("fertility", "bytes_per_token", "round_trip")
-_INTERVAL = ("fertility_low", "fertility_high")
+_FIRST = ("fertility", "bytes_per_token", "bigram_bits_per_byte", "lost_share")
+_INTERVALS = [name for name in Score.model_fields if name.endswith("_interval")]
 _INVISIBLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
@@ -120,14 +122,16 @@ def cautions(score: Score) -> list[str]:
 def as_csv(scores: Sequence[Score]) -> str:
     """Return the scores as CSV. A metric that does not apply is left empty."""
     out = io.StringIO()
-    built_in = [name for name in Score.model_fields if name != "fertility_interval"]
-    fields = list(dict.fromkeys([*built_in, *_INTERVAL, *METRICS]))
+    built_in = [name for name in Score.model_fields if name not in _INTERVALS]
+    ends = {n: [n.replace("interval", end) for end in ("low", "high")] for n in _INTERVALS}
+    fields = list(dict.fromkeys([*built_in, *chain(*ends.values()), *METRICS]))
     writer = csv.DictWriter(out, fields, extrasaction="ignore")
     writer.writeheader()
     for score in scores:
         row = score.model_dump() | {name: metric.of(score) for name, metric in METRICS.items()}
-        if score.fertility_interval and score.word_metrics_apply:
-            row.update(zip(_INTERVAL, score.fertility_interval, strict=True))
+        for name in _INTERVALS:
+            if row[name] and (score.word_metrics_apply or name != "fertility_interval"):
+                row.update(zip(ends[name], row[name], strict=True))
         writer.writerow({name: _as_text(value) for name, value in row.items()})
     return out.getvalue()
 

@@ -25,6 +25,10 @@ from tokenmill.tokenizer.adapt.kept_ids import KeptIds
 from tokenmill.tokenizer.train.steps import training_settings
 
 
+class PathLabel(str):
+    """A label that was made from a path. A report shows it, and leaves it out of its key."""
+
+
 @dataclass(frozen=True)
 class SourceShare:
     """One source's part of the corpus."""
@@ -61,7 +65,15 @@ class Background:
 
     def record(self) -> Record:
         """Return the background as JSON, for the report's key."""
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: _without_paths(v) for key, v in asdict(self).items() if v is not None}
+
+
+def _without_paths(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_without_paths, value))
+    return None if isinstance(value, PathLabel) else value
 
 
 def background_of(
@@ -89,10 +101,10 @@ def _cleaning(corpus: BuiltCorpus) -> CleaningFigures:
     funnels = (funnel_of(corpus.funnel, index) for index in range(len(corpus.sources)))
     settings = corpus.settings
     named = {source.name for source in (*settings.sets, *settings.sets_kept_out)}
-    sets = enumerate(corpus.funnel.contaminated.items(), 1)
+    sets = corpus.funnel.contaminated.items()
     return CleaningFigures(
         [[level.model_dump() for level in levels] for levels in funnels],
-        [(label if label in named else f"set {number}", count) for number, (label, count) in sets],
+        [(label if label in named else PathLabel(label), count) for label, count in sets],
     )
 
 
@@ -100,7 +112,7 @@ def _share(corpus: BuiltCorpus, index: int) -> SourceShare:
     source = corpus.sources[index].source
     members = [member for member in corpus.members if member.source == index]
     return SourceShare(
-        source.name or f"source {index + 1}",
+        source.name or PathLabel(corpus.sources[index].label),
         source.language,
         sum(member.documents["train"] for member in members),
         sum(member.documents["validation"] for member in members),

@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import jinja2
+import regex
+from markupsafe import Markup
 from rich import filesize
 
 from tokenmill.checks import costs
@@ -34,6 +36,12 @@ _UNUSED = 40
 _HIDDEN = re.compile(r"(?m)^ +| {2,}| +$|[^\S ]")
 """White space that a reader would miss: all but a single space between words."""
 _MARKS = {" ": "space", "\t": "tab", "\n": "newline"}
+_RTL = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
+_RTL_TEXT = regex.compile(
+    rf"""((?<!\w)(['"])(?=[^'"]*{_RTL})[^'"]*\2(?!\w)|{_RTL}(?:[^\p{{Latin}}'",:;()]*{_RTL})?\p{{M}}*)"""
+)
+"""Quoted text that has a right-to-left letter, or else a phrase of such letters."""
+_NAME_BREAK = re.compile(r"(?<=[/_@=,\\])(?=[^\s/])|(?<=[a-z]\.)(?=[a-z])")
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,7 @@ class ReportPage:
         )
         pages.filters.update(
             visible=visible,
+            shown=shown,
             counted=counted,
             grouped="{:,}".format,
             size=filesize.decimal,
@@ -88,6 +97,7 @@ class ReportPage:
             direction=direction,
             with_runs=with_runs,
         )
+        pages.globals["shown"] = shown
         report, ranking = self._report, Ranking(self._scores)
         table = standings(self._scores, ranking)
         return pages.get_template("page.html").render(
@@ -214,6 +224,17 @@ def read_examples(
 def _first_texts(context: BuildContext, text: EvaluationSet) -> Iterator[str]:
     for documents in text.documents(context):
         yield from documents.texts[:SAMPLES].to_pylist()
+
+
+def shown(text: str) -> Markup:
+    """Return text as HTML in which a long name may break between its parts.
+
+    Each right-to-left phrase is isolated, or it would reverse the words and figures around it.
+    """
+    parts = _RTL_TEXT.split(visible(text))
+    plain = (Markup("<wbr>").join(_NAME_BREAK.split(part)) for part in parts[::3])
+    isolated = (Markup('<bdi dir="rtl">{}</bdi>').format(part) for part in parts[1::3])
+    return Markup().join(chain(*zip_longest(plain, isolated, fillvalue="")))
 
 
 def direction(text: TokenizedText) -> str:

@@ -33,7 +33,7 @@ class ReportStep(Report, Step[StoredReport]):
     """Writes the report as an HTML page, as JSON and as CSV, with its main chart as SVG."""
 
     kind = "report"
-    code_version = 4
+    code_version = 5
 
     def settings(self) -> Record:
         return self.background.settings
