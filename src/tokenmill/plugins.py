@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tokenmill.corpus.filters import DocumentBatch as DocumentBatch
     from tokenmill.corpus.filters import Drop as Drop
     from tokenmill.corpus.filters import Filter as Filter
+    from tokenmill.corpus.filters import Rewrite as Rewrite
     from tokenmill.evaluation.metrics import Metric as Metric
     from tokenmill.evaluation.metrics import TextBatch as TextBatch
     from tokenmill.evaluation.metrics import Totals as Totals

@@ -1,20 +1,25 @@
-"""What cleaning steps share: each reads a shard, and stores a mask and the reasons for it."""
+"""What cleaning steps share: each reads a shard, and stores a mask and the reasons for it.
+
+A step that changes text stores a new shard too, which has only the documents that stay.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from tokenmill.corpus.filters import Drop, Rewrite
 from tokenmill.corpus.shards import Documents, Shard
-from tokenmill.execution.steps import BuildContext
+from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 
 _BATCH_BYTES = 1 << 19
 _BYTES_A_DOCUMENT = 128
+_REWRITES = "rewrites.json"
 
 
 class Dropped(NamedTuple):
@@ -38,6 +43,11 @@ class CleanedShard:
     reasons: StoredFile | None = None
     """The file of `Dropped` rows. Without it, the two masks' difference shows what was dropped."""
     rewritten: int = 0
+    """The number of documents whose text changed."""
+    changes: dict[str, int] = field(default_factory=dict)
+    """The number of changes of each kind, if the step tells kinds apart."""
+    rewrites: StoredFile | None = None
+    """The file of each rewritten document's position and changes. It holds no text."""
 
     @classmethod
     def of(
@@ -49,6 +59,20 @@ class CleanedShard:
         mask, left = artifact.files[f"{prefix}mask.npy"], before.documents - sum(counts.values())
         after = replace(before, mask=mask, documents=left)
         return cls(after, counts, artifact.files[f"{prefix}dropped.json"])
+
+    @classmethod
+    def of_verdicts(cls, before: Shard, artifact: Artifact) -> "CleanedShard":
+        """Open what `write_verdicts` wrote."""
+        cleaned = cls.of(before, artifact, artifact.statistics["dropped"])
+        if not (entry := artifact.statistics.get("shard")):
+            return cleaned
+        return replace(
+            cleaned,
+            shard=Shard(**entry | {"file": artifact.files[entry["file"]]}),
+            rewritten=artifact.notes["rewritten"],
+            changes=artifact.statistics.get("changes", {}),
+            rewrites=artifact.files.get(_REWRITES),
+        )
 
 
 def documents_to_clean(
@@ -84,6 +108,62 @@ def write_drops(
         positions = np.array([drop.position for drop in drops])
         write_mask(folder / f"{prefix}mask.npy", store, shard, positions)
     return dict(Counter(drop.reason for drop in drops))
+
+
+def write_verdicts(
+    context: BuildContext, shard: Shard, name: str, verdicts: Iterable[tuple[int, Drop | Rewrite]]
+) -> Outcome:
+    """Write a mask, and a new shard if any text changed.
+
+    Args:
+        name: The reason under which a document is dropped if its new text is blank.
+        verdicts: The position of each document that is dropped or changed, with its verdict.
+    """
+    drops: list[Dropped] = []
+    rewrites: dict[int, Rewrite] = {}
+    for position, verdict in verdicts:
+        if isinstance(verdict, Drop):
+            drops.append(Dropped(position, *verdict))
+        elif not verdict.text or verdict.text.isspace():
+            drops.append(Dropped(position, name, "its new text is blank"))
+        else:
+            rewrites[position] = verdict
+    statistics: Record = {"dropped": write_drops(context.folder, context.store, shard, drops)}
+    if rewrites:
+        statistics["shard"] = _rewrite(context, shard, rewrites, {drop.position for drop in drops})
+    if rows := [(position, dict(own)) for position, (_, own) in rewrites.items() if own]:
+        changes: Counter[str] = Counter()
+        for _, own in rows:
+            changes.update(own)
+        statistics["changes"] = dict(changes)
+        (context.folder / _REWRITES).write_text(json.dumps(rows))
+    return Outcome(statistics, {"rewritten": len(rewrites)})
+
+
+def _rewrite(
+    context: BuildContext, shard: Shard, rewrites: Mapping[int, Rewrite], gone: set[int]
+) -> Record:
+    """Write the documents that stay as a new shard, and return its entry in the manifest."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from tokenmill.corpus.parquet import ShardWriter, read_documents
+
+    writer = None
+    for batch in read_documents(context.store, shard, fields=True):
+        has_fields = batch.fields is not None
+        writer = writer or ShardWriter(context.folder / "shard.parquet", has_fields=has_fields)
+        texts = batch.texts.cast(pa.large_binary()).to_pylist()
+        fields = [None] * len(batch) if batch.fields is None else batch.fields.to_pylist()
+        numbers = (batch.positions, pc.utf8_length(batch.texts), batch.files, batch.rows)
+        columns = (column.tolist() for column in numbers)
+        for text, position, characters, *rest in zip(texts, *columns, fields, strict=True):
+            if new := rewrites.get(position):
+                writer.add(new.text.encode(), len(new.text), *rest)
+            elif position not in gone:
+                writer.add(text, characters, *rest)
+    assert writer
+    return writer.close()
 
 
 def read_drops(store: Store, file: StoredFile) -> list[Dropped]:

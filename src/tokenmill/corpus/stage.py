@@ -90,14 +90,20 @@ class FunnelRow(BaseModel):
     """The number of dropped documents for each reason."""
     rewritten: int = 0
     """The number of documents whose text the step changed."""
+    changes: dict[str, int] = Field(default_factory=dict)
+    """The number of changes of each kind, such as `email`. A document may have several."""
     left: int
     """The number of documents that the source has after the step."""
 
     def sentence(self) -> str:
-        reasons = [f"{n:,} {why.replace('_', ' ')}" for why, n in self.dropped.items() if n]
-        dropped = [f"dropped {', '.join(reasons)}"] if reasons else []
-        rewritten = [f"rewrote {self.rewritten:,}"] if self.rewritten else []
+        dropped = [f"dropped {reasons}"] if (reasons := _listed(self.dropped)) else []
+        kinds = f" ({_listed(self.changes)})" if self.changes else ""
+        rewritten = [f"rewrote {self.rewritten:,}{kinds}"] if self.rewritten else []
         return "; ".join([f"{self.left:,} after {self.step}", *dropped, *rewritten])
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in counts.items() if n)
 
 
 def funnel_of(funnel: Funnel, source: int) -> list[FunnelRow]:
@@ -106,7 +112,13 @@ def funnel_of(funnel: Funnel, source: int) -> list[FunnelRow]:
     return [
         FunnelRow(step="read", dropped=read.skipped, left=read.documents),
         *(
-            FunnelRow.model_validate(vars(row) | {"dropped": dict(row.dropped.most_common())})
+            FunnelRow(
+                step=row.step,
+                dropped=dict(row.dropped.most_common()),
+                rewritten=row.rewritten,
+                changes=dict(row.changes.most_common()),
+                left=row.left,
+            )
             for row in funnel.source_changes[source]
         ),
     ]
@@ -123,7 +135,7 @@ class SourceResult(Result):
     commit: str | None
     """For a Hub dataset, the commit that was read."""
     funnel: list[FunnelRow] = Field(default_factory=list)
-    """What each cleaning step did. It is empty unless one other than `dedup` ran."""
+    """What each cleaning step did. It is empty if none ran."""
 
     def lines(self) -> Lines:
         at = f", at commit {self.commit[:12]}" if self.commit else ""
@@ -142,7 +154,7 @@ class CorpusResult(StageResult[BuiltCorpus]):
     skipped: dict[str, int]
     """The number of rows that were left out, by reason."""
     changed: dict[str, int]
-    """The number of altered documents, under `normalized`, `collapsed` or a function's name."""
+    """The number of altered documents, under `normalized`, `collapsed` or a step's name."""
     sources: list[SourceResult]
     """What each source adds to the corpus."""
     contaminated: dict[str, int] = Field(default_factory=dict)
@@ -157,7 +169,7 @@ class CorpusResult(StageResult[BuiltCorpus]):
                 documents=source.documents,
                 bytes=sum(member.bytes for member in corpus.members if member.source == index),
                 commit=source.commit,
-                funnel=funnel_of(corpus.funnel, index) if corpus.funnel.has_filters else [],
+                funnel=funnel_of(corpus.funnel, index) if any(corpus.funnel.source_changes) else [],
             )
             for index, source in enumerate(corpus.sources)
         ]
@@ -184,8 +196,8 @@ class CorpusResult(StageResult[BuiltCorpus]):
         if len(self.sources) > 1 or self.sources[0].commit or self.sources[0].funnel:
             yield from super().lines()
         for heading, counts in (("Skipped", self.skipped), ("Cleaned", self.changed)):
-            if reasons := [f"{n:,} {why.replace('_', ' ')}" for why, n in counts.items() if n]:
-                yield heading, ", ".join(reasons)
+            if reasons := _listed(counts):
+                yield heading, reasons
         if self.contaminated:
             found = (
                 f"{counted(n, 'document')} for {name}" for name, n in self.contaminated.items()

@@ -28,7 +28,15 @@ class Drop(NamedTuple):
     """The text that `inspect --dropped` shows beside the document."""
 
 
-Verdict = bool | str | Drop
+class Rewrite(NamedTuple):
+    """A verdict that gives a document a new text, and says what changed."""
+
+    text: str
+    changes: Mapping[str, int]
+    """The number of changes of each kind, such as `{"email": 2}`."""
+
+
+Verdict = bool | str | Drop | Rewrite
 """True keeps a document, False drops it under the filter's name, and a string is its new text."""
 
 

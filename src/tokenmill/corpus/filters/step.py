@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.registry import FILTERS
@@ -12,9 +12,10 @@ from tokenmill.corpus.filters import (
     Filter,
     NoTerminalError,
     PreparedFilter,
+    Rewrite,
     Verdict,
 )
-from tokenmill.corpus.masks import CleanedShard, Dropped, documents_to_clean, write_drops
+from tokenmill.corpus.masks import CleanedShard, documents_to_clean, write_verdicts
 from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import Documents, Shard
 from tokenmill.execution.run import Run
@@ -36,6 +37,10 @@ class SourceFilter:
     plugin: str | None
     defaults: Mapping[str, object] | None
     """The fields that every document has. None if the filter reads only the text."""
+
+    @property
+    def may_rewrite(self) -> bool:
+        return self.defaults is not None
 
 
 def prepare_filters(
@@ -104,31 +109,21 @@ class FilterStep(Step[CleanedShard]):
 
     def build(self, context: BuildContext) -> Outcome:
         FILTERS.check_version(self.filter.kind, self.filter.plugin)
-        store, name = context.store, self.filter.prepared.name
-        drops: list[Dropped] = []
-        texts: dict[int, str] = {}
-        for batch in documents_to_clean(context, self.shard, fields=bool(self.filter.defaults)):
-            for index, verdict in self._verdicts(store, batch):
-                position = int(batch.positions[index])
-                if isinstance(verdict, Drop):
-                    drops.append(Dropped(position, *verdict))
-                elif not isinstance(verdict, str):
-                    drops.append(Dropped(position, name))
-                elif not verdict.strip():
-                    drops.append(Dropped(position, name, "its new text is blank"))
-                elif verdict != batch.texts[index].as_py():
-                    texts[position] = verdict
-        statistics: Record = {"dropped": write_drops(context.folder, store, self.shard, drops)}
-        if texts:
-            statistics["shard"] = self._rewrite(context, texts, {drop.position for drop in drops})
-        return Outcome(statistics, {"rewritten": len(texts)})
+        name = self.filter.prepared.name
+        return write_verdicts(context, self.shard, name, self._drops_and_rewrites(context))
 
     def open(self, store: Store, artifact: Artifact) -> CleanedShard:
-        cleaned = CleanedShard.of(self.shard, artifact, artifact.statistics["dropped"])
-        if not (entry := artifact.statistics.get("shard")):
-            return cleaned
-        shard = Shard(**entry | {"file": artifact.files[entry["file"]]})
-        return replace(cleaned, shard=shard, rewritten=artifact.notes["rewritten"])
+        return CleanedShard.of_verdicts(self.shard, artifact)
+
+    def _drops_and_rewrites(self, context: BuildContext) -> Iterator[tuple[int, Drop | Rewrite]]:
+        for batch in documents_to_clean(context, self.shard, fields=bool(self.filter.defaults)):
+            for index, verdict in self._verdicts(context.store, batch):
+                if isinstance(verdict, bool):
+                    verdict = Drop(self.filter.prepared.name)
+                elif isinstance(verdict, str):
+                    verdict = Rewrite(verdict, {})
+                if isinstance(verdict, Drop) or verdict.text != batch.texts[index].as_py():
+                    yield int(batch.positions[index]), verdict
 
     def _verdicts(self, store: Store, documents: Documents) -> Iterator[tuple[int, Verdict]]:
         """Yield each verdict but True, with the index of its document."""
@@ -155,14 +150,14 @@ class FilterStep(Step[CleanedShard]):
             raise FILTERS.error(own.kind, f"gave {index:,} verdicts for {len(batch):,} documents")
 
     def _wrong_with(self, verdict: object) -> str | None:
-        if not isinstance(verdict, bool | str | Drop):
+        if not isinstance(verdict, Verdict):
             given = "None" if verdict is None else f"a value of the type {type(verdict).__name__}"
             return f"gave {given}. Return True, False or a new text"
-        if isinstance(verdict, str):
+        if isinstance(text := verdict.text if isinstance(verdict, Rewrite) else verdict, str):
             if self.filter.defaults is None:
                 return "gave a new text, though it is text_only. Unset text_only"
             try:
-                if len(verdict.encode()) > MAX_DOCUMENT_BYTES:
+                if len(text.encode()) > MAX_DOCUMENT_BYTES:
                     return f"gave a text of over {MAX_DOCUMENT_BYTES >> 20} MiB. Shorten it"
             except UnicodeEncodeError:
                 return "gave a text with half of a surrogate pair. Return valid Unicode"
@@ -176,23 +171,6 @@ class FilterStep(Step[CleanedShard]):
         return InputError(
             f"{self.title.rpartition(' ')[0]}: {file}, row {row}: the {what} {problem}."
         )
-
-    def _rewrite(self, context: BuildContext, texts: Mapping[int, str], gone: set[int]) -> Record:
-        """Write the documents that stay as a new shard."""
-        from tokenmill.corpus.parquet import ShardWriter, read_documents
-
-        writer = None
-        for batch in read_documents(context.store, self.shard, fields=True):
-            has_fields = batch.fields is not None
-            writer = writer or ShardWriter(context.folder / "shard.parquet", has_fields=has_fields)
-            fields = [None] * len(batch) if batch.fields is None else batch.fields.to_pylist()
-            columns = (column.tolist() for column in (batch.positions, batch.files, batch.rows))
-            for old, position, *rest in zip(batch.texts.to_pylist(), *columns, fields, strict=True):
-                if position not in gone:
-                    text = texts.get(position, old)
-                    writer.add(text.encode(), len(text), *rest)
-        assert writer
-        return writer.close()
 
 
 def _explain(error: BaseException, batch: DocumentBatch, index: int) -> str:
