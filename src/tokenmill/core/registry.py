@@ -169,8 +169,8 @@ METRICS: Registry[Any] = Registry(
     "Metric",
     "tokenmill.evaluation.metrics:{NAME}",
     "fertility continued_words isolated_fertility isolated_continued_words bytes_per_token "
-    "characters_per_token unknown_rate partial_character_rate round_trip vocabulary_use "
-    "renyi_efficiency premium gini",
+    "characters_per_token unknown_rate partial_character_rate round_trip lost_share "
+    "vocabulary_use renyi_efficiency bigram_bits_per_byte premium gini",
 )
 EXPORTS: Registry[Any] = Registry(
     "tokenmill.exports",
