@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from tokenmill.execution.run import Run
 from tokenmill.execution.steps import BuildContext
 from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import Recipe
-from tokenmill.store import Store
+from tokenmill.store import Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.load import hub
 from tokenmill.tokenizer.load.origin import Hints, Origin
@@ -45,25 +45,28 @@ def audit_tokenizer(run: Run, recipe: Recipe) -> AuditResult:
     [load] = load_steps(run, recipe.tokenizer)
     sources = locate_sources(run, recipe.evaluate.sets if recipe.evaluate else [])
     ingested = SourceReader(run, sources).read(download(run, sources))
-    shards = tuple(shard for source in ingested for shard in source.shards)
+    shards = tuple(source.shards for source in ingested if source.shards)
     if sources and not shards:
         raise InputError(NO_TEXT)
     with naming_long_documents(run.store, ingested):
         [audit] = run.build([AuditStep(load.origin, load.label, load.hints, shards)])
     run.warn(*(f"{load.label}: {warning}" for warning in load.origin.warnings))
     summary = run.runner.log.summary()
-    return AuditResult(**summary, findings=audit.findings, tokenizer=load.label)
+    inputs = [source.label for source in ingested if source.shards]
+    return AuditResult(**summary, findings=audit.findings, tokenizer=load.label, inputs=inputs)
 
 
-def audit_each(run: Run, tokenizers: Sequence[StoredTokenizer]) -> list[Audit]:
-    """Return an audit of each tokenizer on the built-in probes, for a report.
+def audit_each(
+    run: Run, tokenizers: Sequence[StoredTokenizer], samples: tuple[StoredFile, ...]
+) -> list[Audit]:
+    """Return an audit of each tokenizer on the sampled lines of each set, for a report.
 
     It is of the original files. If those cannot be read, as when the Hub is down, it is of the
     copy in the store.
     """
-    copies = [AuditStep(tokenizer, tokenizer.label) for tokenizer in tokenizers]
+    copies = [AuditStep(tokenizer, tokenizer.label, samples=samples) for tokenizer in tokenizers]
     steps = [
-        AuditStep(files[0], tokenizer.label, files[1]) if (files := tokenizer.loaded_from) else copy
+        replace(copy, source=files[0], hints=files[1]) if (files := tokenizer.loaded_from) else copy
         for tokenizer, copy in zip(tokenizers, copies, strict=True)
     ]
     audits: list[Audit | Exception] = [Audit(findings=[]) for _ in steps]
@@ -77,17 +80,20 @@ def audit_each(run: Run, tokenizers: Sequence[StoredTokenizer]) -> list[Audit]:
 
 @dataclass(frozen=True)
 class AuditStep(CheckStep[Audit]):
-    """Audits one tokenizer on the shards, or on the built-in probes if there are none."""
+    """Audits one tokenizer on the shards or the samples, or else on the built-in probes."""
 
     kind = "audit"
-    code_version = 1
+    code_version = 2
     file_name = "audit.json"
 
     source: Origin | StoredTokenizer
     """The user's own files, or a tokenizer that tokenmill saved."""
     title: str
     hints: Hints = field(default_factory=Hints)
-    shards: tuple[Shard, ...] = ()
+    shards: tuple[tuple[Shard, ...], ...] = ()
+    """The shards of each input."""
+    samples: tuple[StoredFile, ...] = ()
+    """The sampled lines of each set of a report."""
 
     def settings(self) -> Record:
         hints = asdict(self.hints)
@@ -96,19 +102,24 @@ class AuditStep(CheckStep[Audit]):
         }
 
     def inputs(self) -> object:
-        source, shards = self.source, [shard.content for shard in self.shards]
+        source = self.source
+        text = {
+            "shards": [[shard.content for shard in shards] for shards in self.shards],
+            "samples": [sample.sha256 for sample in self.samples],
+        }
         if isinstance(source, StoredTokenizer):
-            return {"saved": [source.definition.sha256, source.config.sha256], "shards": shards}
+            return {"saved": [source.definition.sha256, source.config.sha256], **text}
         path = _generation_config(source)
         generation = source.commit.sha if source.commit else path and digest_of_file(path)
-        return {"files": source.digests, "generation_config": generation, "shards": shards}
+        return {"files": source.digests, "generation_config": generation, **text}
 
     def measure(self, context: BuildContext) -> str:
         with context.store.backend.scratch() as folder:
             self._copy_files(context.store, folder)
             for path in folder.glob("*.json"):
                 path.write_bytes(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-            findings = sorted(self._findings(context, folder), key=lambda f: f.severity != "error")
+            findings = list(self._findings(context, folder))
+        findings.sort(key=lambda finding: (finding.severity != "error", not finding.matters))
         return Audit(findings=findings).model_dump_json()
 
     def parse(self, record: Any) -> Audit:
@@ -136,10 +147,11 @@ class AuditStep(CheckStep[Audit]):
         yield from faults
         if tokenizer:
             is_taken_as_it_is = not faults and _has_plain_config(folder, files.configs, tokenizer)
-            found, lines = audit_encoding.check_encoding(
-                tokenizer, files, ids, context, self.shards, has_sound_ids=not faults
+            lines = audit_encoding.LineSample.read(context.store, self.shards, self.samples)
+            shards = [shard for own in self.shards for shard in own]
+            yield from audit_encoding.check_encoding(
+                tokenizer, files, ids, context, shards, lines=lines, has_sound_ids=not faults
             )
-            yield from found
             if (
                 isinstance(self.source, Origin)  # tokenmill's own files were compared when saved.
                 and files.spec

@@ -1,9 +1,11 @@
 """The audit's checks that run the tokenizer.
 
-They are `unreachable_tokens`, `unused_tokens`, `loses_text`, `splits_marks` and `config_mismatch`.
+They are `unreachable_tokens`, `unused_tokens`, `loses_text`, `normalizes_text`, `splits_marks`
+and `config_mismatch`.
 """
 
 import codecs
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +23,7 @@ from tokenizers import Tokenizer
 from tokenmill.checks.audit_files import TokenizerFiles, filled_ids, first_line
 from tokenmill.checks.comparison import IDS_SHOWN, Pair
 from tokenmill.checks.findings import MAX_EXAMPLES, Finding, share_of
-from tokenmill.checks.round_trip import Loss, find_loss, find_split_marks
+from tokenmill.checks.round_trip import Loss, cannot_lose_text, find_loss, find_split_marks
 from tokenmill.checks.sample import NO_TEXT, PROBES, all_documents, sampled_lines
 from tokenmill.checks.text_loss import INTENDED, MESSAGES, TextLoss, readable
 from tokenmill.core.errors import DocumentTooLongError, InputError, TokenmillError
@@ -35,24 +37,33 @@ from tokenmill.engines.patterns import HARD_TEXTS
 from tokenmill.engines.reference import Reference
 from tokenmill.execution.steps import BuildContext
 from tokenmill.execution.worker_options import SMALL_BYTES
-from tokenmill.tokenizer.kinds.components import BYTE_PIECES
+from tokenmill.recipe.encode import MAX_UNKNOWN
+from tokenmill.store import Store, StoredFile
+from tokenmill.tokenizer.kinds.components import BYTE_PIECES, repaired
 from tokenmill.tokenizer.load.configs import ConfigFiles
 from tokenmill.tokenizer.load.pretrained import auto_tokenizer, ids_or_none
-from tokenmill.tokenizer.load.transformers_classes import GENERIC_CLASS
-from tokenmill.tokenizer.stored import CONFIG, DEFINITION, MODEL_CONFIG
+from tokenmill.tokenizer.load.transformers_classes import AUTO_MAP, GENERIC_CLASS
+from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 
 _SAMPLE_BYTES = 2_000_000
 _MANY_LINES, _MANY_LETTERS = 0.01, 0.001
 _MANY_SPLITS = 0.01
 """Hindi under GPT-2's pattern has 25 times this share of split marks, and English has none."""
 _NOT_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
-_NO_PIECE = (
-    "Its normalizer keeps such characters, so its pre-tokenizer removes them or it has no token "
-    "for them. Give it an unknown token or byte fallback, or train a tokenizer of kind bpe."
-)
+_MARKS_LINES_CHARACTERS = 60_000
+_HARMLESS = "Nothing needs to be done."
+_ON_PROBES = "To see whether that matters for your text, give it to `tokenmill audit`."
+_TRAIN = "`tokenmill train TEXT --kind bpe --out NEW`"
+_EXTEND = "`tokenmill train TEXT --extend TOKENIZER --new-tokens 4000{} --out NEW`"
+_LOSS_TITLES = {
+    "unknown": "Text becomes the unknown token",
+    "dropped": "Characters are dropped",
+    "changed": "Characters are changed",
+    "added": "Characters are added",
+}
 _USE_GENERIC_CLASS = (
-    f'Set "tokenizer_class": "{GENERIC_CLASS}" in {CONFIG}. If the model_type in {MODEL_CONFIG} '
-    f"overrides that, load the folder with {GENERIC_CLASS}.from_pretrained."
+    f'In {CONFIG}, set `"tokenizer_class": "{GENERIC_CLASS}"` and '
+    f'`"auto_map": {json.dumps(AUTO_MAP)}`.'
 )
 
 _BYTE_OF = {character: byte for byte, character in byte_alphabet().items()}
@@ -67,39 +78,70 @@ _MANY_UNREACHABLE = 0.05
 _WHY_UNREACHABLE = {
     "merges": (
         "no sequence of its merges makes them",
-        "Add tokens together with their merges, as `tokenmill train --extend` does, or as added "
-        "tokens.",
+        "Go back to the tokenizer without them, and add tokens together with their merges: "
+        f"{_EXTEND.format('')}.",
     ),
     "bytes": (
         "they are not the byte-level form of any text",
-        "Write them in the byte-level alphabet with their merges, or make them added tokens.",
+        f"List them under added_tokens in {DEFINITION}, with the ids that they have.",
     ),
     "scores": (
         "smaller pieces always score higher together",
-        "Raise their scores, or remove them with `tokenmill train --prune`.",
+        f"In {DEFINITION}, give each a score above the sum of its pieces' scores.",
     ),
     "pipeline": (
         "their text is always changed or split before the model sees it",
-        "Restore the normalizer and the pre-tokenizer that it was trained with, or remove them "
-        "with `tokenmill train --prune`.",
+        "Restore the normalizer and the pre-tokenizer that it was trained with.",
     ),
-    "placeholder": (
-        "they look like placeholders or special tokens, and are not added tokens",
-        "That is harmless. To use one, make it an added token.",
-    ),
+    "placeholder": ("they look like placeholders, and are not added tokens", ""),
 }
 
 
 class LineSample(NamedTuple):
     """The lines that an audit runs the tokenizer on."""
 
-    texts: Sequence[str]
+    by_input: Sequence[Sequence[str]]
     from_user: bool
     """False for the built-in probes, whose languages no tokenizer has to cover."""
 
-    @property
-    def name(self) -> str:
-        return "the input" if self.from_user else "the built-in probes"
+    @classmethod
+    def read(
+        cls, store: Store, inputs: Sequence[Sequence[Shard]], samples: Sequence[StoredFile]
+    ) -> "LineSample":
+        """Return the stored samples, or a sample of each input, or else the probes."""
+        lines = [json.loads(store.read(sample)) for sample in samples]
+        for shards in inputs:
+            share = _SAMPLE_BYTES / len(inputs) / max(1, sum(shard.bytes for shard in shards))
+            batches = (batch.texts for shard in shards for batch in read_documents(store, shard))
+            lines.append(list(sampled_lines(batches, share)))
+        if inputs and not any(lines):
+            raise InputError(NO_TEXT)
+        return cls(lines, from_user=True) if any(lines) else cls([PROBES], from_user=False)
+
+    def amount(self, part: int, total: int) -> str:
+        """Return the share of one input's characters, for the message of a finding."""
+        if not self.from_user:
+            return f"{share_of(part, total)} of the built-in probes"
+        return (
+            f"{share_of(part, total)} of {'one of your sets' if self.by_input[1:] else 'your text'}"
+        )
+
+    def advice(self, fix: str, *, matters: bool) -> str:
+        """Return the end of a finding on these lines, which is the fix only if one is needed."""
+        if matters:
+            return fix
+        return f"That is too little to harm a model. {_HARMLESS}" if self.from_user else _ON_PROBES
+
+    def on_each(self, check: Callable[[Sequence[str]], Iterator[Finding]]) -> Iterator[Finding]:
+        """Check each input apart, so that a large one hides nothing, and yield the worst cases."""
+        found: dict[str, dict[int, Finding]] = defaultdict(dict)
+        for number, texts in enumerate(self.by_input):
+            for finding in check(texts):
+                found[finding.title][number] = finding
+        for own in found.values():
+            worst = max(own.values(), key=lambda f: (f.severity == "error", f.matters, f.share))
+            shares = [own[n].share if n in own else 0 for n in range(len(self.by_input))]
+            yield worst.model_copy(update={"shares": shares if self.from_user else []})
 
 
 def check_encoding(
@@ -109,11 +151,12 @@ def check_encoding(
     context: BuildContext,
     shards: Sequence[Shard],
     *,
+    lines: LineSample,
     has_sound_ids: bool,
-) -> tuple[list[Finding], LineSample]:
-    """Return the findings of all checks here but `config_mismatch`, and the lines that they used.
+) -> list[Finding]:
+    """Return the findings of all checks here but `config_mismatch`.
 
-    With no `shards`, the probes are used. `has_sound_ids` says that no id is missing or shared.
+    `unused_tokens` needs `shards`. `has_sound_ids` says that no id is missing or shared.
     """
     spec = _completed_spec(_deterministic(tokenizer), files)
     definition = orjson.dumps(spec)
@@ -123,12 +166,15 @@ def check_encoding(
     with ThreadPoolExecutor(1) as beside:
         counting = beside.submit(_count_uses, context, shards, reference, fast)
         tokens = Reachability(tokenizer, spec, ids)
-        lines = _sample_lines(context, shards, size)
-        later = [*_check_loss(reference, lines), *(_check_bytes(ids) if tokens.byte_level else ())]
-        later += [*_check_added_tokens(reference), *_check_marks(reference, lines)]
+        found = [
+            *lines.on_each(partial(_check_loss, reference, lines)),
+            *lines.on_each(partial(_check_marks, reference, lines)),
+            *(_check_bytes(ids) if tokens.byte_level else ()),
+            *_check_added_tokens(reference),
+        ]
         uses = counting.result()
     unused = _check_unused(tokens, uses) if shards and uses is not None else ()
-    return [*tokens.findings(), *unused, *later], lines
+    return [*found, *tokens.findings(), *unused]
 
 
 def _deterministic(tokenizer: Tokenizer) -> Tokenizer:
@@ -150,15 +196,6 @@ def _completed_spec(tokenizer: Tokenizer, files: TokenizerFiles) -> Json:
         spec[name] = None if part is None else orjson.loads(part.__getstate__())
     added = sorted(tokenizer.get_added_tokens_decoder().items())
     return spec | {"added_tokens": [{"id": n, **token.__getstate__()} for n, token in added]}
-
-
-def _sample_lines(context: BuildContext, shards: Sequence[Shard], size: int) -> LineSample:
-    if not shards:
-        return LineSample(PROBES, from_user=False)
-    batches = (batch.texts for shard in shards for batch in read_documents(context.store, shard))
-    if not (lines := list(sampled_lines(batches, _SAMPLE_BYTES / max(1, size)))):
-        raise InputError(NO_TEXT)
-    return LineSample(lines, from_user=True)
 
 
 def _count_uses(
@@ -232,12 +269,14 @@ class Reachability:
             # An alphabet has every character in every position, so many of those are unreachable.
             longer = [n for n in numbers if len(self._bare(self.learned[n])) > 1]
             many = cause != "placeholder" and len(longer) >= _MANY_UNREACHABLE * self.size
+            error = many or (cause in ("merges", "bytes") and bool(longer))
+            fix = fix if error else f"They only take up rows of the embeddings. {_HARMLESS}"
             yield Finding.of(
                 "unreachable_tokens",
                 f"{counted(len(numbers), 'token')} ({share_of(len(numbers), self.size)}) can "
                 f"never be produced: {reason}. {fix}",
                 map(self.shown, dict.fromkeys([*longer, *numbers])),
-                error=many or (cause in ("merges", "bytes") and bool(longer)),
+                error=error,
                 count=len(numbers),
                 total=self.size,
             )
@@ -354,8 +393,8 @@ def _check_unused(tokens: Reachability, uses: Counter[int]) -> Iterator[Finding]
             f"The input's {counted(uses.total(), 'token')} never use {len(unused):,} of the "
             f"vocabulary ({share_of(len(unused), tokens.size)}), so training on it would not train "
             "their embeddings. A small input leaves most of any vocabulary unused. If this is all "
-            "of your text, remove them with `tokenmill train --prune`, or train a smaller "
-            "vocabulary.",
+            "of your text, remove most of them: `tokenmill train TEXT --prune TOKENIZER "
+            f"--vocab-size {tokens.size - len(unused)} --out NEW`.",
             map(tokens.shown, list(islice(longer, MAX_EXAMPLES)) or unused),
             error=False,
             count=len(unused),
@@ -363,38 +402,48 @@ def _check_unused(tokens: Reachability, uses: Counter[int]) -> Iterator[Finding]
         )
 
 
-def _check_loss(reference: Reference, lines: LineSample) -> Iterator[Finding]:
-    """Yield a finding for each way in which text is lost, and one for all normalizing."""
-    loss, text = find_loss(reference, lines.texts), lines.name
-    findings = TextLoss.of(None, [(text, 1, vars(loss))]).findings
-    for found in (found for found in findings if found.cause not in INTENDED):
-        cause, counts = found.cause, loss.counts[found.cause]
-        action, fix = MESSAGES[cause]
+def _check_loss(reference: Reference, lines: LineSample, texts: Sequence[str]) -> Iterator[Finding]:
+    """Yield a finding for each way in which one input is lost, and one for all normalizing."""
+    if cannot_lose_text(reference.definition):
+        return
+    loss = find_loss(reference, texts)
+    measured = TextLoss.of(None, [("", 1, vars(loss))])
+    for found in (found for found in measured.findings if found.cause not in INTENDED):
+        cause, counts, action = found.cause, loss.counts[found.cause], MESSAGES[found.cause][0]
+        fix = f"A new tokenizer keeps all text: {_TRAIN}."
         # BERT and SentencePiece remove invisible joiners by design, so those alone are no error.
         many = found.share_in("L", "M", "N") >= _MANY_LETTERS
         error = lines.from_user and found.damages_script and many
         if cause == "dropped" and any(_survives_normalizing(reference, c) for c in counts):
-            fix, error = _NO_PIECE, True
+            action, error = "has no token for {}, or its pre-tokenizer removes that", True
         elif cause == "unknown" and reference.definition.unknown is None:
             action, error = "has no unknown token, and fails on {}", True
         elif cause == "unknown" and reference.model == "WordLevel":
             error = False  # A word vocabulary is meant to leave rare words out.
-        amount = f"{share_of(counts.total(), loss.characters)} of {text}"
+        elif cause == "unknown" and reference.model != "BPE":
+            extend = _EXTEND.format(" --no-keep-english")
+            fix += f" To keep this one's ids, add the frequent missing characters: {extend}."
+        matters = error or (lines.from_user and found.share >= MAX_UNKNOWN)
+        amount = lines.amount(counts.total(), loss.characters)
         yield Finding.of(
             "loses_text",
-            f"It {action.format(amount)}. {fix}",
+            f"It {action.format(amount)}. {lines.advice(fix, matters=matters)}",
             _examples(loss, cause, MAX_EXAMPLES - 1),
             error=error,
             count=counts.total(),
             total=loss.characters,
+            title=_LOSS_TITLES[cause],
+            matters=matters,
         )
-    if intended := [found.cause for found in findings if found.cause in INTENDED]:
+    if intended := [found.cause for found in measured.findings if found.cause in INTENDED]:
         count = sum(loss.counts[cause].total() for cause in intended)
+        effect = f"That is no loss. {_HARMLESS}"
+        if "case" in intended:
+            effect = f"A model cannot then read or write case. If it must, use {_TRAIN}."
         yield Finding.of(
-            "loses_text",
-            f"It normalizes {share_of(count, loss.characters)} of {text}: "
-            f"{', '.join(INTENDED[cause] for cause in intended)}. That is usually intended. If "
-            "decoding must give the text back exactly, train a tokenizer of kind bpe.",
+            "normalizes_text",
+            f"It changes the {' and '.join(INTENDED[cause] for cause in intended)} of "
+            f"{lines.amount(count, loss.characters)}. {effect}",
             (f"{INTENDED[cause]}: {'; '.join(_examples(loss, cause, 4))}" for cause in intended),
             error=False,
             count=count,
@@ -423,11 +472,11 @@ def _check_bytes(ids: dict[str, int]) -> Iterator[Finding]:
         yield Finding.of(
             "loses_text",
             f"It is byte-level, and has no token for {counted(len(lacking), 'byte')}. Any "
-            "character with such a byte is lost. Add those tokens, or train with all 256 bytes "
-            "as the initial alphabet.",
+            f"character with such a byte is lost. A new tokenizer has them all: {_TRAIN}.",
             (f"0x{byte:02X}" + f" {chr(byte)!r}" * (byte < 0x80) for byte in lacking),
             error=False,
             count=len(lacking),
+            title="Some bytes have no token",
         )
 
 
@@ -443,32 +492,41 @@ def _check_added_tokens(reference: Reference) -> Iterator[Finding]:
     if wrong:
         yield Finding.of(
             "loses_text",
-            f"Its decoder turns {counted(len(wrong), 'added token')} into other text. Add such "
-            "tokens with a recipe's `add_tokens`, which keeps them as they are written.",
+            f"Its decoder turns {counted(len(wrong), 'added token')} into other text. Go back to "
+            "the tokenizer without them, and list them in a recipe's `tokenizer.add_tokens`.",
             wrong,
             error=True,
             count=len(wrong),
+            title="Added tokens decode to other text",
         )
 
 
-def _check_marks(reference: Reference, lines: LineSample) -> Iterator[Finding]:
-    """Yield a finding if the pre-tokenizer splits words at their combining marks."""
+def _check_marks(
+    reference: Reference, lines: LineSample, texts: Sequence[str]
+) -> Iterator[Finding]:
+    """Yield a finding if the pre-tokenizer splits the words of one input at combining marks."""
 
     def split_up(word: str) -> str:
         normal = reference.normalize(word)
         return " | ".join(normal[start:end] for start, end in reference.word_spans(normal))
 
-    loss = find_split_marks(reference, lines.texts)
+    texts = texts[:: 1 + sum(map(len, texts)) // _MARKS_LINES_CHARACTERS]
+    loss = find_split_marks(reference, texts)
     if splits := loss.counts["split"].total():
-        words = (word for line in lines.texts for word in line.split() if not word.isascii())
+        words = (word for line in texts for word in line.split() if not word.isascii())
         split = (w for w in dict.fromkeys(words) if find_split_marks(reference, [w]).counts)
+        error = lines.from_user and splits >= _MANY_SPLITS * loss.characters
+        fix = f"A new tokenizer keeps such words whole: {_TRAIN}."
+        spec = reference.definition.outline
+        if reference.model == "BPE" and repaired(spec) is not spec:
+            fix += f" To keep this one's ids, repair its pattern: {_EXTEND.format('')}."
         yield Finding.of(
             "splits_marks",
-            f"Its pre-tokenizer splits words at {counted(splits, 'combining mark')} in "
-            f"{lines.name}, such as accents and vowel signs. No token can be such a word, "
-            f"however large the vocabulary is. {MESSAGES['split'][1]}",
+            f"Its pre-tokenizer cuts combining marks from their letters, and those are "
+            f"{lines.amount(splits, loss.characters)}. No token can be such a word, however large "
+            f"the vocabulary is. {lines.advice(fix, matters=error)}",
             (f"{word!r} becomes {split_up(word)!r}" for word in split),
-            error=lines.from_user and splits >= _MANY_SPLITS * loss.characters,
+            error=error,
             count=splits,
             total=loss.characters,
         )
@@ -497,7 +555,8 @@ def _check_mismatch(
     """Yield findings where `other`, which AutoTokenizer made, gives other ids than `tokenizer`."""
     tokenizer.encode_special_tokens = other.encode_special_tokens
     pair = Pair(partial(ids_or_none, tokenizer), partial(ids_or_none, other))
-    lines = [bare for line in sample.texts if (bare := line.rstrip("\r\n"))] or sample.texts
+    texts = [line for own in sample.by_input for line in own]
+    lines = [bare for line in texts if (bare := line.rstrip("\r\n"))] or texts
     start = f"AutoTokenizer loads it as {class_name}, which"
 
     def examples(texts: Sequence[str]) -> Iterator[str]:
@@ -505,7 +564,7 @@ def _check_mismatch(
             ours, theirs = (list(ids or ())[:IDS_SHOWN] for ids in sides)
             yield f"{text[:60]!r}: {ours} by {DEFINITION}, {theirs} by AutoTokenizer"
 
-    name = "lines of the input" if sample.from_user else "built-in probe lines"
+    name = "lines of your text" if sample.from_user else "built-in probe lines"
     if changed := list(filter(pair.differs, lines)):
         yield Finding.of(
             "config_mismatch",
@@ -513,6 +572,7 @@ def _check_mismatch(
             f"of the {name} ({len(changed):,} of {len(lines):,}). {_USE_GENERIC_CLASS}",
             examples(changed),
             error=len(changed) >= _MANY_LINES * len(lines),
+            matters=sample.from_user,
             count=len(changed),
             total=len(lines),
         )
@@ -526,9 +586,8 @@ def _check_mismatch(
     if ours != theirs:
         yield Finding.of(
             "config_mismatch",
-            f"{start} puts other special tokens around every line than {DEFINITION} does. Make "
-            f"the post-processor agree with the special tokens in {CONFIG}. "
-            f"Or: {_USE_GENERIC_CLASS}",
+            f"{start} puts other special tokens around every line than {DEFINITION} does. "
+            f"{_USE_GENERIC_CLASS}",
             [f"an empty text: {ours} by {DEFINITION}, {theirs} by AutoTokenizer"],
             error=True,
             count=len(lines),

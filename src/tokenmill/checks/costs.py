@@ -10,23 +10,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
-from tokenmill.checks.sample import document_starts
+from tokenmill.checks.sample import SetSampleStep, TextSet
 from tokenmill.checks.step import CheckStep
 from tokenmill.checks.traits import AllPieces
 from tokenmill.corpus.sampling import LanguageShare, draw_sample
-from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.stage import BuiltCorpus
 from tokenmill.execution.run import Run
-from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe import TokenizerSettings
-from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store import StoredFile
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
     import regex
     from numpy.typing import NDArray
 
-    from tokenmill.corpus.shards import Documents
     from tokenmill.engines.reference import Reference
 
 SPLIT_MARKS = 0.05
@@ -38,7 +36,6 @@ SMALL_SHARE = 0.5
 UNKNOWN = 0.01
 """The vocabulary lacks tokens for a text if this share of the text's tokens are unknown."""
 
-_SAMPLE = "sample.json"
 _WORDS_LISTED, _LONGEST_WORD = 5, 60
 _JAPANESE = ("Han", "Hiragana", "Katakana")
 _RARE_SCRIPT = 0.05
@@ -62,20 +59,6 @@ Tangut Telugu Thaana Thai Tibetan Tifinagh Tirhuta Todhri Toto Tulu_Tigalari Uga
 Wancho Warang_Citi Yezidi Yi Zanabazar_Square
 """
 """The scripts of Unicode 16 that have letters of their own. `regex` has no public list of them."""
-
-
-class TextSet(Protocol):
-    """What this file needs of an evaluation set."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def language(self) -> str | None: ...
-    @property
-    def shards(self) -> tuple[Shard, ...]: ...
-    @property
-    def holdout(self) -> float | None: ...
-    def documents(self, context: BuildContext) -> Iterator["Documents"]: ...
 
 
 class SetScore(Protocol):
@@ -220,44 +203,6 @@ def _training(
         sample_bytes=own.sample_bytes if own else 0,
         even_share=1 / len(shares),
     )
-
-
-@dataclass(frozen=True)
-class SetSampleStep(Step[StoredFile]):
-    """Stores a small sample of a set, on which every tokenizer is then measured."""
-
-    kind = "set-sample"
-    group = "costs"
-    is_small = True
-    code_version = 1
-
-    text: TextSet
-
-    @property
-    def label(self) -> str:
-        return f"sample of {self.text.name}"
-
-    @property
-    def size(self) -> int:
-        return sum(shard.bytes for shard in self.text.shards)
-
-    @property
-    def needs(self) -> Sequence[str]:
-        return [version for shard in self.text.shards for version in shard.versions]
-
-    def settings(self) -> Record:
-        return {"holdout": self.text.holdout}
-
-    def inputs(self) -> object:
-        return [shard.content for shard in self.text.shards]
-
-    def build(self, context: BuildContext) -> Outcome:
-        sample = document_starts(self.text.documents(context))
-        (context.folder / _SAMPLE).write_text(json.dumps(sample))
-        return Outcome({})
-
-    def open(self, store: Store, artifact: Artifact) -> StoredFile:
-        return artifact.files[_SAMPLE]
 
 
 @dataclass(frozen=True)

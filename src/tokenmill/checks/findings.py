@@ -1,6 +1,6 @@
 """What the audit and the parity check found, as `--json` prints it and as people read it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
@@ -9,11 +9,23 @@ from pydantic import BaseModel
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.table import Column, Table, count, decimals, percent
-from tokenmill.core.text import counted
+from tokenmill.core.text import counted, some
 
 DifferenceKind = Literal["ids", "ids_with_special_tokens", "decoding"]
 
 MAX_EXAMPLES = 10
+_TITLES = {
+    "cannot_load": "Its files cannot be loaded",
+    "config_mismatch": "AutoTokenizer disagrees with tokenizer.json",
+    "duplicates": "Tokens, ids or merges are repeated",
+    "holes": "Some ids have no token",
+    "loses_text": "Text is lost",
+    "normalizes_text": "Text is normalized",
+    "special_ids": "Its files disagree on special tokens",
+    "splits_marks": "Words are split at vowel signs or accents",
+    "unreachable_tokens": "Some tokens can never be produced",
+    "unused_tokens": "Some tokens are not used",
+}
 _WHAT_DIFFERS = {
     "ids": "the ids differ at token",
     "ids_with_special_tokens": "with special tokens, the ids differ at token",
@@ -28,16 +40,28 @@ class Finding(BaseModel):
 
     check: str
     """The name of the check that found it, such as `holes`."""
+    title: str
+    """What was found, in a few words."""
     severity: Literal["error", "warning"]
     """An error is a fault in the files, or damage to the input. Sound tokenizers have warnings."""
+    matters: bool
+    """Whether it can harm a model of your text. Every error does, and so does a large loss."""
     message: str
-    """The message says what is wrong, and how to fix it."""
+    """The message says what is wrong, and how to fix it or that nothing needs to be done."""
     examples: list[str]
     """Up to ten tokens, ids or words that show the fault."""
     count: int | None = None
     """The number of tokens, ids, lines or characters that are affected."""
     share: float | None = None
     """The share of the vocabulary, or of the text, that is affected."""
+    shares: list[float] = []
+    """The affected share of each input, in their order. It is empty for a fault in the files."""
+
+    def where(self, inputs: Sequence[str]) -> str:
+        """Return a sentence on the share of each input that is affected, if there are several."""
+        pairs = sorted(zip(inputs, self.shares, strict=False), key=lambda pair: -pair[1])
+        affected = [f"{name} ({percent(share)})" for name, share in pairs if share]
+        return f"It is in {some(affected, MAX_EXAMPLES)}." if pairs[1:] else ""
 
     @classmethod
     def of(
@@ -49,10 +73,14 @@ class Finding(BaseModel):
         error: bool,
         count: int | None = None,
         total: int | None = None,
+        title: str = "",
+        matters: bool = False,
     ) -> "Finding":
         """Return a finding with the first few examples."""
         return cls(
             check=check,
+            title=title or _TITLES[check],
+            matters=error or matters,
             severity="error" if error else "warning",
             message=message,
             examples=list(islice(examples, MAX_EXAMPLES)),
@@ -80,10 +108,13 @@ class AuditResult(Audit, JobResult):
     """The result of `tokenmill audit`."""
 
     tokenizer: str
+    inputs: list[str]
+    """The labels of the inputs."""
 
     def lines(self) -> Lines:
         for finding in self.findings:
-            yield finding.severity.capitalize(), f"{finding.check}: {finding.message}"
+            said = f"{finding.title} ({finding.check}). {finding.message}"
+            yield finding.severity.capitalize(), f"{said} {finding.where(self.inputs)}".strip()
             yield from (("", f"  {example}") for example in finding.examples)
         yield "Audit", f"{self.tokenizer}: {self.verdict}."
 

@@ -3,16 +3,19 @@
 Every sample depends on the text alone, so that a check gives the same result on every machine.
 """
 
+import json
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from tokenmill.corpus.shards import Shard
-from tokenmill.execution.steps import BuildContext
-from tokenmill.store import Store
+from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
     from tokenmill.corpus.shards import Documents
@@ -61,6 +64,8 @@ _LONGEST_LINE = 10_000
 _LONGEST_DOCUMENT = 5000
 """A sampled document is cut to this many characters, so that it cannot fill the sample."""
 _SET_CHARACTERS, _SET_DOCUMENTS, _SHORTEST_START = 30_000, 500, 1000
+_SET_LINES_BYTES = 250_000
+_SAMPLE = "sample.json"
 _EXCERPT_BYTES = 128
 _LONGEST_WORD = 2048
 """A longer word is cut. WordPiece's limit is lower, so a word that exceeds it is noticed."""
@@ -68,6 +73,76 @@ _WORD_REACH = 512
 """A sampled word is cut this many bytes from the sampled byte, which is above that limit too."""
 _SPACE = re.compile(b"[ \n]")
 _WORD = re.compile(rf"[^ \n]{{1,{_LONGEST_WORD}}}")
+
+
+class TextSet(Protocol):
+    """What the checks need of an evaluation set."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def language(self) -> str | None: ...
+    @property
+    def shards(self) -> tuple[Shard, ...]: ...
+    @property
+    def holdout(self) -> float | None: ...
+    def documents(self, context: BuildContext) -> Iterator["Documents"]: ...
+
+
+@dataclass(frozen=True)
+class SetSampleStep(Step[StoredFile]):
+    """Stores the starts of some of a set's documents, on which every tokenizer is then measured."""
+
+    kind = "set-sample"
+    group = "costs"
+    is_small = True
+    code_version = 1
+
+    text: TextSet
+
+    @property
+    def label(self) -> str:
+        return f"sample of {self.text.name}"
+
+    @property
+    def size(self) -> int:
+        return sum(shard.bytes for shard in self.text.shards)
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [version for shard in self.text.shards for version in shard.versions]
+
+    def settings(self) -> Record:
+        return {"holdout": self.text.holdout}
+
+    def inputs(self) -> object:
+        return [shard.content for shard in self.text.shards]
+
+    def _sample(self, batches: Iterable["Documents"]) -> list[str]:
+        return document_starts(batches)
+
+    def build(self, context: BuildContext) -> Outcome:
+        sample = self._sample(self.text.documents(context))
+        (context.folder / _SAMPLE).write_text(json.dumps(sample))
+        return Outcome({})
+
+    def open(self, store: Store, artifact: Artifact) -> StoredFile:
+        return artifact.files[_SAMPLE]
+
+
+@dataclass(frozen=True)
+class SetLinesStep(SetSampleStep):
+    """Stores lines from all over a set, on which text loss is measured and the audit is run."""
+
+    kind = "set-lines"
+    group = "loss"
+
+    text_bytes: int
+    """The size of the set. It follows from the key's inputs."""
+
+    def _sample(self, batches: Iterable["Documents"]) -> list[str]:
+        share = _SET_LINES_BYTES / max(1, self.text_bytes)
+        return list(sampled_lines((documents.texts for documents in batches), share))
 
 
 def all_documents(context: BuildContext, shard: Shard) -> Iterator["Documents"]:

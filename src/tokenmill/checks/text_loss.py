@@ -290,6 +290,38 @@ class _CorpusCoverageStep(CoverageStep):
 
 
 @dataclass(frozen=True)
+class SetLossStep(CheckStep[TextLoss]):
+    """Finds what a tokenizer loses of the sampled lines of an evaluation set."""
+
+    kind = "set-loss"
+    group = "loss"
+    is_small = True
+    code_version = 1
+    file_name = "loss.json"
+
+    tokenizer: StoredFile
+    lines: StoredFile
+    title: str
+
+    def settings(self) -> Record:
+        return {}
+
+    def inputs(self) -> object:
+        return {"lines": self.lines.sha256, "tokenizer": self.tokenizer.sha256}
+
+    def measure(self, context: BuildContext) -> str:
+        from tokenmill.checks.round_trip import find_loss
+        from tokenmill.engines.checked import load_reference
+
+        reference = load_reference(context.store, self.tokenizer)
+        loss = find_loss(reference, json.loads(context.store.read(self.lines)))
+        return json.dumps(vars(loss), sort_keys=True)
+
+    def parse(self, record: Any) -> TextLoss:
+        return TextLoss.of(None, [(self.title, 1, record)])
+
+
+@dataclass(frozen=True)
 class SourceSteps:
     """A source, with a step for each of its shards."""
 

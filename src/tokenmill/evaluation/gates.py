@@ -7,7 +7,14 @@ from pydantic import BaseModel, Field
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
-from tokenmill.evaluation.metrics import METRICS, Score, Unscored, plugin_metrics
+from tokenmill.evaluation.metrics import (
+    BIGRAM_BITS_PER_BYTE,
+    METRICS,
+    Metric,
+    Score,
+    Unscored,
+    plugin_metrics,
+)
 from tokenmill.recipe.evaluate import Gate
 
 _ROUNDING = 1e-12
@@ -73,15 +80,19 @@ def check_gate(
     scores = [score for score in scores if covers(gate, score.set, score.language)]
     values = {score.set: value for score in scores if (value := metric.of(score)) is not None}
     failures = [
-        f"{gate.metric} on {name} is {value:.6g}, {violation}"
+        f"{gate.metric} on {name} is {violation}"
         for name, value in values.items()
         for violation in _violations(gate, value, earlier.get(name))
     ]
     if not values:
-        metric_is_plugin = METRICS.plugin_version(gate.metric)
+        cause = "its script has no spaces"
+        if METRICS.plugin_version(gate.metric):
+            cause = "its plug-in gave none"
+        elif metric is BIGRAM_BITS_PER_BYTE:
+            cause = "the corpus has no training text in its language"
         failures.append(
             f"{gate.metric} has no value on {_scope(gate)}, since no document is held out there "
-            f"or {'its plug-in gave none' if metric_is_plugin else 'its script has no spaces'}"
+            f"or {cause}"
         )
         return Verdict(rule=_rule(gate), status="failed", failures=failures)
 
@@ -107,27 +118,39 @@ def check_gate(
 
 
 def _violations(gate: Gate, value: float, earlier: Score | None) -> Iterator[str]:
+    """Yield the value, the bound and the gap in one unit, for each bound that is missed."""
     metric = METRICS[gate.metric]
+
+    def missed(bound: float) -> str:
+        side = "above the max" if value > bound else "below the min"
+        gap = abs(float(f"{value:.6g}") - float(f"{bound:.6g}")) or abs(value - bound)
+        amount = f"{_number(metric, gap)} {metric.unit}".rstrip()
+        return f"{_number(metric, value)}, {side} of {_number(metric, bound)} by {amount}"
+
     if gate.max is not None and value > gate.max:
-        yield f"above the max of {gate.max:g}"
+        yield missed(gate.max)
     if gate.min is not None and value < gate.min:
-        yield f"below the min of {gate.min:g}"
+        yield missed(gate.min)
     if gate.max_loss is not None and earlier and (previous := metric.of(earlier)) is not None:
-        loss = value - previous if metric.better == "lower" else previous - value
-        if loss > gate.max_loss * abs(previous) + _ROUNDING:
-            share = f"{loss / abs(previous):.2%} " if previous else ""
+        worse = 1 if metric.better == "lower" else -1
+        bound = previous + worse * gate.max_loss * abs(previous)
+        if worse * (value - bound) > _ROUNDING:
             yield (
-                f"{share}worse than {earlier.tokenizer}'s {previous:.6g}, "
-                f"and max_loss is {gate.max_loss:g}"
+                f"{missed(bound)} (max_loss allows {100 * gate.max_loss:g}% worse than "
+                f"{earlier.tokenizer}'s {_number(metric, previous)})"
             )
+
+
+def _number(metric: Metric, value: float) -> str:
+    """Return a value with six digits, and a share as a percentage."""
+    return f"{100 * value:g}%" if metric.format_spec.endswith("%") else f"{value:g}"
 
 
 def _rule(gate: Gate) -> str:
     metric = METRICS[gate.metric]
 
     def amount(bound: float) -> str:
-        number = f"{100 * bound:g}%" if metric.format_spec.endswith("%") else f"{bound:g}"
-        return f"{number} {metric.unit}".rstrip()
+        return f"{_number(metric, bound)} {metric.unit}".rstrip()
 
     bounds = [
         f"at least {amount(gate.min)}" if gate.min is not None else "",

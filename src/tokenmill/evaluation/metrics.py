@@ -226,13 +226,13 @@ class Metric:
             return NOT_APPLICABLE
         return percent(value) if self.format_spec == ".1%" else format(value, self.format_spec)
 
-    def best(self, among: Sequence[Score], lossy: Collection[str]) -> set[str]:
-        """Return the tokenizers with the best value on one set, as printed. `lossy` cannot win.
+    def best(self, among: Sequence[Score], barred: Collection[str]) -> set[str]:
+        """Return the tokenizers with the best value on one set, as printed. `barred` cannot win.
 
-        There is none if the best value beats no other, or if a lossy tokenizer has it too.
+        There is none if the best value beats no other, or if a barred tokenizer has it too.
         """
         values = {s.tokenizer: value for s in among if (value := self.of(s)) is not None}
-        if not (eligible := values.keys() - lossy):
+        if not (eligible := values.keys() - barred):
             return set()
         pick = min if self.better == "lower" else max
         best = pick(values[name] for name in eligible)

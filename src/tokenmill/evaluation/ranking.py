@@ -1,5 +1,6 @@
 """Which tokenizer is best: on each set, and among the candidates of a sweep."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import geometric_mean
@@ -7,7 +8,15 @@ from statistics import geometric_mean
 from pydantic import BaseModel
 
 from tokenmill.core.table import percent
-from tokenmill.evaluation.metrics import METRICS, Metric, Score, by_set, by_tokenizer
+from tokenmill.evaluation.metrics import (
+    BIGRAM_BITS_PER_BYTE,
+    GINI,
+    METRICS,
+    Metric,
+    Score,
+    by_set,
+    by_tokenizer,
+)
 
 _CLOSE = 0.02
 """The share of extra tokens that a smaller vocabulary may take, and still be recommended."""
@@ -18,30 +27,57 @@ _AS_UNKNOWN = 0.001
 
 
 class Ranking:
-    """Marks the best scores. A tokenizer that loses text needs fewer tokens, and never wins."""
+    """Marks the best scores. One that is flattered cannot be the best."""
 
     def __init__(self, scores: Sequence[Score]) -> None:
-        self._sets = by_set(scores)
-        lossy = [s for s in scores if s.loses_text and s.premium is not None]
-        self._lossy_parallel = {(s.tokenizer, s.language or s.set) for s in lossy}
+        self._sets, self._tokenizers = by_set(scores), by_tokenizer(scores)
         self._best: dict[tuple[str, str], set[str]] = {}
 
     def is_best(self, metric: Metric, score: Score) -> bool:
         """Return whether the score is to be marked as the best on its set."""
         if (key := (metric.name, score.set)) not in self._best:
             rows = self._sets[score.set]
-            lossy = {row.tokenizer for row in rows if self.is_flattered(metric, row)}
-            self._best[key] = metric.best(rows, lossy)
+            barred = {row.tokenizer for row in rows if self.is_flattered(metric, row)}
+            self._best[key] = metric.best(rows, barred)
         return score.tokenizer in self._best[key]
 
     def is_flattered(self, metric: Metric, score: Score) -> bool:
-        """Return whether text was lost on any of the sets that the value is computed from."""
-        if metric.name == "gini":
-            return any(tokenizer == score.tokenizer for tokenizer, _ in self._lossy_parallel)
-        if metric.name == "premium":
-            languages = (score.pivot, score.language or score.set)
-            return any((score.tokenizer, one) in self._lossy_parallel for one in languages)
-        return score.loses_text
+        """Return whether the tokenizer was trained on the set, or its loss could explain a lead."""
+        if self._was_trained(metric, score):
+            return True
+        if metric is BIGRAM_BITS_PER_BYTE:  # Text that is normalized away costs no bits either.
+            return not score.is_exact
+        rivals = (row for row in self._sets[score.set] if not self._was_trained(metric, row))
+        return any(self.loss_could_explain(metric, score, rival) for rival in rivals)
+
+    def loss_could_explain(self, metric: Metric, score: Score, rival: Score) -> bool:
+        """Return whether the score is level or ahead, and behind if both paid for lost text."""
+        own, other = self._costs(metric, score), self._costs(metric, rival)
+        return bool(own and other and own[0] <= other[0] and own[1] > other[1])
+
+    def _costs(self, metric: Metric, score: Score) -> tuple[float, float] | None:
+        """Return the value, and the worst that it could be with no loss. Lower is better."""
+        if (value := metric.of(score)) is None:
+            return None
+        behind = self._behind(metric, score)
+        kept = min(s.tokens / s.tokens_if_lossless if s.loses_text else 1 for s in behind)
+        if metric is GINI or metric.format_spec.endswith("%"):
+            value = value if metric.better == "lower" else -value
+            return value, value + 1 - kept
+        if metric.better == "higher":
+            return -value, -value * kept
+        return value, value / kept if kept else math.inf
+
+    def _was_trained(self, metric: Metric, score: Score) -> bool:
+        return any(s.trained_on_set for s in self._behind(metric, score))
+
+    def _behind(self, metric: Metric, score: Score) -> list[Score]:
+        """Return the scores that a value is computed from."""
+        if not metric.parallel or score.premium is None:
+            return [score]
+        parallel = (s for s in self._tokenizers[score.tokenizer] if s.premium is not None)
+        languages = (score.pivot, score.language or score.set)
+        return [s for s in parallel if metric is GINI or (s.language or s.set) in languages]
 
 
 def main_metric(score: Score) -> Metric:
@@ -51,15 +87,11 @@ def main_metric(score: Score) -> Metric:
 
 def loss_of(scores: Sequence[Score]) -> str:
     """Return a phrase on how much text a tokenizer loses on these sets. Empty if it loses none."""
-    changed = sum((1 - s.round_trip) * s.documents for s in scores)
-    unknown = sum(s.unknown_rate * s.tokens for s in scores)
-    parts = []
-    if changed:
-        documents = sum(s.documents for s in scores)
-        parts.append(f"{percent(changed / documents)} of documents do not decode to themselves")
-    if unknown:
-        parts.append(f"{percent(unknown / sum(s.tokens for s in scores))} of tokens are unknown")
-    return ", and ".join(parts)
+    characters = sum(score.characters for score in scores) or 1
+    lost = sum(score.lost_share * score.characters for score in scores) / characters
+    recased = sum(score.recased_share * score.characters for score in scores) / characters
+    parts = [percent(lost)] * bool(lost) + [f"the case of {percent(recased)}"] * bool(recased)
+    return " and ".join([f"loses {parts[0]} of the text", *parts[1:]]) if parts else ""
 
 
 class Recommendation(BaseModel):
@@ -116,7 +148,7 @@ def recommend(
         )
         reason = _reason(label, fewest, cost, size, len(eligible))
     if all_lose:
-        reason += f" With it, {loss_of(rows[label])}."
+        reason += f" It {loss_of(rows[label])}."
     extra = {name: value / cost[label] - 1 for name, value in cost.items()}
     return Recommendation(
         label=label, loses_text=all_lose, rule=rule, reason=reason, extra_tokens=extra

@@ -6,12 +6,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from tokenmill.core.table import Column, Heading, Strong, Table, count
+from tokenmill.core.table import Column, Heading, Strong, Table, count, percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import METRICS, Metric, Score, by_set
-from tokenmill.evaluation.ranking import Ranking
+from tokenmill.evaluation.ranking import Ranking, main_metric
 
 NOT_SCORED = "not scored, since no document is held out. Raise corpus.holdout."
+NEVER_BEST = (
+    "A tokenizer is not marked best on a set that it was trained on, or where the text that it "
+    "loses could explain its lead."
+)
 _SHORT_TITLES = {
     "fertility": ("Fertility", "tokens/word"),
     "continued_words": ("Continued", "words"),
@@ -70,17 +74,14 @@ def _row(
 
 
 def _legend(scores: Sequence[Score], ranking: Ranking) -> Iterator[str]:
-    """Yield the sentences that explain the premiums, and the remark "loses text"."""
+    """Yield the sentences that explain the premiums, and the best mark."""
     if ginis := {score.tokenizer: score.gini for score in scores if score.gini is not None}:
         pivot, gini = next(score.pivot for score in scores if score.pivot), METRICS["gini"]
-        lossy = {s.tokenizer: " (loses text)" for s in scores if ranking.is_flattered(gini, s)}
-        listed = ", ".join(f"{n} {gini.format(v)}{lossy.get(n, '')}" for n, v in ginis.items())
+        notes = {s.tokenizer: " (too good)" for s in scores if ranking.is_flattered(gini, s)}
+        listed = ", ".join(f"{n} {gini.format(v)}{notes.get(n, '')}" for n, v in ginis.items())
         yield f"Premiums are over {pivot}. Gini of the costs, from 0 (equal) to 1: {listed}."
-    if any(score.loses_text for score in scores):
-        yield (
-            "Loses text: not every document decodes to itself. That saves tokens, so it is never "
-            "marked best."
-        )
+    if any(ranking.is_flattered(main_metric(score), score) for score in scores):
+        yield NEVER_BEST
 
 
 def columns(scores: Sequence[Score], names: Iterable[str] = METRICS) -> list[Metric]:
@@ -101,7 +102,8 @@ def size_of_set(score: Score) -> str:
 
 def remarks(score: Score) -> str:
     """Return the warnings that follow a tokenizer's name on one set, in brackets."""
-    notes = ["loses text"] * score.loses_text + ["trained on it"] * score.trained_on_set
+    notes = [f"loses {percent(score.lost_share)}"] * bool(score.lost_share)
+    notes += ["loses case"] * bool(score.recased_share) + ["trained on it"] * score.trained_on_set
     return f" ({', '.join(notes)})" if notes else ""
 
 

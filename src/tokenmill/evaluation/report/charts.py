@@ -6,7 +6,6 @@ without shrinking its labels, as a plotting library's picture would. Text takes 
 
 import colorsys
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,10 +14,11 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from tokenmill.evaluation.metrics import METRICS, Metric, Score, by_set
 from tokenmill.evaluation.ranking import Ranking, main_metric
 from tokenmill.evaluation.tables import visible
+from tokenmill.evaluation.verdict import set_label
 
 # Sizes are in pixels.
 _ROW, _BAR, _NAME, _AXIS, _PLOT = 18, 12, 15, 18, 140
-_VALUE_ROOM, _LOSS_ROOM, _TICK_ROOM = 48, 108, 44
+_VALUE_ROOM, _LOSS_ROOM, _TICK_ROOM = 48, 120, 44
 _FILE_PANEL, _FILE_GAP, _FILE_TITLE = 320, 20, 26
 _MOST_IN_LEGEND = 6
 """The most tokenizers that colours tell apart. With more, each bar gets its name."""
@@ -130,11 +130,12 @@ class Charts:
                     ends = across(1), y - _ROW / 2, across(1), y + _ROW / 2
                     _line(row, *ends, stroke="currentColor", stroke_dasharray="3")
                 end = max(high, min(1, widest)) if metric.parallel else high
-                label = metric.format(value) + " loses text" * lossy
+                cause = " trained on it" if score.trained_on_set else " loses text"
+                label = metric.format(value) + cause * lossy
                 _text(row, label, _position(across(end)), y, dx=5)
             panels.append(Panel(set_label(rows[0]), metric.unit, drawing))
         has_loss = any(self._ranking.is_flattered(metric, score) for score in scores)
-        caption += " A hollow bar loses text, which saves tokens." * has_loss
+        caption += " A hollow bar is too good to be marked best." * has_loss
         margins = 1, _LOSS_ROOM if has_loss else _VALUE_ROOM
         return Chart(name, title, caption, self._legend, panels, margins)
 
@@ -183,7 +184,7 @@ class Charts:
             for score in rows:
                 name = score.tokenizer
                 point = _titled(drawing, f"{name}: {metric.with_unit(values[name])}")
-                paint = self._paint(score, hollow=score.loses_text)
+                paint = self._paint(score, hollow=self._ranking.is_flattered(metric, score))
                 _add(point, "circle", cx=_position(xs[name]), cy=ys[name], r=4.5, **paint)
             unit = f"{metric.unit}, {metric.better} is better"
             panels.append(Panel(set_label(rows[0]), unit, drawing))
@@ -195,7 +196,8 @@ class Charts:
             title = f"{'Fertility' if spaced else 'Compression'} against vocabulary size"
             caption = "One line for each kind and setting."
         caption += " Each panel has its own scale, which does not start at zero."
-        caption += " A hollow point loses text." * any(score.loses_text for score in swept)
+        has_hollow = any(self._ranking.is_flattered(main_metric(s), s) for s in swept)
+        caption += " A hollow point is too good to be marked best." * has_hollow
         return Chart("sweep", title, caption, legend, panels, (_TICK_ROOM, 22))
 
     def _rows_drawing(self, rows: Sequence[Score], below: int = 0) -> Element:
@@ -215,12 +217,6 @@ class Charts:
     def _paint(self, score: Score, *, hollow: bool) -> dict[str, object]:
         colour = self._colours[score.tokenizer]
         return {"fill": colour, "stroke": colour, "fill_opacity": 0.15 if hollow else 1}
-
-
-def set_label(score: Score) -> str:
-    """Return the name of a score's set, with its language unless the name has it."""
-    named = not score.language or score.language in (score.set, *re.split("[-_ ]", score.set))
-    return score.set if named else f"{score.set} ({score.language})"
 
 
 def _interval(metric: Metric, score: Score) -> tuple[float, float]:

@@ -19,6 +19,7 @@ from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.metrics import Score, Scored, Unscored
 from tokenmill.evaluation.ranking import Recommendation
 from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.evaluation.verdict import verdict_of
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
@@ -198,12 +199,6 @@ class BesideBase:
         """Return the comparison's fields in results.json."""
         return {"base": self.base, "kept_ids": [kept.model_dump() for kept in self.kept_ids]}
 
-    def pairs(self, scores: Sequence[Score]) -> list[tuple[Score, Score]]:
-        """Return each score of an extended or pruned tokenizer, with its base's on that set."""
-        own = {kept.tokenizer for kept in self.kept_ids}
-        base = {score.set: score for score in scores if score.tokenizer == self.base}
-        return [(score, base[score.set]) for score in scores if score.tokenizer in own]
-
 
 class MixRow(NamedTuple):
     """One source's part of a mix."""
@@ -270,3 +265,14 @@ class Report:
     """The sets that were scored, in the order of `scored`."""
     sweep: SweepSummary | None = None
     """A sweep's findings. They may hold paths, since that report is part of no release."""
+
+    def verdict(self) -> list[str]:
+        """Return the verdict on the first tokenizer, or on the one that a sweep recommends."""
+        beside, sweep = self.beside_base, self.sweep
+        return verdict_of(
+            [item.score for item in self.scored],
+            sweep.recommendation.label if sweep else None,
+            leave_out=sweep.commands if sweep else (),
+            base=beside.base if beside else None,
+            kept_ids=beside.kept_ids if beside else (),
+        )

@@ -20,19 +20,32 @@ from tokenmill.core.table import percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation import tables
 from tokenmill.evaluation.counts import SAMPLES, Examples, TokenGroup, TokenizedText, samples_of
-from tokenmill.evaluation.gates import Verdict
-from tokenmill.evaluation.metrics import Score, Scored, by_set, by_tokenizer
+from tokenmill.evaluation.metrics import (
+    BIGRAM_BITS_PER_BYTE,
+    FERTILITY,
+    Metric,
+    Score,
+    Scored,
+    by_set,
+    by_tokenizer,
+)
 from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric, returns
-from tokenmill.evaluation.report.charts import Charts, colours, set_label
+from tokenmill.evaluation.report.charts import Charts, colours
 from tokenmill.evaluation.report.contents import Report
 from tokenmill.evaluation.segmenter import Segmenter
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.tables import visible
+from tokenmill.evaluation.verdict import margin, set_label
 from tokenmill.execution.steps import BuildContext
 from tokenmill.store import Store
 
 _LONGEST = 12
 _UNUSED = 40
+_COST_METRICS = (
+    *("fertility", "continued_words", "isolated_fertility", "isolated_continued_words"),
+    *("bytes_per_token", "characters_per_token", "bigram_bits_per_byte", "lost_share"),
+)
+"""The metrics in the first table of scores. No screen has room for all of them in one."""
 _HIDDEN = re.compile(r"(?m)^ +| {2,}| +$|[^\S ]")
 """White space that a reader would miss: all but a single space between words."""
 _MARKS = {" ": "space", "\t": "tab", "\n": "newline"}
@@ -93,27 +106,29 @@ class ReportPage:
             cautions=tables.cautions,
             percent=percent,
             main_metric=main_metric,
+            loss_of=loss_of,
             set_label=set_label,
             direction=direction,
             with_runs=with_runs,
         )
         pages.globals["shown"] = shown
         report, ranking = self._report, Ranking(self._scores)
-        table = standings(self._scores, ranking)
         return pages.get_template("page.html").render(
             background=report.background,
-            headline=headline(self._scores, table, report.verdicts),
-            standings=table,
+            verdict=report.verdict(),
+            margin=margin,
+            uncertainty=uncertainty,
+            tokenizers=by_tokenizer(self._scores),
             ranking=ranking,
             verdicts=report.verdicts,
             sweep=report.sweep,
             unscored=report.unscored,
             NOT_SCORED=tables.NOT_SCORED,
             beside=report.beside_base,
-            pairs=report.beside_base and report.beside_base.pairs(self._scores),
             returns=returns(self._scores, self._new_tokens),
             sets=by_set(self._scores),
             metrics=tables.columns(self._scores),
+            COST_METRICS=_COST_METRICS,
             parallel=by_set(s for s in self._scores if s.premium is not None),
             colours=self._colours,
             charts=self.charts,
@@ -141,58 +156,14 @@ class ReportPage:
         )
 
 
-class Standing(NamedTuple):
-    """How one tokenizer did over all the sets."""
-
-    vocab_size: int
-    wins: int
-    """The number of sets on which it is marked best."""
-    lossy_sets: int
-    loss: str
-    seen_sets: int
-    """The number of sets that it was trained on."""
-
-
-def standings(scores: Sequence[Score], ranking: Ranking) -> dict[str, Standing]:
-    """Return each tokenizer's standing, by its name."""
-    return {
-        name: Standing(
-            rows[0].vocab_size,
-            sum(ranking.is_best(main_metric(row), row) for row in rows),
-            sum(row.loses_text for row in rows),
-            loss_of(rows),
-            sum(row.trained_on_set for row in rows),
-        )
-        for name, rows in by_tokenizer(scores).items()
-    }
-
-
-def headline(
-    scores: Sequence[Score], table: Mapping[str, Standing], verdicts: Sequence[Verdict]
-) -> str:
-    """Return the report's first sentence: which gate failed, or which tokenizer did best."""
-    if failed := sum(verdict.status == "failed" for verdict in verdicts):
-        return f"{counted(failed, 'gate')} failed, so nothing was encoded or released."
-    if not table:
-        return "There is nothing to score on. Raise corpus.holdout, or add evaluate.sets."
-    sets = counted(len(by_set(scores)), "set")
-    if len(table) == 1:
-        [(name, only)] = table.items()
-        if only.lossy_sets:
-            return f"{name} loses text on {only.lossy_sets} of {sets}."
-        return f"{name} loses no text on {sets}."
-    has_loss = any(standing.lossy_sets for standing in table.values())
-    if most := max(standing.wins for standing in table.values()):
-        leaders = [name for name, standing in table.items() if standing.wins == most]
-        verb = "each take" if leaders[1:] else "takes"
-        among = ", among the tokenizers that lose no text there" * has_loss
-        return f"{' and '.join(leaders)} {verb} the fewest tokens on {most} of {sets}{among}."
-    if not has_loss:
-        return "The tokenizers take as many tokens as each other, and lose no text."
-    if exact := [name for name, standing in table.items() if not standing.lossy_sets]:
-        verb = "lose" if exact[1:] else "loses"
-        return f"Only {' and '.join(exact)} {verb} no text. None is marked as taking fewest tokens."
-    return "Every tokenizer loses text, so none is marked as taking fewest tokens."
+def uncertainty(metric: Metric, score: Score) -> str:
+    """Return the interval to show under a value, if it has one."""
+    if metric is FERTILITY and score.fertility_interval:
+        return "{:.2f}\N{EN DASH}{:.2f}".format(*score.fertility_interval)
+    if metric is BIGRAM_BITS_PER_BYTE and score.bigram_difference_interval:
+        low, high = score.bigram_difference_interval
+        return f"{low:+.3f} to {high:+.3f}, {'chance' if low <= 0 <= high else 'real'}"
+    return ""
 
 
 class TextRun(NamedTuple):

@@ -90,6 +90,7 @@ class ReportStep(Report, Step[StoredReport]):
         results = {
             "format": FORMAT,
             "settings": self.background.settings,
+            "verdict": shown.verdict(),
             "results": [score.model_dump(mode="json") for score in scores],
             "not_scored": [text.model_dump() for text in self.unscored],
             "gates": [verdict.model_dump() for verdict in self.verdicts],

@@ -1,0 +1,179 @@
+"""The verdict: sentences on how the user's tokenizer compares with each of the others."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from statistics import geometric_mean
+
+from tokenmill.core.results import Lines
+from tokenmill.core.table import percent
+from tokenmill.core.text import counted
+from tokenmill.evaluation.metrics import BYTES_PER_TOKEN, Score, by_tokenizer
+from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric
+from tokenmill.tokenizer.adapt.kept_ids import KeptIds
+
+_MOST_LISTED = 12
+"""With more sets than this on one side, a sentence gives their range and does not list them."""
+Pair = tuple[Score, Score]
+"""The scores of the user's tokenizer and of another, on one set."""
+
+
+def verdict_of(
+    scores: Sequence[Score],
+    own: str | None = None,
+    *,
+    leave_out: Collection[str] = (),
+    base: str | None = None,
+    kept_ids: Sequence[KeptIds] = (),
+) -> list[str]:
+    """Return the verdict. It starts with the base, or else with the rival that does best.
+
+    Args:
+        own: The user's tokenizer. Unset: the first.
+        leave_out: The tokenizers not to compare it with, such as a sweep's other candidates.
+        base: The tokenizer that it was extended or pruned from.
+        kept_ids: How much English keeps the tokens that the base gives it.
+    """
+    if not scores:
+        return []
+    rows, ranking = by_tokenizer(scores), Ranking(scores)
+    mine = rows.pop(own or scores[0].tokenizer)
+    rivals = sorted(
+        (theirs for name, theirs in rows.items() if name not in leave_out),
+        key=lambda theirs: (
+            theirs[0].tokenizer != base,
+            geometric_mean(max(1, score.tokens_if_lossless) for score in theirs),
+        ),
+    )
+    name, sentences = mine[0].tokenizer, []
+    for theirs in rivals:
+        pairs, rival = list(zip(mine, theirs, strict=True)), theirs[0].tokenizer
+        if rival == base:
+            english = _english([kept for kept in kept_ids if kept.tokenizer == name])
+            change = mine[0].vocab_size - theirs[0].vocab_size
+            size = (
+                f"{abs(change):,} {'larger' if change > 0 else 'smaller'}" if change else "as large"
+            )
+            margins = _margins(pairs, f"its base {rival}", ranking)
+            sentences.append(f"With a vocabulary {size}, {name} takes {margins}{english}.")
+        else:
+            sentences.append(f"{name} takes {_margins(pairs, rival, ranking)}.")
+        sentences += _bigram(pairs)
+    if not rivals:
+        costs = [f"{_cost(score)} on {set_label(score)}" for score in mine]
+        if len(costs) > _MOST_LISTED:
+            costs = [f"{counted(sum(s.tokens for s in mine), 'token')} on {len(mine):,} sets"]
+        sentences.append(f"{name} takes {_listed(costs)}.")
+    sentences += [said for scored in (mine, *rivals) for said in _cautions(scored)]
+    if not any(score.loses_text for scored in (mine, *rivals) for score in scored):
+        sentences.append("No text is lost.")
+    return sentences
+
+
+def verdict_lines(verdict: Sequence[str]) -> Lines:
+    """Yield a verdict as the rows of a summary."""
+    return (("" if number else "Verdict", said) for number, said in enumerate(verdict))
+
+
+def set_label(score: Score) -> str:
+    """Return the name of a score's set, with its language unless the name has it."""
+    named = not score.language or score.language in (score.set, *re.split("[-_ ]", score.set))
+    return score.set if named else f"{score.set} ({score.language})"
+
+
+def margin(score: Score, other: Score) -> str:
+    """Return how many more or fewer tokens a score has than another, as in "12.5% fewer"."""
+    if score.tokens == other.tokens:
+        return "as many"
+    share = abs(score.tokens - other.tokens) / max(1, other.tokens)
+    return f"{percent(share)} {'more' if score.tokens > other.tokens else 'fewer'}"
+
+
+def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
+    """Return the margin on each set, as in "5% fewer tokens than X on hi and 2% more on en"."""
+    parts: list[tuple[str, str]] = []
+    for side in (-1, 1, 0):
+        own = [(a, b) for a, b in pairs if (a.tokens > b.tokens) - (a.tokens < b.tokens) == side]
+        if len(own) <= _MOST_LISTED:
+            parts += [(margin(a, b), set_label(a) + _doubt(a, b, ranking)) for a, b in own]
+            continue
+        own.sort(key=lambda pair: side * pair[0].tokens / max(1, pair[1].tokens))
+        span = f"{margin(*own[0]).split()[0]} to " * bool(side) + margin(*own[-1])
+        doubted = sum(bool(_doubt(a, b, ranking)) for a, b in own)
+        doubt = f" (lost text or training could explain {doubted:,})" * bool(doubted)
+        parts.append((span, f"{len(own):,} sets{doubt}"))
+    (first, where), *others = parts
+    start = f"{first} tokens {'as' if first == 'as many' else 'than'} {rival} on {where}"
+    return _listed([start, *(f"{amount} on {where}" for amount, where in others)])
+
+
+def _doubt(own: Score, other: Score, ranking: Ranking) -> str:
+    """Return a remark in brackets, if the lead on a set need not be real."""
+    for leader, behind in ((own, other), (other, own)):
+        if leader.trained_on_set and leader.tokens < behind.tokens:
+            return f" (but {leader.tokenizer} was trained on it)"
+        if ranking.loss_could_explain(BYTES_PER_TOKEN, leader, behind):
+            return f" (but {leader.tokenizer} {loss_of([leader])}, which could explain that)"
+    return ""
+
+
+def _english(kept: Sequence[KeptIds]) -> str:
+    lines, same = sum(one.lines for one in kept), sum(one.same for one in kept)
+    if not lines:
+        return ""
+    sample = " of a built-in sample" * (kept[0].set is None)
+    if same < lines:
+        changed = f"{lines - same:,} of {counted(lines, 'line')}{sample}"
+        return f"; English changed, in {changed} ({percent(1 - same / lines)})"
+    what = "tokens, under new ids" if any(one.renumbered for one in kept) else "ids"
+    return f"; English did not change: all {lines:,} lines{sample} keep their {what}"
+
+
+def _bigram(pairs: Sequence[Pair]) -> Iterator[str]:
+    """Yield a sentence on which differences in bigram bits per byte are real, if any are known."""
+    found: dict[str, list[str]] = {}
+    for own, other in pairs:
+        ours, theirs = own.bigram_bits_per_byte, other.bigram_bits_per_byte
+        if not (ours and theirs and other.bigram_difference_interval):
+            continue
+        low, high = other.bigram_difference_interval
+        leader, where = own if low > 0 else other, set_label(own)
+        amount = f"{percent(abs(ours / theirs - 1))} {'lower' if ours < theirs else 'higher'}"
+        if low <= 0 <= high:
+            found.setdefault("no different beyond chance", []).append(where)
+        elif leader.trained_on_set or not leader.is_exact:
+            cause = "was trained on it" if leader.trained_on_set else "changes the text"
+            found.setdefault(f"not comparable ({leader.tokenizer} {cause})", []).append(where)
+        else:
+            found.setdefault(f"really {amount}", []).append(where)
+    if found:
+        said = _listed([f"{what} on {_listed(sets)}" for what, sets in found.items()])
+        own, other = pairs[0]
+        yield f"Beside {other.tokenizer}, the bigram bits per byte of {own.tokenizer} are {said}."
+
+
+def _cautions(scores: Sequence[Score]) -> Iterator[str]:
+    """Yield sentences on the sets that one tokenizer loses text of, or was trained on."""
+    name = scores[0].tokenizer
+    lossy = sorted((s for s in scores if s.lost_share), key=lambda score: -score.lost_share)
+    amounts = [
+        f"{percent(score.lost_share)}{' of the text' * (not number)} on {set_label(score)}"
+        for number, score in enumerate(lossy[:_MOST_LISTED])
+    ]
+    if others := lossy[_MOST_LISTED:]:
+        amounts.append(f"less on {counted(len(others), 'other set')}")
+    if recased := max(score.recased_share for score in scores):
+        amounts.append(f"the case of {'up to ' * (len(scores) > 1)}{percent(recased)} of the text")
+    if amounts:
+        yield f"{name} loses {_listed(amounts)}."
+    if seen := [set_label(score) for score in scores if score.trained_on_set]:
+        yield f"{name} was trained on {_listed(seen)}, so its scores there are too good."
+
+
+def _cost(score: Score) -> str:
+    if score.word_metrics_apply:
+        return main_metric(score).with_unit(score.fertility)
+    return f"a token for every {score.bytes_per_token:.2f} bytes"
+
+
+def _listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
