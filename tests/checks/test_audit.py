@@ -335,6 +335,6 @@ def test_the_report_has_a_cached_audit_of_each_tokenizers_own_files(folder, tmp_
     assert "no findings" in before
     assert "eos_token_id is 5" in before
     assert "&lt;|endoftext|&gt;&#39; is 0" in before
-    assert "special_ids" not in after
-    assert "splits_marks" in after
+    assert "disagree on special tokens" not in after
+    assert "Words are split" not in after  # The set is English.
     assert (fixed.stages["audit"].built, fixed.stages["audit"].cached) == (1, 1)

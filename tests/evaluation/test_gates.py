@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
+from evaluation.test_ranking import score
 from support import EXAMPLES, run_here, write_recipe
 from tokenmill.core.errors import InputError
+from tokenmill.evaluation.gates import check_gate
 from tokenmill.evaluation.stage import GateError
+from tokenmill.recipe.evaluate import Gate
 
 NO_LOSS = {"metric": "fertility", "max_loss": 0.02}
 
@@ -30,7 +33,7 @@ def test_a_tokenizer_that_fails_is_kept_with_its_report_and_nothing_follows(
     text = (EXAMPLES / "eval/hi.txt").read_text()
     tokens = Tokenizer.from_file(f"{kept}/tokenizer.json").encode_batch(text.splitlines())
     fertility = sum(map(len, tokens)) / len(text.split())
-    assert f"fertility on hi is {fertility:.6g}, above the max of 1.1" in ran.err
+    assert f"fertility on hi is {fertility:.6g}, above the max of 1.1 by " in ran.err
     assert "fertility on validation-hi is" in ran.err
     assert not re.search("on en|round_trip|Traceback", ran.err)
     assert re.findall(r"<b>(\w+)</b> (\w+)", Path(report).read_text()) == [
@@ -88,8 +91,24 @@ def gated(toy, written, common_store):
 
 def test_a_bound_is_inclusive_and_skips_sets_where_its_metric_does_not_apply(gated):
     assert gated({"metric": "fertility", "min": 1.5, "max": 1.5}).release
-    with pytest.raises(GateError, match=r"fertility on en is 1\.5, below the min of 1\.51\. "):
+    with pytest.raises(
+        GateError, match=r"on en is 1\.5, below the min of 1\.51 by 0\.01 tokens per"
+    ):
         gated({"metric": "fertility", "min": 1.51})
+
+
+def test_a_failed_gate_on_a_share_gives_its_value_bound_and_gap_as_percentages(gated):
+    with pytest.raises(GateError, match=r"is 30%, below the min of 42\.5% by 12\.5% of the vocab"):
+        gated({"metric": "vocabulary_use", "set": "en", "min": 0.425})
+
+
+def test_max_loss_is_given_as_a_bound_in_the_metrics_unit():
+    gate = Gate(metric="bytes_per_token", max_loss=0.1)
+    verdict = check_gate(gate, [score("new", tokens=125)], [score("old@1", tokens=100)])
+    assert verdict.failures == [
+        "bytes_per_token on hi is 4, below the min of 4.5 by 0.5 bytes per token "
+        "(max_loss allows 10% worse than old@1's 5)"
+    ]
 
 
 @pytest.mark.parametrize("language", ["zh", "hi"])

@@ -18,6 +18,36 @@ OVERLAPS = """() => {
     boxes.slice(0, n).filter(([, other]) => meet(box, other)).map(([other]) => [text, other]));
   return [labels.length, [...cut, ...pairs]];
 }"""
+BROKEN_WORDS = r"""() => {
+  const broken = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const node = walker.currentNode, range = document.createRange();
+    if (!node.parentElement.closest('th, .name, .headline, #comparisons, dt')) continue;
+    for (const word of node.data.matchAll(/[\p{L}\p{M}\p{N}]+/gu)) {
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      const boxes = [...range.getClientRects()];
+      if (boxes.some(box => box.top > boxes[0].top + 8)) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
+NAMES_OUT_OF_VIEW = """() => [...document.querySelectorAll('.wide')].flatMap(box => {
+  box.scrollLeft = box.scrollWidth;
+  const edges = box.getBoundingClientRect();
+  return [...box.querySelectorAll('tr:not(.set) > :first-child, .set bdi')].filter(name => {
+    const own = name.getBoundingClientRect();
+    return own.left < edges.left - 1 || (name.tagName == 'TH' && own.width > edges.width / 2);
+  }).map(name => name.textContent);
+})"""
+LEFT_EDGES = """(element, parts) => parts.map(part => {
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode() && !walker.currentNode.data.includes(part));
+  const range = document.createRange(), start = walker.currentNode.data.indexOf(part);
+  range.setStart(walker.currentNode, start);
+  range.setEnd(walker.currentNode, start + part.length);
+  return range.getBoundingClientRect().left;
+})"""
 COLOURS = """() => [
   ...[...document.querySelectorAll('.name')].map(name =>
     [name.textContent, getComputedStyle(name.querySelector('.swatch')).backgroundColor]),
@@ -57,6 +87,59 @@ def test_the_verdict_is_first_headers_stay_and_no_label_covers_another(
     row.evaluate("row => row.scrollIntoView({block: 'center'})")
     header = page.locator("#scores thead th").first.bounding_box()
     assert 0 <= header["y"] < row.bounding_box()["y"] < 700
+
+
+@pytest.fixture(scope="module")
+def crowded(demo, small_bpe, tmp_path_factory):
+    """Nine tokenizers with long names, on sets with long names in three scripts."""
+    folder = tmp_path_factory.mktemp("crowded")
+    names = [f"multilingual_tokenizer_of_{n}_thousand_pieces.json" for n in range(8)]
+    lines = {
+        "أخبار اليوم": "تَدُورُ الطاحونة",
+        "மொழிபெயர்ப்பு": "ஆலை",
+        "hindi_news_validation_2024": "नदी",
+    }
+    sets = [
+        {"name": name, "path": write_jsonl(folder / f"{n}.jsonl", [line]), "parallel": True}
+        for n, (name, line) in enumerate(lines.items())
+    ]
+    compare = [shutil.copy(small_bpe / "tokenizer.json", folder / name) for name in names]
+    recipe = demo(sets=sets, compare=compare) | {"encode": False}
+    return run_here(recipe, folder / "store").evaluation.report
+
+
+@pytest.mark.parametrize("name", ["report", "crowded"])
+def test_every_column_shows_on_a_laptop(opened, request, name):
+    page, _ = opened(request.getfixturevalue(name), viewport={"width": 1280, "height": 700})
+    edges = page.evaluate(
+        "[...document.querySelectorAll('table')].map(t => t.getBoundingClientRect().right)"
+    )
+    assert max(edges) <= 1280 - 24
+    assert page.evaluate(BROKEN_WORDS) == []
+
+
+@pytest.mark.parametrize("name", ["report", "crowded"])
+def test_on_a_phone_no_word_is_broken_and_a_rows_name_stays_in_view(opened, request, name):
+    page, _ = opened(request.getfixturevalue(name), viewport={"width": 400, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert page.evaluate(BROKEN_WORDS) == page.evaluate(NAMES_OUT_OF_VIEW) == []
+    assert page.locator("#scores .wide").first.evaluate("box => box.scrollLeft") > 100
+
+
+def test_a_right_to_left_example_reads_in_order_under_a_heading_in_words(opened, crowded):
+    page, _ = opened(crowded, viewport={"width": 1280, "height": 700})
+    row = page.locator("#audit tr", has_text="تَدُورُ").first
+    assert row.locator("th").inner_text().startswith("Words are split at vowel signs")
+    chip = row.locator(".chip", has_text="تَدُورُ")
+    word, verb, last_piece, first_piece = chip.evaluate(
+        LEFT_EDGES, ["تَدُورُ", "becomes", "ور |", "ت |"]
+    )
+    assert word < verb < last_piece < first_piece
+
+
+def test_sources_have_the_labels_of_the_terminal(opened, report):
+    names = opened(report)[0].locator("#settings tbody th").all_inner_texts()
+    assert names == ["hi", "en", "ta"]
 
 
 def test_each_tokenizer_has_one_colour_of_its_own(opened, report):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,11 +22,12 @@ from tokenizers import Tokenizer
 
 from tokenmill.checks.audit_files import TokenizerFiles, filled_ids, first_line
 from tokenmill.checks.comparison import IDS_SHOWN, Pair
-from tokenmill.checks.findings import MAX_EXAMPLES, Finding, share_of
+from tokenmill.checks.findings import MAX_EXAMPLES, Finding
 from tokenmill.checks.round_trip import Loss, cannot_lose_text, find_loss, find_split_marks
 from tokenmill.checks.sample import NO_TEXT, PROBES, all_documents, sampled_lines
 from tokenmill.checks.text_loss import INTENDED, MESSAGES, TextLoss, readable
 from tokenmill.core.errors import DocumentTooLongError, InputError, TokenmillError
+from tokenmill.core.table import fine_percent
 from tokenmill.core.text import counted
 from tokenmill.corpus.parquet import read_documents
 from tokenmill.corpus.shards import Shard
@@ -52,7 +53,6 @@ _MANY_SPLITS = 0.01
 _NOT_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
 _MARKS_LINES_CHARACTERS = 60_000
 _HARMLESS = "Nothing needs to be done."
-_ON_PROBES = "To see whether that matters for your text, give it to `tokenmill audit`."
 _TRAIN = "`tokenmill train TEXT --kind bpe --out NEW`"
 _EXTEND = "`tokenmill train TEXT --extend TOKENIZER --new-tokens 4000{} --out NEW`"
 _LOSS_TITLES = {
@@ -118,19 +118,20 @@ class LineSample(NamedTuple):
             raise InputError(NO_TEXT)
         return cls(lines, from_user=True) if any(lines) else cls([PROBES], from_user=False)
 
-    def amount(self, part: int, total: int) -> str:
-        """Return the share of one input's characters, for the message of a finding."""
-        if not self.from_user:
-            return f"{share_of(part, total)} of the built-in probes"
-        return (
-            f"{share_of(part, total)} of {'one of your sets' if self.by_input[1:] else 'your text'}"
-        )
+    def amount(self, share: float) -> str:
+        """Return the share of the worst input's characters, for the message of a finding."""
+        text = "your text" if self.from_user else "the built-in probes"
+        return f"{'up to ' * (len(self.by_input) > 1)}{fine_percent(share)} of {text}"
 
-    def advice(self, fix: str, *, matters: bool) -> str:
-        """Return the end of a finding on these lines, which is the fix only if one is needed."""
+    def advice(self, fix: str, share: float, *, matters: bool) -> str:
+        """Return the end of a finding on these lines, which has the fix only if it is of use."""
         if matters:
             return fix
-        return f"That is too little to harm a model. {_HARMLESS}" if self.from_user else _ON_PROBES
+        if not self.from_user:
+            return "To see whether that matters for your text, give it to `tokenmill audit`."
+        if share < _MANY_LETTERS:
+            return f"That is too little to harm a model. {_HARMLESS}"
+        return f"That is little, and matters only if you need these characters. {fix}"
 
     def on_each(self, check: Callable[[Sequence[str]], Iterator[Finding]]) -> Iterator[Finding]:
         """Check each input apart, so that a large one hides nothing, and yield the worst cases."""
@@ -139,9 +140,11 @@ class LineSample(NamedTuple):
             for finding in check(texts):
                 found[finding.title][number] = finding
         for own in found.values():
-            worst = max(own.values(), key=lambda f: (f.severity == "error", f.matters, f.share))
+            worst, *others = sorted(own.values(), key=lambda f: (f.severity, -(f.share or 0)))
+            in_turn = filter(None, chain(*zip_longest(*(f.examples for f in (worst, *others)))))
             shares = [own[n].share if n in own else 0 for n in range(len(self.by_input))]
-            yield worst.model_copy(update={"shares": shares if self.from_user else []})
+            examples = list(dict.fromkeys(in_turn))[:MAX_EXAMPLES]
+            yield worst.model_copy(update={"examples": examples, "shares": shares * self.from_user})
 
 
 def check_encoding(
@@ -273,7 +276,7 @@ class Reachability:
             fix = fix if error else f"They only take up rows of the embeddings. {_HARMLESS}"
             yield Finding.of(
                 "unreachable_tokens",
-                f"{counted(len(numbers), 'token')} ({share_of(len(numbers), self.size)}) can "
+                f"{counted(len(numbers), 'token')} ({fine_percent(len(numbers) / self.size)}) can "
                 f"never be produced: {reason}. {fix}",
                 map(self.shown, dict.fromkeys([*longer, *numbers])),
                 error=error,
@@ -391,9 +394,9 @@ def _check_unused(tokens: Reachability, uses: Counter[int]) -> Iterator[Finding]
         yield Finding.of(
             "unused_tokens",
             f"The input's {counted(uses.total(), 'token')} never use {len(unused):,} of the "
-            f"vocabulary ({share_of(len(unused), tokens.size)}), so training on it would not train "
-            "their embeddings. A small input leaves most of any vocabulary unused. If this is all "
-            "of your text, remove most of them: `tokenmill train TEXT --prune TOKENIZER "
+            f"vocabulary ({fine_percent(len(unused) / tokens.size)}), so training on it would "
+            "not train their embeddings. A small input leaves most of any vocabulary unused. If "
+            "this is all of your text, remove most: `tokenmill train TEXT --prune TOKENIZER "
             f"--vocab-size {tokens.size - len(unused)} --out NEW`.",
             map(tokens.shown, list(islice(longer, MAX_EXAMPLES)) or unused),
             error=False,
@@ -424,10 +427,10 @@ def _check_loss(reference: Reference, lines: LineSample, texts: Sequence[str]) -
             extend = _EXTEND.format(" --no-keep-english")
             fix += f" To keep this one's ids, add the frequent missing characters: {extend}."
         matters = error or (lines.from_user and found.share >= MAX_UNKNOWN)
-        amount = lines.amount(counts.total(), loss.characters)
+        advice = lines.advice(fix, found.share, matters=matters)
         yield Finding.of(
             "loses_text",
-            f"It {action.format(amount)}. {lines.advice(fix, matters=matters)}",
+            f"It {action.format(lines.amount(found.share))}. {advice}",
             _examples(loss, cause, MAX_EXAMPLES - 1),
             error=error,
             count=counts.total(),
@@ -443,7 +446,7 @@ def _check_loss(reference: Reference, lines: LineSample, texts: Sequence[str]) -
         yield Finding.of(
             "normalizes_text",
             f"It changes the {' and '.join(INTENDED[cause] for cause in intended)} of "
-            f"{lines.amount(count, loss.characters)}. {effect}",
+            f"{lines.amount(count / loss.characters)}. {effect}",
             (f"{INTENDED[cause]}: {'; '.join(_examples(loss, cause, 4))}" for cause in intended),
             error=False,
             count=count,
@@ -515,7 +518,8 @@ def _check_marks(
     if splits := loss.counts["split"].total():
         words = (word for line in texts for word in line.split() if not word.isascii())
         split = (w for w in dict.fromkeys(words) if find_split_marks(reference, [w]).counts)
-        error = lines.from_user and splits >= _MANY_SPLITS * loss.characters
+        share = splits / loss.characters
+        error = lines.from_user and share >= _MANY_SPLITS
         fix = f"A new tokenizer keeps such words whole: {_TRAIN}."
         spec = reference.definition.outline
         if reference.model == "BPE" and repaired(spec) is not spec:
@@ -523,8 +527,8 @@ def _check_marks(
         yield Finding.of(
             "splits_marks",
             f"Its pre-tokenizer cuts combining marks from their letters, and those are "
-            f"{lines.amount(splits, loss.characters)}. No token can be such a word, however large "
-            f"the vocabulary is. {lines.advice(fix, matters=error)}",
+            f"{lines.amount(share)}. No token can be such a word, however large "
+            f"the vocabulary is. {lines.advice(fix, share, matters=error)}",
             (f"{word!r} becomes {split_up(word)!r}" for word in split),
             error=error,
             count=splits,
@@ -568,8 +572,9 @@ def _check_mismatch(
     if changed := list(filter(pair.differs, lines)):
         yield Finding.of(
             "config_mismatch",
-            f"{start} gives other ids than {DEFINITION} for {share_of(len(changed), len(lines))} "
-            f"of the {name} ({len(changed):,} of {len(lines):,}). {_USE_GENERIC_CLASS}",
+            f"{start} gives other ids than {DEFINITION} for "
+            f"{fine_percent(len(changed) / len(lines))} of the {name} ({len(changed):,} of "
+            f"{len(lines):,}). {_USE_GENERIC_CLASS}",
             examples(changed),
             error=len(changed) >= _MANY_LINES * len(lines),
             matters=sample.from_user,

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.results import JobResult, Lines
-from tokenmill.core.table import Column, Table, count, decimals, percent
+from tokenmill.core.table import Column, Table, count, decimals, fine_percent
 from tokenmill.core.text import counted, some
 
 DifferenceKind = Literal["ids", "ids_with_special_tokens", "decoding"]
@@ -60,8 +60,8 @@ class Finding(BaseModel):
     def where(self, inputs: Sequence[str]) -> str:
         """Return a sentence on the share of each input that is affected, if there are several."""
         pairs = sorted(zip(inputs, self.shares, strict=False), key=lambda pair: -pair[1])
-        affected = [f"{name} ({percent(share)})" for name, share in pairs if share]
-        return f"It is in {some(affected, MAX_EXAMPLES)}." if pairs[1:] else ""
+        affected = [f"{name} ({fine_percent(share)})" for name, share in pairs if share]
+        return f"By set: {some(affected, MAX_EXAMPLES)}." if pairs[1:] else ""
 
     @classmethod
     def of(
@@ -117,11 +117,6 @@ class AuditResult(Audit, JobResult):
             yield finding.severity.capitalize(), f"{said} {finding.where(self.inputs)}".strip()
             yield from (("", f"  {example}") for example in finding.examples)
         yield "Audit", f"{self.tokenizer}: {self.verdict}."
-
-
-def share_of(part: float, total: float) -> str:
-    """Return a share as the message of a finding words it."""
-    return percent(part / total) if part / total >= 0.001 else "under 0.1%"
 
 
 class DifferenceCounts(BaseModel):

@@ -21,7 +21,7 @@ from tokenmill.checks.step import CheckStep
 from tokenmill.checks.traits import traits_of
 from tokenmill.core.errors import TokenmillError
 from tokenmill.core.results import Lines, Result
-from tokenmill.core.table import percent
+from tokenmill.core.table import fine_percent, percent
 from tokenmill.core.text import counted
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.stage import BuiltCorpus
@@ -155,7 +155,7 @@ class TextLoss(Result):
 
     def lines(self) -> Lines:
         changes = [
-            f"{INTENDED[finding.cause]} {_percent(finding.share)} ({_listed(finding, 3)})"
+            f"{INTENDED[finding.cause]} {fine_percent(finding.share)} ({_listed(finding, 3)})"
             for finding in self.findings
             if finding.cause in INTENDED
         ]
@@ -179,7 +179,7 @@ class TextLoss(Result):
 
     def _warning(self, tokenizer: str, finding: LossByCause) -> str:
         action, fix = MESSAGES[finding.cause]
-        amount = f"{_percent(finding.share)} of the text"
+        amount = f"{fine_percent(finding.share)} of the text"
         marks = ", with accents or vowel signs among them"
         has_marks = finding.cause != "unknown" and finding.share_in("M")
         example = " {!r} becomes {!r}.".format(*finding.example) if finding.example else ""
@@ -188,11 +188,6 @@ class TextLoss(Result):
             f"{counted(self.sampled_characters, 'character')}). The characters are "
             f"{_listed(finding, _CHARACTERS_SHOWN)}{marks if has_marks else ''}.{example} {fix}"
         )
-
-
-def _percent(share: float) -> str:
-    """Return a percentage with enough decimals to show one digit that is not 0."""
-    return percent(share, max(1, -math.floor(math.log10(100 * share)))) if share else "0%"
 
 
 def _listed(finding: LossByCause, shown: int) -> str:

@@ -1,6 +1,7 @@
 """`Table`: rows of values with units, drawn for the terminal, as Markdown or as HTML."""
 
 import html
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ def percent(share: float, digits: int = 1) -> str:
     if 0 < share < step / 2:
         return f"<{step:.{digits}%}"
     return f">{1 - step:.{digits}%}" if 1 - step / 2 <= share < 1 else f"{share:.{digits}%}"
+
+
+def fine_percent(share: float) -> str:
+    """Return a percentage with enough decimals to show one digit that is not 0."""
+    return percent(share, max(1, -math.floor(math.log10(100 * share)))) if share else "0%"
 
 
 def markdown_text(text: str) -> str:

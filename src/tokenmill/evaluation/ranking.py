@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 from pydantic import BaseModel
 
-from tokenmill.core.table import percent
+from tokenmill.core.table import fine_percent
 from tokenmill.evaluation.metrics import (
     BIGRAM_BITS_PER_BYTE,
     GINI,
@@ -90,7 +90,8 @@ def loss_of(scores: Sequence[Score]) -> str:
     characters = sum(score.characters for score in scores) or 1
     lost = sum(score.lost_share * score.characters for score in scores) / characters
     recased = sum(score.recased_share * score.characters for score in scores) / characters
-    parts = [percent(lost)] * bool(lost) + [f"the case of {percent(recased)}"] * bool(recased)
+    parts = [fine_percent(lost)] * bool(lost)
+    parts += [f"the case of {fine_percent(recased)}"] * bool(recased)
     return " and ".join([f"loses {parts[0]} of the text", *parts[1:]]) if parts else ""
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from tokenmill.core.table import Column, Heading, Strong, Table, count, percent
+from tokenmill.core.table import Column, Heading, Strong, Table, count, fine_percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import METRICS, Metric, Score, by_set
 from tokenmill.evaluation.ranking import Ranking, main_metric
@@ -102,9 +102,14 @@ def size_of_set(score: Score) -> str:
 
 def remarks(score: Score) -> str:
     """Return the warnings that follow a tokenizer's name on one set, in brackets."""
-    notes = [f"loses {percent(score.lost_share)}"] * bool(score.lost_share)
-    notes += ["loses case"] * bool(score.recased_share) + ["trained on it"] * score.trained_on_set
-    return f" ({', '.join(notes)})" if notes else ""
+    return f" ({', '.join(notes)})" if (notes := flaws(score)) else ""
+
+
+def flaws(score: Score) -> list[str]:
+    """Return a few words on each reason why a score may be too good."""
+    notes = [f"loses {fine_percent(score.lost_share)}"] * bool(score.lost_share)
+    notes += ["loses case"] * bool(score.recased_share)
+    return notes + ["trained on it"] * score.trained_on_set
 
 
 def cautions(score: Score) -> list[str]:

@@ -1,18 +1,20 @@
 """The verdict: sentences on how the user's tokenizer compares with each of the others."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from statistics import geometric_mean
 
 from tokenmill.core.results import Lines
-from tokenmill.core.table import percent
+from tokenmill.core.table import fine_percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import BYTES_PER_TOKEN, Score, by_tokenizer
 from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
 
 _MOST_LISTED = 12
-"""With more sets than this on one side, a sentence gives their range and does not list them."""
+"""With more languages than this on one side, a sentence gives their range and lists none."""
+_LOSSES_LISTED = 3
 Pair = tuple[Score, Score]
 """The scores of the user's tokenizer and of another, on one set."""
 
@@ -85,25 +87,41 @@ def margin(score: Score, other: Score) -> str:
     if score.tokens == other.tokens:
         return "as many"
     share = abs(score.tokens - other.tokens) / max(1, other.tokens)
-    return f"{percent(share)} {'more' if score.tokens > other.tokens else 'fewer'}"
+    return f"{fine_percent(share)} {'more' if score.tokens > other.tokens else 'fewer'}"
 
 
 def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
-    """Return the margin on each set, as in "5% fewer tokens than X on hi and 2% more on en"."""
+    """Return the margins, as in "5% fewer tokens than X on hi and 2% more on en".
+
+    The sets of one language go together, as a range, if they agree.
+    """
     parts: list[tuple[str, str]] = []
+    sets_of = Counter(own.language for own, _ in pairs)
     for side in (-1, 1, 0):
         own = [(a, b) for a, b in pairs if (a.tokens > b.tokens) - (a.tokens < b.tokens) == side]
-        if len(own) <= _MOST_LISTED:
-            parts += [(margin(a, b), set_label(a) + _doubt(a, b, ranking)) for a, b in own]
+        groups: dict[tuple[str, str], list[Pair]] = {}
+        for a, b in own:
+            groups.setdefault((a.language or a.set, _doubt(a, b, ranking)), []).append((a, b))
+        if len(groups) > _MOST_LISTED:
+            doubted = sum(len(group) for (_, doubt), group in groups.items() if doubt)
+            remark = f" (lost text or training could explain {doubted:,})" * bool(doubted)
+            parts.append((_span(own), f"{len(own):,} sets{remark}"))
             continue
-        own.sort(key=lambda pair: side * pair[0].tokens / max(1, pair[1].tokens))
-        span = f"{margin(*own[0]).split()[0]} to " * bool(side) + margin(*own[-1])
-        doubted = sum(bool(_doubt(a, b, ranking)) for a, b in own)
-        doubt = f" (lost text or training could explain {doubted:,})" * bool(doubted)
-        parts.append((span, f"{len(own):,} sets{doubt}"))
+        for (language, doubt), group in groups.items():
+            where = _listed([set_label(a) for a, _ in group])
+            if len(group) == sets_of[language] > 1:
+                where = f"the {len(group)} sets in {language}"
+            parts.append((_span(group), where + doubt))
     (first, where), *others = parts
     start = f"{first} tokens {'as' if first == 'as many' else 'than'} {rival} on {where}"
     return _listed([start, *(f"{amount} on {where}" for amount, where in others)])
+
+
+def _span(pairs: Sequence[Pair]) -> str:
+    """Return the range of some margins that all go the same way."""
+    ordered = sorted(pairs, key=lambda pair: abs(pair[0].tokens / max(1, pair[1].tokens) - 1))
+    least, most = margin(*ordered[0]), margin(*ordered[-1])
+    return most if least == most else f"{least.split()[0]} to {most}"
 
 
 def _doubt(own: Score, other: Score, ranking: Ranking) -> str:
@@ -123,7 +141,7 @@ def _english(kept: Sequence[KeptIds]) -> str:
     sample = " of a built-in sample" * (kept[0].set is None)
     if same < lines:
         changed = f"{lines - same:,} of {counted(lines, 'line')}{sample}"
-        return f"; English changed, in {changed} ({percent(1 - same / lines)})"
+        return f"; English changed, in {changed} ({fine_percent(1 - same / lines)})"
     what = "tokens, under new ids" if any(one.renumbered for one in kept) else "ids"
     return f"; English did not change: all {lines:,} lines{sample} keep their {what}"
 
@@ -137,7 +155,7 @@ def _bigram(pairs: Sequence[Pair]) -> Iterator[str]:
             continue
         low, high = other.bigram_difference_interval
         leader, where = own if low > 0 else other, set_label(own)
-        amount = f"{percent(abs(ours / theirs - 1))} {'lower' if ours < theirs else 'higher'}"
+        amount = f"{fine_percent(abs(ours / theirs - 1))} {'lower' if ours < theirs else 'higher'}"
         if low <= 0 <= high:
             found.setdefault("no different beyond chance", []).append(where)
         elif leader.trained_on_set or not leader.is_exact:
@@ -156,13 +174,14 @@ def _cautions(scores: Sequence[Score]) -> Iterator[str]:
     name = scores[0].tokenizer
     lossy = sorted((s for s in scores if s.lost_share), key=lambda score: -score.lost_share)
     amounts = [
-        f"{percent(score.lost_share)}{' of the text' * (not number)} on {set_label(score)}"
-        for number, score in enumerate(lossy[:_MOST_LISTED])
+        f"{fine_percent(score.lost_share)}{' of the text' * (not number)} on {set_label(score)}"
+        for number, score in enumerate(lossy[:_LOSSES_LISTED])
     ]
-    if others := lossy[_MOST_LISTED:]:
+    if others := lossy[_LOSSES_LISTED:]:
         amounts.append(f"less on {counted(len(others), 'other set')}")
     if recased := max(score.recased_share for score in scores):
-        amounts.append(f"the case of {'up to ' * (len(scores) > 1)}{percent(recased)} of the text")
+        most = "up to " * (len(scores) > 1)
+        amounts.append(f"the case of {most}{fine_percent(recased)} of the text")
     if amounts:
         yield f"{name} loses {_listed(amounts)}."
     if seen := [set_label(score) for score in scores if score.trained_on_set]:

@@ -135,7 +135,7 @@ class Charts:
                 _text(row, label, _position(across(end)), y, dx=5)
             panels.append(Panel(set_label(rows[0]), metric.unit, drawing))
         has_loss = any(self._ranking.is_flattered(metric, score) for score in scores)
-        caption += " A hollow bar is too good to be marked best." * has_loss
+        caption += " A hollow bar may be too good, for the reason beside it." * has_loss
         margins = 1, _LOSS_ROOM if has_loss else _VALUE_ROOM
         return Chart(name, title, caption, self._legend, panels, margins)
 
@@ -197,7 +197,7 @@ class Charts:
             caption = "One line for each kind and setting."
         caption += " Each panel has its own scale, which does not start at zero."
         has_hollow = any(self._ranking.is_flattered(main_metric(s), s) for s in swept)
-        caption += " A hollow point is too good to be marked best." * has_hollow
+        caption += " A hollow point loses text, or was trained on the set." * has_hollow
         return Chart("sweep", title, caption, legend, panels, (_TICK_ROOM, 22))
 
     def _rows_drawing(self, rows: Sequence[Score], below: int = 0) -> Element:

@@ -29,7 +29,7 @@ from tokenmill.evaluation.metrics import (
     by_set,
     by_tokenizer,
 )
-from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric, returns
+from tokenmill.evaluation.ranking import Ranking, main_metric, returns
 from tokenmill.evaluation.report.charts import Charts, colours
 from tokenmill.evaluation.report.contents import Report
 from tokenmill.evaluation.segmenter import Segmenter
@@ -41,6 +41,7 @@ from tokenmill.store import Store
 
 _LONGEST = 12
 _UNUSED = 40
+_LONG_NAME = 14
 _COST_METRICS = (
     *("fertility", "continued_words", "isolated_fertility", "isolated_continued_words"),
     *("bytes_per_token", "characters_per_token", "bigram_bits_per_byte", "lost_share"),
@@ -106,7 +107,7 @@ class ReportPage:
             cautions=tables.cautions,
             percent=percent,
             main_metric=main_metric,
-            loss_of=loss_of,
+            flaws=tables.flaws,
             set_label=set_label,
             direction=direction,
             with_runs=with_runs,
@@ -203,9 +204,14 @@ def shown(text: str) -> Markup:
     Each right-to-left phrase is isolated, or it would reverse the words and figures around it.
     """
     parts = _RTL_TEXT.split(visible(text))
-    plain = (Markup("<wbr>").join(_NAME_BREAK.split(part)) for part in parts[::3])
+    plain = (_with_breaks(part) for part in parts[::3])
     isolated = (Markup('<bdi dir="rtl">{}</bdi>').format(part) for part in parts[1::3])
     return Markup().join(chain(*zip_longest(plain, isolated, fillvalue="")))
+
+
+def _with_breaks(text: str) -> Markup:
+    words = (_NAME_BREAK.split(word) if word[_LONG_NAME:] else [word] for word in text.split(" "))
+    return Markup(" ").join(map(Markup("<wbr>").join, words))
 
 
 def direction(text: TokenizedText) -> str:
