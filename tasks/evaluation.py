@@ -18,7 +18,7 @@ from tokenmill.evaluation.stage import EvaluationResult
 from tokenmill.orchestration.task_runs import call_in_run, call_tracked
 from tokenmill.pipeline import comparison, sweep
 from tokenmill.pipeline.variations import Grid
-from tokenmill.recipe import Recipe
+from tokenmill.recipe import ModelSettings, Recipe
 
 
 @task(task_run_name="evaluate_tokenizer", retries=0, cache_policy=NO_CACHE, persist_result=False)
@@ -50,10 +50,14 @@ def score_candidate(trial: sweep.Trial, recipe: Recipe, corpus: CorpusResult) ->
 
 @task(task_run_name="report_sweep", retries=0, cache_policy=NO_CACHE, persist_result=False)
 def report_sweep(
-    recipe: Recipe, grid: Grid, trials: list[sweep.Trial], corpus: CorpusResult
+    recipe: Recipe,
+    grid: Grid,
+    trials: list[sweep.Trial],
+    corpus: CorpusResult,
+    model: ModelSettings,
 ) -> sweep.SweepResult:
     """Advise one of a sweep's candidates, and write their report."""
-    return call_in_run(sweep.report_sweep, recipe, grid, trials, corpus)
+    return call_in_run(sweep.report_sweep, recipe, grid, trials, corpus, model)
 
 
 @task(task_run_name="check_parity", retries=0, cache_policy=NO_CACHE, persist_result=False)

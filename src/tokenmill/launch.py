@@ -14,7 +14,7 @@ from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.run import check_inputs, run_and_release, start_run
 from tokenmill.pipeline.sweep import SweepResult, run_sweep
 from tokenmill.pipeline.variations import Vary, check_grid
-from tokenmill.recipe import Recipe
+from tokenmill.recipe import ModelSettings, Recipe
 
 R = TypeVar("R")
 
@@ -40,15 +40,17 @@ def sweep_locally(
     vary: Vary = (),
     *,
     prefect: bool,
+    model: ModelSettings | None = None,
     **options: Any,
 ) -> SweepResult:
     """Run a sweep. `options` are the other parameters of the flow `sweep`."""
 
     def plain(run: Run) -> SweepResult:
-        return run_sweep(run, recipe, kinds, sizes, new_tokens, vary)
+        return run_sweep(run, recipe, kinds, sizes, new_tokens, vary, model)
 
     check_grid(recipe, kinds, sizes, new_tokens, vary)
     grid = {"kinds": kinds, "vocab_sizes": sizes, "new_tokens": list(new_tokens), "vary": vary}
+    grid |= dict(model or {})
     with start_run(recipe, **options) as run:
         if not prefect:
             return plain(run)

@@ -95,6 +95,7 @@ def schema() -> None:
 
 def sweep(
     recipe: RecipeFile,
+    *,
     kind: Annotated[
         list[str] | None,
         Option(
@@ -119,6 +120,7 @@ def sweep(
             "sources.NAME.weight. Repeat it to cross several keys.",
         ),
     ] = None,
+    model: Annotated[flags.Keys, flags.FlagsOf("ModelSettings")],
     assignments: Assignments = None,
     no_prefect: flags.NoPrefect = False,
     store: flags.Store = None,
@@ -127,6 +129,7 @@ def sweep(
 ) -> "SweepResult":
     """Train and score every kind, size and setting on a recipe's corpus. Exits 1 if any fails."""
     from tokenmill.launch import sweep_locally
+    from tokenmill.recipe import ModelSettings
 
     sizes = [_size("--vocab-size", text) for text in _items(vocab_size)]
     numbers = [_size("--new-tokens", text) for text in _items(new_tokens)]
@@ -136,6 +139,7 @@ def sweep(
         sizes,
         numbers,
         vary or [],
+        model=ModelSettings.of(model),
         prefect=not no_prefect,
         store=store,
         workers=workers,

@@ -1,6 +1,7 @@
 """`evaluate_tokenizer`, the stage that scores tokenizers, writes the report and checks gates."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,10 +18,9 @@ from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download, naming_long_documents
 from tokenmill.corpus.stage import BuiltCorpus, CorpusResult
 from tokenmill.evaluation import gates
-from tokenmill.evaluation.gates import (
-    Verdict,
-)
-from tokenmill.evaluation.metrics import Score, Scored, Unscored
+from tokenmill.evaluation.bigram import Bigrams
+from tokenmill.evaluation.gates import Verdict
+from tokenmill.evaluation.metrics import BIGRAM_BITS_PER_BYTE, Score, Scored, Unscored
 from tokenmill.evaluation.report.contents import BesideBase, MixTable, background_of, names_in
 from tokenmill.evaluation.report.step import ReportStep, evaluation_version, recorded_verdicts
 from tokenmill.evaluation.sets import (
@@ -236,6 +236,8 @@ class Evaluator:
         self._sets: list[EvaluationSet] = []
         self._by_label: dict[str, StoredTokenizer] = {}
         self._ingested: Sequence[IngestedSource] = ()
+        self.bigrams = Bigrams(run)
+        self._gates_bits = any(g.metric == BIGRAM_BITS_PER_BYTE.name for g in settings.require)
 
     @classmethod
     def of(cls, run: Run, recipe: Recipe) -> "Evaluator":
@@ -255,11 +257,18 @@ class Evaluator:
             self._translations.check(self._sets)
 
     def score(
-        self, corpus: BuiltCorpus | None, tokenizers: Sequence[StoredTokenizer], *, trained: bool
+        self,
+        corpus: BuiltCorpus | None,
+        tokenizers: Sequence[StoredTokenizer],
+        *,
+        trained: bool,
+        compared: bool = False,
     ) -> list[Scored]:
         """Score the tokenizers, and those of `compare`, on every set.
 
-        `trained` says whether the tokenizers were trained on this corpus.
+        Args:
+            trained: Whether the tokenizers were trained on this corpus.
+            compared: Whether even a single tokenizer gets bigram bits, to be compared later.
         """
         sets, overlap = self._all_sets(corpus), self._overlap(corpus)
         own = {(tokenizer.label, tokenizer.version) for tokenizer in tokenizers}
@@ -280,7 +289,20 @@ class Evaluator:
             )
         if corpus is None:
             return scored
-        return [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
+        scored = [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
+        if compared or self._gates_bits or len(tokenizers) + len(others) > 1:
+            return self._with_bigrams(corpus, [*tokenizers, *others], scored)
+        return scored
+
+    def _with_bigrams(
+        self, corpus: BuiltCorpus, tokenizers: Sequence[StoredTokenizer], scored: Sequence[Scored]
+    ) -> list[Scored]:
+        """Add bigram bits per byte, except on a set that shares documents with the train split."""
+        overlap = self._overlap(corpus)
+        sets = [text for text in self._all_sets(corpus) if not overlap.get(text.name)]
+        with nullcontext() if self._gates_bits else self._run.optional():
+            self.bigrams.measure(corpus, tokenizers, sets)
+        return self.bigrams.added_to(scored, tokenizers[0].label)
 
     def beside_base(
         self,
@@ -307,7 +329,10 @@ class Evaluator:
         before = []
         needs_last = any(gate.max_loss is not None for gate in self._settings.require)
         if needs_last and (last := self._last_released(tokenizer)):
-            before = [item.score for item in self._score([last], self._all_sets(corpus), ())]
+            earlier = self._score([last], self._all_sets(corpus), ())
+            if corpus and self._gates_bits:
+                earlier = self._with_bigrams(corpus, [last], earlier)
+            before = [item.score for item in earlier]
         unscored = _unscored(corpus)
         verdicts = [gates.check_gate(g, own, before, unscored) for g in self._settings.require]
         if needs_last and not before:

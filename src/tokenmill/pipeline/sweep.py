@@ -4,15 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from pydantic import PrivateAttr
+
 from tokenmill.checks.costs import Trained
 from tokenmill.checks.text_loss import warn_of_script_damage
 from tokenmill.core.errors import InputError, StoppedError, TokenmillError
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.table import Column, Table, percent
 from tokenmill.corpus.stage import BuiltCorpus, CorpusResult, build_corpus
-from tokenmill.evaluation.metrics import Score, Scored
-from tokenmill.evaluation.ranking import Recommendation, recommend, returns
-from tokenmill.evaluation.report.contents import SweepSummary
+from tokenmill.evaluation.advice import Adviser, Entrant, Recommendation, SweepSummary, returns
+from tokenmill.evaluation.metrics import Score, by_tokenizer
+from tokenmill.evaluation.model_cost import model_costs
 from tokenmill.evaluation.stage import EvaluationResult, Evaluator, build_report
 from tokenmill.execution.run import Run
 from tokenmill.pipeline.variations import (
@@ -25,16 +27,14 @@ from tokenmill.pipeline.variations import (
     short_key,
     with_values,
 )
-from tokenmill.recipe import Recipe, TokenizerSettings
+from tokenmill.recipe import ModelSettings, Recipe, TokenizerSettings
 from tokenmill.tokenizer.adapt.added_tokens import AddTokensStep, additions
 from tokenmill.tokenizer.adapt.steps import load_base
 from tokenmill.tokenizer.stage import load_like, train_each
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train.balance_sets import BalanceSets
 
-_CAPTION = (
-    "Tokens a word (bytes a token). Fewer tokens are cheaper, but need not give a lower loss."
-)
+_CAPTION = "Tokens a word (bytes a token)."
 
 
 class SweepResult(JobResult):
@@ -46,28 +46,36 @@ class SweepResult(JobResult):
     evaluation: EvaluationResult | None
     """The scores and the report, or None if no tokenizer was scored."""
     recommendation: Recommendation | None = None
-    """The candidate that is advised, and why."""
+    """The candidate that is advised, and why. None if none meets the recipe's gates."""
+    model_width: int | None = None
+    """The hidden size that the embeddings and the compute are for."""
+    _summary: SweepSummary | None = PrivateAttr(None)
 
     def lines(self) -> Lines:
         yield from super().lines()
         for candidate in self.candidates:
             if candidate.error:
                 yield "Failed", f"{candidate.label}: {candidate.error}"
+            yield from (("Gate", f"{candidate.label}: {why}.") for why in candidate.failed_gates)
         scores = self.evaluation.results if self.evaluation else []
         for number, sentence in enumerate(returns(scores, _new_tokens(self.candidates))):
             yield "" if number else "New tokens", sentence
-        if choice := self.recommendation:
-            yield "Advice", f"{choice.headline} {choice.reason}"
-            yield "The rule", choice.rule
-            yield from (
-                ("To use it", str(c.command)) for c in self.candidates if c.label == choice.label
-            )
+        yield from self.advice()
+
+    def advice(self) -> Lines:
+        """Yield the rows of the summary that say which candidate to use, why and how."""
+        if summary := self._summary:
+            choice = summary.recommendation
+            yield "Advice", f"{summary.headline} {choice.reason}" if choice else summary.headline
+            if choice:
+                yield "The rule", choice.rule
+                yield "To use it", summary.commands[choice.label]
 
     def tables(self) -> Iterator[Table]:
+        if self._summary:
+            yield replace(self._summary.table(), caption=" ".join(self._summary.notes()))
         (first, *others), *rows = self.table()
-        columns = [Column(first), *(Column(title, str) for title in others)]
-        caption = _CAPTION
-        yield Table(columns, rows, caption)
+        yield Table([Column(first), *(Column(title, str) for title in others)], rows, _CAPTION)
 
     def table(self) -> list[list[str]]:
         """Return the headings, then a row for each tokenizer, with a column for each set."""
@@ -120,6 +128,7 @@ def run_sweep(
     sizes: Sequence[int],
     new_tokens: Sequence[int] = (),
     vary: Vary = (),
+    model: ModelSettings | None = None,
 ) -> SweepResult:
     """Train and score every candidate without Prefect. The flow `sweep` is the same chain."""
     grid = Grid.of(kinds, sizes, new_tokens, vary)
@@ -130,7 +139,7 @@ def run_sweep(
         _score(run, recipe, [trial.tokenizer for trial in trials if trial.tokenizer], corpus)
     except TokenmillError:  # Find out which of them fail. What was scored is cached.
         trials = [score_candidate(run, recipe, trial, corpus) for trial in trials]
-    return report_sweep(run, recipe, grid, trials, corpus)
+    return report_sweep(run, recipe, grid, trials, corpus, model or ModelSettings())
 
 
 def plan_sweep(run: Run, recipe: Recipe, grid: Grid) -> list[Candidate]:
@@ -183,7 +192,12 @@ def score_candidate(run: Run, recipe: Recipe, trial: Trial, corpus: CorpusResult
 
 
 def report_sweep(
-    run: Run, recipe: Recipe, grid: Grid, trials: Sequence[Trial], corpus: CorpusResult
+    run: Run,
+    recipe: Recipe,
+    grid: Grid,
+    trials: Sequence[Trial],
+    corpus: CorpusResult,
+    model: ModelSettings,
 ) -> SweepResult:
     """Set the candidates' scores beside those of `compare`, advise one, and write the report.
 
@@ -194,8 +208,22 @@ def report_sweep(
     trained = [trial.tokenizer for trial in trials if trial.tokenizer]
     recipes, text = recipes_of(recipe, candidates.values()), corpus.details
     evaluator, evaluation, summary = _evaluator(run, recipe, recipes), None, None
-    if trained and (scored := evaluator.score(text, trained, trained=True)):
-        summary = _summary(recipe, str(run.store), list(candidates.values()), scored)
+    if trained and (scored := evaluator.score(text, trained, trained=True, compared=True)):
+        scores = [item.score for item in scored]
+        bases = [(own, load_base(run, recipes[own.label].tokenizer)) for own in trained]
+        costs = model_costs(run, text, model, by_tokenizer(scores), bases)
+        for own in trained:
+            verdicts = evaluator.check_gates(text, own, scored)
+            found = dict(costs[own.label]) | {
+                "failed_gates": [failure for verdict in verdicts for failure in verdict.failures],
+                "command": command_for(recipe, candidates[own.label].overrides, str(run.store)),
+            }
+            candidates[own.label] = candidates[own.label].model_copy(update=found)
+        entrants = {k: Entrant(c.vocab_size, c.failed_gates) for k, c in candidates.items()}
+        adviser = Adviser(scores, entrants, evaluator.bigrams.bits, costs)
+        summary = _summary(adviser, list(candidates.values()), model)
+        if summary.recommendation:
+            scored = evaluator.bigrams.added_to(scored, summary.recommendation.label)
         lines = {t.label: with_values(t.kind, candidates[t.label].varied) for t in trained}
         corpora, how = _corpora(run, recipe, recipes, corpus), {}
         for label in lines:
@@ -206,13 +234,16 @@ def report_sweep(
         if beside_base := evaluator.beside_base(text, trained, scored):
             beside_base = replace(beside_base, new_tokens=_new_tokens(candidates.values()))
         evaluation = build_report(run, replace(report, beside_base=beside_base, sweep=summary))
-    return SweepResult(
+    result = SweepResult(
         **run.runner.log.summary(),
         corpus=corpus,
         candidates=list(candidates.values()),
         evaluation=evaluation,
         recommendation=summary.recommendation if summary else None,
+        model_width=model.width if model.model_size else None,
     )
+    result._summary = summary
+    return result
 
 
 def _evaluator(run: Run, recipe: Recipe, recipes: Mapping[str, Recipe]) -> Evaluator:
@@ -231,7 +262,7 @@ def _score(
     if tokenizers:
         settings = recipe.evaluate and recipe.evaluate.model_copy(update={"compare": ()})
         evaluator = _evaluator(run, recipe.model_copy(update={"evaluate": settings}), {})
-        evaluator.score(corpus.details, tokenizers, trained=True)
+        evaluator.score(corpus.details, tokenizers, trained=True, compared=True)
 
 
 def _corpora(
@@ -246,18 +277,16 @@ def _corpora(
 
 
 def _summary(
-    recipe: Recipe, store: str, candidates: Sequence[Candidate], scored: Sequence[Scored]
+    adviser: Adviser, candidates: Sequence[Candidate], model: ModelSettings
 ) -> SweepSummary:
-    """Choose among the candidates that were scored, and give each of them its command."""
-    working, commands = [candidate for candidate in candidates if not candidate.error], {}
-    for candidate in working:
-        candidate.command = command_for(recipe, candidate.overrides, store)
-        commands[candidate.label] = candidate.command
-    scores = [item.score for item in scored]
+    choice = adviser.recommend(_new_tokens(c for c in candidates if not c.error))
     return SweepSummary(
-        recommendation=recommend(scores, list(commands), _new_tokens(working)),
-        commands=commands,
-        failed={candidate.label: candidate.error for candidate in candidates if candidate.error},
+        recommendation=choice,
+        rows=adviser.rows(choice),
+        model=model,
+        commands={c.label: c.command for c in candidates if c.command},
+        failed={c.label: c.error for c in candidates if c.error},
+        failed_gates={c.label: c.failed_gates for c in candidates if c.failed_gates},
     )
 
 
@@ -275,8 +304,7 @@ def _train(
     results, trained = train_each(run, corpus, settings), {}
     for label, own in settings.items():
         candidate, result = candidates[label], results[label]
-        adds = any(short_key(key) in additions(own) for key in candidate.varied)
-        if adds and isinstance(result, StoredTokenizer):
+        if additions(own) and isinstance(result, StoredTokenizer):
             [result] = run.try_each([AddTokensStep(result, own)])
         if isinstance(result, Exception):
             candidate.error = str(result)

@@ -10,11 +10,12 @@ from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.registry import KINDS
 from tokenmill.core.urls import redact_urls
+from tokenmill.evaluation.model_cost import ModelCost
 from tokenmill.recipe import Recipe, TokenizerSettings
 from tokenmill.recipe.kinds import OPTIONS, get_kind
 from tokenmill.recipe.plain_yaml import parse_assignments
@@ -66,8 +67,8 @@ class Grid(NamedTuple):
         return cls(axis("kind", kinds), *numbers, variations)
 
 
-class Candidate(BaseModel):
-    """One kind at one size, with one value of each varied key."""
+class Candidate(ModelCost):
+    """One kind at one size, with one value of each varied key, and what it costs the model."""
 
     label: str
     """Its name, which its scores have as `tokenizer`."""
@@ -77,12 +78,14 @@ class Candidate(BaseModel):
     overrides: dict[str, object]
     """The values for `--set` that make a run of the recipe use it. None removes a key."""
     new_tokens: int | None = None
-    varied: dict[str, object] = {}
+    varied: dict[str, object] = Field(default_factory=dict)
     """The overrides that come from `--vary`."""
     version: str | None = None
     path: Address | None = None
     error: str | None = None
     """Why it could not be trained or scored."""
+    failed_gates: list[str] = Field(default_factory=list)
+    """The bounds of `evaluate.require` that it misses."""
     command: str | None = None
     """The command that runs the recipe with it."""
 

@@ -6,6 +6,7 @@ from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
 from tokenmill.recipe.mix import MixSettings
+from tokenmill.recipe.model import ModelSettings
 from tokenmill.recipe.recipe import Recipe
 from tokenmill.recipe.sources import CorpusSettings, Source, Unit
 from tokenmill.recipe.tasks import Stage
@@ -19,6 +20,7 @@ __all__ = [
     "ExportSettings",
     "FeatureSettings",
     "MixSettings",
+    "ModelSettings",
     "Recipe",
     "Source",
     "Stage",
