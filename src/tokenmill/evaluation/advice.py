@@ -66,6 +66,7 @@ class SweepRow(BaseModel):
     """The geometric mean of its bigram bits per byte."""
     extra_bits: tuple[float, float] | None
     """The paired 95% interval of the share by which its bits exceed the recommended one's."""
+    is_exact: bool
     cost: ModelCost
     note: str
 
@@ -83,6 +84,11 @@ class SweepSummary(BaseModel):
     """The error of each candidate that failed, by label."""
     failed_gates: dict[str, list[str]]
     """The bounds that each candidate misses, if it misses any."""
+
+    @property
+    def subject(self) -> str:
+        """The candidate that the others are compared with: the recommended one, or the first."""
+        return self.recommendation.label if self.recommendation else next(iter(self.commands))
 
     @property
     def headline(self) -> str:
@@ -133,6 +139,8 @@ class SweepSummary(BaseModel):
             yield "So is the difference in bigram bits, which is real if its interval excludes 0."
         if any(row.bits for row in rows):
             yield "Bigram bits find poor tokenizers of one size, and do not order good ones."
+        if any(row.bits and not row.is_exact for row in rows):
+            yield "Text that is lost or normalized costs no bits, so such a lead does not count."
         if model.model_size:
             yield (
                 f"The model has {_short(model.model_size)} parameters besides its tied embeddings, "
@@ -141,7 +149,7 @@ class SweepSummary(BaseModel):
         if model.train_tokens:
             tokens = f"{_short(model.train_tokens)} tokens of text like the corpus"
             yield f"A rare token occurs fewer than {SELDOM} times in {tokens}."
-        if (epochs := min(filter(None, (r.cost.epochs for r in rows)), default=0)) > _MANY_EPOCHS:
+        if (epochs := self.rows[self.subject].cost.epochs or 0) > _MANY_EPOCHS:
             yield (
                 f"That is {epochs:,.0f} times the corpus. If you have no more text, repeating it "
                 "teaches little, and more tokens stay unlearnt."
@@ -228,17 +236,17 @@ class Adviser:
         """Return each tokenizer's row of the table."""
         rows = {}
         for label, own in self._scores.items():
-            values = [s.bigram_bits_per_byte for s in own if s.bigram_bits_per_byte]
             is_chosen = bool(choice and choice.label == label)
             role = "recommended" if is_chosen else "for comparison" * (label not in self._entrants)
             notes = [role, self._notes.get(label), _change_of(self._all_scores[label])]
             rows[label] = SweepRow(
                 vocab_size=own[0].vocab_size,
                 extra_tokens=choice.extra_tokens[label] if choice else None,
-                bits=geometric_mean(values) if values else None,
+                bits=_mean_bits(own),
                 extra_bits=self._extra_bits(label, choice.label)
                 if choice and not is_chosen
                 else None,
+                is_exact=all(score.is_exact for score in own),
                 cost=self._costs[label],
                 note="; ".join(filter(None, notes)),
             )
@@ -268,10 +276,8 @@ class Adviser:
         best: dict[int, tuple[float, str]] = {}
         for label in self._left:
             own, size = self._scores[label], self._entrants[label].size
-            values = [s.bigram_bits_per_byte for s in own if s.bigram_bits_per_byte]
-            if values and all(score.is_exact for score in own):
-                entry = geometric_mean(values), label
-                best[size] = min(best.get(size, entry), entry)
+            if (bits := _mean_bits(own)) and all(score.is_exact for score in own):
+                best[size] = min(best.get(size, (bits, label)), (bits, label))
         rivals = {x: best[n][1] for x in self._left if (n := self._entrants[x].size) in best}
         gaps = {x: gap for x, y in rivals.items() if x != y and (gap := self._extra_bits(x, y))}
         poor = [label for label, (low, _) in gaps.items() if low > _CLEARLY_WORSE]
@@ -329,7 +335,10 @@ class Adviser:
             yield "It is the largest candidate, so a larger one may do better."
 
     def _extra_bits(self, label: str, baseline: str) -> tuple[float, float] | None:
-        """Return the paired interval of the share of extra bits, as a mean over the sets."""
+        """Return the paired interval of the share of extra bits, as a mean over the sets.
+
+        There is none if the one that leads changes the text, since what it drops costs no bits.
+        """
         pairs = (
             [self._bits.get((x, s.set)) for x in (label, baseline)] for s in self._scores[label]
         )
@@ -338,7 +347,14 @@ class Adviser:
             for own, other in pairs
             if own and other and own.resampled
         ]
-        return interval([geometric_mean(sample) - 1 for sample in zip(*ratios, strict=True)])
+        ends = interval([geometric_mean(sample) - 1 for sample in zip(*ratios, strict=True)])
+        leader = label if ends and sum(ends) < 0 else baseline
+        return ends if all(score.is_exact for score in self._scores[leader]) else None
+
+
+def _mean_bits(scores: Sequence[Score]) -> float | None:
+    values = [score.bigram_bits_per_byte for score in scores if score.bigram_bits_per_byte]
+    return geometric_mean(values) if values else None
 
 
 def _change_of(scores: Sequence[Score]) -> str:

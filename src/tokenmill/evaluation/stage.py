@@ -20,6 +20,7 @@ from tokenmill.corpus.stage import BuiltCorpus, CorpusResult
 from tokenmill.evaluation import gates
 from tokenmill.evaluation.bigram import Bigrams
 from tokenmill.evaluation.gates import Verdict
+from tokenmill.evaluation.losses import lines_of, with_losses
 from tokenmill.evaluation.metrics import BIGRAM_BITS_PER_BYTE, Score, Scored, Unscored
 from tokenmill.evaluation.report.contents import BesideBase, MixTable, background_of, names_in
 from tokenmill.evaluation.report.step import ReportStep, evaluation_version, recorded_verdicts
@@ -35,10 +36,11 @@ from tokenmill.evaluation.sets import (
 )
 from tokenmill.evaluation.step import ScoreStep
 from tokenmill.evaluation.tables import NOT_SCORED, remarks, summary_table
+from tokenmill.evaluation.verdict import verdict_lines
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
-from tokenmill.store import Address
+from tokenmill.store import Address, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, intact_part, latest_release
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds, KeptIdsStep
@@ -95,6 +97,8 @@ class EvaluationResult(StageResult[Evaluation]):
     """The version of the folder that holds the report."""
     report: Address
     """The path of the HTML report."""
+    verdict: list[str] = Field(default_factory=list)
+    """Sentences on how the tokenizer compares with each of the others."""
     results: list[Score]
     """The scores of each tokenizer on each set."""
     kept_ids: list[KeptIds] = Field(default_factory=list)
@@ -105,6 +109,7 @@ class EvaluationResult(StageResult[Evaluation]):
     """The validation sets that have no document."""
 
     def lines(self) -> Lines:
+        yield from verdict_lines(self.verdict)
         yield "Report", str(self.report)
         yield from (("", f"{text.set}: {NOT_SCORED}") for text in self.not_scored)
         for number, gate in enumerate(self.gates):
@@ -184,6 +189,7 @@ def build_report(run: Run, step: ReportStep) -> EvaluationResult:
         version=evaluation_version(step.scored, step.verdicts),
         report_version=stored.version,
         report=stored.page,
+        verdict=step.verdict(),
         results=[item.score for item in step.scored],
         kept_ids=list(step.beside_base.kept_ids) if step.beside_base else [],
         gates=list(step.verdicts),
@@ -375,12 +381,14 @@ class Evaluator:
         names = names_in(scores, references, self._run.folder, self._sets)
         title = self._run.name or "tokenizer"
         shown = [self._by_label[label] for label in dict.fromkeys(s.tokenizer for s in scores)]
-        audits = tuple(audit_each(self._run, shown))
         background = background_of(title, corpus, self._own, sweep or {}, varied)
         sets = tuple(self._all_sets(corpus))
+        lines: Mapping[str, StoredFile] = {}
         costs: tuple[Cost, ...] = ()
         with self._run.optional():  # `status` goes on without them, and finds the report missing.
             costs = explain(self._run, scored, sets, trained or {})
+            lines = lines_of(self._run, scored, sets)
+        audits = tuple(audit_each(self._run, shown, tuple(lines.values())))
         return ReportStep(
             tuple(scored),
             names,
@@ -440,7 +448,8 @@ class Evaluator:
         rows = [done[n * len(sets) : (n + 1) * len(sets)] for n in range(len(tokenizers))]
         if self._translations:
             rows = [self._translations.with_premiums(row) for row in rows]
-        return [scored for column in zip(*rows, strict=True) for scored in column]
+        by_set = [scored for column in zip(*rows, strict=True) for scored in column]
+        return with_losses(self._run, by_set, sets)
 
     def _last_release(self) -> Release | None:
         """Return the release that `max_loss` compares with. NAME-trial uses NAME's."""

@@ -104,6 +104,7 @@ def _show_scores(monitor: RunMonitor, evaluation: EvaluationResult) -> None:
     above = [
         f"{literal(asked)} is {literal(latest[asked])}." for asked in latest if asked in labels
     ]
+    above += map(literal, evaluation.verdict)
     above += [f"{literal(text.set)} is {NOT_SCORED}" for text in evaluation.not_scored]
     above.append(f"![Chart of the scores](data:image/svg+xml;base64,{chart})")
     _show(monitor.topic, "Scores", scores_markdown(evaluation.results, above))

@@ -7,14 +7,14 @@ from tokenmill.core.results import JobResult, Result
 from tokenmill.core.table import Column, Table
 from tokenmill.core.text import counted, literal
 from tokenmill.evaluation.metrics import Score
-from tokenmill.evaluation.tables import tables_by_set, visible
+from tokenmill.evaluation.tables import NEVER_BEST, tables_by_set, visible
 from tokenmill.pipeline.release import RunResult
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release
 
 _WIDTH = 52
 """How many characters of a table fit in that width, with the padding of its cells."""
-_BOLD = "The best value on each set is in bold. A tokenizer that loses text is never the best."
+_BOLD = f"The best value on each set is in bold. {NEVER_BEST}"
 _FIGURE = re.compile(r"[0-9a-f]+|[0-9][0-9.,% ()]*")
 """A version or a number, which needs no escape, and is never broken so that it can be copied."""
 _PATH = re.compile(r"/|s3://|tokenmill ")

@@ -222,8 +222,7 @@ def report_sweep(
         entrants = {k: Entrant(c.vocab_size, c.failed_gates) for k, c in candidates.items()}
         adviser = Adviser(scores, entrants, evaluator.bigrams.bits, costs)
         summary = _summary(adviser, list(candidates.values()), model)
-        if summary.recommendation:
-            scored = evaluator.bigrams.added_to(scored, summary.recommendation.label)
+        scored = evaluator.bigrams.added_to(scored, summary.subject)
         lines = {t.label: with_values(t.kind, candidates[t.label].varied) for t in trained}
         corpora, how = _corpora(run, recipe, recipes, corpus), {}
         for label in lines:
