@@ -1,11 +1,7 @@
-"""Which tokenizer is best: on each set, and among the candidates of a sweep."""
+"""Which tokenizer is best: on each set."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from statistics import geometric_mean
-
-from pydantic import BaseModel
+from collections.abc import Sequence
 
 from tokenmill.core.table import fine_percent
 from tokenmill.evaluation.metrics import (
@@ -17,13 +13,6 @@ from tokenmill.evaluation.metrics import (
     by_set,
     by_tokenizer,
 )
-
-_CLOSE = 0.02
-"""The share of extra tokens that a smaller vocabulary may take, and still be recommended."""
-_WORTHWHILE = 0.01
-"""The share of a set's tokens that a thousand more new tokens must save."""
-_AS_UNKNOWN = 0.001
-"""Shares of unknown tokens that are this close count as the same."""
 
 
 class Ranking:
@@ -93,111 +82,3 @@ def loss_of(scores: Sequence[Score]) -> str:
     parts = [fine_percent(lost)] * bool(lost)
     parts += [f"the case of {fine_percent(recased)}"] * bool(recased)
     return " and ".join([f"loses {parts[0]} of the text", *parts[1:]]) if parts else ""
-
-
-class Recommendation(BaseModel):
-    """The candidate of a sweep to use, with the rule that chose it."""
-
-    label: str
-    """The candidate that the rule gives."""
-    loses_text: bool
-    """Whether every candidate loses text, so that this one is only a last resort."""
-    rule: str
-    """The rule that chose the candidate, in words."""
-    reason: str
-    """The figures that decided it, in words."""
-    extra_tokens: dict[str, float]
-    """How many more tokens each tokenizer takes than this one, as a mean share over the sets."""
-
-    @property
-    def headline(self) -> str:
-        if self.loses_text:
-            return f"Every candidate loses text. If you can accept that, use {self.label}."
-        return f"Use {self.label}."
-
-
-def recommend(
-    scores: Sequence[Score], candidates: Sequence[str], new_tokens: Mapping[str, int]
-) -> Recommendation:
-    """Choose among the scored candidates. `new_tokens` is given if they differ in that alone."""
-    rows = by_tokenizer(scores)
-    cost = {name: geometric_mean(max(s.tokens, 1) for s in own) for name, own in rows.items()}
-    size = {name: rows[name][0].vocab_size for name in candidates}
-    eligible = [name for name in candidates if not any(s.loses_text for s in rows[name])]
-    among = "the candidates that lose no text"
-    if all_lose := not eligible:
-        unknown = {name: max(s.unknown_rate for s in rows[name]) for name in candidates}
-        eligible = [
-            name for name in unknown if unknown[name] <= min(unknown.values()) + _AS_UNKNOWN
-        ]
-        among = "the candidates with the smallest share of unknown tokens"
-    numbers = {name: new_tokens[name] for name in eligible if name in new_tokens}
-    if steps := _steps(scores, numbers):
-        label = _last_that_pays(steps, numbers)
-        rule = (
-            f"Of {among}, the last for which each 1,000 more new tokens save at least "
-            f"{_WORTHWHILE:.0%} of the tokens, on the set that gains most."
-        )
-        reason = returns(scores, numbers)[-1]
-    else:
-        fewest = min(eligible, key=lambda name: (cost[name], size[name]))
-        close = [name for name in eligible if cost[name] <= cost[fewest] * (1 + _CLOSE)]
-        label = min(close, key=lambda name: (size[name], cost[name]))
-        rule = (
-            f"Of {among}, the smallest vocabulary that takes at most {_CLOSE:.0%} more tokens "
-            "than the one that takes the fewest. Each set counts the same, by a geometric mean."
-        )
-        reason = _reason(label, fewest, cost, size, len(eligible))
-    if all_lose:
-        reason += f" It {loss_of(rows[label])}."
-    extra = {name: value / cost[label] - 1 for name, value in cost.items()}
-    return Recommendation(
-        label=label, loses_text=all_lose, rule=rule, reason=reason, extra_tokens=extra
-    )
-
-
-def _reason(
-    label: str, fewest: str, cost: Mapping[str, float], size: Mapping[str, int], eligible: int
-) -> str:
-    if eligible == 1:
-        return "It is the only one."
-    if label != fewest:
-        return (
-            f"It takes {cost[label] / cost[fewest] - 1:.2%} more tokens than {fewest}, and its "
-            f"vocabulary has {size[fewest] - size[label]:,} fewer."
-        )
-    is_largest = size[label] == max(size.values()) > min(size.values())
-    return "It takes the fewest tokens." + " No larger size was tried." * is_largest
-
-
-def returns(scores: Sequence[Score], new_tokens: Mapping[str, int]) -> list[str]:
-    """Return sentences on what each step up in `new_tokens` saves, and on when to stop."""
-    if not (steps := _steps(scores, new_tokens)):
-        return []
-    sentences = [
-        f"From {new_tokens[smaller.tokenizer]:,} to {new_tokens[larger.tokenizer]:,} new tokens "
-        f"saves {1 - larger.tokens / smaller.tokens:.1%} of the tokens of {larger.set}: "
-        f"{_rate(smaller, larger, new_tokens):.2%} for each 1,000."
-        for smaller, larger in steps
-    ]
-    enough = new_tokens[label := _last_that_pays(steps, new_tokens)]
-    if label == steps[-1][1].tokenizer:
-        return [*sentences, f"At {enough:,}, more tokens still pay. Try a larger number."]
-    return [*sentences, f"Past {enough:,}, each 1,000 more save less than {_WORTHWHILE:.0%}."]
-
-
-def _steps(scores: Sequence[Score], new_tokens: Mapping[str, int]) -> list[tuple[Score, Score]]:
-    """Return the scores before and after each step up, on the set that gains most."""
-    swept = (score for score in scores if score.tokenizer in new_tokens and score.tokens)
-    sets = [sorted(rows, key=lambda s: new_tokens[s.tokenizer]) for rows in by_set(swept).values()]
-    return list(pairwise(min(sets, key=lambda rows: rows[-1].tokens / rows[0].tokens, default=[])))
-
-
-def _rate(smaller: Score, larger: Score, new_tokens: Mapping[str, int]) -> float:
-    added = new_tokens[larger.tokenizer] - new_tokens[smaller.tokenizer]
-    return (1 - larger.tokens / smaller.tokens) * 1000 / added
-
-
-def _last_that_pays(steps: Sequence[tuple[Score, Score]], new_tokens: Mapping[str, int]) -> str:
-    paying = [large for small, large in steps if _rate(small, large, new_tokens) >= _WORTHWHILE]
-    return [steps[0][0], *paying][-1].tokenizer

@@ -9,15 +9,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from tokenmill.checks.costs import Cost
 from tokenmill.checks.findings import Audit
 from tokenmill.core.urls import user_path
 from tokenmill.corpus.stage import BuiltCorpus, funnel_of
+from tokenmill.evaluation.advice import SweepSummary
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.metrics import Score, Scored, Unscored
-from tokenmill.evaluation.ranking import Recommendation
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.verdict import verdict_of
 from tokenmill.recipe import TokenizerSettings
@@ -229,22 +227,6 @@ class MixTable(NamedTuple):
         }
 
 
-class SweepSummary(BaseModel):
-    """What a sweep found, for the top of its report."""
-
-    recommendation: Recommendation
-    commands: dict[str, str]
-    """The command that runs the recipe with each candidate, by label."""
-    failed: dict[str, str]
-    """The error of each candidate that failed, by label."""
-
-    def shown(self, names: ShownNames) -> "SweepSummary":
-        """Return a copy with the report's short names for tokenizers that were given as paths."""
-        extra = {names.tokenizers[k]: v for k, v in self.recommendation.extra_tokens.items()}
-        choice = self.recommendation.model_copy(update={"extra_tokens": extra})
-        return self.model_copy(update={"recommendation": choice})
-
-
 @dataclass(frozen=True)
 class Report:
     """Everything that a report shows."""
@@ -271,7 +253,7 @@ class Report:
         beside, sweep = self.beside_base, self.sweep
         return verdict_of(
             [item.score for item in self.scored],
-            sweep.recommendation.label if sweep else None,
+            sweep.subject if sweep else None,
             leave_out=sweep.commands if sweep else (),
             base=beside.base if beside else None,
             kept_ids=beside.kept_ids if beside else (),

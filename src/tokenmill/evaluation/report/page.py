@@ -19,6 +19,7 @@ from tokenmill.checks.traits import AllPieces
 from tokenmill.core.table import percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation import tables
+from tokenmill.evaluation.advice import returns
 from tokenmill.evaluation.counts import SAMPLES, Examples, TokenGroup, TokenizedText, samples_of
 from tokenmill.evaluation.metrics import (
     BIGRAM_BITS_PER_BYTE,
@@ -29,7 +30,7 @@ from tokenmill.evaluation.metrics import (
     by_set,
     by_tokenizer,
 )
-from tokenmill.evaluation.ranking import Ranking, main_metric, returns
+from tokenmill.evaluation.ranking import Ranking, main_metric
 from tokenmill.evaluation.report.charts import Charts, colours
 from tokenmill.evaluation.report.contents import Report
 from tokenmill.evaluation.segmenter import Segmenter
