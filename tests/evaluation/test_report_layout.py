@@ -68,6 +68,9 @@ def report(demo, toy, small_bpe, tmp_path_factory):
     copy = shutil.copy(toy, folder / "a-tokenizer-with-a-long-name.json")
     recipe = demo(sets=sets, compare=[toy, small_bpe, copy])
     recipe["sources"].append({"path": write_jsonl(folder / "ta.jsonl", ["ஆலை"]), "language": "ta"})
+    recipe["export"] = [
+        {"format": "megatron", "mix": {"weights": {"hi": 1, "en": 1}, "tokens": 500}}
+    ]
     return run_here(recipe, folder / "store").evaluation.report
 
 
@@ -138,8 +141,9 @@ def test_a_right_to_left_example_reads_in_order_under_a_heading_in_words(opened,
 
 
 def test_sources_have_the_labels_of_the_terminal(opened, report):
-    names = opened(report)[0].locator("#settings tbody th").all_inner_texts()
-    assert names == ["hi", "en", "ta"]
+    page, _ = opened(report)
+    assert page.locator("#settings tbody th").all_inner_texts() == ["hi", "en", "ta"]
+    assert page.locator("#mix tbody th").all_inner_texts() == ["hi", "en"]
 
 
 def test_each_tokenizer_has_one_colour_of_its_own(opened, report):

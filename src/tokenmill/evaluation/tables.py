@@ -102,14 +102,14 @@ def size_of_set(score: Score) -> str:
 
 def remarks(score: Score) -> str:
     """Return the warnings that follow a tokenizer's name on one set, in brackets."""
-    return f" ({', '.join(notes)})" if (notes := flaws(score)) else ""
+    notes = losses(score) + ["trained on it"] * score.trained_on_set
+    return f" ({', '.join(notes)})" if notes else ""
 
 
-def flaws(score: Score) -> list[str]:
-    """Return a few words on each reason why a score may be too good."""
-    notes = [f"loses {fine_percent(score.lost_share)}"] * bool(score.lost_share)
-    notes += ["loses case"] * bool(score.recased_share)
-    return notes + ["trained on it"] * score.trained_on_set
+def losses(score: Score) -> list[str]:
+    """Return a few words on each kind of loss."""
+    lost = [f"loses {fine_percent(score.lost_share)}"] * bool(score.lost_share)
+    return lost + ["loses case"] * bool(score.recased_share)
 
 
 def cautions(score: Score) -> list[str]:

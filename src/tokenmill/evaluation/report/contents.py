@@ -64,14 +64,15 @@ class Background:
 
     def record(self) -> Record:
         """Return the background as JSON, for the report's key."""
-        return {key: _without_paths(v) for key, v in asdict(self).items() if v is not None}
+        return {key: without_paths(v) for key, v in asdict(self).items() if v is not None}
 
 
-def _without_paths(value: object) -> object:
+def without_paths(value: object) -> object:
+    """Return a JSON value with None in place of each PathLabel."""
     if isinstance(value, dict):
-        return {key: _without_paths(item) for key, item in value.items()}
+        return {key: without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_without_paths, value))
+        return list(map(without_paths, value))
     return None if isinstance(value, PathLabel) else value
 
 

@@ -108,7 +108,7 @@ class ReportPage:
             cautions=tables.cautions,
             percent=percent,
             main_metric=main_metric,
-            flaws=tables.flaws,
+            losses=tables.losses,
             set_label=set_label,
             direction=direction,
             with_runs=with_runs,

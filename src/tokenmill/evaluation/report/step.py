@@ -8,9 +8,7 @@ from typing import NamedTuple
 from tokenmill.core.digests import digest_of_value
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.metrics import Scored, Unscored
-from tokenmill.evaluation.report.contents import (
-    Report,
-)
+from tokenmill.evaluation.report.contents import Report, without_paths
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Address, Artifact, Store
 from tokenmill.store.records import FORMAT, Record
@@ -56,7 +54,7 @@ class ReportStep(Report, Step[StoredReport]):
             "sets": [[shard.content for shard in text.shards] for text in self.sets],
             "sweep": self.sweep and self.sweep.model_dump(),
             "unscored": [text.model_dump() for text in self.unscored],
-            **({"mixes": [mix.record() for mix in self.mixes]} if self.mixes else {}),
+            "mixes": [without_paths(mix.record()) for mix in self.mixes],
         } | (self.beside_base.shown(names).record() if self.beside_base else {})
 
     def renamed(self, name: str, tokenizer: str | None) -> "ReportStep":
