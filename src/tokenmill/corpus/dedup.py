@@ -5,7 +5,7 @@ The searches themselves are in `corpus.duplicates`, which only workers import.
 
 import io
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -19,7 +19,10 @@ from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
-    from tokenmill.corpus.duplicates import Signatures
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from tokenmill.corpus.duplicates import Rows, Signatures
 
 DOCUMENTS_PER_BUCKET = 2_000_000
 """How many hashes are sorted at a time. Memory stays near 300 MB for a corpus of any size."""
@@ -140,34 +143,27 @@ class NearDedupStep(Step[list[CleanedShard]]):
         from tokenmill.corpus.duplicates import PERMUTATIONS, find_similar
         from tokenmill.corpus.parquet import kept_positions
 
-        store, dropped = context.store, {}
         documents = [shard.documents for shard in self.shards]
         starts = np.array(list(accumulate(documents, initial=0)))
-        with store.backend.scratch() as scratch:
-            for index, found in find_similar(
+
+        def drops(index: int, found: "Rows") -> list[Dropped]:
+            later, earlier, equal = found.astype(np.int64).T
+            others = np.searchsorted(starts, earlier, "right") - 1
+            positions = kept_positions(context.store, self.shards[index])[later - starts[index]]
+            columns = positions, equal / PERMUTATIONS, others, earlier - starts[others]
+            return [
+                Dropped(position, "near_duplicate", f"{similarity:.0%}", like)
+                for position, similarity, *like in zip(*(c.tolist() for c in columns), strict=True)
+            ]
+
+        with context.store.backend.scratch() as scratch:
+            similar = find_similar(
                 self._read(context), documents, self.threshold, scratch, ENTRIES_PER_BUCKET
-            ):
-                shard, (later, earlier, equal) = self.shards[index], found.astype(np.int64).T
-                others = np.searchsorted(starts, earlier, "right") - 1
-                positions = kept_positions(store, shard)[later - starts[index]]
-                columns = positions, equal / PERMUTATIONS, others, earlier - starts[others]
-                drops = [
-                    Dropped(position, "near_duplicate", f"{similarity:.0%}", like)
-                    for position, similarity, *like in zip(
-                        *(c.tolist() for c in columns), strict=True
-                    )
-                ]
-                prefix = _prefix(index)
-                dropped[prefix] = write_drops(context.folder, store, shard, drops, prefix)
-        (context.folder / "masks.txt").write_text("".join(f"{name}mask.npy\n" for name in dropped))
-        return Outcome({"dropped": dropped})
+            )
+            return write_masks(context, self.shards, ((n, drops(n, rows)) for n, rows in similar))
 
     def open(self, store: Store, artifact: Artifact) -> list[CleanedShard]:
-        dropped = artifact.statistics["dropped"]
-        return [
-            CleanedShard.of(shard, artifact, dropped.get(_prefix(index), {}), _prefix(index))
-            for index, shard in enumerate(self.shards)
-        ]
+        return open_masks(self.shards, artifact)
 
     def _read(self, context: BuildContext) -> Iterator["Signatures"]:
         import numpy as np
@@ -176,11 +172,43 @@ class NearDedupStep(Step[list[CleanedShard]]):
 
         for shard, stored in zip(self.shards, self.signatures, strict=True):
             if stored:
-                file, mask = io.BytesIO(context.store.read(stored)), read_mask(context.store, shard)
-                while file.tell() < stored.size:
-                    positions, signatures = (np.load(file, allow_pickle=False) for _ in range(2))
+                mask = read_mask(context.store, shard)
+                for positions, signatures in read_signatures(context.store, stored):
                     yield signatures[~np.isin(positions, mask)]
             context.advance(shard.bytes)
+
+
+def read_signatures(
+    store: Store, stored: StoredFile
+) -> Iterator[tuple["NDArray[np.uint32]", "Signatures"]]:
+    """Yield what `MinHashStep` wrote, in batches of positions and their signatures."""
+    import numpy as np
+
+    file = io.BytesIO(store.read(stored))
+    while file.tell() < stored.size:
+        yield np.load(file, allow_pickle=False), np.load(file, allow_pickle=False)
+
+
+def write_masks(
+    context: BuildContext, shards: Sequence[Shard], drops: Iterable[tuple[int, list[Dropped]]]
+) -> Outcome:
+    """Write the mask and the reasons of each shard that loses documents, given by its index."""
+    dropped = {
+        _prefix(n): write_drops(context.folder, context.store, shards[n], own, _prefix(n))
+        for n, own in drops
+        if own
+    }
+    (context.folder / "masks.txt").write_text("".join(f"{name}mask.npy\n" for name in dropped))
+    return Outcome({"dropped": dropped})
+
+
+def open_masks(shards: Sequence[Shard], artifact: Artifact) -> list[CleanedShard]:
+    """Open what `write_masks` wrote."""
+    dropped = artifact.statistics["dropped"]
+    return [
+        CleanedShard.of(shard, artifact, dropped.get(_prefix(index), {}), _prefix(index))
+        for index, shard in enumerate(shards)
+    ]
 
 
 def _prefix(index: int) -> str:

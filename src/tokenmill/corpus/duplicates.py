@@ -16,6 +16,9 @@ Signatures = NDArray[np.uint16]
 PERMUTATIONS = 128
 _EARLIER = 32
 """How many of the documents before it in one bucket a document is compared with."""
+_IN_ONE_BUCKET = 256
+"""How many of an index's signatures that share one band a document is compared with."""
+_FILTER_BITS, _LAST = 25, 2**32 - 1
 _FILES_AT_ONCE = 128
 _PAIRS_AT_ONCE = 20_000
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -140,6 +143,56 @@ def find_similar(
     for shard in by_shard.finish():
         rows = np.concatenate(list(by_shard.read(shard, 3)))
         yield shard, rows[np.argsort(rows[:, 0])]
+
+
+class SignatureIndex:
+    """Some signatures in memory, each with the similarity from which another one matches it."""
+
+    def __init__(self, signatures: Signatures, thresholds: NDArray[np.float64]) -> None:
+        self._signatures, self._least = signatures, np.ceil(thresholds * PERMUTATIONS)
+        # With more bands than hashes that may differ, every match shares a whole band.
+        self._width = PERMUTATIONS // int(PERMUTATIONS - self._least.min() + 1)
+        self._unique, self._inverse = np.unique(
+            np.column_stack([signatures, self._least.astype(np.uint16)]).view(
+                f"V{2 * PERMUTATIONS + 2}"
+            )[:, 0],
+            return_index=True,
+            return_inverse=True,
+        )[1:]
+        keys = _band_keys(signatures[self._unique], self._width)
+        order = np.argsort(keys, axis=None, kind="stable")
+        self._keys, self._owners = keys.ravel()[order], self._unique[order // keys.shape[1]]
+        self._filter = np.zeros(1 << _FILTER_BITS, np.bool_)
+        self._filter[self._keys >> np.uint64(64 - _FILTER_BITS)] = True
+        self._matched = np.zeros(len(signatures), np.bool_)
+
+    @property
+    def was_matched(self) -> NDArray[np.bool_]:
+        """Whether `find` has met a match of each signature."""
+        return self._matched[self._unique[self._inverse]]
+
+    def find(self, signatures: Signatures) -> tuple[NDArray[np.intp], ...]:
+        """Return the rows that match, which signature each is most like, and their equal hashes."""
+        keys = _band_keys(signatures, self._width)
+        rows, bands = self._filter[keys >> np.uint64(64 - _FILTER_BITS)].nonzero()
+        keys = keys[rows, bands]
+        at = np.searchsorted(self._keys, keys)
+        best = np.zeros(len(signatures), np.int64)
+        for _ in range(_IN_ONE_BUCKET):
+            is_open = (at < len(self._keys)) & (best[rows] == 0)
+            is_open[is_open] = self._keys[at[is_open]] == keys[is_open]
+            if not is_open.any():
+                break
+            rows, keys, at = rows[is_open], keys[is_open], at[is_open]
+            own, other = np.divmod(np.unique(rows << 32 | self._owners[at]), 1 << 32)
+            equal = (signatures[own] == self._signatures[other]).sum(axis=1)
+            is_like = equal >= self._least[other]
+            self._matched[other[is_like]] = True
+            # Of equally good matches, the first has the highest number here.
+            np.maximum.at(best, own[is_like], (equal << 32 | _LAST - other)[is_like])
+            at += 1
+        rows = best.nonzero()[0]
+        return rows, _LAST - (best[rows] & _LAST), best[rows] >> 32
 
 
 def _entries(signatures: Iterable[Signatures], width: int, copy: BinaryIO) -> Iterator[Rows]:
