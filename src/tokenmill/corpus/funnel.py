@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted
 from tokenmill.corpus.dedup import DedupStep, MinHashStep, NearDedupStep
+from tokenmill.corpus.exclude import EXCLUDE, exclude
 from tokenmill.corpus.filters.step import FilterStep, SourceFilter
 from tokenmill.corpus.leaks import DecontaminateStep, KeepOutStep, PassagesStep, SetFingerprintsStep
 from tokenmill.corpus.masks import CleanedShard
@@ -40,6 +41,7 @@ class SourceChange:
     step: str
     dropped: Counter[str] = field(default_factory=Counter)
     rewritten: int = 0
+    changes: Counter[str] = field(default_factory=Counter)
     left: int = 0
 
 
@@ -60,6 +62,10 @@ class Funnel:
         self.shards = [shard for source in sources for shard in source.shards]
         """Each shard as it is after the steps so far."""
         self._kept_out: set[tuple[Shard, ...]] = set()
+        self._rewrites = 0
+        """The number of times that a step has changed a shard's text."""
+        self._searched_at: dict[str, int] = {}
+        """What `_rewrites` was when each search for test text last ran."""
         self._titles = [f"{s.label} {n}" for s in sources for n in range(len(s.shards))]
 
     @property
@@ -76,24 +82,28 @@ class Funnel:
     ) -> None:
         """Drop what the settings and the filters say.
 
-        Sets are kept out before a filter rewrites text, and again after it. Filters come before
-        dedup, so that the copy of a document that is kept has passed them.
+        Test text is looked for in every version of a document, since a rewrite can hide it or bring
+        it out. Filters come before dedup, so that the copy that is kept has passed them.
 
         Args:
             to_compare: For each shard, one with the part of each text that `near_dedup` compares.
         """
-        if kept_out := read_sets(run, settings.sets_kept_out):
-            self._keep_out(run, kept_out)
-        sets = read_sets(run, settings.sets)
+        kept_out, sets = read_sets(run, settings.sets_kept_out), read_sets(run, settings.sets)
+        self._drop_leaks(run, kept_out)
         for depth in range(max(map(len, filters), default=0)):
-            self._filter(run, {n: own[depth] for n, own in enumerate(filters) if own[depth:]})
-        if kept_out and self._has_rewritten:
-            self._keep_out(run, kept_out)
+            by_source = {n: own[depth] for n, own in enumerate(filters) if own[depth:]}
+            if any(own.may_rewrite for own in by_source.values()):
+                self._drop_leaks(run, kept_out, sets)
+            self._filter(run, by_source)
+        self._drop_leaks(run, kept_out)
         # Exact duplicates are still in these, so a shard's signatures depend on no other shard.
         compared = to_compare or self.shards
         to_sign = {n: MinHashStep(compared[n], self._titles[n]) for n in self._with_text()}
-        if sets:
-            self._decontaminate(run, sets)
+        if settings.exclude:
+            listed = read_sets(run, settings.exclude.documents)
+            cleaned = exclude(run, settings, self.ingested, self.shards, listed)
+            self._record(EXCLUDE, enumerate(cleaned))
+        self._drop_leaks(run, kept_out, sets)
         if settings.dedup:
             [masked] = run.build([DedupStep(tuple(self.shards))])
             lost = (a.documents - b.documents for a, b in zip(self.shards, masked, strict=True))
@@ -118,7 +128,7 @@ class Funnel:
         if self._kept_out.issuperset(text.shards for text in sets):
             return True
         (unfiltered := Funnel(self.ingested))._keep_out(run, sets)
-        return not (unfiltered.shard_changes or self._has_rewritten)
+        return not (unfiltered.shard_changes or self._rewrites)
 
     def sources(self) -> list[IngestedSource]:
         """Return the sources as they are now, without the shards that have no document left."""
@@ -150,10 +160,6 @@ class Funnel:
             for read, kept in zip(self.ingested, self.sources(), strict=True)
         ]
 
-    @property
-    def _has_rewritten(self) -> bool:
-        return any(step.after.rewritten for step in self.shard_changes)
-
     def _with_text(self) -> Iterator[int]:
         return (index for index, shard in enumerate(self.shards) if shard.documents)
 
@@ -169,6 +175,16 @@ class Funnel:
     def _fingerprints(self, run: Run) -> dict[int, StoredFile]:
         steps = {n: FingerprintStep(self.shards[n], self._titles[n]) for n in self._with_text()}
         return dict(zip(steps, run.build(list(steps.values())), strict=True))
+
+    def _drop_leaks(
+        self, run: Run, kept_out: Sequence[IngestedSource], sets: Sequence[IngestedSource] = ()
+    ) -> None:
+        """Run `keep_out` and `decontaminate`, each unless no text has changed since it last ran."""
+        searches = (KEEP_OUT, kept_out, self._keep_out), (DECONTAMINATE, sets, self._decontaminate)
+        for step, own, search in searches:
+            if own and self._searched_at.get(step) != self._rewrites:
+                search(run, own)
+                self._searched_at[step] = self._rewrites
 
     def _keep_out(self, run: Run, sets: Sequence[IngestedSource]) -> None:
         known = tuple(run.build([SetFingerprintsStep(s.shards, s.label) for s in sets]))
@@ -194,7 +210,8 @@ class Funnel:
             for n in self._with_text()
         }
         results = dict(zip(steps, run.build(list(steps.values())), strict=True))
-        self._record_leaks(DECONTAMINATE, sets, results)
+        if DECONTAMINATE not in self.set_labels or any(c.dropped for c, _ in results.values()):
+            self._record_leaks(DECONTAMINATE, sets, results)
 
     def _record_leaks(
         self,
@@ -220,6 +237,8 @@ class Funnel:
             change = self.source_changes[self.source_of[index]][-1]
             change.dropped.update(result.dropped)
             change.rewritten += result.rewritten
+            change.changes.update(result.changes)
+            self._rewrites += bool(result.rewritten)
             change.left += result.shard.documents
             self.shard_changes.append(ShardChange(change.step, index, self.shards[index], result))
             self.shards[index] = result.shard

@@ -22,9 +22,11 @@ from pydantic import (
 
 from tokenmill.core.labels import distinct_labels
 from tokenmill.core.registry import READERS
-from tokenmill.core.urls import without_secrets
+from tokenmill.core.urls import address_of, without_secrets
 from tokenmill.recipe.filters import Filters, NearDedupSettings
 from tokenmill.recipe.section import Flag, Section, Text, Texts, listed, settings_or_switch
+
+_LIST_FILE = r"[^:]*\.(txt|csv|tsv|jsonl?|ya?ml)"
 
 Unit = Literal["file", "line", "paragraph"]
 if TYPE_CHECKING:
@@ -159,6 +161,29 @@ _SOURCES: TypeAdapter[tuple[Source, ...]] = TypeAdapter(
 )
 
 
+class ExcludeSettings(Section):
+    """Sites and documents to take out, with their copies and near-copies in every source."""
+
+    sites: Texts = ()
+    """Hosts, each with its subdomains. One with a path stands for that page and those under it."""
+    documents: Annotated[tuple[Source, ...], BeforeValidator(listed)] = ()
+    """Sources that hold the whole text of each document, or its URL alone."""
+    threshold: float = Field(default=0.7, ge=0.5, le=1)
+    """The Jaccard similarity of word 5-grams from which a document is a near-copy."""
+
+    @field_validator("sites")
+    @classmethod
+    def _addresses(cls, sites: tuple[str, ...]) -> tuple[str, ...]:
+        addresses = {site: address_of(site.removeprefix("*").strip(".*")) or "" for site in sites}
+        for site, address in addresses.items():
+            if not re.match(r"[^\s,*/]+(/|$)", address) or re.fullmatch(_LIST_FILE, site):
+                raise ValueError(
+                    f'"{without_secrets(site)}" is not a site. List hosts, as in '
+                    "`sites: [gone.example]`, and give a file of URLs under documents"
+                )
+        return tuple(dict.fromkeys(addresses.values()))
+
+
 class CleaningSettings(Section):
     """The keys about copies, test text and lost rows, for a corpus and for examples alike."""
 
@@ -174,6 +199,8 @@ class CleaningSettings(Section):
     keep_out: bool | tuple[Source, ...] = Field(default=True, exclude_if=_means_the_sets)
     """Drop documents that are in these sources. true stands for `evaluate.sets`, if there are
     any."""
+    exclude: ExcludeSettings | None = Field(default=None, exclude_if=not_)
+    """Sites and documents to take out, with their copies. Examples lose only the documents."""
     max_shrink: float = Field(default=0.1, ge=0, le=1)
     """Fail if a source's files have lost over this share of their rows since the last release."""
 
