@@ -11,6 +11,7 @@ from tokenmill.corpus.dedup import DedupStep, MinHashStep, NearDedupStep
 from tokenmill.corpus.exclude import EXCLUDE, exclude
 from tokenmill.corpus.filters.step import FilterStep, SourceFilter
 from tokenmill.corpus.leaks import DecontaminateStep, KeepOutStep, PassagesStep, SetFingerprintsStep
+from tokenmill.corpus.line_dedup import LINE_DEDUP, ShardToClean, remove_shared_lines
 from tokenmill.corpus.masks import CleanedShard
 from tokenmill.corpus.shards import Shard
 from tokenmill.corpus.shrinkage import SourceSize
@@ -18,7 +19,7 @@ from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.corpus.split import FingerprintStep, SplitStep
 from tokenmill.execution.run import Run
 from tokenmill.io.locations import locate_sources
-from tokenmill.recipe.sources import CleaningSettings, Source
+from tokenmill.recipe.sources import CleaningSettings, CorpusSettings, Source
 from tokenmill.store import StoredFile
 
 KEEP_OUT, DECONTAMINATE, NEAR_DEDUP = "keep_out", "decontaminate", "near_dedup"
@@ -90,11 +91,21 @@ class Funnel:
         """
         kept_out, sets = read_sets(run, settings.sets_kept_out), read_sets(run, settings.sets)
         self._drop_leaks(run, kept_out)
-        for depth in range(max(map(len, filters), default=0)):
-            by_source = {n: own[depth] for n, own in enumerate(filters) if own[depth:]}
-            if any(own.may_rewrite for own in by_source.values()):
-                self._drop_leaks(run, kept_out, sets)
-            self._filter(run, by_source)
+
+        def run_filters(lists: Sequence[Sequence[SourceFilter]]) -> None:
+            for depth in range(max(map(len, lists), default=0)):
+                by_source = {n: own[depth] for n, own in enumerate(lists) if own[depth:]}
+                if any(own.may_rewrite for own in by_source.values()):
+                    self._drop_leaks(run, kept_out, sets)
+                self._filter(run, by_source)
+
+        if isinstance(settings, CorpusSettings) and settings.line_dedup:
+            # A broken menu must be repaired to be known, and a page is judged without its menu.
+            run_filters([own[: _after_repair(own)] for own in filters])
+            self._drop_leaks(run, kept_out, sets)
+            self._line_dedup(run, settings.line_dedup.min_pages)
+            filters = [own[_after_repair(own) :] for own in filters]
+        run_filters(filters)
         self._drop_leaks(run, kept_out)
         # Exact duplicates are still in these, so a shard's signatures depend on no other shard.
         compared = to_compare or self.shards
@@ -171,6 +182,16 @@ class Funnel:
         }
         names = {source: own.prepared.name for source, own in by_source.items()}
         self._record(names, zip(steps, run.build(list(steps.values())), strict=True))
+
+    def _line_dedup(self, run: Run, min_pages: int) -> None:
+        names = {n: LINE_DEDUP for n, own in enumerate(self.ingested) if own.source.filters != ()}
+        shards = {
+            n: ShardToClean(self.shards[n], self.source_of[n], self._titles[n])
+            for n in self._with_text()
+            if self.source_of[n] in names
+        }
+        cleaned = remove_shared_lines(run, list(shards.values()), min_pages) if shards else []
+        self._record(names, zip(shards, cleaned, strict=True))
 
     def _fingerprints(self, run: Run) -> dict[int, StoredFile]:
         steps = {n: FingerprintStep(self.shards[n], self._titles[n]) for n in self._with_text()}
@@ -272,6 +293,10 @@ class Funnel:
             raise InputError(f"{' '.join(findings[-3:])} {what}. {fix}.")
         shown = ": `tokenmill inspect RELEASE --dropped` shows them" if section == "corpus" else ""
         run.warn(*(f"{finding} Check that this is meant{shown}." for finding in findings))
+
+
+def _after_repair(filters: Sequence[SourceFilter]) -> int:
+    return max((n for n, own in enumerate(filters, 1) if own.kind == "repair"), default=0)
 
 
 def read_sets(run: Run, sets: Sequence[Source]) -> list[IngestedSource]:

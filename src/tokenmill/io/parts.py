@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, SupportsBytes, cast
 
 from tokenmill.core.digests import digest_of_bytes, digest_of_range
 from tokenmill.core.errors import InputError, TokenmillError
+from tokenmill.core.urls import is_url
 from tokenmill.io.files import File
 from tokenmill.io.readers import (
     Failure,
@@ -25,7 +26,7 @@ from tokenmill.io.readers import (
     get_reader,
 )
 from tokenmill.io.remote.files import RemoteFile
-from tokenmill.io.signatures import binary_error, check_content, is_binary
+from tokenmill.io.signatures import binary_error, check_content, is_binary, is_web_page
 from tokenmill.io.streams import (
     BLOCK_SIZE,
     COMPRESSED_SUFFIXES,
@@ -282,6 +283,9 @@ def detect_content(
     named = given_format or format_by_name(file.name)
     if not (given_format or field) and named in (None, "text", "json", "jsonl"):
         named = crawl_format(head) or named
+        # A saved site has pages under any name, but a URL that gives one is an error page.
+        if named is None and (file.listed or not is_url(file.origin)) and is_web_page(head):
+            named = "html"
     format = detect_format(named, head, field)
     check_content(file, head, format, given=bool(given_format), compressed=compressed)
     return DetectedContent(format, compressed, head)

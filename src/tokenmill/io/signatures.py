@@ -78,7 +78,7 @@ _RICH_TEXT = (_Signature(rb"\{\\rtf1", "an RTF document", "Save it as plain text
 _ARC = _Signature(
     rb"filedesc://\S+ \S+ \d{12,14} ",
     "a web archive in the ARC format",
-    "Extract its pages' text first, or use the crawl's WET files",
+    "Convert it with `warcio recompress FILE.arc FILE.warc.gz`",
 )
 _BINARY_STARTS = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04")
 """The signatures of the binary formats whose first bytes may have no zero."""
@@ -96,7 +96,14 @@ _ANY = re.compile(
 
 def is_binary(head: bytes) -> bool:
     """Return whether a file that starts with these bytes is something other than text."""
-    return not has_wide_bom(head) and (b"\0" in head or head.startswith(_BINARY_STARTS))
+    if has_wide_bom(head) or head.startswith(b"WARC/"):  # Its reader leaves binary records out.
+        return False
+    return b"\0" in head or head.startswith(_BINARY_STARTS)
+
+
+def is_web_page(head: bytes) -> bool:
+    """Return whether a file that starts with these bytes is a whole page of HTML."""
+    return _find(_RESPONSES[:1], head.removeprefix(b"\xef\xbb\xbf")) is not None
 
 
 def binary_error(location: str, head: bytes) -> InputError:
@@ -122,13 +129,14 @@ def check_content(file: File, head: bytes, format: str, *, given: bool, compress
             expected = (named or (is_url(file.origin) and not file.listed)) and not name.endswith(
                 _PAGE_SUFFIXES
             )
-            if format != "text" or not_compressed or (expected and not (given or compressed)):
+            is_text = format in ("text", "html")
+            if not is_text or not_compressed or (expected and not (given or compressed)):
                 candidates += [*_RESPONSES, *_RICH_TEXT]
             if named or not_compressed:
                 candidates += [entry for entry in _BINARY if entry.what != _COLUMNAR.get(format)]
         if found := _find(candidates, head):
             as_text = format == "text" and not not_compressed and found in _RESPONSES
-            keep = " If it is the text that you want, set format: text." if as_text else ""
+            keep = " If it is what you want, set format: html, or text." if as_text else ""
             raise InputError(f"{location}: is {found.what}, not the data. {found.fix}.{keep}")
     if compressed and detect_compression(head[:MAGIC_LENGTH]) and (given or format_by_name(name)):
         raise InputError(f"{location}: is compressed twice. Decompress it once.")

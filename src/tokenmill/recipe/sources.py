@@ -73,7 +73,7 @@ class Source(Section):
     """Other fields of a record to keep, such as url, for filters, open_corpus and inspect."""
     filters: Filters | None = Field(default=None, exclude_if=lambda filters: filters is None)
     """The source's own filters, which run after `corpus.filters`. A filter that is in both lists
-    runs once, with the source's settings. An empty list turns all filters off."""
+    runs once, with the source's settings. An empty list turns off all filters, and `line_dedup`."""
     unit: Unit | None = None
     """What one document of plain text is. Unset: the file, with a warning past 1 MB."""
     encoding: Text | None = None
@@ -253,6 +253,13 @@ class CleaningSettings(Section):
         return isinstance(value, EvaluationSets) or dump(value)
 
 
+class LineDedupSettings(Section):
+    """How many pages must share a line for `line_dedup` to remove it."""
+
+    min_pages: int = Field(default=5, ge=2)
+    """The least number of different pages. Copies of one page count as one."""
+
+
 class CorpusSettings(CleaningSettings):
     """How the sources are cleaned, split and cut into shards."""
 
@@ -272,6 +279,14 @@ class CorpusSettings(CleaningSettings):
     filters: Filters = Field(default=(), exclude_if=not_)
     """The filters that every source goes through, in order: language, quality, `{function:
     FILE:NAME}` or a plug-in."""
+    line_dedup: LineDedupSettings | Literal[False] = Field(default=False, exclude_if=not_)
+    """Remove the menus, footers and notices that many pages of a site share. Pages with no `url`
+    are compared within their source."""
+
+    @field_validator("line_dedup", mode="before")
+    @classmethod
+    def _line_dedup_or_switch(cls, value: object) -> object:
+        return settings_or_switch(value, LineDedupSettings)
 
 
 class SampleSettings(Section):

@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from json import loads  # Here, the name json is taken by the JSON reader's module.
 from typing import BinaryIO, Literal, NamedTuple, Self, TextIO
 
@@ -23,12 +24,15 @@ READ_OPTIONS = ("encoding", "field", "keep_fields", "text_field", "unit", "words
 """The options that can change what a reader gives."""
 _READ_OPTIONS = frozenset(READ_OPTIONS)
 _CRAWL_FORMATS = re.compile(
-    rb"(?P<wet>WARC/[01]\.\d+\r?\nWARC-)"
+    rb"(?P<wet>(?=WARC/[01]\.\d+\r?\n)(?s:.*?)\nWARC-Type: conversion)"
+    rb"|(?P<warc>WARC/[01]\.\d+\r?\n(?i:WARC-|Content-))"
     rb'|(?P<wikiextractor><doc id="[^"]*"[^\n]*? url="[^"]*" title="'
     # Its versions write the keys of a JSON record in different orders.
     rb'|\[?\s*\{\s*("(id|revid|title|text)":\s*("([^"\\]++|\\.)*+"|\d+),\s*)*+'
     rb'"url":\s*"[^"]*\?curid=\d+"\s*(,\s*"(id|revid|title|text)"|\}))'
 )
+NOT_PAGES = ("not_html", "redirect", "http_error")
+"""The reasons for which every crawl has records that are skipped. They give no warning."""
 BLOCK_BYTES = 2 << 20
 _LONGEST_ROW = 64 << 20
 
@@ -134,6 +138,8 @@ class Reader:
     """What an error calls a row."""
     records: Callable[[Input], Records] | None = None
     """Yields whole records, for the features. None if the format has no fields."""
+    package: str | None = None
+    """A package whose version decides what text is read, and so is in a step's key."""
 
 
 def get_reader(name: str) -> Reader:
@@ -147,10 +153,19 @@ def get_reader(name: str) -> Reader:
 
 
 def plugin_settings(formats: Iterable[str]) -> dict[str, object]:
-    """Return the plug-ins' versions, for a step's key. It is empty for built-in formats."""
-    versions = {name: READERS.plugin_version(name) for name in sorted(set(formats)) if name}
-    plugins = {name: version for name, version in versions.items() if version}
-    return {"readers": plugins} if plugins else {}
+    """Return the versions of the readers' plug-ins and packages, for a step's key."""
+    names = sorted(set(filter(None, formats)))
+    versions = {name: READERS.plugin_version(name) for name in names}
+    versions |= {p: _version_of(p) for name in names if (p := get_reader(name).package)}
+    found = {name: version for name, version in versions.items() if version}
+    return {"readers": found} if found else {}
+
+
+@cache
+def _version_of(package: str) -> str:
+    from importlib.metadata import version
+
+    return version(package)
 
 
 def format_by_name(file_name: str) -> str | None:
@@ -187,7 +202,7 @@ def detect_format(named: str | None, head: bytes, field: str | None = None) -> s
 
 
 def crawl_format(head: bytes) -> str | None:
-    """Return "wet" or "wikiextractor" if a file starts as theirs do. Names often do not say."""
+    """Return "warc", "wet" or "wikiextractor" if a file starts as theirs do."""
     match = _CRAWL_FORMATS.match(_start(head))
     return match and match.lastgroup
 
