@@ -1,6 +1,7 @@
 """What a release says about the documents that it dropped."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from support import command, example_texts, run_here, write_jsonl
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.dropped import list_dropped
 from tokenmill.corpus.origins import files_in, read_origins, record_origins
+from tokenmill.pipeline.outputs import write_release
 from tokenmill.store.location import find_store
 from tokenmill.store.releases import find_release, publish
 
@@ -98,3 +100,36 @@ def test_a_release_with_no_record_of_drops_still_shows_its_duplicates(tmp_path, 
     publish(store, replace(release, name="old", origins=origins.version))
     [document] = list_dropped(store, "old@1", None, 5).documents
     assert (document.reason, document.row, document.text) == ("duplicate", 27, ENGLISH[1])
+
+
+def test_inspect_shows_rewrites_by_kind_and_the_output_has_none_of_the_old_text(tmp_path, recipe):
+    pages = [
+        "Call +44 20 7946 0958.",
+        f"{ENGLISH[0]}\nWrite to miller@example.org or baker@example.org.\nThat is all.",
+        f"Fish &amp; chips. {ENGLISH[1]}",
+        f"{ENGLISH[2]} SALE",
+    ]
+    write_jsonl(tmp_path / "web.jsonl", [*pages, *ENGLISH[3:]])
+    (tmp_path / "rules.py").write_text(
+        "def calm(d):\n    return 'Call' not in d['text'] and d['text'].replace('SALE', 'sale')"
+    )
+    recipe["sources"].pop("keep_fields")
+    recipe["corpus"] = {"filters": ["repair", "pii", "rules.py:calm"], "holdout": 0.5}
+    result = run_here(recipe, store := tmp_path / "store")
+    store_here = find_store(store, tmp_path)
+    write_release(store_here, find_release(store_here, "web@1"), tmp_path / "out")
+    assert ("", "  25 after pii; rewrote 2 (2 email, 1 phone)") in list(result.lines())
+    assert command("gc", "--keep", 1, "--store", store).status == 0
+    shown = command("inspect", "web@1", "--changed", "--json", "--store", store).json
+    assert shown["counts"] == {"<web>": {"entity": 1, "phone": 1, "email": 2, "calm": 1}}
+    assert [(d["step"], d["row"], d["before"]) for d in shown["documents"]] == [
+        (step, n + 1, pages[n]) for step, n in [("repair", 2), ("pii", 0), ("pii", 1), ("calm", 3)]
+    ]
+    assert shown["documents"][-1]["after"] == f"{ENGLISH[2]} sale"
+    printed = command("inspect", "web@1", "--changed", "--reason", "email", "--store", store).out
+    assert re.search(
+        r"Before +Write to miller@.*\n *After +Write to <EMAIL> or <EMAIL>.\n", printed
+    )
+    assert "Call" not in printed
+    for file in (tmp_path / "out").rglob("*.*"):
+        assert not re.search(rb"miller@|7946 0958", file.read_bytes()), file

@@ -1,7 +1,9 @@
 """What `tokenmill inspect` prints for people."""
 
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import groupby, islice, takewhile
+from operator import eq
 
 from rich.text import Text
 
@@ -10,19 +12,20 @@ from tokenmill.cli.terminal import console
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.table import Column, Table, count, percent
 from tokenmill.core.text import counted, printable
-from tokenmill.corpus.dropped import DroppedDocuments
+from tokenmill.corpus.dropped import ChangedDocuments, DroppedDocuments
 from tokenmill.features.inspection import ExampleView
 from tokenmill.tokens.inspection import DocumentView, Inspection, SplitLengths
 
 _BAR = 18
 _EXCERPT = 300
+_DIFFERENCES, _COMPARED_LINES = 4, 2000
 _SOURCES_PER_TABLE = 4
 _TRAINED = ("⟦", "⟧")
 _BETWEEN, _WITHIN = "│", "┆"
 
 
 def show(result: Result) -> None:
-    """Print an inspection, one document or example, or the documents that were dropped."""
+    """Print an inspection, one document or example, or what cleaning dropped or rewrote."""
     out = console()
     if isinstance(result, Inspection):
         print_lines(_overview(result))
@@ -34,6 +37,8 @@ def show(result: Result) -> None:
         out.print(_with_boundaries(result))
     elif isinstance(result, DroppedDocuments):
         _show_dropped(result)
+    elif isinstance(result, ChangedDocuments):
+        _show_changed(result)
     elif isinstance(result, ExampleView):
         _show_example(result)
 
@@ -64,12 +69,50 @@ def _show_dropped(result: DroppedDocuments) -> None:
     out.print(table if rows else f"Nothing was dropped from {result.release}.", soft_wrap=False)
     for document in result.documents:
         why = f"{document.reason} ({document.detail})" if document.detail else document.reason
-        text = document.text[:_EXCERPT] + "…" * (len(document.text) > _EXCERPT)
+        text = _excerpt(document.text, 0, _EXCERPT)
         out.print()
         place = f"{document.source}: {document.file}, row {document.row}"
         print_lines([("From", place), *_fields(document.fields), ("Why", why), ("Text", text)])
     if sum(sum(counts.values()) for counts in result.counts.values()) > len(result.documents):
         out.print("\n--limit N shows more. Blank, short and bad rows are only counted.")
+    out.print("--changed shows the documents that were rewritten.")
+
+
+def _show_changed(result: ChangedDocuments) -> None:
+    out = console()
+    rows = [(source, *row) for source, counts in result.counts.items() for row in counts.items()]
+    table = Table([Column("source"), Column("kind"), Column("changes", count)], rows)
+    out.print(table if rows else f"No step rewrote text in {result.release}.", soft_wrap=False)
+    for document in result.documents:
+        kinds = ", ".join(f"{n:,} {kind}" for kind, n in document.changes.items())
+        place = f"{document.source}: {document.file}, row {document.row}"
+        lines = [("From", place), *_fields(document.fields), ("Step", f"{document.step} ({kinds})")]
+        for before, after in islice(_differences(document.before, document.after), _DIFFERENCES):
+            lines += [("Before", before), ("After", after or "(removed)")]
+        out.print()
+        print_lines(lines)
+    if result.documents:
+        out.print("\n--limit N shows more documents, and --json their whole texts.")
+
+
+def _differences(before: str, after: str) -> Iterator[tuple[str, str]]:
+    """Yield an excerpt of both texts at each run of lines that differs."""
+    old, new = before.split("\n"), after.split("\n")
+    same = _same_start(old, new)
+    old, new = old[same : same + _COMPARED_LINES], new[same : same + _COMPARED_LINES]
+    for tag, a, b, c, d in SequenceMatcher(None, old, new).get_opcodes():
+        if tag != "equal":
+            one, other = "\n".join(old[a:b]), "\n".join(new[c:d])
+            start = max(0, _same_start(one, other) - _EXCERPT // 10)
+            yield _excerpt(one, start, _EXCERPT // 2), _excerpt(other, start, _EXCERPT // 2)
+
+
+def _same_start(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def _excerpt(text: str, start: int, length: int) -> str:
+    return "…" * (start > 0) + text[start : start + length] + "…" * (len(text) > start + length)
 
 
 def _fields(fields: Mapping[str, object]) -> Lines:

@@ -13,7 +13,7 @@ from tokenmill.core.errors import InputError
 
 if TYPE_CHECKING:
     from tokenmill.core.results import Result
-    from tokenmill.corpus.dropped import DroppedDocuments
+    from tokenmill.corpus.dropped import ChangedDocuments, DroppedDocuments
     from tokenmill.exports.saved_tokens import SavedExport
     from tokenmill.features.inspection import ExampleView
     from tokenmill.pipeline.commands import FeaturesJobResult
@@ -108,24 +108,32 @@ def inspect(
     dropped: Annotated[
         bool, Option("--dropped", help="Show what cleaning dropped from a release, and why.")
     ] = False,
+    changed: Annotated[
+        bool, Option("--changed", help="Show what cleaning rewrote in a release, before and after.")
+    ] = False,
     reason: Annotated[
-        str | None, Option(metavar="R", help="With --dropped: only this reason or filter.")
+        str | None,
+        Option(metavar="R", help="With --dropped or --changed: only this reason, kind or step."),
     ] = None,
     limit: Annotated[
         int,
-        Option(metavar="N", min=0, help="With --dropped: documents for each source and reason."),
+        Option(metavar="N", min=0, help="With --dropped or --changed: documents for each reason."),
     ] = 3,
     tokenizer: TokenizerOfNpz = None,
     store: flags.Store = None,
-) -> "Inspection | DocumentView | ExampleView | DroppedDocuments":
-    """Count what was encoded. Or show a document, a fine-tuning example, or what was dropped."""
-    if dropped or reason:
-        from tokenmill.corpus.dropped import list_dropped
+) -> "Inspection | DocumentView | ExampleView | DroppedDocuments | ChangedDocuments":
+    """Count what was encoded. Or show a document, a fine-tuning example, or what cleaning did."""
+    if dropped or changed or reason:
+        from tokenmill.corpus.dropped import list_changed, list_dropped
         from tokenmill.store.location import nearest_store
 
+        flag = "--changed" if changed else "--dropped"
         if doc is not None or split or verify or tokenizer:
-            raise InputError("--dropped takes none of --doc, --split, --verify and --tokenizer.")
-        return list_dropped(nearest_store(store, tokens), tokens, reason, limit)
+            raise InputError(f"{flag} takes none of --doc, --split, --verify and --tokenizer.")
+        if dropped and changed:
+            raise InputError("--dropped and --changed are two lists. Ask for one at a time.")
+        listed = list_changed if changed else list_dropped
+        return listed(nearest_store(store, tokens), tokens, reason, limit)
     from tokenmill.features.inspection import has_only_features, view_example
     from tokenmill.tokens.inspection import inspect_tokens, verify_shards, view_document
     from tokenmill.tokens.listing import list_tokens
@@ -150,7 +158,7 @@ def features(
         Keys,
         FlagsOf(
             "FeatureSettings",
-            without="sources keep_out max_shrink shard_mb template_variables",
+            without="sources keep_out exclude max_shrink shard_mb template_variables",
             defaults={"holdout": 0},
         ),
     ],

@@ -156,7 +156,7 @@ FILTERS: Registry[Any] = Registry(
     "tokenmill.filters",
     "Filter",
     "tokenmill.corpus.filters.{name}:FILTER",
-    "language quality function",
+    "repair language quality pii function",
 )
 KINDS: Registry[Any] = Registry(
     "tokenmill.kinds",

@@ -30,6 +30,16 @@ _BOILERPLATE = (
 )
 
 
+class RepairSettings(Section):
+    """The filter that undoes wrong decodings. It leaves sound text as it is."""
+
+    mojibake: bool = True
+    """Restore UTF-8 that was read in another encoding, such as `cafÃ©`. A document that lost too
+    many bytes for that is dropped. Reason: `mojibake`."""
+    entities: bool = True
+    """Decode entities such as `&amp;`, except in markup, code and text about them."""
+
+
 class LanguageSettings(Section):
     """The filter that drops documents in other languages."""
 
@@ -104,6 +114,26 @@ class QualitySettings(Section):
         return self
 
 
+class PiiSettings(Section):
+    """The filter that replaces personal data."""
+
+    email: str | Literal[False] = "<EMAIL>"
+    """The text that replaces an e-mail address. false keeps them."""
+    phone: str | Literal[False] = "<PHONE>"
+    """The text that replaces a phone number. false keeps them."""
+    ip: str | Literal[False] = "<IP>"
+    """The text that replaces an IP address. false keeps them."""
+    regions: Texts = ()
+    """The countries whose phone numbers may stand with no prefix, such as `[IN, NP]`. Unset: the
+    main country of the source's `language`."""
+
+    @field_validator("email", "phone", "ip", mode="before")
+    @classmethod
+    def _text_or_switch(cls, value: object, info: ValidationInfo) -> object:
+        switches = {"true": cls.model_fields[str(info.field_name)].default, "false": False}
+        return switches.get(str(value).lower(), value)
+
+
 class NearDedupSettings(Section):
     """How alike two documents must be for `near_dedup` to drop the later one."""
 
@@ -111,13 +141,25 @@ class NearDedupSettings(Section):
     """The Jaccard similarity of word 5-grams from which a later document is dropped."""
 
 
+_SETTINGS: dict[str, type[Section]] = {
+    "repair": RepairSettings,
+    "language": LanguageSettings,
+    "quality": QualitySettings,
+    "pii": PiiSettings,
+}
+
+
 class _BuiltInFilter(Section):
     """One item of `filters`. A filter's name alone stands for it with its defaults."""
 
+    repair: RepairSettings | Literal[False] | None = None
+    """Undo mojibake and stray HTML entities."""
     language: LanguageSettings | Literal[False] | None = None
     """Drop documents that are not in the source's language."""
     quality: QualitySettings | Literal[False] | None = None
     """Drop documents that are not prose."""
+    pii: PiiSettings | Literal[False] | None = None
+    """Replace e-mail addresses, phone numbers and IP addresses."""
     function: Annotated[Any, WithJsonSchema({"type": "string"})] = None
     """FILE:NAME of a Python function that takes a document, and gives True, False or a new text."""
     depends_on: Texts = ()
@@ -143,14 +185,13 @@ class _BuiltInFilter(Section):
             return {"function": value}
         return {value: {}} if isinstance(value, str) else value
 
-    @field_validator("language", "quality", mode="before")
+    @field_validator(*_SETTINGS, mode="before")
     @classmethod
     def _settings(cls, value: object, info: ValidationInfo) -> object:
-        if info.field_name == "quality":
-            return settings_or_switch({} if value is None else value, QualitySettings)
-        if isinstance(value, str | list | tuple) and str(value).lower() not in ("true", "false"):
+        is_list = isinstance(value, str | list | tuple) and info.field_name == "language"
+        if is_list and str(value).lower() not in ("true", "false"):
             value = {"languages": value}  # Such as `no`, which is Norwegian.
-        return settings_or_switch({} if value is None else value, LanguageSettings)
+        return settings_or_switch({} if value is None else value, _SETTINGS[str(info.field_name)])
 
     @field_validator("function")
     @classmethod

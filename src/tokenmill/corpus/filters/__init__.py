@@ -12,7 +12,9 @@ from tokenmill.store import Store
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
+    from numpy.typing import NDArray
 
     from tokenmill.execution.run import Run
     from tokenmill.recipe import Source
@@ -56,6 +58,14 @@ class DocumentBatch:
         fields = unpack_fields(self.fields, len(self))
         for text, own in zip(self.texts.to_pylist(), fields, strict=True):
             yield {"text": text, **self.defaults, **own}
+
+    def matches(self, pattern: str) -> "NDArray[np.bool_]":
+        """Return whether each text has a match of an RE2 pattern. This is a quick first test."""
+        import pyarrow.compute as pc
+
+        found: NDArray[np.bool_]
+        found = pc.match_substring_regex(self.texts, pattern).to_numpy(zero_copy_only=False)
+        return found
 
 
 class PreparedFilter(NamedTuple):
