@@ -1,4 +1,4 @@
-"""Ingests one large compressed, CSV or Parquet file on several cores.
+"""Ingests one large compressed, CSV, Parquet or WARC file on several cores.
 
 The step's own process decompresses the file and cuts it into blocks, other processes parse, clean
 and hash those, and threads write the shards. The files are the same as on one core, byte for byte.
@@ -28,6 +28,7 @@ from tokenmill.io.readers import (
     get_reader,
     line_blocks,
     parquet,
+    warc,
 )
 from tokenmill.io.streams import decompressed
 from tokenmill.store.records import Record
@@ -43,7 +44,7 @@ def is_large_file(part: Part, options: ReadOptions) -> bool:
     by_row = part.format == "text" and options.unit != "file"
     ratio = COMPRESSION_RATIO if part.compressed else 2 if part.format == "parquet" else 1
     return (
-        (by_row or part.format in ("jsonl", "csv", "parquet"))
+        (by_row or part.format in ("jsonl", "csv", "parquet", "warc"))
         and part.whole_file
         and not part.remote
         and part.size * ratio >= MIN_TEXT_BYTES
@@ -86,8 +87,8 @@ def ingest_in_blocks(
 def _blocks(part: Part, file: BinaryIO, options: ReadOptions) -> Iterator[Block]:
     with explain_damage(part.location, compressed=part.compressed):
         source = Input(decompressed(file), options)
-        if part.format in ("csv", "parquet"):
-            yield from (csv if part.format == "csv" else parquet).blocks(source)
+        if reader := {"csv": csv, "parquet": parquet, "warc": warc}.get(part.format):
+            yield from reader.blocks(source)
         else:
             by_paragraph = part.format == "text" and options.unit == "paragraph"
             read = get_reader(part.format).read

@@ -18,7 +18,7 @@ from tokenmill.execution.run import Run
 from tokenmill.io.files import File, with_members
 from tokenmill.io.locations import SourceFiles, download_files
 from tokenmill.io.parts import Part, detect_content, open_raw, pack_parts, remote_part
-from tokenmill.io.readers import ReadOptions, get_reader
+from tokenmill.io.readers import NOT_PAGES, ReadOptions, get_reader
 from tokenmill.io.remote.files import RemoteFile
 from tokenmill.io.scan import ScanCache, check_sha256, digests_of, scan_text_files
 from tokenmill.io.signatures import binary_error
@@ -174,7 +174,10 @@ class SourceReader:
             parts = [remote_part(remote, files.source.format) for remote in remotes]
         else:
             parts = self._scan(files, downloaded).parts
-        shared = read_options(files.source), self._cleaning, self._shard_bytes, index
+        options = read_options(files.source)
+        if settings and settings.exclude and settings.exclude.sites:
+            options = replace(options, keep_fields=(*dict.fromkeys([*options.keep_fields, "url"]),))
+        shared = options, self._cleaning, self._shard_bytes, index
         stage, holdout = ("ingest", settings.holdout) if settings else ("sets", None)
         compress = not self._run.store.is_temporary or sum(map(text_bytes, parts)) > _PLAIN_BYTES
         step = partial(IngestStep, group=stage, holdout=holdout, compress=compress)
@@ -204,16 +207,16 @@ class SourceReader:
         return _shards_of(self._ingest_up_to(limit, steps))
 
     def _warn_of_lost_text(self, source: IngestedSource) -> None:
-        bad = {why: n for why, n in source.skipped.items() if why not in ("blank", "short")}
+        usual = "blank", "short", *NOT_PAGES
+        bad = {why: n for why, n in source.skipped.items() if why not in usual}
         if pages := bad.pop("not_utf8", 0):
             self._run.warn(
                 f"{source.label}: skipped {counted(pages, 'page')} with bytes that are not UTF-8."
             )
         if bad:
             reasons = ", ".join(f"{n:,} {why.replace('_', ' ')}" for why, n in bad.items())
-            self._run.warn(
-                f"{source.label}: skipped bad rows ({reasons}). Unset on_error to see the first."
-            )
+            fix = " Unset on_error to see the first." if source.source.on_error == "skip" else ""
+            self._run.warn(f"{source.label}: skipped bad rows ({reasons}).{fix}")
         if not source.shards:
             self._run.warn(f"{source.label}: has no text.")
 

@@ -79,7 +79,8 @@ def clean_examples(
         FeatureSource(name=label, read=count, kept=count)
         for label, count in zip(labels, rows, strict=True)
     ]
-    if settings.dedup or settings.near_dedup or settings.sets or settings.sets_kept_out:
+    drops = settings.dedup, settings.near_dedup, settings.exclude
+    if any(drops) or settings.sets or settings.sets_kept_out:
         funnel = _run_funnel(run, settings, shards)
         for index, source in enumerate(sources):
             if funnel.source_changes[index]:

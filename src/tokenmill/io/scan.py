@@ -50,7 +50,7 @@ Query: TypeAlias = Callable[[File, int], tuple[str, Callable[[BinaryIO], T]]]
 _Scan = tuple[str, bool, list[Span]]
 """A file's format, whether it is compressed, and its spans."""
 
-_VERSION = 4
+_VERSION = 5
 """The version of scans. Raise it with each new check, so that cached files are scanned again."""
 _ZERO_TAIL = 512
 _MAX_SIZE_IN_DRIVER = 1 << 20

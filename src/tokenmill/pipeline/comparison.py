@@ -12,6 +12,7 @@ from tokenmill.corpus.stage import CorpusResult
 from tokenmill.evaluation.metrics import Score
 from tokenmill.evaluation.stage import EvaluationResult, Evaluator
 from tokenmill.evaluation.tables import summary_table
+from tokenmill.evaluation.verdict import verdict_lines, verdict_of
 from tokenmill.execution.run import Run
 from tokenmill.recipe import EvaluateSettings, Recipe
 from tokenmill.tokenizer.stage import train_tokenizer
@@ -21,6 +22,8 @@ from tokenmill.tokenizer.stored import StoredTokenizer
 class EvaluateResult(JobResult):
     """What `tokenmill evaluate` gives."""
 
+    verdict: list[str]
+    """Sentences on how the first tokenizer compares with each of the others."""
     results: list[Score]
     """The score of each tokenizer on each set."""
     report: Path | None
@@ -30,7 +33,7 @@ class EvaluateResult(JobResult):
         yield summary_table(self.results)
 
     def lines(self) -> Lines:
-        yield from super().lines()
+        yield from verdict_lines(self.verdict)
         if self.report:
             yield "Report", str(self.report)
 
@@ -43,7 +46,8 @@ def score_on_sets(run: Run, recipe: Recipe, report: Path | None) -> EvaluateResu
     scored = evaluator.score(None, [], trained=False)
     copy = report and _copy_report(evaluator.standalone_report(scored, None), report)
     results = [item.score for item in scored]
-    return EvaluateResult(**run.runner.log.summary(), results=results, report=copy)
+    summary = run.runner.log.summary()
+    return EvaluateResult(**summary, verdict=verdict_of(results), results=results, report=copy)
 
 
 class ComparisonResult(JobResult):

@@ -231,6 +231,7 @@ def _result(run: Run, built: BuiltTokenizer) -> TokenizerResult:
         settings=shown,
         sample=sample,
         base=_base_result(run, built.base, stored) if built.base else None,
+        llama_cpp=built.in_llama_cpp(run.store),
     )
 
 

@@ -63,6 +63,8 @@ class CountStep(Step[Counted]):
     like: StoredTokenizer | None = None
     keeps_marks: bool = False
     """Whether the split pattern of `like` is repaired first, as `extend` does."""
+    pattern: str | None = None
+    """The name of the pattern that the repair gives it, or None to widen its own."""
 
     @property
     def size(self) -> int:
@@ -83,7 +85,8 @@ class CountStep(Step[Counted]):
 
     def settings(self) -> Record:
         if self.like:
-            return plugin_settings(self.like.kind) | ({"marks": True} if self.keeps_marks else {})
+            repair = {"marks": self.pattern or True} if self.keeps_marks else {}
+            return plugin_settings(self.like.kind) | repair
         # The size, the limits and the special tokens do not affect the pieces.
         kind, options = self.tokenizer_settings.trained_kind, self.tokenizer_settings.options
         splitting = {name: value for name, value in options.items() if name not in LIKE_OPTIONS}
@@ -112,7 +115,7 @@ class CountStep(Step[Counted]):
             if not self.like and (count := get_kind(self.tokenizer_settings.trained_kind).count):
                 pieces = count(self.tokenizer_settings.options, batches())
             else:
-                spec = repaired(template.spec) if self.keeps_marks else template.spec
+                spec = repaired(template.spec, self.pattern) if self.keeps_marks else template.spec
                 pieces = count_pieces(spec, batches(), context.cores)
         pieces.write(context.folder / _COUNTS)
         sketch.save(context.folder / SKETCH)
