@@ -4,26 +4,32 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
-from tokenmill.core.table import Column, Heading, Strong, Table, count
+from tokenmill.core.table import Column, Heading, Strong, Table, count, fine_percent
 from tokenmill.core.text import counted
 from tokenmill.evaluation.metrics import METRICS, Metric, Score, by_set
-from tokenmill.evaluation.ranking import Ranking
+from tokenmill.evaluation.ranking import Ranking, main_metric
 
 NOT_SCORED = "not scored, since no document is held out. Raise corpus.holdout."
+NEVER_BEST = (
+    "A tokenizer is not marked best on a set that it was trained on, or where the text that it "
+    "loses could explain its lead."
+)
 _SHORT_TITLES = {
     "fertility": ("Fertility", "tokens/word"),
     "continued_words": ("Continued", "words"),
     "isolated_fertility": ("Isolated", "tokens/word"),
     "isolated_continued_words": ("Isolated continued", "words"),
     "bytes_per_token": ("Bytes", "per token"),
+    "bigram_bits_per_byte": ("Bigram", "bits/byte"),
     "premium": ("Premium", "times pivot"),
     "unknown_rate": ("Unknown", "tokens"),
     "round_trip": ("Round trip", "docs"),
 }
 """The built-in metrics that a summary shows, each with a short title and its unit."""
-_FIRST = ("fertility", "bytes_per_token", "round_trip")
-_INTERVAL = ("fertility_low", "fertility_high")
+_FIRST = ("fertility", "bytes_per_token", "bigram_bits_per_byte", "lost_share")
+_INTERVALS = [name for name in Score.model_fields if name.endswith("_interval")]
 _INVISIBLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
@@ -68,17 +74,14 @@ def _row(
 
 
 def _legend(scores: Sequence[Score], ranking: Ranking) -> Iterator[str]:
-    """Yield the sentences that explain the premiums, and the remark "loses text"."""
+    """Yield the sentences that explain the premiums, and the best mark."""
     if ginis := {score.tokenizer: score.gini for score in scores if score.gini is not None}:
         pivot, gini = next(score.pivot for score in scores if score.pivot), METRICS["gini"]
-        lossy = {s.tokenizer: " (loses text)" for s in scores if ranking.is_flattered(gini, s)}
-        listed = ", ".join(f"{n} {gini.format(v)}{lossy.get(n, '')}" for n, v in ginis.items())
+        notes = {s.tokenizer: " (too good)" for s in scores if ranking.is_flattered(gini, s)}
+        listed = ", ".join(f"{n} {gini.format(v)}{notes.get(n, '')}" for n, v in ginis.items())
         yield f"Premiums are over {pivot}. Gini of the costs, from 0 (equal) to 1: {listed}."
-    if any(score.loses_text for score in scores):
-        yield (
-            "Loses text: not every document decodes to itself. That saves tokens, so it is never "
-            "marked best."
-        )
+    if any(ranking.is_flattered(main_metric(score), score) for score in scores):
+        yield NEVER_BEST
 
 
 def columns(scores: Sequence[Score], names: Iterable[str] = METRICS) -> list[Metric]:
@@ -99,8 +102,14 @@ def size_of_set(score: Score) -> str:
 
 def remarks(score: Score) -> str:
     """Return the warnings that follow a tokenizer's name on one set, in brackets."""
-    notes = ["loses text"] * score.loses_text + ["trained on it"] * score.trained_on_set
+    notes = losses(score) + ["trained on it"] * score.trained_on_set
     return f" ({', '.join(notes)})" if notes else ""
+
+
+def losses(score: Score) -> list[str]:
+    """Return a few words on each kind of loss."""
+    lost = [f"loses {fine_percent(score.lost_share)}"] * bool(score.lost_share)
+    return lost + ["loses case"] * bool(score.recased_share)
 
 
 def cautions(score: Score) -> list[str]:
@@ -120,14 +129,16 @@ def cautions(score: Score) -> list[str]:
 def as_csv(scores: Sequence[Score]) -> str:
     """Return the scores as CSV. A metric that does not apply is left empty."""
     out = io.StringIO()
-    built_in = [name for name in Score.model_fields if name != "fertility_interval"]
-    fields = list(dict.fromkeys([*built_in, *_INTERVAL, *METRICS]))
+    built_in = [name for name in Score.model_fields if name not in _INTERVALS]
+    ends = {n: [n.replace("interval", end) for end in ("low", "high")] for n in _INTERVALS}
+    fields = list(dict.fromkeys([*built_in, *chain(*ends.values()), *METRICS]))
     writer = csv.DictWriter(out, fields, extrasaction="ignore")
     writer.writeheader()
     for score in scores:
         row = score.model_dump() | {name: metric.of(score) for name, metric in METRICS.items()}
-        if score.fertility_interval and score.word_metrics_apply:
-            row.update(zip(_INTERVAL, score.fertility_interval, strict=True))
+        for name in _INTERVALS:
+            if row[name] and (score.word_metrics_apply or name != "fertility_interval"):
+                row.update(zip(ends[name], row[name], strict=True))
         writer.writerow({name: _as_text(value) for name, value in row.items()})
     return out.getvalue()
 
