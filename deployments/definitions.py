@@ -23,11 +23,12 @@ _TITLES = {
     "kinds": "Kinds of tokenizer",
     "max_seq_length": "Longest sequence",
     "show": "Differences to list",
+    "train_tokens": "Training tokens",
     "vary": "Settings to vary",
     "vocab_size": "Vocabulary size",
     "vocab_sizes": "Vocabulary sizes",
 }
-_COUNTS = ("max_seq_length", "vocab_size", "workers")
+_COUNTS = ("max_seq_length", "model_width", "vocab_size", "workers")
 
 
 def nightly(timezone: str) -> CronSchedule:

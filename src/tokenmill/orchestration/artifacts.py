@@ -19,11 +19,11 @@ from tokenmill.evaluation.report.step import CHART
 from tokenmill.evaluation.stage import EvaluationResult
 from tokenmill.evaluation.tables import NOT_SCORED
 from tokenmill.orchestration.markdown import (
+    candidates_markdown,
     differences_markdown,
     lineage_markdown,
     scores_markdown,
     summary_markdown,
-    tables_markdown,
 )
 from tokenmill.orchestration.monitor import RunMonitor, as_key
 from tokenmill.pipeline.comparison import ComparisonResult
@@ -45,6 +45,7 @@ def _show_result(monitor: RunMonitor, result: Result) -> None:
     if not isinstance(result, JobResult):
         return
     topic = result.release.partition("@")[0] if isinstance(result, RunResult) else monitor.topic
+    result = _with_stored_paths(result) if isinstance(result, RunResult) else result
     for warning in result.warnings:
         monitor.warn(warning)
     summary = (f"{heading:<10} {text}" for heading, text in result.lines())
@@ -60,9 +61,20 @@ def _show_result(monitor: RunMonitor, result: Result) -> None:
     if isinstance(result, CorpusRun) and not result.corpus.cached:
         _materialize_corpus(result.name, result.corpus)
     if isinstance(result, SweepResult):
-        _show(topic, "Candidates", tables_markdown(result))
+        _show(topic, "Candidates", candidates_markdown(result))
     if isinstance(result, ParityResult):
         _show(topic, "Differences", differences_markdown(result), result.tokenizer)
+
+
+def _with_stored_paths(result: RunResult) -> RunResult:
+    """Return the result with paths in the store, since a later release replaces those in `out`."""
+    exports = []
+    for export in result.exports:
+        folder = export.provenance.store.address(export.version)
+        moved = {"path": folder, "description": folder / export.description.name, "data_path": None}
+        moved["readme"] = export.readme and folder / export.readme.name
+        exports.append(export.model_copy(update=moved) if export.details.settings.out else export)
+    return result.model_copy(update={"outputs": None, "exports": exports})
 
 
 def _show(topic: str, kind: str, markdown: str, subject: str | None = None) -> None:
@@ -126,7 +138,6 @@ def _announce_tokenizer(result: RunResult) -> None:
 def _materialize_release(result: RunResult) -> None:
     """Record a new release's parts, each with the assets that it was made from."""
     name, release = result.release.partition("@")[0], {"release": result.release}
-    outputs = result.outputs
     corpus = [_materialize_corpus(name, result.corpus, **release)] if result.corpus else []
     tokenizer = _materialize(
         name,
@@ -134,7 +145,7 @@ def _materialize_release(result: RunResult) -> None:
         corpus if result.tokenizer.sample else [],
         **release,
         version=result.tokenizer.version,
-        path=str(outputs.tokenizer if outputs else result.tokenizer.path),
+        path=str(result.tokenizer.path),
         kind=result.tokenizer.kind,
         vocab_size=result.tokenizer.vocab_size,
     )
@@ -145,7 +156,6 @@ def _materialize_release(result: RunResult) -> None:
             [*corpus, tokenizer],
             **release,
             version=tokens.version,
-            path=str(outputs.shards) if outputs else None,
             tokens=tokens.count,
             files=sum(map(len, tokens.shards.values())),
         )

@@ -17,7 +17,7 @@ from httpx import HTTPStatusError
 from prefect import Flow, get_client, get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import FlowRunContext, SyncClientContext
-from prefect.exceptions import CancelledRun, ObjectNotFound
+from prefect.exceptions import CancelledRun, ObjectNotFound, Pause
 from prefect.results import ResultStore
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
@@ -243,6 +243,9 @@ def _reporting(
                 _log_outcome(context, "cancelled")
                 return cast(R, Cancelled(message="Its workers were stopped."))
             _log_outcome(context, f"failed: {error}")
+            raise
+        except Pause:
+            _log_outcome(context, "paused")
             raise
         except BaseException:
             if watchdog:

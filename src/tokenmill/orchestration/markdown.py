@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tokenmill.core.results import JobResult, Result
-from tokenmill.core.table import Column, Table
+from tokenmill.core.results import JobResult, Lines, Result
+from tokenmill.core.table import Column, Table, count
 from tokenmill.core.text import counted, literal
+from tokenmill.corpus.stage import FunnelRow
 from tokenmill.evaluation.metrics import Score
 from tokenmill.evaluation.tables import NEVER_BEST, tables_by_set, visible
 from tokenmill.pipeline.release import RunResult
+from tokenmill.pipeline.sweep import SweepResult
 from tokenmill.store.location import store_at
 from tokenmill.store.releases import Release, find_release
 
@@ -23,20 +25,50 @@ _BREAK = re.compile(r"[/_](?=\w)|[A-Za-z0-9]{12}(?=[A-Za-z0-9]{4})")
 
 
 def summary_markdown(result: JobResult) -> str:
-    """Return a result's summary. A path or a command is a block of code, which can be copied."""
+    """Return a result's summary, with each source's cleaning funnel as a table."""
     blocks = [f"# {literal(getattr(result, 'release', 'Summary'))}"]
     blocks += [f"**Warning.** {_text(warning)}" for warning in result.warnings]
-    for heading, text in result.lines():
-        title = f"**{literal(heading)}** " if heading else ""
-        if _PATH.match(text):
-            blocks += [title.strip(), f"    {visible(text)}"]
-        else:
-            blocks.append(title + _text(text))
+    funnels = []
+    for name in ("corpus", "features"):
+        if part := getattr(result, name, None):
+            funnels += [(source.name, source.funnel) for source in part.sources if source.funnel]
+            sources = [source.model_copy(update={"funnel": []}) for source in part.sources]
+            result = result.model_copy(update={name: part.model_copy(update={"sources": sources})})
+    blocks += _blocks(result.lines())
+    if isinstance(result, SweepResult):
+        blocks += _fitted(next(result.tables()))
+    for name, funnel in funnels:
+        blocks += [f"## Cleaning of {_text(name)}", _funnel_table(funnel).markdown(_cell)]
+    blocks.append("## Steps")
     for title in ("built", "cached"):
         counts = {group: getattr(own, title) for group, own in result.stages.items()}
         listed = ", ".join(f"{group} {number}" for group, number in counts.items() if number)
         blocks.append(f"**{title.capitalize()}** {listed or 'nothing'}")
     return "\n\n".join(filter(None, blocks))
+
+
+def candidates_markdown(result: SweepResult) -> str:
+    """Return a sweep's advice, and the tables that it follows from."""
+    return "\n\n".join(["# Candidates", *_blocks(result.advice()), _tables_markdown(result)])
+
+
+def _blocks(lines: Lines) -> Iterator[str]:
+    """Yield the rows as paragraphs. A path or a command is a block of code, which can be copied."""
+    for heading, text in lines:
+        title = f"**{literal(heading)}** " if heading else ""
+        if _PATH.match(text):
+            yield from (title.strip(), f"    {visible(text)}")
+        else:
+            yield title + _text(text)
+
+
+def _funnel_table(funnel: Sequence[FunnelRow]) -> Table:
+    columns = [Column("Step"), Column("Dropped", count), Column("Left", count), Column("Reasons")]
+    reasons = (row.sentence().partition("; ")[2].removeprefix("dropped ") for row in funnel)
+    rows = zip(funnel, reasons, strict=True)
+    return Table(
+        columns, [[row.step, sum(row.dropped.values()), row.left, why] for row, why in rows]
+    )
 
 
 def scores_markdown(scores: Sequence[Score], above: Sequence[str] = ()) -> str:
@@ -50,7 +82,7 @@ def scores_markdown(scores: Sequence[Score], above: Sequence[str] = ()) -> str:
     return "\n\n".join(blocks)
 
 
-def tables_markdown(result: Result) -> str:
+def _tables_markdown(result: Result) -> str:
     """Return a result's tables."""
     return "\n\n".join(part for table in result.tables() for part in _fitted(table))
 
@@ -58,7 +90,7 @@ def tables_markdown(result: Result) -> str:
 def differences_markdown(result: Result) -> str:
     """Return a result's tables, and its rows as a block of code, in which each space shows."""
     rows = (f"    {visible(f'{heading} {text}'.strip())}" for heading, text in result.lines())
-    return "\n\n".join([tables_markdown(result), "\n".join(rows)])
+    return "\n\n".join([_tables_markdown(result), "\n".join(rows)])
 
 
 def _fitted(table: Table) -> list[str]:

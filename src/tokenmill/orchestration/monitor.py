@@ -1,4 +1,4 @@
-"""Watches a flow run: shows its progress and its workers' output, and obeys the Cancel button."""
+"""Watches a flow run: shows its progress and its workers' output, and stops it on request."""
 
 import re
 import threading
@@ -15,7 +15,7 @@ from prefect import get_run_logger
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, TaskRun
+from prefect.client.schemas.objects import FlowRun, StateType, TaskRun
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.context import FlowRunContext
 from prefect.exceptions import MissingContextError, ObjectNotFound
@@ -26,8 +26,9 @@ from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import StoppedError
 from tokenmill.core.progress import Progress, current_progress
 from tokenmill.core.urls import without_secrets
+from tokenmill.orchestration.private import is_paused
 
-STOPPED = "Its run was stopped."
+STOPPED = "Its run was stopped or paused."
 UNDER_WAY = "Progress of"
 """How the description of the progress begins, until the run ends."""
 _POLL_SECONDS = 2.0
@@ -46,14 +47,16 @@ def says_deleted(error: Exception) -> bool:
 
 
 def is_cancelled() -> bool:
-    """Ask the server whether the current flow run was cancelled or deleted."""
+    """Ask the server whether the current flow run was cancelled, or it or its caller deleted."""
     context = FlowRunContext.get()
     if not (context and context.flow_run):
         return False
     with suppress(Exception):  # A server that is away for a moment must not stop the work.
         try:
-            state = cast(SyncPrefectClient, context.client).read_flow_run(context.flow_run.id).state
-            return bool(state and (state.is_cancelling() or state.is_cancelled()))
+            now = cast(SyncPrefectClient, context.client).read_flow_run(context.flow_run.id)
+            is_called = context.flow_run.parent_task_run_id and not now.deployment_id
+            has_lost_caller = bool(is_called and not now.parent_task_run_id)
+            return has_lost_caller or now.state_type in (StateType.CANCELLING, StateType.CANCELLED)
         except ObjectNotFound as error:
             return says_deleted(error.http_exc)
     return False
@@ -97,6 +100,8 @@ class RunMonitor(Progress):
         for task_run in self.stopped_tasks:
             _show_as_cancelled(task_run)
         self._ending = "Stopped" if interrupted or self.cancelled else "Failed" if error else ""
+        if error and is_paused():
+            self._ending = "Paused"
         self._ended.set()
         self._thread.join((2 if interrupted else 5) * _POLL_SECONDS)
 
@@ -108,8 +113,8 @@ class RunMonitor(Progress):
                 get_run_logger().info("%s is %s", reference, release)
 
     def check_cancelled(self) -> bool:
-        """Return whether the run was cancelled or deleted. A yes is remembered."""
-        self.cancelled = self.cancelled or is_cancelled()
+        """Return whether the run was cancelled, paused or deleted. A yes is remembered."""
+        self.cancelled = self.cancelled or is_paused() or is_cancelled()
         return self.cancelled
 
     def raise_if_cancelled(self) -> None:

@@ -31,7 +31,7 @@ from tokenmill.execution.steps import FinishedStep
 from tokenmill.execution.workspace import RunOptions, open_run
 from tokenmill.orchestration.artifacts import show_result
 from tokenmill.orchestration.monitor import STOPPED, RunMonitor
-from tokenmill.orchestration.private import leave_transaction
+from tokenmill.orchestration.private import ignoring_pause, leave_transaction
 from tokenmill.store import Store
 from tokenmill.tokenizer.load.step import LoadStep
 
@@ -97,6 +97,7 @@ def _shown(run: Run, stage: Callable[[], R]) -> R:
     """Call a stage and show its result in the UI. Its task ends as Cached if it built nothing."""
     monitor = cast(RunMonitor, run.tracker)
     try:
+        monitor.raise_if_cancelled()  # A stage may replace files outside the store.
         result = stage()
     except GateError as error:
         show_result(monitor, error.evaluation)
@@ -143,9 +144,9 @@ class _TaskTracker(RunMonitor):
         producers = (self._producers.get(version) for step in job.steps for version in step.needs)
         upstream = list({id(state): state for state in producers if state is not None}.values())
         # Prefect does not look inside a partial, but it would visit every field of a step.
-        state = _task_for(job, self.latest)(
-            partial(_attempt_with_log, job, self._store), return_state=True, wait_for=upstream
-        )
+        attempt = partial(_attempt_with_log, job, self._store)
+        with ignoring_pause():  # The monitor stops the workers, as it does for Cancel.
+            state = _task_for(job, self.latest)(attempt, return_state=True, wait_for=upstream)
         if state.is_cancelled():
             raise StoppedError
         state.result()
