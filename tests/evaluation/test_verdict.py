@@ -31,7 +31,7 @@ def test_the_verdict_gives_the_margin_in_each_language_in_the_page_and_the_summa
     hi, en = (tokens(result.tokenizer.path, x) / tokens(small_bpe, x) - 1 for x in ("hi", "en"))
     assert hi < 0 < en
     said = f"test takes {-hi:.1%} fewer tokens than {{}} on hi and {en:.1%} more on en."
-    assert result.evaluation.verdict == [said.format(small_bpe), "No text is lost."]
+    assert result.evaluation.verdict == [said.format(small_bpe), "test loses no text."]
     assert ("Verdict", said.format(small_bpe)) in list(result.lines())
     assert f'"headline">{said.format(small_bpe.name)}<' in result.evaluation.report.read_text()
 
@@ -104,9 +104,15 @@ def test_the_strongest_rival_comes_first_and_a_languages_sets_go_together():
         "a takes 10.0% to 20.0% fewer tokens than strong on the 2 sets in hi and 30.0% more on "
         "mail (ta).",
         "a takes 90.0% fewer tokens than weak on the 2 sets in hi and as many on mail (ta).",
+        "a loses no text.",
         "weak was trained on mail (ta), so its scores there are too good.",
-        "No text is lost.",
     ]
+
+
+def test_a_lead_on_text_that_was_trained_on_is_doubted_in_the_same_sentence():
+    scores = [score("a", tokens=80, trained_on_set=True), score("b", tokens=100)]
+    said = "a takes 20.0% fewer tokens than b on hi (but a was trained on it)."
+    assert verdict_of(scores)[0] == said
 
 
 def test_many_languages_are_given_as_a_range():

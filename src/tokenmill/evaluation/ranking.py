@@ -37,9 +37,9 @@ class Ranking:
         if metric is BIGRAM_BITS_PER_BYTE:  # Text that is normalized away costs no bits either.
             return not score.is_exact
         rivals = (row for row in self._sets[score.set] if not self._was_trained(metric, row))
-        return any(self.loss_could_explain(metric, score, rival) for rival in rivals)
+        return any(self._loss_could_explain(metric, score, rival) for rival in rivals)
 
-    def loss_could_explain(self, metric: Metric, score: Score, rival: Score) -> bool:
+    def _loss_could_explain(self, metric: Metric, score: Score, rival: Score) -> bool:
         """Return whether the score is level or ahead, and behind if both paid for lost text."""
         own, other = self._costs(metric, score), self._costs(metric, rival)
         return bool(own and other and own[0] <= other[0] and own[1] > other[1])

@@ -8,8 +8,8 @@ from statistics import geometric_mean
 from tokenmill.core.results import Lines
 from tokenmill.core.table import fine_percent
 from tokenmill.core.text import counted
-from tokenmill.evaluation.metrics import BYTES_PER_TOKEN, Score, by_tokenizer
-from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric
+from tokenmill.evaluation.metrics import Score, by_tokenizer
+from tokenmill.evaluation.ranking import loss_of, main_metric
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
 
 _MOST_LISTED = 12
@@ -37,7 +37,7 @@ def verdict_of(
     """
     if not scores:
         return []
-    rows, ranking = by_tokenizer(scores), Ranking(scores)
+    rows = by_tokenizer(scores)
     mine = rows.pop(own or scores[0].tokenizer)
     rivals = sorted(
         (theirs for name, theirs in rows.items() if name not in leave_out),
@@ -55,20 +55,19 @@ def verdict_of(
             size = (
                 f"{abs(change):,} {'larger' if change > 0 else 'smaller'}" if change else "as large"
             )
-            margins = _margins(pairs, f"its base {rival}", ranking)
+            margins = _margins(pairs, f"its base {rival}")
             sentences.append(f"With a vocabulary {size}, {name} takes {margins}{english}.")
         else:
-            sentences.append(f"{name} takes {_margins(pairs, rival, ranking)}.")
+            sentences.append(f"{name} takes {_margins(pairs, rival)}.")
         sentences += _bigram(pairs)
     if not rivals:
         costs = [f"{_cost(score)} on {set_label(score)}" for score in mine]
         if len(costs) > _MOST_LISTED:
             costs = [f"{counted(sum(s.tokens for s in mine), 'token')} on {len(mine):,} sets"]
         sentences.append(f"{name} takes {_listed(costs)}.")
-    sentences += [said for scored in (mine, *rivals) for said in _cautions(scored)]
-    if not any(score.loses_text for scored in (mine, *rivals) for score in scored):
-        sentences.append("No text is lost.")
-    return sentences
+    if not any(score.loses_text for score in mine):
+        sentences.append(f"{name} loses no text.")
+    return sentences + [said for scored in (mine, *rivals) for said in _cautions(scored)]
 
 
 def verdict_lines(verdict: Sequence[str]) -> Lines:
@@ -90,7 +89,7 @@ def margin(score: Score, other: Score) -> str:
     return f"{fine_percent(share)} {'more' if score.tokens > other.tokens else 'fewer'}"
 
 
-def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
+def _margins(pairs: Sequence[Pair], rival: str) -> str:
     """Return the margins, as in "5% fewer tokens than X on hi and 2% more on en".
 
     The sets of one language go together, as a range, if they agree.
@@ -101,7 +100,7 @@ def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
         own = [(a, b) for a, b in pairs if (a.tokens > b.tokens) - (a.tokens < b.tokens) == side]
         groups: dict[tuple[str, str], list[Pair]] = {}
         for a, b in own:
-            groups.setdefault((a.language or a.set, _doubt(a, b, ranking)), []).append((a, b))
+            groups.setdefault((a.language or a.set, _doubt(a, b)), []).append((a, b))
         if len(groups) > _MOST_LISTED:
             doubted = sum(len(group) for (_, doubt), group in groups.items() if doubt)
             remark = f" (lost text or training could explain {doubted:,})" * bool(doubted)
@@ -124,13 +123,15 @@ def _span(pairs: Sequence[Pair]) -> str:
     return most if least == most else f"{least.split()[0]} to {most}"
 
 
-def _doubt(own: Score, other: Score, ranking: Ranking) -> str:
+def _doubt(own: Score, other: Score) -> str:
     """Return a remark in brackets, if the lead on a set need not be real."""
-    for leader, behind in ((own, other), (other, own)):
-        if leader.trained_on_set and leader.tokens < behind.tokens:
-            return f" (but {leader.tokenizer} was trained on it)"
-        if ranking.loss_could_explain(BYTES_PER_TOKEN, leader, behind):
-            return f" (but {leader.tokenizer} {loss_of([leader])}, which could explain that)"
+    leader, behind = sorted((own, other), key=lambda score: score.tokens)
+    if leader.tokens == behind.tokens:
+        return ""
+    if leader.trained_on_set:
+        return f" (but {leader.tokenizer} was trained on it)"
+    if leader.tokens_if_lossless > behind.tokens_if_lossless:
+        return f" (but {leader.tokenizer} {loss_of([leader])}, which could explain that)"
     return ""
 
 

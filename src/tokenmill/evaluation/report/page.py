@@ -53,7 +53,8 @@ _HIDDEN = re.compile(r"(?m)^ +| {2,}| +$|[^\S ]")
 _MARKS = {" ": "space", "\t": "tab", "\n": "newline"}
 _RTL = r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]"
 _RTL_TEXT = regex.compile(
-    rf"""((?<!\w)(['"])(?=[^'"]*{_RTL})[^'"]*\2(?!\w)|{_RTL}(?:[^\p{{Latin}}'",:;()]*{_RTL})?\p{{M}}*)"""
+    rf"""((?<!\w)(['"])(?=[^'"]*{_RTL})[^'"]*\2(?!\w)"""
+    rf"""|{_RTL}(?:[^\p{{Latin}}'",:;()]*{_RTL})?\p{{M}}*(?:[ _-]?\d++(?![.,]\d|%))*)"""
 )
 """Quoted text that has a right-to-left letter, or else a phrase of such letters."""
 _NAME_BREAK = re.compile(r"(?<=[/_@=,\\])(?=[^\s/])|(?<=[a-z]\.)(?=[a-z])")
