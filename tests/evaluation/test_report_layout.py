@@ -143,7 +143,7 @@ def test_a_right_to_left_example_reads_in_order_under_a_heading_in_words(opened,
 def test_sources_have_the_labels_of_the_terminal(opened, report):
     page, _ = opened(report)
     assert page.locator("#settings tbody th").all_inner_texts() == ["hi", "en", "ta"]
-    assert page.locator("#mix tbody th").all_inner_texts() == ["hi", "en"]
+    assert page.locator("#mix tbody th").all_inner_texts() == ["hi", "en", "ta"]
 
 
 def test_each_tokenizer_has_one_colour_of_its_own(opened, report):

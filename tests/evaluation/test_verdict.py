@@ -31,7 +31,9 @@ def test_the_verdict_gives_the_margin_in_each_language_in_the_page_and_the_summa
     hi, en = (tokens(result.tokenizer.path, x) / tokens(small_bpe, x) - 1 for x in ("hi", "en"))
     assert hi < 0 < en
     said = f"test takes {-hi:.1%} fewer tokens than {{}} on hi and {en:.1%} more on en."
-    assert result.evaluation.verdict == [said.format(small_bpe), "test loses no text."]
+    margins, bits, loss = result.evaluation.verdict
+    assert (margins, loss) == (said.format(small_bpe), "test loses no text.")
+    assert bits.startswith(f"Beside {small_bpe}, the bigram bits per byte of test are ")
     assert ("Verdict", said.format(small_bpe)) in list(result.lines())
     assert f'"headline">{said.format(small_bpe.name)}<' in result.evaluation.report.read_text()
 
@@ -123,14 +125,19 @@ def test_many_languages_are_given_as_a_range():
 @pytest.mark.parametrize(
     ("bits", "interval", "more", "said"),
     [
-        (1.25, (0.2, 0.3), {}, "really 20.0% lower"),
-        (1.25, (0.2, 0.3), {"round_trip": 0.5}, "really 20.0% lower"),
-        (0.8, (-0.3, -0.1), {}, "really 25.0% higher"),
-        (0.8, (-0.3, -0.1), {"round_trip": 0.5}, "not comparable (b changes the text)"),
-        (0.99, (-0.03, 0.01), {}, "no different beyond chance"),
+        (1.25, (0.2, 0.3), {}, "20.0% lower on hi (a real difference)"),
+        (1.25, (0.2, 0.3), {"round_trip": 0.5}, "20.0% lower on hi (a real difference)"),
+        (0.8, (-0.3, -0.1), {}, "25.0% higher on hi (a real difference)"),
+        (
+            0.8,
+            (-0.3, -0.1),
+            {"round_trip": 0.5},
+            "not comparable on hi (b changed or saw that text)",
+        ),
+        (0.99, (-0.03, 0.01), {}, "no different on hi (within chance)"),
     ],
 )
 def test_the_verdict_says_which_differences_in_bits_are_real(bits, interval, more, said):
     other = score("b", bigram_bits_per_byte=bits, bigram_difference_interval=interval, **more)
     sentence = verdict_of([score("a", bigram_bits_per_byte=1.0), other])[1]
-    assert sentence == f"Beside b, the bigram bits per byte of a are {said} on hi."
+    assert sentence == f"Beside b, the bigram bits per byte of a are {said}."

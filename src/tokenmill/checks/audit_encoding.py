@@ -425,7 +425,7 @@ def _check_loss(reference: Reference, lines: LineSample, texts: Sequence[str]) -
             error = False  # A word vocabulary is meant to leave rare words out.
         elif cause == "unknown" and reference.model != "BPE":
             extend = _EXTEND.format(" --no-keep-english")
-            fix += f" To keep this one's ids, add the frequent missing characters: {extend}."
+            fix += f" To keep this one's ids, extend it on text with these characters: {extend}."
         matters = error or (lines.from_user and found.share >= MAX_UNKNOWN)
         advice = lines.advice(fix, found.share, matters=matters)
         yield Finding.of(

@@ -94,6 +94,7 @@ class Table:
 
         def cell(tag: str, column: Column, text: str, strong: bool = False, unit: str = "") -> str:
             style = "best" if strong else "number" if column.format else "label"
+            style = "prose" if style == "label" and tag == "td" and text[_WRAP_AT:] else style
             below = f"<small>{escape(unit)}</small>" if unit else ""
             return f'<{tag} class="{style}">{escape(text)}{below}</{tag}>'
 

@@ -7,7 +7,9 @@ from tokenmill.core.table import fine_percent
 from tokenmill.evaluation.metrics import (
     BIGRAM_BITS_PER_BYTE,
     GINI,
+    LOST_SHARE,
     METRICS,
+    ROUND_TRIP,
     Metric,
     Score,
     by_set,
@@ -36,6 +38,8 @@ class Ranking:
             return True
         if metric is BIGRAM_BITS_PER_BYTE:  # Text that is normalized away costs no bits either.
             return not score.is_exact
+        if metric is LOST_SHARE or metric is ROUND_TRIP:
+            return False
         rivals = (row for row in self._sets[score.set] if not self._was_trained(metric, row))
         return any(self._loss_could_explain(metric, score, rival) for rival in rivals)
 

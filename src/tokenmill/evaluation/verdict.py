@@ -35,8 +35,6 @@ def verdict_of(
         base: The tokenizer that it was extended or pruned from.
         kept_ids: How much English keeps the tokens that the base gives it.
     """
-    if not scores:
-        return []
     rows = by_tokenizer(scores)
     mine = rows.pop(own or scores[0].tokenizer)
     rivals = sorted(
@@ -147,27 +145,39 @@ def _english(kept: Sequence[KeptIds]) -> str:
     return f"; English did not change: all {lines:,} lines{sample} keep their {what}"
 
 
+def bigram_outcome(own: Score, other: Score) -> str:
+    """Return whether the difference in bigram bits per byte is real. Empty if it is not known."""
+    if not other.bigram_difference_interval:
+        return ""
+    low, high = other.bigram_difference_interval
+    if low <= 0 <= high:
+        return "chance"
+    leader = own if low > 0 else other
+    return "real" if leader.is_exact and not leader.trained_on_set else "not comparable"
+
+
 def _bigram(pairs: Sequence[Pair]) -> Iterator[str]:
     """Yield a sentence on which differences in bigram bits per byte are real, if any are known."""
-    found: dict[str, list[str]] = {}
+    found: dict[tuple[str, bool], dict[str, float]] = {}
     for own, other in pairs:
         ours, theirs = own.bigram_bits_per_byte, other.bigram_bits_per_byte
-        if not (ours and theirs and other.bigram_difference_interval):
-            continue
-        low, high = other.bigram_difference_interval
-        leader, where = own if low > 0 else other, set_label(own)
-        amount = f"{fine_percent(abs(ours / theirs - 1))} {'lower' if ours < theirs else 'higher'}"
-        if low <= 0 <= high:
-            found.setdefault("no different beyond chance", []).append(where)
-        elif leader.trained_on_set or not leader.is_exact:
-            cause = "was trained on it" if leader.trained_on_set else "changes the text"
-            found.setdefault(f"not comparable ({leader.tokenizer} {cause})", []).append(where)
-        else:
-            found.setdefault(f"really {amount}", []).append(where)
-    if found:
-        said = _listed([f"{what} on {_listed(sets)}" for what, sets in found.items()])
-        own, other = pairs[0]
-        yield f"Beside {other.tokenizer}, the bigram bits per byte of {own.tokenizer} are {said}."
+        if ours and theirs and (outcome := bigram_outcome(own, other)):
+            shares = found.setdefault((outcome, ours < theirs and outcome != "chance"), {})
+            shares[set_label(own)] = abs(ours / theirs - 1)
+    (own, other), parts = pairs[0], []
+    for (outcome, is_lower), shares in found.items():
+        span = " to ".join(dict.fromkeys(fine_percent(end(shares.values())) for end in (min, max)))
+        where = _listed(list(shares)) if len(shares) <= _MOST_LISTED else f"{len(shares):,} sets"
+        leader = (own if is_lower else other).tokenizer
+        said = {
+            "real": f"{span} {'lower' if is_lower else 'higher'} on {where} (a real difference)",
+            "chance": f"no different on {where} (within chance)",
+            "not comparable": f"not comparable on {where} ({leader} changed or saw that text)",
+        }
+        parts.append(said[outcome])
+    if parts:
+        said_of = f"the bigram bits per byte of {own.tokenizer}"
+        yield f"Beside {other.tokenizer}, {said_of} are {'; '.join(parts)}."
 
 
 def _cautions(scores: Sequence[Score]) -> Iterator[str]:

@@ -249,12 +249,19 @@ class Report:
     sweep: SweepSummary | None = None
     """A sweep's findings. They may hold paths, since that report is part of no release."""
 
+    @property
+    def subject(self) -> str:
+        """The tokenizer that the others are compared with: the first, or a sweep's choice."""
+        return self.sweep.subject if self.sweep else self.scored[0].score.tokenizer
+
     def verdict(self) -> list[str]:
-        """Return the verdict on the first tokenizer, or on the one that a sweep recommends."""
+        """Return the sentences of the verdict. There are none if nothing was scored."""
+        if not self.scored:
+            return []
         beside, sweep = self.beside_base, self.sweep
         return verdict_of(
             [item.score for item in self.scored],
-            sweep.subject if sweep else None,
+            self.subject,
             leave_out=sweep.commands if sweep else (),
             base=beside.base if beside else None,
             kept_ids=beside.kept_ids if beside else (),

@@ -36,7 +36,7 @@ from tokenmill.evaluation.report.contents import Report
 from tokenmill.evaluation.segmenter import Segmenter
 from tokenmill.evaluation.sets import EvaluationSet
 from tokenmill.evaluation.tables import visible
-from tokenmill.evaluation.verdict import margin, set_label
+from tokenmill.evaluation.verdict import bigram_outcome, margin, set_label
 from tokenmill.execution.steps import BuildContext
 from tokenmill.store import Store
 
@@ -119,6 +119,7 @@ class ReportPage:
         return pages.get_template("page.html").render(
             background=report.background,
             verdict=report.verdict(),
+            own={s.set: s for s in self._scores if s.tokenizer == report.subject},
             margin=margin,
             uncertainty=uncertainty,
             tokenizers=by_tokenizer(self._scores),
@@ -159,13 +160,13 @@ class ReportPage:
         )
 
 
-def uncertainty(metric: Metric, score: Score) -> str:
-    """Return the interval to show under a value, if it has one."""
+def uncertainty(metric: Metric, score: Score, own: Score) -> str:
+    """Return the interval to show under a value, if any. `own` is the user's score on that set."""
     if metric is FERTILITY and score.fertility_interval:
         return "{:.2f}\N{EN DASH}{:.2f}".format(*score.fertility_interval)
     if metric is BIGRAM_BITS_PER_BYTE and score.bigram_difference_interval:
         low, high = score.bigram_difference_interval
-        return f"{low:+.3f} to {high:+.3f}, {'chance' if low <= 0 <= high else 'real'}"
+        return f"{low:+.3f} to {high:+.3f}, {bigram_outcome(own, score)}"
     return ""
 
 
