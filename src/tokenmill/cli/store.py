@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tokenmill.pipeline.maintenance.diff import Diff
     from tokenmill.pipeline.maintenance.gc import Collected
     from tokenmill.pipeline.maintenance.lineage import Lineage
+    from tokenmill.pipeline.maintenance.search import Found
     from tokenmill.pipeline.maintenance.verify import Verified
     from tokenmill.pipeline.maintenance.versions import Pin, Versions
     from tokenmill.pipeline.outputs.folder import Outputs
@@ -54,7 +55,7 @@ def versions(
     ] = None,
     store: flags.Store = None,
 ) -> "Versions":
-    """List the releases, with their settings and scores."""
+    """List the releases, with their documents, tokens and scores."""
     from tokenmill.pipeline.maintenance.versions import versions
 
     return versions(_opened(store), name)
@@ -63,12 +64,37 @@ def versions(
 def diff(
     first: Annotated[str, Argument(metavar="A", help="A release.")],
     second: Annotated[str, Argument(metavar="B", help="The release to compare it with.")],
+    limit: Annotated[
+        int, Option(min=0, metavar="N", help="Documents to show for each source and reason.")
+    ] = 3,
     store: flags.Store = None,
 ) -> "Diff":
-    """Show how two releases differ: settings, data, vocabulary and scores."""
+    """Show how two releases differ: settings, files, documents, vocabulary and scores."""
     from tokenmill.pipeline.maintenance.diff import diff
 
-    return diff(_opened(store), first, second)
+    return diff(_opened(store), first, second, limit)
+
+
+def search(
+    release: Release,
+    text: Annotated[str, Argument(metavar="TEXT", help="Plain text, and no pattern.")],
+    field: Annotated[
+        str | None, Option(metavar="NAME", help="Look in this kept field, such as url.")
+    ] = None,
+    ignore_case: Annotated[
+        bool, Option("--ignore-case", help="Match upper and lower case.")
+    ] = False,
+    limit: Annotated[
+        int, Option(min=0, metavar="N", help="The most documents to list. All are counted.")
+    ] = 1000,
+    store: flags.Store = None,
+) -> "Found":
+    """Find the documents of a release that hold a text, with their files and rows."""
+    from tokenmill.pipeline.maintenance.search import search_release
+
+    return search_release(
+        release, text, field=field, ignore_case=ignore_case, limit=limit, store=store
+    )
 
 
 def lineage(
@@ -135,6 +161,7 @@ COMMANDS: Commands = (
     Command(push),
     Command(versions, show=_show_releases),
     Command(diff),
+    Command(search),
     Command(lineage),
     Command(verify, failed=lambda result: not result.ok),
     Command(pin),

@@ -24,6 +24,8 @@ from tokenmill.execution.runner import RunLog
 from tokenmill.exports.stage import ExportResult
 from tokenmill.features.result import FeaturesResult
 from tokenmill.pipeline.outputs.folder import Outputs, check_folder, names_of, write_release
+from tokenmill.pipeline.outputs.pinning import pin_recipe
+from tokenmill.pipeline.outputs.rebuild import Rebuilt, check_rebuild
 from tokenmill.recipe import CorpusSettings, Recipe
 from tokenmill.store.records import Record
 from tokenmill.store.releases import (
@@ -73,6 +75,8 @@ class RunResult(JobResult):
     features: FeaturesResult | None
     outputs: Outputs | None = None
     """The release's paths in `out`. The paths in the stages' results are in the store."""
+    rebuild: Rebuilt | None = None
+    """For the recipe of an output folder, whether the run gave the bytes of that release."""
 
     def __str__(self) -> str:
         return self.release
@@ -192,6 +196,10 @@ def _publish(
                 "not released. Call the stages again: only what is missing is rebuilt."
             )
     release, is_new = latest_release(store, name), False
+    if recipe.rebuilds and release and "rebuilds" not in release.recipe:
+        # The store is the recipe's own, so a rebuild must not move NAME@latest.
+        draft = replace(draft, name=(name := f"{name.removesuffix('-trial')}-trial"))
+        release = latest_release(store, name)
     if not (release and release.same_content(draft) and store.artifact(release.origins)):
         origins = corpus.details.record_origins(store) if corpus else record_origins(store, [], [])
         current_progress().raise_if_cancelled()
@@ -211,6 +219,11 @@ def _publish(
         run.warn(notice)
         log.warnings = {notice: None, **log.warnings}
     try:
+        pinned = pin_recipe(store, release, recipe, RunLog.merged(run.log, *run.upstream))
+        rebuild = recipe.rebuilds and check_rebuild(store, release, pinned, recipe.rebuilds)
+        if rebuild and not rebuild.same:
+            run.warn(notice := ". ".join([f"The rebuild {rebuild.verdict}", *rebuild.inputs]) + ".")
+            log.warnings[notice] = None
         outputs = write_release(store, release, out, keep_newer=True) if out else None
     except TokenmillError as error:  # The next run would not repeat that the tokenizer changed.
         done = f"{release} is in the store, and the next run only has to write the folder."
@@ -225,6 +238,7 @@ def _publish(
         tokenizer_changed=changed,
         store=str(store),
         outputs=outputs,
+        rebuild=rebuild,
         seconds=round(time.time() - log.started, 3),
     )
 

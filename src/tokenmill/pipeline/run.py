@@ -133,6 +133,7 @@ def check_inputs(run: Run, recipe: Recipe) -> None:
     SourceReader(run, locate_sources(run, recipe.sources), recipe.corpus)
     _check_exports(run, recipe, 0 if tokenizer.load or tokenizer.base else tokenizer.vocab_size)
     locate_sources(run, recipe.corpus.sets)
+    locate_sources(run, recipe.corpus.exclude.documents if recipe.corpus.exclude else ())
     locate_sources(run, recipe.features.sources if recipe.features else ())
 
 

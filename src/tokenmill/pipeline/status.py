@@ -15,12 +15,7 @@ from tokenmill.corpus.origins import short_hash
 from tokenmill.execution.runner import Lookup, NotBuiltError
 from tokenmill.execution.steps import Step
 from tokenmill.io.remote.files import DownloadStep
-from tokenmill.pipeline.maintenance.diff import (
-    FileChanges,
-    changed_settings,
-    fingerprints,
-    released_files,
-)
+from tokenmill.pipeline.changes import FileChanges, changed_settings, fingerprints, released_files
 from tokenmill.pipeline.release import add_card_and_report
 from tokenmill.pipeline.run import run_stages, start_run
 from tokenmill.recipe import Recipe
@@ -191,7 +186,7 @@ class _Changes:
             return []
         if self._store.artifact(self.last.origins) is None:
             return []
-        before = dict(zip(self.last.labels, released_files(self._store, self.last), strict=True))
+        before = released_files(self._store, self.last)
         labels, reasons = labels_of(self._recipe.sources), []
         for source in sorted({step.source for step in steps}):
             parts = (part for step in steps if step.source == source for part in step.parts)

@@ -41,6 +41,9 @@ from tokenmill.recipe.sources import CleaningSettings, CorpusSettings, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import ADAPT_KEYS, TokenizerSettings, keys_with
 
+REBUILD_FILES = "recipe-files"
+"""The folder, beside an output folder's recipe, of the files that the recipe refers to."""
+
 _MAX_BYTES = 1_000_000
 _NO_SOURCES = '"sources" is missing. Add it, as in `sources: [{path: data/}]`'
 _TEXTS = {"type": "array", "items": {"type": "string"}}
@@ -71,6 +74,21 @@ class _Written:
 
     file: Path | None = field(default=None, compare=False)
     overrides: Mapping[str, object] = field(default_factory=dict, compare=False)
+
+
+class RebuildSettings(Section):
+    """What an output folder's recipe says of its release. tokenmill writes these keys."""
+
+    release: Text
+    """The release that the recipe builds again."""
+    built_in: Text
+    """Where relative paths started then. It is used if the data is not in `folder`."""
+    inputs: Text
+    """A file with the hash of each input."""
+    outputs: dict[str, str]
+    """A hash of each part of the release."""
+    packages: dict[str, str] = Field(default_factory=dict)
+    """The version of each package."""
 
 
 class Recipe(Section):
@@ -105,6 +123,8 @@ class Recipe(Section):
     """Retries and time-outs for each stage. A stage takes what it does not set from `default`."""
     folder: Folder = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
+    rebuilds: RebuildSettings | None = Field(default=None, exclude_if=lambda value: value is None)
+    """In an output folder's recipe, the release that a run is compared with."""
     _parent: str | None = PrivateAttr(None)
     _spared: tuple[str, ...] = PrivateAttr(())
     _written: _Written = PrivateAttr(_Written())
@@ -200,6 +220,9 @@ class Recipe(Section):
         corpus, features = self.corpus.against(sets, "corpus"), self.features
         if features:
             cleaning = {key: getattr(corpus, key) for key in CleaningSettings.model_fields}
+            if exclude := corpus.exclude:  # An example has no URL.
+                texts = exclude.model_copy(update={"sites": ()})
+                cleaning["exclude"] = texts if texts.documents else None
             features = features.with_defaults(**cleaning).against(sets, "features")
         if features and features.format == "chat":
             places = {(source.path, source.dataset) for source in self.sources}
@@ -286,7 +309,34 @@ def _read(path: Path) -> Recipe:
     if not isinstance(document.value, dict):
         raise InputError(f"{path}: not a recipe. It needs the keys name, sources and tokenizer.")
     folder = path.absolute().parent / user_path(str(document.value.get("folder", "")))
-    return checked({**document.value, "folder": folder}, document.where)
+    if "rebuilds" not in document.value:
+        return checked({**document.value, "folder": folder}, document.where)
+    recipe = checked(_from_beside(document.value, path.absolute().parent), document.where)
+    return recipe.model_copy(update={"folder": _folder_with_data(recipe, folder, path)})
+
+
+def _from_beside(value: Any, folder: Path) -> Any:
+    """Return an output folder's recipe with the absolute paths of the files that lie beside it."""
+    if isinstance(value, dict):
+        return {key: _from_beside(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_from_beside(item, folder) for item in value]
+    return f"{folder}/{value}" if str(value).startswith(f"{REBUILD_FILES}/") else value
+
+
+def _folder_with_data(recipe: Recipe, given: Path, file: Path) -> Path:
+    """Return where the data of an output folder's recipe is. Either may have been moved alone."""
+    assert recipe.rebuilds
+    sources = (*recipe.sources, *(recipe.features.sources if recipe.features else ()))
+    paths = [p for source in sources for p in (*source.path, source.dataset, source.data_dir) if p]
+    starts = [re.sub(r"[^/]*[*?[].*", "", path) for path in paths]  # A glob's folder.
+    folders = (
+        given.resolve(),
+        file.resolve().parent.parent,
+        Path.cwd(),
+        Path(recipe.rebuilds.built_in),
+    )
+    return max(folders, key=lambda f: sum(os.path.lexists(f / start) for start in starts))
 
 
 def _overridden(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:

@@ -140,6 +140,11 @@ def pin_name(release: Release) -> str:
     return f"pins/{release}"
 
 
+def recipe_record(release: Release) -> str:
+    """Return the name of the record that holds the recipe which builds a release again."""
+    return f"recipes/{release}.json"
+
+
 def is_pinned(store: Store, release: Release) -> bool:
     """Return whether `tokenmill pin` protects a release from `gc`."""
     return store.backend.stat(pin_name(release)) is not None

@@ -41,6 +41,7 @@ FOLDERS = {
     "memos",
     "partial",
     "pins",
+    "recipes",
     "releases",
     "remotes",
     "scheduled",

@@ -1,90 +1,38 @@
-"""How two releases differ: settings, data, vocabulary and scores."""
+"""How two releases differ: settings, files, documents, vocabulary and scores."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.table import Column, Table, count, decimals, percent
-from tokenmill.core.text import some
-from tokenmill.corpus.origins import files_in
+from tokenmill.pipeline.changes import (
+    Change,
+    FileChanges,
+    Fingerprints,
+    changed_settings,
+    released_files,
+)
+from tokenmill.pipeline.maintenance.document_diff import DocumentGroup, compare_documents
 from tokenmill.pipeline.maintenance.versions import SetScore
 from tokenmill.store import Store
-from tokenmill.store.releases import Release, find_release, intact_part
+from tokenmill.store.releases import Release, find_release, intact_part, recipe_record
 from tokenmill.tokenizer.stored import DEFINITION
 
-Fingerprints = dict[str, list[str]]
-"""The hashes of each file's ranges, by the file's name."""
+_NOT_SETTINGS = ("name", "folder", "rebuilds")
+_PART_NAMES = {"evaluation": "report", "card": "tokenizer's card", "tokens": "token shards"}
 
 
-class Change(BaseModel):
-    """One setting that has another value."""
+class DocumentCounts(BaseModel):
+    """How many documents differ. One that an edit has only moved to another row is not counted."""
 
-    key: str
-    before: object
-    after: object
-
-    def __str__(self) -> str:
-        before, after = (
-            json.dumps(value, ensure_ascii=False) for value in (self.before, self.after)
-        )
-        return f"{self.key} changed from {before} to {after}"
-
-
-class FileChanges(BaseModel):
-    """The names of the files that were added, changed and removed."""
-
-    added: list[str]
-    changed: list[str]
-    removed: list[str]
-
-    @classmethod
-    def between(cls, before: Fingerprints, after: Fingerprints) -> "FileChanges":
-        return cls(
-            added=[name for name in after if name not in before],
-            changed=[name for name in after if before.get(name, after[name]) != after[name]],
-            removed=[name for name in before if name not in after],
-        )
-
-    def sentences(self) -> list[str]:
-        """Return a short line for each kind of change."""
-        return [f"{change}: {some(names, 5)}" for change, names in self if names]
-
-
-def changed_settings(before: object, after: object) -> list[Change]:
-    """Return the settings that differ between two JSON values, by dotted key."""
-    old, new = (dict(_flatten(json.loads(json.dumps(value)), "")) for value in (before, after))
-    return [
-        Change(key=key, before=old.get(key), after=new.get(key))
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    ]
-
-
-def _flatten(value: object, key: str) -> Iterator[tuple[str, object]]:
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _flatten(item, f"{key}.{name}" if key else str(name))
-    else:
-        yield key, value if value != [] else None
-
-
-def fingerprints(files: Iterable[tuple[str, str]]) -> Fingerprints:
-    """Group pairs of a file name and a hash by name."""
-    by_name: Fingerprints = defaultdict(list)
-    for name, digest in dict.fromkeys(files):
-        by_name[name].append(digest)
-    return dict(by_name)
-
-
-def released_files(store: Store, release: Release) -> list[Fingerprints]:
-    """Return the files of each source of a release."""
-    origins = intact_part(store, release, release.origins)
-    return [fingerprints(files) for files in files_in(store, origins)]
+    added: int = 0
+    removed: int = 0
+    changed: int = 0
+    """The documents that have the same file and row, and other text."""
 
 
 class SourceDiff(BaseModel):
@@ -131,23 +79,33 @@ class Diff(Result):
     """The recipe's keys whose values differ."""
     data: list[SourceDiff]
     """The sources whose documents or files differ."""
+    other_inputs: dict[str, FileChanges]
+    """The files that differ of each filter, set and loaded tokenizer that both releases have."""
+    documents: DocumentCounts
+    reasons: list[DocumentGroup]
+    """The same documents by source and reason, with the first few of each."""
+    parts: list[str]
+    """The parts that differ, such as `corpus`, `tokens` and `export 0`."""
     vocabulary: VocabularyDiff
     scores: list[ScoreDiff]
 
     def lines(self) -> Lines:
         ids = "different" if self.tokenizer_changed else "the same"
         yield "Ids", f"{' and '.join(self.releases)} give a text {ids} ids"
+        if not (self.settings or self.data or self.other_inputs or self.parts):
+            yield "Contents", "no difference"
         yield from _section("Settings", [str(change) for change in self.settings])
         data = [
-            "; ".join(
-                [
-                    f"{source.name}: {_from_to(*source.documents)} documents",
-                    *source.files.sentences(),
-                ]
-            )
+            [f"{source.name}: {_from_to(*source.documents)} documents", *source.files.sentences()]
             for source in self.data
         ]
-        yield from _section("Data", data)
+        data += [[label, *files.sentences()] for label, files in self.other_inputs.items()]
+        yield from _section("Data", list(map("; ".join, data)))
+        if self.reasons:
+            yield "Documents", ", ".join(f"{n:,} {change}" for change, n in self.documents)
+            yield from (("", text) for group in self.reasons for text in group.sentences())
+        if self.parts:
+            yield "Differ", ", ".join(_PART_NAMES.get(part, part) for part in self.parts)
         vocabulary = self.vocabulary
         shared = (
             f"{vocabulary.shared:,} shared ({percent(vocabulary.overlap)}), "
@@ -164,36 +122,41 @@ class Diff(Result):
 
 
 def _section(label: str, texts: list[str]) -> Lines:
-    return (("" if n else label, text) for n, text in enumerate(texts or ["no difference"]))
+    return (("" if n else label, text) for n, text in enumerate(texts))
 
 
 def _from_to(before: int, after: int) -> str:
     return " to ".join(dict.fromkeys(map(count, (before, after))))
 
 
-def diff(store: Store, first: str, second: str) -> Diff:
-    """Compare two releases, each given as `NAME@N`."""
-    a, b = find_release(store, first), find_release(store, second)
-    settings = [
-        {k: v for k, v in release.recipe.items() if k not in ("name", "folder")}
-        for release in (a, b)
-    ]
-    old, new = ({s["set"]: SetScore(**s) for s in release.facts["scores"]} for release in (a, b))
+def diff(store: Store, first: str, second: str, limit: int = 3) -> Diff:
+    """Compare two releases, each given as `NAME@N`. `limit` documents are shown for each reason."""
+    a, b = releases = find_release(store, first), find_release(store, second)
+    recipes = ({k: v for k, v in r.recipe.items() if k not in _NOT_SETTINGS} for r in releases)
+    settings, others = changed_settings(*recipes), _other_inputs(store, releases)
+    files = [released_files(store, release) for release in releases]
+    causes = {label: _rewriters(b, label, settings, others) for label in b.labels}
+    groups = compare_documents(store, releases, files, causes, limit)
+    counts = sum((Counter({group.change: group.documents}) for group in groups), Counter[str]())
+    old, new = ({s["set"]: SetScore(**s) for s in release.facts["scores"]} for release in releases)
     return Diff(
         releases=(str(a), str(b)),
         tokenizer_changed=a.meaning != b.meaning,
-        settings=changed_settings(*settings),
-        data=_source_diffs(store, a, b),
+        settings=settings,
+        data=_source_diffs(releases, files),
+        other_inputs=others,
+        documents=DocumentCounts(**counts),
+        reasons=groups,
+        parts=[part for part in a.parts | b.parts if a.parts.get(part) != b.parts.get(part)],
         vocabulary=_vocabulary_diff(_pieces(store, a), _pieces(store, b)),
         scores=[ScoreDiff(set=s, before=old.get(s), after=new.get(s)) for s in {**old, **new}],
     )
 
 
-def _source_diffs(store: Store, a: Release, b: Release) -> list[SourceDiff]:
-    counts = [dict(zip(release.labels, release.documents, strict=True)) for release in (a, b)]
-    files = [
-        dict(zip(release.labels, released_files(store, release), strict=True)) for release in (a, b)
-    ]
+def _source_diffs(
+    releases: Sequence[Release], files: Sequence[dict[str, Fingerprints]]
+) -> list[SourceDiff]:
+    counts = [dict(zip(release.labels, release.documents, strict=True)) for release in releases]
     diffs = [
         SourceDiff(
             name=label,
@@ -203,6 +166,26 @@ def _source_diffs(store: Store, a: Release, b: Release) -> list[SourceDiff]:
         for label in {**counts[0], **counts[1]}
     ]
     return [diff for diff in diffs if len(set(diff.documents)) > 1 or diff.files.sentences()]
+
+
+def _other_inputs(store: Store, releases: Sequence[Release]) -> dict[str, FileChanges]:
+    old, new = ((store.read_record(recipe_record(r)) or {}).get("inputs", {}) for r in releases)
+    sources = {label for release in releases for label in release.labels}
+    shared = (label for label in new if label in old and label not in sources)
+    changes = {label: FileChanges.between(old[label], new[label]) for label in shared}
+    return {label: files for label, files in changes.items() if files.sentences()}
+
+
+def _rewriters(
+    release: Release, label: str, settings: Sequence[Change], inputs: dict[str, FileChanges]
+) -> str:
+    """Return the names of the steps that differ for a source, one of which changed its texts."""
+    own = rf"(?:corpus|sources\.(?:{release.labels.index(label)}|{re.escape(label)}))"
+    step = re.compile(rf"{own}\.(filters\.[^.]+|normalize|collapse_whitespace|line_dedup|filters$)")
+    names = [m[1].removeprefix("filters.") for c in settings if (m := step.match(c.key))]
+    names += [name.removeprefix("filter ") for name in inputs if name.startswith("filter ")]
+    can_rewrite = (name for name in dict.fromkeys(names) if name not in ("language", "quality"))
+    return " or ".join(can_rewrite) or "cleaning"
 
 
 def _pieces(store: Store, release: Release) -> dict[str, int]:

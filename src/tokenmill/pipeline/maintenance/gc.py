@@ -13,7 +13,7 @@ from tokenmill.core.text import counted
 from tokenmill.store import Store
 from tokenmill.store.backend import Stat
 from tokenmill.store.records import Record
-from tokenmill.store.releases import Release, all_releases, is_pinned, record_name
+from tokenmill.store.releases import Release, all_releases, is_pinned, recipe_record, record_name
 from tokenmill.store.store import MANIFEST, memo_name
 
 GRACE_DAYS = 14
@@ -57,6 +57,9 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         keys = dict(zip(names, parallel_map(store.read_record, names), strict=True))
         present = _artifacts(store)
         released = {version for release in releases for version in release.versions}
+        recipes = {str(r): store.read_record(recipe_record(r)) or {"files": {}} for r in releases}
+        copies = {r: {f["version"] for f in own["files"].values()} for r, own in recipes.items()}
+        released.update(*copies.values())
         recent = {
             version
             for version, files in present.items()
@@ -64,6 +67,7 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         }
         needed = held | _with_inputs(recent, keys.values())
         needed.update(v for release in releases if str(release) in kept for v in release.versions)
+        needed.update(*(copies[release] for release in kept))
         needed.update(_recent_corpora(store, keys.values()))
         unneeded = {version: files for version, files in present.items() if version not in needed}
         partial = {n: stat for n, stat in backend.stats("partial").items() if not _is_recent(stat)}
@@ -72,6 +76,7 @@ def collect(store: Store, keep: int, *, dry_run: bool) -> Collected:
         # Releases go first, so that every listed release is intact even if gc is interrupted.
         batches = [
             [record_name(release.name, release.number) for release in dropped],
+            [recipe_record(release) for release in dropped],
             [name for name, key in keys.items() if not key or key["version"] not in needed],
             [f"artifacts/{version}/{MANIFEST}" for version in unneeded],
             [f"artifacts/{v}/{n}" for v, files in unneeded.items() for n in files if n != MANIFEST],

@@ -15,8 +15,9 @@ from tokenmill.store.releases import Release, all_releases, find_release, is_pin
 _COLUMNS = (
     Column("Release"),
     Column("Date (UTC)"),
+    Column("Documents", count),
+    Column("Tokens", count),
     Column("Vocabulary", count),
-    Column("Batch", str),
     Column("Set"),
     Column("Fertility", decimals(3)),
     Column("Continued", percent),
@@ -58,7 +59,7 @@ class Version(BaseModel):
         marked = ", ".join(mark for mark, applies in marks.items() if applies)
         name = f"{self.release} ({marked})" if marked else self.release
         date = self.created[:16].replace("T", " ")
-        own: list[object] = [name, date, self.vocab_size, self.batch_size or ""]
+        own: list[object] = [name, date, self.documents, self.tokens, self.vocab_size]
         scores: list[list[object]] = [
             [s.set, s.fertility, s.continued_words]
             if s.word_metrics_apply

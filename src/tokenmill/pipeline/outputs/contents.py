@@ -14,6 +14,9 @@ from tokenmill.core.table import Column, Table
 from tokenmill.core.text import counted, literal
 from tokenmill.exports.mix.plan import SourceName, with_names, write_mix_readme
 from tokenmill.features.folder import LISTING, read_listing
+from tokenmill.pipeline.outputs.pinning import PinnedRecipe
+from tokenmill.pipeline.outputs.rebuild import write_recipe
+from tokenmill.recipe.recipe import REBUILD_FILES
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, intact_part
@@ -24,8 +27,12 @@ from tokenmill.tokens.listing import MANIFEST, describe, list_release, shard_ent
 
 README, REPORT = "README.md", "report.html"
 TOKENIZER, SHARDS, FEATURES, EXPORTS = "tokenizer", "shards", "features", "exports"
-NAMES = (README, REPORT, TOKENIZER, SHARDS, FEATURES, EXPORTS)
-_EDITABLE = (".json", ".md", ".txt", ".html", ".jinja", ".tiktoken")
+RECIPE, OTHER_RECIPE = "recipe.yaml", "release-recipe.yaml"
+"""The name of the release's recipe, and its name where the user's own recipe has that one."""
+NAMES = (README, REPORT, TOKENIZER, SHARDS, FEATURES, EXPORTS, REBUILD_FILES)
+_ABOUT_THIS_MACHINE = re.compile(r"token|use_auth_token|proxies|.*_(path|dir|folder)")
+"""Arguments of from_pretrained that transformers has saved into tokenizers' configs."""
+_EDITABLE = (".json", ".md", ".txt", ".html", ".jinja", ".tiktoken", ".py")
 """Files that are copied and never linked, since saving over a link would damage the store."""
 
 
@@ -43,13 +50,14 @@ class ReleaseWriter:
     links: dict[str, str] = field(default_factory=dict)
     """The artifact of each file that is linked to the store, by path within the folder."""
 
-    def write_all(self) -> list[str]:
-        """Write every part and the README, and return the folders of the exports."""
+    def write_all(self, recipe: str) -> list[str]:
+        """Write every part and the README, which names `recipe`. Return the exports' folders."""
         parts = self.release.parts
         self.write_tokenizer(TOKENIZER)
         if "evaluation" in parts:
             self._put(self._part("evaluation").files[REPORT], self.folder / REPORT)
         described = _Descriptions(
+            recipe=recipe,
             has_report="evaluation" in parts,
             shards=self.write_shards() if "tokens" in parts else None,
             features=self._write_features() if "features" in parts else None,
@@ -57,6 +65,13 @@ class ReleaseWriter:
         )
         _write_readme(self.folder / README, self.release, described)
         return list(described.exports)
+
+    def write_recipe(self, pinned: PinnedRecipe, path: Path) -> None:
+        """Write the recipe and the files that it refers to. `path` is where it will be moved."""
+        for name, entry in pinned.files.items():
+            intact_part(self.store, self.release, entry["version"])
+            self._put(StoredFile(**entry), self.folder / name)
+        write_recipe(self.store, self.release, pinned, self.folder / path.name, path.parent)
 
     def write_tokenizer(self, name: str) -> None:
         """Write the tokenizer with its card and its other formats."""
@@ -154,6 +169,8 @@ class ReleaseWriter:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix in _EDITABLE:
             self.store.copy(file, path)
+            if file.name == CONFIG:
+                _remove_private_keys(path)
             return
         self.hashes[path] = file.sha256
         stored, copy = self.store.address(file), self.at_hand.get(file.sha256)
@@ -166,9 +183,17 @@ class ReleaseWriter:
             progress.finish("copy", file.size, built=True)
 
 
+def _remove_private_keys(path: Path) -> None:
+    """Remove local paths and credentials from a tokenizer's config."""
+    config = json.loads(path.read_bytes())
+    if private := [key for key in config if _ABOUT_THIS_MACHINE.fullmatch(key)]:
+        write_json(path, {key: config[key] for key in config if key not in private})
+
+
 class _Descriptions(NamedTuple):
     """The descriptions of what a folder holds."""
 
+    recipe: str
     has_report: bool
     shards: Record | None
     features: Record | None
@@ -188,6 +213,7 @@ def _write_readme(path: Path, release: Release, parts: _Descriptions) -> None:
         table=Table([Column("Path"), Column("Holds")], rows),
         mixes=[name for name, export in parts.exports.items() if "mix" in export],
         splits=parts.shards["splits"] if parts.shards else {},
+        recipe=parts.recipe,
         has_features=bool(parts.features),
     )
 
@@ -213,6 +239,11 @@ def _rows(release: Release, parts: _Descriptions) -> Iterator[tuple[str, str]]:
         splits = "both splits" if export["split"] == "all" else f"the {export['split']} split"
         size = counted(export["tokens"], "token")
         yield f"{name}/", f"{what} of {splits} in the format {literal(export['export'])}: {size}."
+    yield parts.recipe, "The recipe that builds this release again."
+    yield (
+        f"{REBUILD_FILES}/",
+        "The hashes of its inputs, and any code and tokenizers that it needs.",
+    )
 
 
 def _shards_sentence(manifest: Record) -> str:

@@ -1,8 +1,10 @@
 """Keeps a release in a folder under plain names: a recipe's `out`, and `tokenmill get`."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError
 from tokenmill.core.output_folder import OutputFolder, OutputRecord
 from tokenmill.core.outputs import check_writable, out_folder
@@ -13,13 +15,17 @@ from tokenmill.pipeline.outputs.contents import (
     EXPORTS,
     FEATURES,
     NAMES,
+    OTHER_RECIPE,
     README,
+    RECIPE,
     REPORT,
     SHARDS,
     TOKENIZER,
     ReleaseWriter,
 )
+from tokenmill.pipeline.outputs.pinning import pinned_recipe
 from tokenmill.recipe import Recipe
+from tokenmill.recipe.recipe import REBUILD_FILES
 from tokenmill.store import Store
 from tokenmill.store.location import Location, existing_store
 from tokenmill.store.records import Record
@@ -43,12 +49,14 @@ class Outputs(Result):
     features: Path | None
     exports: list[Path]
     """A folder for each of the release's exports, in order."""
+    recipe: Path | None = None
+    """The recipe that builds the release again. A folder from an older tokenmill has none."""
 
     def lines(self) -> Lines:
         yield "Release", self.release
         yield "Tokenizer", str(self.tokenizer)
         parts = [("Report", self.report), ("Shards", self.shards), ("Features", self.features)]
-        parts += [("Export", path) for path in self.exports]
+        parts += [*(("Export", path) for path in self.exports), ("Recipe", self.recipe)]
         yield from ((heading, str(path)) for heading, path in parts if path)
         yield "README", str(self.readme)
 
@@ -71,13 +79,14 @@ def outputs_in(folder: Path, written: OutputRecord) -> Outputs:
         shards=paths.get(SHARDS),
         features=paths.get(FEATURES),
         exports=[folder / name for name in written.notes["exports"]],
+        recipe=paths.get(RECIPE) or paths.get(OTHER_RECIPE),
     )
 
 
 def names_of(evaluation: object, tokens: object, features: object, exports: object) -> list[str]:
     """Return the entries at the top of the folder of a release that has these parts."""
     parts = {REPORT: evaluation, SHARDS: tokens, FEATURES: features, EXPORTS: exports}
-    return [README, TOKENIZER, *(name for name, part in parts.items() if part)]
+    return [README, TOKENIZER, REBUILD_FILES, *(name for name, part in parts.items() if part)]
 
 
 def remember_folder(store: Store, release: Release, folder: Path) -> None:
@@ -121,6 +130,11 @@ def get_release(release: object, out: Location, *, store: Location | None = None
 def check_out(store: Store, recipe: Recipe, folder: Path, exports: Iterable[Path]) -> None:
     """Raise InputError if a run could not write `out`. `exports` are the exports' own paths."""
     real = folder.resolve()
+    if recipe.rebuilds and Path(recipe.rebuilds.inputs).parent.parent.resolve() == real:
+        raise InputError(
+            f"{folder}: holds {recipe.rebuilds.release}, which its rebuild would replace. Give "
+            "--out another folder."
+        )
     for export in exports:
         if real.is_relative_to(export) or any(export.is_relative_to(real / n) for n in NAMES):
             raise InputError(
@@ -165,14 +179,18 @@ def write_release(
     names = names_of(*map(release.parts.get, ("evaluation", "tokens", "features", "export 0")))
     check_folder(store, folder, names, release.meaning)
     output = OutputFolder(folder, exchange=True)
-    if not _is_up_to_date(output, release):
+    pinned = pinned_recipe(store, release)
+    recipe = digest_of_value(vars(pinned))
+    if not _is_up_to_date(output, release, recipe):
         check_parts(store, release)
         known_versions(store, release.meaning)  # The store still knows it after `gc`.
-        notes: Record = {"release": str(release), "parts": release.parts}
+        notes: Record = {"release": str(release), "parts": release.parts, "recipe": recipe}
         hashes: dict[Path, str] = {}
         linked = output.written().notes.get("links", {}).values()
         with (
-            relinking(store, [*release.artifacts, *linked]),
+            relinking(
+                store, [*release.artifacts, *(f["version"] for f in pinned.files.values()), *linked]
+            ),
             output.replacing(notes, hashes) as draft,
         ):
             check_folder(store, folder, names, release.meaning)  # Another run may have written.
@@ -181,18 +199,22 @@ def write_release(
                 return None
             at_hand = {file.sha256: folder / name for name, file in old.files.items()}
             contents = ReleaseWriter(store, release, draft, at_hand, hashes)
-            notes |= {"exports": contents.write_all(), "links": contents.links}
+            is_taken = os.path.lexists(folder / RECIPE) and RECIPE not in old.files
+            contents.write_recipe(pinned, path := folder / (OTHER_RECIPE if is_taken else RECIPE))
+            notes |= {"exports": contents.write_all(path.name), "links": contents.links}
     remember_folder(store, release, folder)
     return outputs_in(folder, output.written())
 
 
-def _is_up_to_date(output: OutputFolder, release: Release) -> bool:
+def _is_up_to_date(output: OutputFolder, release: Release, recipe: str) -> bool:
     """Return whether the folder has all of the release, and still shares the store's files.
 
-    The store replaces a file that it repairs, and the damaged one is then left here alone. A
-    record without `links` is from a version that left links writable, and copied the sketch.
+    The store replaces a file that it repairs, and the damaged one is then left here alone.
+    `recipe` is the hash of the release's pinned recipe.
     """
     written = output.written()
-    if not (holds(written, release) and "links" in written.notes and output.is_complete()):
+    if not (
+        holds(written, release) and written.notes.get("recipe") == recipe and output.is_complete()
+    ):
         return False
     return all((output.path / name).stat().st_nlink > 1 for name in written.notes["links"])

@@ -1,6 +1,5 @@
 """Uploads a release to the Hugging Face Hub: `push_release`."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from pydantic import BaseModel, ValidationError
 from tokenmill.core.digests import digest_of_file
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.output_folder import WEIGHTS
-from tokenmill.core.outputs import write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted, some
 from tokenmill.pipeline.outputs.contents import README, SHARDS, ReleaseWriter
@@ -21,15 +19,13 @@ from tokenmill.store.location import Location, existing_store
 from tokenmill.store.releases import Release, check_parts, find_release
 from tokenmill.store.store import relinking
 from tokenmill.tokenizer.output_folder import READ_BY_TRANSFORMERS
-from tokenmill.tokenizer.stored import CONFIG, MODEL_CONFIG, SKETCH
+from tokenmill.tokenizer.stored import MODEL_CONFIG, SKETCH
 
 if TYPE_CHECKING:
     from huggingface_hub import HfApi
 
 _RECORD = "tokenmill-release.json"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_ABOUT_THIS_MACHINE = re.compile(r"token|use_auth_token|proxies|.*_(path|dir|folder)")
-"""Arguments of from_pretrained that transformers has saved into tokenizers' configs."""
 _ACCESS_TOKEN = re.compile(rb"hf_[A-Za-z0-9]{34}")
 
 
@@ -135,12 +131,12 @@ def _upload(
             f"{release}. Add --shards to replace them, or name another repository."
         )
     contents.write_tokenizer("")
-    _remove_secrets(folder, release)
+    _refuse_secrets(folder, release)
     hashes = {path.name: digest_of_file(path) for path in folder.iterdir() if path.name != README}
     kept = [name for name in old.files if name.startswith(f"{SHARDS}/")]
     if shards or f"{SHARDS}/{SKETCH}" in kept:  # Their manifest must not list that file any more.
         contents.write_shards()
-        _remove_secrets(folder / SHARDS, release)
+        _refuse_secrets(folder / SHARDS, release)
         kept = []
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
     ours = {path.relative_to(folder).as_posix(): path for path in paths}
@@ -197,11 +193,8 @@ def _upload(
     )
 
 
-def _remove_secrets(folder: Path, release: Release) -> None:
-    """Remove paths and credentials from a tokenizer's config. Raise if a credential is left."""
-    config = json.loads((folder / CONFIG).read_bytes())
-    if private := [key for key in config if _ABOUT_THIS_MACHINE.fullmatch(key)]:
-        write_json(folder / CONFIG, {key: config[key] for key in config if key not in private})
+def _refuse_secrets(folder: Path, release: Release) -> None:
+    """Raise InputError if a tokenizer's files hold a credential."""
     for path in sorted(folder.glob("*.json")):
         if _ACCESS_TOKEN.search(path.read_bytes()):
             raise InputError(
