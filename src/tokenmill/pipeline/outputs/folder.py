@@ -197,7 +197,7 @@ def write_release(
             old, latest = output.written(), keep_newer and latest_release(store, release.name)
             if latest and latest.number > release.number and holds(old, latest):
                 return None
-            at_hand = {file.sha256: folder / name for name, file in old.files.items()}
+            at_hand = {file.digest: folder / name for name, file in old.files.items()}
             contents = ReleaseWriter(store, release, draft, at_hand, hashes)
             is_taken = os.path.lexists(folder / RECIPE) and RECIPE not in old.files
             contents.write_recipe(pinned, path := folder / (OTHER_RECIPE if is_taken else RECIPE))
