@@ -221,9 +221,9 @@ def _publish(
     try:
         pinned = pin_recipe(store, release, recipe, RunLog.merged(run.log, *run.upstream))
         rebuild = recipe.rebuilds and check_rebuild(store, release, pinned, recipe.rebuilds)
-        if rebuild and not rebuild.same:
-            run.warn(notice := ". ".join([f"The rebuild {rebuild.verdict}", *rebuild.inputs]) + ".")
-            log.warnings[notice] = None
+        notices = [*(pinned.notes if out else ()), *(rebuild.notices() if rebuild else ())]
+        run.warn(*notices)
+        log.warnings |= dict.fromkeys(notices)
         outputs = write_release(store, release, out, keep_newer=True) if out else None
     except TokenmillError as error:  # The next run would not repeat that the tokenizer changed.
         done = f"{release} is in the store, and the next run only has to write the folder."

@@ -26,7 +26,6 @@ from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
 from tokenmill.recipe.mix import MixSettings
-from tokenmill.recipe.plain_yaml import MAX_DEPTH, Document
 from tokenmill.recipe.section import (
     KeyPath,
     Section,
@@ -98,16 +97,16 @@ class Recipe(Section):
     """Releases are called NAME@1, NAME@2 and so on. A name has no spaces, slashes, `@` or `:`."""
     sources: Annotated[tuple[Source, ...], BeforeValidator(listed)] = ()
     """The text. Only a recipe with `features` and a loaded tokenizer may leave it out."""
-    corpus: CorpusSettings = CorpusSettings()
+    corpus: CorpusSettings = CorpusSettings.model_construct()  # Checking it would slow imports.
     """How the text is cleaned, split and cut into shards."""
     tokenizer: TokenizerSettings
     """The tokenizer to train, extend, prune or load."""
     evaluate: Annotated[EvaluateSettings | Literal[False], _or_switch(EvaluateSettings)] = (
-        EvaluateSettings()
+        EvaluateSettings.model_construct()
     )
     """Evaluation sets, other tokenizers to compare with, and gates. false skips the stage."""
     encode: Annotated[EncodeSettings | Literal[False], _or_switch(EncodeSettings)] = (
-        EncodeSettings()
+        EncodeSettings.model_construct()
     )
     """How documents become token shards. false skips the stage."""
     mix: MixSettings | None = None
@@ -305,6 +304,8 @@ def _read(path: Path) -> Recipe:
         raise InputError(f"{path}: {error.strerror}. Give the path of a YAML recipe.") from None
     if len(text) > _MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, too large for a recipe. Give the recipe, not data.")
+    from tokenmill.recipe.plain_yaml import Document
+
     document = Document.parse(text, str(path))
     if not isinstance(document.value, dict):
         raise InputError(f"{path}: not a recipe. It needs the keys name, sources and tokenizer.")
@@ -370,6 +371,8 @@ def _assign(fields: dict[str, Any], key: str, value: object) -> None:
     """Set a dotted key. An item of a list is found by its position or its name."""
     holder: Any = fields
     *path, last = key.replace("[", ".").replace("]", "").split(".")
+    from tokenmill.recipe.plain_yaml import MAX_DEPTH
+
     if len(path) > MAX_DEPTH:
         raise InputError(f"override: {shown(key)} is too deep to be a key. Check its dots.")
     for part in path:

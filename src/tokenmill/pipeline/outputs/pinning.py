@@ -213,7 +213,7 @@ class _Pins:
     def _pin_filters(self, steps: Sequence[FilterStep]) -> None:
         codes = {}
         for own in {id(step.filter): step.filter for step in steps}.values():
-            self.packages.update((own.plugin or "").split("==")[:1])
+            self.packages.update([own.plugin.partition("==")[0]] if own.plugin else ())
             if own.kind == "function":
                 codes[str(own.prepared.options)] = own.prepared.options
             elif own.prepared.needs:

@@ -94,6 +94,10 @@ class Rebuilt(Result):
         if self.packages and not self.same:
             yield "", f"  Other versions: {some(self.packages, 10)}"
 
+    def notices(self) -> list[str]:
+        """Return the run's warning, if it did not give the same bytes."""
+        return [] if self.same else [". ".join([f"The rebuild {self.verdict}", *self.inputs]) + "."]
+
     @property
     def verdict(self) -> str:
         if self.same:
