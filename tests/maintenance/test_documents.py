@@ -175,16 +175,16 @@ def test_search_gives_the_place_and_the_number_that_the_reader_uses(project):
 
     assert matches("site1.example/é", "--field", "url") == 39
     assert (matches("PAGE 11"), matches("PAGE 11", "--ignore-case")) == (0, 11)
-    few = project.ask("search", "test@1", "more text", "--limit", 2, "--json").json
+    few = project.ask("search", "test@1", "has more text", "--limit", 2, "--json").json
     assert (few["matches"], len(few["documents"])) == (120, 2)
-    assert "and 100 more" in project.ask("search", "test@1", "more text").out
+    assert "and 100 more" in project.ask("search", "test@1", "has more text").out
     assert "they have url" in project.ask("search", "test@1", "x", "--field", "link").err
 
 
 def test_search_counts_past_a_document_that_gave_no_token(project):
     write_jsonl(project.folder / "news.jsonl", ["first one", "\u200b", "third one"])
     (project.folder / "vocab.txt").write_text("[UNK]\n[SEP]\n[CLS]\nfirst\nthird\none\n")
-    tokenizer = {"load": "vocab.txt", "kind": "wordpiece"}
+    tokenizer = {"load": "vocab.txt", "kind": "wordpiece", "lowercase": True}
     project.run(sources="news.jsonl", corpus={"holdout": 0}, tokenizer=tokenizer)
     numbers = [
         project.ask("search", "test@1", text, "--json").json["documents"][0]["number"]

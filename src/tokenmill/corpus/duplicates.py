@@ -131,7 +131,7 @@ def find_similar(
     is_dropped = np.zeros(starts[-1] // 8 + 1, np.uint8)
     with (scratch / "signatures").open("w+b") as file:
         entries, count = _entries(signatures, width, file), starts[-1] * (PERMUTATIONS // width)
-        for part in _partitioned(entries, count, scratch / "keys", batch_size):
+        for part in partitioned(entries, count, scratch / "keys", batch_size):
             for later, earlier in _candidates(part, is_dropped):
                 equal = (_read_signatures(file, later) == _read_signatures(file, earlier)).sum(
                     axis=1, dtype=np.uint64
@@ -206,7 +206,7 @@ def _entries(signatures: Iterable[Signatures], width: int, copy: BinaryIO) -> It
     copy.flush()
 
 
-def _partitioned(
+def partitioned(
     batches: Iterable[Rows], count: int, folder: Path, batch_size: int, shift: int = 48
 ) -> Iterator[Iterator[Rows]]:
     """Yield parts that hold whole buckets. One that is too large for memory is split again."""
@@ -216,7 +216,7 @@ def _partitioned(
         parts.add((rows[:, 0] >> np.uint64(shift)).astype(np.uint16) % files, rows)
     for key in parts.finish():
         if (size := parts.count(key, 2)) > batch_size and shift:
-            yield from _partitioned(
+            yield from partitioned(
                 parts.read(key, 2), size, folder / f"{key}-parts", batch_size, shift - 16
             )
         else:

@@ -179,7 +179,7 @@ def check_same_ids(store: Store, output: OutputFolder, sha256: str) -> None:
     """
     written = output.written()
     definition = written.files.get(f"tokenizer/{DEFINITION}")
-    old = definition.sha256 if definition else written.notes.get("tokenizer")
+    old = definition.digest if definition else written.notes.get("tokenizer")
     if old in (None, sha256) or not any((output.path / name).exists() for name in written.files):
         return
     if definition and (weights := output.weights()):

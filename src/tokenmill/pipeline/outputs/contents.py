@@ -14,7 +14,7 @@ from tokenmill.core.table import Column, Table
 from tokenmill.core.text import counted, literal
 from tokenmill.exports.mix.plan import SourceName, with_names, write_mix_readme
 from tokenmill.features.folder import LISTING, read_listing
-from tokenmill.pipeline.outputs.pinning import PinnedRecipe
+from tokenmill.pipeline.outputs.pinning import PinnedRecipe, export_description
 from tokenmill.pipeline.outputs.rebuild import write_recipe
 from tokenmill.recipe.recipe import REBUILD_FILES
 from tokenmill.store import Artifact, Store, StoredFile
@@ -123,7 +123,7 @@ class ReleaseWriter:
         names = [SourceName(label, source.get("language")) for label, source in sources]
         for part in (part for part in self.release.parts if part.startswith("export ")):
             artifact = self._part(part)
-            file, stored = self._description(artifact)
+            file, stored = export_description(self.store, artifact)
             tokenizer = {**stored["tokenizer"], "name": str(self.release)}
             description = {**with_names(stored, names), "tokenizer": tokenizer, **self._labels()}
             description["files"] = [name for name in stored["files"] if name != SKETCH]
@@ -134,15 +134,6 @@ class ReleaseWriter:
                 [path] = folder.glob(f"*{README}")
                 write_mix_readme(path, description, prefix)
             yield f"{EXPORTS}/{folder.name}", description
-
-    def _description(self, export: Artifact) -> tuple[str, Record]:
-        """Return the name and content of the JSON file that lists an export's other files."""
-        named = [file for name, file in export.files.items() if name.endswith(".json")]
-        for file in sorted(named, key=lambda file: (file.name != MANIFEST, file.size)):
-            record = json.loads(self.store.read(file))
-            if isinstance(record, dict) and {"export", "files"} <= record.keys():
-                return file.name, record
-        raise self.store.damaged(next(iter(export.files.values())))
 
     def _export_folder(self, description: Record) -> Path:
         words = [description["export"], *["mix"] * ("mix" in description)]

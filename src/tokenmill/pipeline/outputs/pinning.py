@@ -23,7 +23,6 @@ from tokenmill.core.urls import redact_urls, user_path
 from tokenmill.corpus.filters.step import FilterStep
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.execution.runner import RunLog
-from tokenmill.exports.formats import shuffle_seed
 from tokenmill.features.examples import ReadExamplesStep
 from tokenmill.pipeline.changes import Fingerprints, fingerprints, released_files
 from tokenmill.recipe import Recipe
@@ -32,12 +31,13 @@ from tokenmill.recipe.kinds import LOAD_OPTIONS
 from tokenmill.recipe.recipe import REBUILD_FILES
 from tokenmill.recipe.section import Section
 from tokenmill.recipe.sources import EvaluationSets
-from tokenmill.store import Store, StoredFile
+from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record, version_of
 from tokenmill.store.releases import REFERENCE, Release, intact_part, recipe_record
 from tokenmill.tokenizer.freeze import keep_step
 from tokenmill.tokenizer.load.step import LoadStep
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
+from tokenmill.tokens.listing import MANIFEST
 from tokenmill.tokens.steps import INDEX
 
 _SECRET_NAME = r"(?:api_?key|access_?key|secret|passw(?:or)?d|(?:hf|auth|access|api)_?token)\w*"
@@ -88,6 +88,16 @@ def pin_recipe(store: Store, release: Release, recipe: Recipe, log: RunLog) -> P
         pinned.packages = _installed(pins.packages)
         store.write_record(recipe_record(release), asdict(pinned))
     return pins.pinned
+
+
+def export_description(store: Store, export: Artifact) -> tuple[str, Record]:
+    """Return the name and content of the JSON file that lists an export's other files."""
+    named = [file for name, file in export.files.items() if name.endswith(".json")]
+    for file in sorted(named, key=lambda file: (file.name != MANIFEST, file.size)):
+        record = json.loads(store.read(file))
+        if isinstance(record, dict) and {"export", "files"} <= record.keys():
+            return file.name, record
+    raise store.damaged(next(iter(export.files.values())))
 
 
 def _with_defaults(value: Any) -> Any:
@@ -179,10 +189,11 @@ class _Pins:
         if "tokens" in release.parts and recipe["encode"]:
             index = store.read(intact_part(store, release, release.parts["tokens"]).files[INDEX])
             recipe["encode"]["prepend_bos"] = json.loads(index)["bos_id"] is not None
-        for export in recipe.get("export", ()):
-            if export["shuffle"] is None and not (export.get("mix") or recipe.get("mix")):
-                seed = shuffle_seed(export["format"], None, is_mix=False)
-                export["shuffle"] = False if seed is None else seed
+        for n, export in enumerate(recipe.get("export", ())):
+            if version := release.parts.get(f"export {n}"):
+                _, written = export_description(store, intact_part(store, release, version))
+                if "mix" not in written:
+                    export["shuffle"] = False if written["shuffle"] is None else written["shuffle"]
         self.pinned.recipe = _without_secrets(recipe, "", self.pinned.notes)
         return self.pinned
 
