@@ -63,6 +63,8 @@ if TYPE_CHECKING:
     from tokenmill.features.result import FeaturesResult as FeaturesResult
     from tokenmill.models.adapt import AdaptResult as AdaptResult
     from tokenmill.models.adapt import adapt_model as adapt_model
+    from tokenmill.pipeline.maintenance.search import Found as Found
+    from tokenmill.pipeline.maintenance.search import search_release as search_release
     from tokenmill.pipeline.outputs.folder import Outputs as Outputs
     from tokenmill.pipeline.outputs.folder import get_release as get_release
     from tokenmill.pipeline.outputs.push import Pushed as Pushed
