@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,8 @@ from tokenmill.execution.workers import Advanced, AttemptMonitor, Failed, Reques
 T = TypeVar("T")
 
 _SPARE_SECONDS = 2.0
+_LOAD_USER_CODE = "tokenmill.plugins", "tokenmill.corpus.filters.function"
+"""Once a program has needed one of these, its workers may hold code that is edited later."""
 
 
 class WorkerPool:
@@ -68,7 +71,7 @@ class WorkerPool:
         with self._lock:
             self._closed = True
             workers, idle, self._all, self._idle = self._all, self._idle, set(), []
-        if self._shared:
+        if self._shared and not any(module in sys.modules for module in _LOAD_USER_CODE):
             _spares.keep(idle)
             workers, idle = workers.difference(idle), []
         for worker in workers:  # Freeing memory takes time, so all are signalled first.

@@ -63,9 +63,9 @@ class ComparisonResult(JobResult):
 
 
 def plan_comparison(run: Run, recipe: Recipe, more: Sequence[str], report: Path | None) -> Recipe:
-    """Return the recipe with `more` in its `compare`, once its tokenizers and sets are loaded."""
+    """Return the recipe with `more` first in its `compare`, once all its inputs are loaded."""
     settings = recipe.evaluate or EvaluateSettings()
-    if not (others := (*settings.compare, *more)) and not recipe.tokenizer.load:
+    if not (others := (*more, *settings.compare)) and not recipe.tokenizer.load:
         raise InputError(
             f"{recipe.name}: there is no tokenizer to score, and this flow trains none. Give "
             f"tokenizers, such as {recipe.name}@latest, or list some in evaluate.compare."
