@@ -11,7 +11,7 @@ from support import command, example_texts, run_here, write_jsonl
 from tokenmill.core.errors import InputError
 from tokenmill.corpus.dropped import list_dropped
 from tokenmill.corpus.origins import files_in, read_origins, record_origins
-from tokenmill.pipeline.outputs import write_release
+from tokenmill.pipeline.outputs.folder import write_release
 from tokenmill.store.location import find_store
 from tokenmill.store.releases import find_release, publish
 

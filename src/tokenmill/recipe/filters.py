@@ -47,8 +47,8 @@ class LanguageSettings(Section):
     """The languages to keep. `{language: [hi, en]}` is short for it. Unset: the source's
     `language`."""
     threshold: float = Field(default=0.5, gt=0, le=1)
-    """The least share of a document that must be in those languages. With `model`, the least
-    probability."""
+    """The least share of a document's words that must be in those languages. With `model`, the
+    share of each script's words is weighted by the model's probability."""
     model: Text | None = None
     """A fastText classifier: a file, a URL, or a Hub id with a model.bin. It gets evenly spaced
     slices of a document of over 4 million characters. Unset: CLD2."""

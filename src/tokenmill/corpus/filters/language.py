@@ -1,10 +1,10 @@
-"""The `language` filter, which asks CLD2 or a fastText model."""
+"""The `language` filter, which asks CLD2 or a fastText model about each script of a document."""
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import lru_cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import some
@@ -16,91 +16,91 @@ from tokenmill.recipe import Source
 from tokenmill.recipe.filters import FilterSettings
 from tokenmill.store import Store, StoredFile
 
+if TYPE_CHECKING:
+    from tokenmill.corpus.filters.language_codes import Tag
+
+_VERSION = 2
 _LABEL = "__label__"
 _MAX_FOR_MODEL, _SLICE = 4_000_000, 4_000
 """fastText holds every n-gram of a text, so it is given evenly spaced slices of a longer one."""
-_SAME = {"nb": "no"}
-_SEVERAL_SCRIPTS = ("az", "bs", "kk", "ku", "sr", "uz")
-"""The languages that CLD2 knows both in Latin letters and in another script."""
-_NOT_FOR_CLD2 = re.compile(
-    "[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\ufdd0-\ufdef"
-    + "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
-    + "]"
-)
+_GLANCE = 1_000
+"""The bytes that are enough to name the language of text in a script that is not wanted."""
+_MINOR = 0.1
+"""Scripts with less than this share of a dropped document are not worth naming."""
+_USE_A_MODEL = "name a model that knows it, as in `{language: {model: cis-lmu/glotlid}}`"
 
 
 class _Options(NamedTuple):
-    labels: frozenset[str]
-    """The identifier's own names for the languages to keep."""
+    wanted: frozenset[tuple[str, str]]
+    """The identifier's own label for each language to keep, with its script, or "" for any."""
     threshold: float
     model: StoredFile | None
 
 
-class _Tag(NamedTuple):
-    language: str
-    script: str | None = None
-
-
 def _prepare(entry: FilterSettings, source: Source, label: str, run: Run) -> PreparedFilter:
+    from tokenmill.corpus.filters import cld2
+    from tokenmill.corpus.filters.language_codes import labels_for, part_for, tag_of
+
     settings = entry.value
-    wanted = settings.languages or ([source.language] if source.language else [])
-    if not wanted:
+    names = settings.languages or ([source.language] if source.language else [])
+    if not names:
         raise InputError(
             f"{label}: the language filter needs the source's language. Add it, as in "
             "`language: hi`, or give the source `filters: [{language: false}]`."
         )
     model = _stored_model(run, settings.model) if settings.model else None
-    known = _model_labels(run.store, model, settings.model) if model else _cld2_labels()
+    known = _model_labels(run.store, model, settings.model) if model else cld2.labels()
     identifier = without_secrets(settings.model) if model else "CLD2"
-    labels: set[str] = set()
-    for language in wanted:
-        if not (found := _matching(language, known, is_cld2=not model)):
+    tags = {name: tag_of(known.get(name.lower(), name)) for name in names}
+    labels = {name: labels_for(tag, known.values()) for name, tag in tags.items()}
+    wanted: set[tuple[str, str]] = set()
+    for name, tag in tags.items():
+        script = part_for(tag.script) if tag.script else ""
+        scripts = [script]
+        if labels[name] and not model:
+            scripts = _told_scripts(run, label, name, tag, set().union(*labels.values()))
+        if not (labels[name] and scripts):
             raise InputError(
-                f'{label}: the language identifier, {identifier}, does not know "{language}". Use '
-                f"one of its codes ({some(sorted(set(known.values())), 200)}), or name a model "
-                "that knows it, as in `{language: {model: cis-lmu/glotlid}}`."
+                f'{label}: the language identifier, {identifier}, does not know "{name}". Use '
+                f"one of its codes ({some(sorted(set(known.values())), 200)}), or {_USE_A_MODEL}."
             )
-        labels |= found
-    key = {"languages": sorted(labels), "threshold": settings.threshold}
+        # A model's label that names a script needs no second test of it.
+        wanted |= {
+            (code, "" if model and tag_of(code).script else script)
+            for code in labels[name]
+            for script in scripts
+        }
+    key = {"version": _VERSION, "languages": sorted(wanted), "threshold": settings.threshold}
     key["model"] = model.sha256 if model else f"pycld2=={version('pycld2')}"
-    options = _Options(frozenset(labels), settings.threshold, model)
+    options = _Options(frozenset(wanted), settings.threshold, model)
     return PreparedFilter("language", options, key, (model.version,) if model else ())
 
 
-@cache
-def _tag(code: str) -> _Tag:
-    """Return a code's language and script, so that `hi`, `hin` and `hin_Deva` can be compared."""
-    from langcodes import Language
+def _told_scripts(run: Run, label: str, name: str, tag: "Tag", kept: set[str]) -> list[str]:
+    """Return the scripts in which CLD2 can tell a language, or raise InputError if it cannot."""
+    from tokenmill.corpus.filters import cld2
+    from tokenmill.corpus.filters.language_codes import part_for, tag_of
 
-    try:
-        parsed = Language.get(code)
-    except ValueError:
-        return _Tag(code.lower())
-    language = parsed.prefer_macrolanguage().language or code.lower()
-    return _Tag(_SAME.get(language, language), parsed.script)
-
-
-def _matching(language: str, known: Mapping[str, str], *, is_cld2: bool) -> set[str]:
-    """Return the identifier's codes for a language. `known` has each code under all its names."""
-    from langcodes import Language
-
-    wanted = _tag(known.get(language.lower(), language))
-    found = {code: _tag(code) for code in known.values() if _tag(code).language == wanted.language}
-    if found and wanted.script == "Latn" and not any(tag.script for tag in found.values()):
-        usual = Language.get(wanted.language).maximize().script
-        if usual != "Latn" and wanted.language not in _SEVERAL_SCRIPTS:
-            return set()  # Such as Hindi in Latin letters.
-    if is_cld2 or wanted.script in (None, "Hans", "Hant", "Hani"):
-        return set(found)
-    return {code for code, tag in found.items() if tag.script in (None, wanted.script)}
-
-
-@cache
-def _cld2_labels() -> dict[str, str]:
-    import pycld2
-
-    detected = set(pycld2.DETECTED_LANGUAGES)
-    return {n.lower(): code for n, code in pycld2.LANGUAGES if n in detected and n[:2] != "X_"}
+    found = cld2.mistakes(tag, kept)
+    found = {s: why for s, why in found.items() if not tag.script or s == part_for(tag.script)}
+    told = [script for script, why in found.items() if not why]
+    if found and not told:
+        raise InputError(
+            f'{label}: the language identifier, CLD2, cannot tell "{name}": '
+            f"{next(iter(found.values()))}. Instead, {_USE_A_MODEL}."
+        )
+    if why := found.get("Latn"):
+        run.warn(
+            f'{label}: CLD2 cannot tell "{name}" in Latin letters ({why}), so only text in '
+            f"{' or '.join(told)} is kept. If that is meant, write {name}-{told[0]}. "
+            f"If not, {_USE_A_MODEL}."
+        )
+    if told and all(tag_of(code).language != tag.language for code in kept):
+        run.warn(
+            f'{label}: CLD2 knows "{name}" only as a kind of {tag.macrolanguage}, so it keeps the '
+            f"other kinds too. To tell them apart, {_USE_A_MODEL}."
+        )
+    return told
 
 
 def _stored_model(run: Run, model: str) -> StoredFile:
@@ -135,19 +135,6 @@ def _load(store: Store, model: StoredFile) -> Any:
     return fasttext.load_model(str(store.path(model, keep=True)))
 
 
-def _cld2_shares(text: str) -> list[tuple[str, float]]:
-    """Return the three main languages of a text, with the share of its letters in each."""
-    import pycld2
-
-    try:
-        found = pycld2.detect(text, isPlainText=True, bestEffort=True)[2]
-    except pycld2.error:
-        found = pycld2.detect(_NOT_FOR_CLD2.sub(" ", text), isPlainText=True, bestEffort=True)[2]
-    # It rounds down, so a text that is all in one language has 99%.
-    total = sum(percent for _, _, percent, _ in found)
-    return [(code, n / (total if total > 96 else 100)) for _, code, n, _ in found if code != "un"]
-
-
 def _model_shares(model: Any, text: str) -> list[tuple[str, float]]:
     if len(text) > _MAX_FOR_MODEL:
         starts = range(0, len(text), len(text) * _SLICE // _MAX_FOR_MODEL)
@@ -157,14 +144,34 @@ def _model_shares(model: Any, text: str) -> list[tuple[str, float]]:
 
 
 def _apply(batch: DocumentBatch, options: _Options) -> Iterator[Verdict]:
+    from tokenmill.corpus.filters import cld2
+    from tokenmill.corpus.filters.scripts import split_by_script
+
     model = options.model and _load(batch.store, options.model)
-    for text in batch.texts.to_pylist():
-        shares = _model_shares(model, text) if model else _cld2_shares(text)
-        if sum(share for code, share in shares if code in options.labels) >= options.threshold:
-            yield True
-        else:
-            found = ", ".join(f"{code} {share:.0%}" for code, share in shares[:3] if share >= 0.01)
-            yield Drop("language", found or "no language was recognised")
+    labels, scripts = (set(column) for column in zip(*options.wanted, strict=True))
+    needed = options.threshold - 1e-9
+    for parts in split_by_script(batch.texts):
+        kept, unread, found = 0.0, 1.0, []
+        for script, weight, text in parts:
+            if not scripts & {script, ""}:
+                text = text[:_GLANCE].decode(errors="ignore").encode()
+            own = (
+                _model_shares(model, text.decode()) if model else cld2.shares(text, script, labels)
+            )
+            for code, share in own:
+                is_wanted = not options.wanted.isdisjoint([(code, script), (code, "")])
+                kept += weight * share * is_wanted
+                name = f"{code}-{script}" if code in labels and not is_wanted else code
+                found.append((weight * share, name))
+            unread -= weight
+            if kept >= needed or (kept + unread < needed and unread < _MINOR):
+                break
+        yield kept >= needed or Drop("language", _described(found))
+
+
+def _described(found: list[tuple[float, str]]) -> str:
+    main = (f"{name} {share:.0%}" for share, name in sorted(found)[:-4:-1] if share >= 0.01)
+    return ", ".join(main) or "no language was recognised"
 
 
 FILTER = Filter(apply=_apply, prepare=_prepare, text_only=True)

@@ -8,7 +8,7 @@ from tokenmill.execution.run import Run
 from tokenmill.recipe import Source
 from tokenmill.recipe.filters import FilterSettings, QualitySettings
 
-_VERSION = 1
+_VERSION = 2
 
 
 class _Rule(NamedTuple):
