@@ -1,6 +1,7 @@
 """`evaluate_tokenizer`, the stage that scores tokenizers, writes the report and checks gates."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,10 +18,10 @@ from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download, naming_long_documents
 from tokenmill.corpus.stage import BuiltCorpus, CorpusResult
 from tokenmill.evaluation import gates
-from tokenmill.evaluation.gates import (
-    Verdict,
-)
-from tokenmill.evaluation.metrics import Score, Scored, Unscored
+from tokenmill.evaluation.bigram import Bigrams
+from tokenmill.evaluation.gates import Verdict
+from tokenmill.evaluation.losses import lines_of, with_losses
+from tokenmill.evaluation.metrics import BIGRAM_BITS_PER_BYTE, Score, Scored, Unscored
 from tokenmill.evaluation.report.contents import BesideBase, MixTable, background_of, names_in
 from tokenmill.evaluation.report.step import ReportStep, evaluation_version, recorded_verdicts
 from tokenmill.evaluation.sets import (
@@ -35,10 +36,11 @@ from tokenmill.evaluation.sets import (
 )
 from tokenmill.evaluation.step import ScoreStep
 from tokenmill.evaluation.tables import NOT_SCORED, remarks, summary_table
+from tokenmill.evaluation.verdict import verdict_lines
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.io.locations import locate_sources
 from tokenmill.recipe import EvaluateSettings, Recipe, Source, TokenizerSettings
-from tokenmill.store import Address
+from tokenmill.store import Address, StoredFile
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release, intact_part, latest_release
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds, KeptIdsStep
@@ -95,6 +97,8 @@ class EvaluationResult(StageResult[Evaluation]):
     """The version of the folder that holds the report."""
     report: Address
     """The path of the HTML report."""
+    verdict: list[str] = Field(default_factory=list)
+    """Sentences on how the tokenizer compares with each of the others."""
     results: list[Score]
     """The scores of each tokenizer on each set."""
     kept_ids: list[KeptIds] = Field(default_factory=list)
@@ -105,6 +109,7 @@ class EvaluationResult(StageResult[Evaluation]):
     """The validation sets that have no document."""
 
     def lines(self) -> Lines:
+        yield from verdict_lines(self.verdict)
         yield "Report", str(self.report)
         yield from (("", f"{text.set}: {NOT_SCORED}") for text in self.not_scored)
         for number, gate in enumerate(self.gates):
@@ -184,6 +189,7 @@ def build_report(run: Run, step: ReportStep) -> EvaluationResult:
         version=evaluation_version(step.scored, step.verdicts),
         report_version=stored.version,
         report=stored.page,
+        verdict=step.verdict(),
         results=[item.score for item in step.scored],
         kept_ids=list(step.beside_base.kept_ids) if step.beside_base else [],
         gates=list(step.verdicts),
@@ -236,6 +242,8 @@ class Evaluator:
         self._sets: list[EvaluationSet] = []
         self._by_label: dict[str, StoredTokenizer] = {}
         self._ingested: Sequence[IngestedSource] = ()
+        self.bigrams = Bigrams(run)
+        self._gates_bits = any(g.metric == BIGRAM_BITS_PER_BYTE.name for g in settings.require)
 
     @classmethod
     def of(cls, run: Run, recipe: Recipe) -> "Evaluator":
@@ -255,11 +263,18 @@ class Evaluator:
             self._translations.check(self._sets)
 
     def score(
-        self, corpus: BuiltCorpus | None, tokenizers: Sequence[StoredTokenizer], *, trained: bool
+        self,
+        corpus: BuiltCorpus | None,
+        tokenizers: Sequence[StoredTokenizer],
+        *,
+        trained: bool,
+        compared: bool = False,
     ) -> list[Scored]:
         """Score the tokenizers, and those of `compare`, on every set.
 
-        `trained` says whether the tokenizers were trained on this corpus.
+        Args:
+            trained: Whether the tokenizers were trained on this corpus.
+            compared: Whether even a single tokenizer gets bigram bits, to be compared later.
         """
         sets, overlap = self._all_sets(corpus), self._overlap(corpus)
         own = {(tokenizer.label, tokenizer.version) for tokenizer in tokenizers}
@@ -280,7 +295,20 @@ class Evaluator:
             )
         if corpus is None:
             return scored
-        return [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
+        scored = [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
+        if compared or self._gates_bits or len(tokenizers) + len(others) > 1:
+            return self._with_bigrams(corpus, [*tokenizers, *others], scored)
+        return scored
+
+    def _with_bigrams(
+        self, corpus: BuiltCorpus, tokenizers: Sequence[StoredTokenizer], scored: Sequence[Scored]
+    ) -> list[Scored]:
+        """Add bigram bits per byte, except on a set that shares documents with the train split."""
+        overlap = self._overlap(corpus)
+        sets = [text for text in self._all_sets(corpus) if not overlap.get(text.name)]
+        with nullcontext() if self._gates_bits else self._run.optional():
+            self.bigrams.measure(corpus, tokenizers, sets)
+        return self.bigrams.added_to(scored, tokenizers[0].label)
 
     def beside_base(
         self,
@@ -307,7 +335,10 @@ class Evaluator:
         before = []
         needs_last = any(gate.max_loss is not None for gate in self._settings.require)
         if needs_last and (last := self._last_released(tokenizer)):
-            before = [item.score for item in self._score([last], self._all_sets(corpus), ())]
+            earlier = self._score([last], self._all_sets(corpus), ())
+            if corpus and self._gates_bits:
+                earlier = self._with_bigrams(corpus, [last], earlier)
+            before = [item.score for item in earlier]
         unscored = _unscored(corpus)
         verdicts = [gates.check_gate(g, own, before, unscored) for g in self._settings.require]
         if needs_last and not before:
@@ -350,12 +381,14 @@ class Evaluator:
         names = names_in(scores, references, self._run.folder, self._sets)
         title = self._run.name or "tokenizer"
         shown = [self._by_label[label] for label in dict.fromkeys(s.tokenizer for s in scores)]
-        audits = tuple(audit_each(self._run, shown))
         background = background_of(title, corpus, self._own, sweep or {}, varied)
         sets = tuple(self._all_sets(corpus))
+        lines: Mapping[str, StoredFile] = {}
         costs: tuple[Cost, ...] = ()
         with self._run.optional():  # `status` goes on without them, and finds the report missing.
             costs = explain(self._run, scored, sets, trained or {})
+            lines = lines_of(self._run, scored, sets)
+        audits = tuple(audit_each(self._run, shown, tuple(lines.values())))
         return ReportStep(
             tuple(scored),
             names,
@@ -415,7 +448,8 @@ class Evaluator:
         rows = [done[n * len(sets) : (n + 1) * len(sets)] for n in range(len(tokenizers))]
         if self._translations:
             rows = [self._translations.with_premiums(row) for row in rows]
-        return [scored for column in zip(*rows, strict=True) for scored in column]
+        by_set = [scored for column in zip(*rows, strict=True) for scored in column]
+        return with_losses(self._run, by_set, sets)
 
     def _last_release(self) -> Release | None:
         """Return the release that `max_loss` compares with. NAME-trial uses NAME's."""
