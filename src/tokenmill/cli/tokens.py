@@ -45,7 +45,7 @@ def encode(
 ) -> "EncodeResult":
     """Encode all of the input into one npz, with the arrays `ids` and `lens`."""
     streamed = not (store or os.environ.get("TOKENMILL_STORE"))
-    with early_workers(workers, inputs, streamed=streamed) as pool:
+    with early_workers(workers, inputs, streamed=streamed, serial=True) as pool:
         from tokenmill.execution.workspace import CommandOptions
         from tokenmill.pipeline.encode_command import encode_to_npz
         from tokenmill.recipe.recipe import recipe_from_flags
@@ -168,15 +168,16 @@ def features(
     workers: flags.Workers = None,
 ) -> "FeaturesJobResult":
     """Turn conversations, questions or dialogues into `input_ids` and `labels` for fine-tuning."""
-    from tokenmill.execution.workspace import CommandOptions
-    from tokenmill.pipeline.commands import features_to_folder
-    from tokenmill.recipe.recipe import recipe_from_flags
+    with early_workers(workers, inputs, serial=True) as pool:
+        from tokenmill.execution.workspace import CommandOptions
+        from tokenmill.pipeline.commands import features_to_folder
+        from tokenmill.recipe.recipe import recipe_from_flags
 
-    sources = [{"path": path, **reading} for path in dict.fromkeys(inputs)]
-    recipe = recipe_from_flags(
-        {"tokenizer": {"load": tokenizer}, "features": {"sources": sources, **settings}}
-    )
-    return features_to_folder(recipe, out, CommandOptions(store, workers, engine))
+        sources = [{"path": path, **reading} for path in dict.fromkeys(inputs)]
+        recipe = recipe_from_flags(
+            {"tokenizer": {"load": tokenizer}, "features": {"sources": sources, **settings}}
+        )
+        return features_to_folder(recipe, out, CommandOptions(store, pool, engine))
 
 
 def _show_inspection(result: "Result") -> None:
@@ -189,5 +190,5 @@ COMMANDS: Commands = (
     Command(encode, quick_exit=True),
     Command(export),
     Command(inspect, show=_show_inspection),
-    Command(features),
+    Command(features, quick_exit=True),
 )

@@ -150,7 +150,7 @@ READERS: Registry[Any] = Registry(
     "tokenmill.readers",
     "Reader",
     "tokenmill.io.readers.{name}:READER",
-    "text jsonl json csv parquet arrow conllu wet wikiextractor",
+    "text jsonl json csv parquet arrow conllu html warc wet wikiextractor",
 )
 FILTERS: Registry[Any] = Registry(
     "tokenmill.filters",
