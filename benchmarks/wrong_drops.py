@@ -14,11 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.console import Console
+from measuring import print_table
 
 import tokenmill
 from tokenmill.core.errors import InputError
-from tokenmill.core.table import Column, Table
 
 
 class Page(NamedTuple):
@@ -31,7 +30,7 @@ def labelled_pages(folder: Path) -> Iterator[Page]:
     for batch in sorted(folder.glob("*.tsv")):
         with batch.open(newline="") as file:
             for porn, unnatural, language, text, *_ in list(csv.reader(file, delimiter="\t"))[1:]:
-                if language.strip() in ("0", "1"):
+                if language.strip() in ("0", "1") and text.strip(". \n"):
                     marks = {"other language": language.strip() == "0"}
                     marks |= {"unnatural": unnatural.strip() == "1", "porn": porn.strip() == "1"}
                     label = next((name for name, is_set in marks.items() if is_set), "good")
@@ -44,7 +43,9 @@ def dropped_by(name: str, pages: list[Page], language: str, scratch: Path) -> Co
     path.write_text("".join(json.dumps(page._asdict()) + "\n" for page in pages))
     source = {"path": path, "language": language, "keep_fields": ["label"]}
     try:
-        corpus = tokenmill.build_corpus([source], filters=[name], store=scratch / "store", workers=1)
+        corpus = tokenmill.build_corpus(
+            [source], filters=[name], store=scratch / "store", workers=1
+        )
     except InputError:
         return None
     return Counter(page.label for page in pages) - Counter(corpus.dataset()["label"])
@@ -73,8 +74,7 @@ def main() -> None:
                 row.append("refused" if own is None else f"{own[label]} of {labels[label]}")
             rows.append(row)
     rows.append(["all", *(f"{hits[c]} of {totals[c]}, {hits[c] / totals[c]:.1%}" for c in cells)])
-    columns = [Column("pages in"), *(Column(f"{name} drops {label}") for name, label in cells)]
-    Console(width=140).print(Table(columns, rows))
+    print_table(["Pages in", *(f"`{name}` drops {label}" for name, label in cells)], rows)
 
 
 if __name__ == "__main__":

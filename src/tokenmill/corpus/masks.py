@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokenmill.corpus.filters import Drop, Rewrite
+from tokenmill.corpus.filters.spread import Spread
 from tokenmill.corpus.shards import Documents, Shard
 from tokenmill.execution.steps import BuildContext, Outcome
 from tokenmill.store import Artifact, Store, StoredFile
@@ -48,6 +49,7 @@ class CleanedShard:
     """The number of changes of each kind, if the step tells kinds apart."""
     rewrites: StoredFile | None = None
     """The file of each rewritten document's position and changes. It holds no text."""
+    spreads: Sequence[Spread] = ()
 
     @classmethod
     def of(

@@ -14,11 +14,13 @@ from tokenmill.core.text import counted
 from tokenmill.corpus.concat import ConcatStep, Corpus
 from tokenmill.corpus.dataset import corpus_as_dataset, corpus_record, open_corpus
 from tokenmill.corpus.dropped import record_of_drops
+from tokenmill.corpus.filters.spread import Spread, summed
 from tokenmill.corpus.filters.step import SourceFilter, prepare_filters
 from tokenmill.corpus.funnel import Funnel
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.corpus.shrinkage import check_shrinkage
+from tokenmill.corpus.sites import Sites, find_sites
 from tokenmill.corpus.sources import IngestedSource, SourceReader, download
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.io.files import File, with_members
@@ -66,6 +68,7 @@ class BuiltCorpus(Corpus):
     given: tuple[Source, ...]
     settings: CorpusSettings
     funnel: Funnel
+    sites: Sites | None = None
 
     def record_origins(self, store: Store) -> Artifact:
         origins = [origin for source in self.sources for origin in source.origins]
@@ -85,7 +88,7 @@ class FunnelRow(BaseModel):
     """What one cleaning step did to a source, as results show it."""
 
     step: str
-    """The step: `read`, `keep_out`, a filter's name, `decontaminate`, `dedup` or `near_dedup`."""
+    """The step: `read`, a filter's name, or a key of the recipe such as `dedup`."""
     dropped: dict[str, int]
     """The number of dropped documents for each reason."""
     rewritten: int = 0
@@ -94,6 +97,8 @@ class FunnelRow(BaseModel):
     """The number of changes of each kind, such as `email`. A document may have several."""
     left: int
     """The number of documents that the source has after the step."""
+    spreads: list[Spread] = Field(default_factory=list)
+    """For `language` and `quality`, how the documents are spread about each threshold."""
 
     def sentence(self) -> str:
         dropped = [f"dropped {reasons}"] if (reasons := _listed(self.dropped)) else []
@@ -109,6 +114,7 @@ def _listed(counts: Mapping[str, int]) -> str:
 def funnel_of(funnel: Funnel, source: int) -> list[FunnelRow]:
     """Return what each step did to a source, from reading on."""
     read = funnel.ingested[source]
+    own = [change for change in funnel.shard_changes if funnel.source_of[change.shard] == source]
     return [
         FunnelRow(step="read", dropped=read.skipped, left=read.documents),
         *(
@@ -118,6 +124,7 @@ def funnel_of(funnel: Funnel, source: int) -> list[FunnelRow]:
                 rewritten=row.rewritten,
                 changes=dict(row.changes.most_common()),
                 left=row.left,
+                spreads=summed(s for c in own if c.step == row.step for s in c.after.spreads),
             )
             for row in funnel.source_changes[source]
         ),
@@ -159,6 +166,8 @@ class CorpusResult(StageResult[BuiltCorpus]):
     """What each source adds to the corpus."""
     contaminated: dict[str, int] = Field(default_factory=dict)
     """For each set, the documents that were dropped for being in it or having a passage of it."""
+    sites: Sites | None = None
+    """The sites with the most text, if a source keeps the field `url`."""
 
     @classmethod
     def of(cls, corpus: BuiltCorpus) -> "CorpusResult":
@@ -182,6 +191,7 @@ class CorpusResult(StageResult[BuiltCorpus]):
             changed=sum((source.changed for source in corpus.sources), Counter()),
             sources=sources,
             contaminated=dict(corpus.funnel.contaminated),
+            sites=corpus.sites,
         )
 
     def dataset(self, split: Literal["train", "validation"] | None = None) -> "Dataset":
@@ -198,6 +208,9 @@ class CorpusResult(StageResult[BuiltCorpus]):
         for heading, counts in (("Skipped", self.skipped), ("Cleaned", self.changed)):
             if reasons := _listed(counts):
                 yield heading, reasons
+        if self.sites and self.sites.count:
+            first = (f"{s.site} {s.bytes / self.bytes:.0%}" for s in self.sites.largest[:3])
+            yield "Sites", f"{self.sites.count:,}, with the most text from {', '.join(first)}"
         if self.contaminated:
             found = (
                 f"{counted(n, 'document')} for {name}" for name, n in self.contaminated.items()
@@ -265,7 +278,12 @@ def build_corpus(
     shards = tuple((i, shard) for i, source in enumerate(ingested) for shard in source.shards)
     [listing] = run.build([ConcatStep(shards, settings.holdout)])
     corpus = BuiltCorpus(
-        **vars(listing), sources=tuple(ingested), given=given, settings=settings, funnel=funnel
+        **vars(listing),
+        sources=tuple(ingested),
+        given=given,
+        settings=settings,
+        funnel=funnel,
+        sites=find_sites(run, ingested),
     )
     return run.finish(CorpusResult.of(corpus), corpus)
 

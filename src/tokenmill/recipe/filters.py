@@ -65,7 +65,8 @@ class QualitySettings(Section):
     max_words: int = Field(default=1_000_000, ge=1)
     """The most words. Gopher has 100,000. Reason: `too_long`."""
     min_word_length: float = Field(default=2, ge=0)
-    """The lowest mean length of a word, in characters. Gopher has 3. Reason: `word_length`."""
+    """The lowest mean length of a word, in characters. One of Hangul or Vai counts twice.
+    Gopher has 3. Reason: `word_length`."""
     max_word_length: float = Field(default=20, gt=0)
     """The highest mean length of a word. Gopher has 10. Reason: `word_length`."""
     max_symbols: float = Field(default=0.1, ge=0)
@@ -79,7 +80,7 @@ class QualitySettings(Section):
     max_ellipsis_lines: Share = 0.3
     """The largest share of lines that end in an ellipsis, as in Gopher. Reason:
     `ellipsis_lines`."""
-    max_sentence_words: float = Field(default=150, ge=1)
+    max_sentence_words: float = Field(default=200, ge=1)
     """The highest mean number of words in a sentence. Reason: `no_sentences`."""
     max_unpunctuated_words: int = Field(default=40, ge=0)
     """The most words in a document in which no sentence ends, such as a menu, after C4's rule for
@@ -93,7 +94,7 @@ class QualitySettings(Section):
     max_frequent_ngram: Share = 0.3
     """The largest share of text in the most frequent run of 2, 3 or 4 words. Gopher has 0.16 to
     0.2. Reason: `frequent_ngram`."""
-    max_repeated_ngrams: Share = 0.3
+    max_repeated_ngrams: Share = 0.45
     """The largest share of text in runs of 5 words that occur earlier in the document. Gopher has
     0.15. Reason: `repeated_ngrams`."""
     max_boilerplate: Share = 0.3

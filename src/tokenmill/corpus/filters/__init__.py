@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
+    from tokenmill.corpus.filters.spread import Spread
     from tokenmill.execution.run import Run
     from tokenmill.recipe import Source
     from tokenmill.recipe.filters import FilterSettings
@@ -50,6 +51,8 @@ class DocumentBatch:
     store: Store
     defaults: Mapping[str, object]
     fields: "pa.LargeStringArray | None"
+    spreads: "list[Spread]" = field(default_factory=list)
+    """A filter with thresholds adds the batch's histograms to this list, for the report."""
 
     def __len__(self) -> int:
         return len(self.texts)

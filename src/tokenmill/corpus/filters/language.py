@@ -10,6 +10,7 @@ from tokenmill.core.errors import InputError
 from tokenmill.core.text import some
 from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.corpus.filters import DocumentBatch, Drop, Filter, PreparedFilter, Verdict
+from tokenmill.corpus.filters.spread import SHARES, Measure, spreads_of
 from tokenmill.execution.run import Run
 from tokenmill.io.locations import stored_copy
 from tokenmill.recipe import Source
@@ -98,7 +99,8 @@ def _told_scripts(run: Run, label: str, name: str, tag: "Tag", kept: set[str]) -
     if told and all(tag_of(code).language != tag.language for code in kept):
         run.warn(
             f'{label}: CLD2 knows "{name}" only as a kind of {tag.macrolanguage}, so it keeps the '
-            f"other kinds too. To tell them apart, {_USE_A_MODEL}."
+            f"other kinds too. If that is meant, write {tag.macrolanguage}-{told[0]}. "
+            f"If not, {_USE_A_MODEL}."
         )
     return told
 
@@ -143,35 +145,43 @@ def _model_shares(model: Any, text: str) -> list[tuple[str, float]]:
     return [(label.removeprefix(_LABEL), p) for label, p in zip(labels, chances, strict=True)]
 
 
-def _apply(batch: DocumentBatch, options: _Options) -> Iterator[Verdict]:
+def _apply(batch: DocumentBatch, options: _Options) -> list[Verdict]:
+    import numpy as np
+
     from tokenmill.corpus.filters import cld2
-    from tokenmill.corpus.filters.scripts import split_by_script
+    from tokenmill.corpus.filters.scripts import Part, split_by_script
 
     model = options.model and _load(batch.store, options.model)
     labels, scripts = (set(column) for column in zip(*options.wanted, strict=True))
-    needed = options.threshold - 1e-9
-    for parts in split_by_script(batch.texts):
-        kept, unread, found = 0.0, 1.0, []
-        for script, weight, text in parts:
-            if not scripts & {script, ""}:
-                text = text[:_GLANCE].decode(errors="ignore").encode()
-            own = (
-                _model_shares(model, text.decode()) if model else cld2.shares(text, script, labels)
+
+    def identify(part: Part) -> Iterator[tuple[float, bool, str]]:
+        """Yield each language's share of all the words, whether it is wanted, and its name."""
+        script, weight, text = part
+        own = _model_shares(model, text.decode()) if model else cld2.shares(text, script, labels)
+        for code, share in own:
+            is_wanted = (code, script) in options.wanted or (code, "") in options.wanted
+            name = f"{code}-{script}" if code in labels and not is_wanted else code
+            yield weight * share, is_wanted, name
+
+    verdicts: list[Verdict] = []
+    shares = np.empty(len(batch))
+    for index, parts in enumerate(split_by_script(batch.texts)):
+        others = [] if "" in scripts else [part for part in parts if part.script not in scripts]
+        found = [row for part in parts if part not in others for row in identify(part)]
+        shares[index] = round(sum(share for share, is_wanted, _ in found if is_wanted), 6)
+        if shares[index] >= options.threshold:
+            verdicts.append(True)
+            continue
+        for part in (part for part in others if part.share >= _MINOR):
+            found += identify(
+                part._replace(text=part.text[:_GLANCE].decode(errors="ignore").encode())
             )
-            for code, share in own:
-                is_wanted = not options.wanted.isdisjoint([(code, script), (code, "")])
-                kept += weight * share * is_wanted
-                name = f"{code}-{script}" if code in labels and not is_wanted else code
-                found.append((weight * share, name))
-            unread -= weight
-            if kept >= needed or (kept + unread < needed and unread < _MINOR):
-                break
-        yield kept >= needed or Drop("language", _described(found))
-
-
-def _described(found: list[tuple[float, str]]) -> str:
-    main = (f"{name} {share:.0%}" for share, name in sorted(found)[:-4:-1] if share >= 0.01)
-    return ", ".join(main) or "no language was recognised"
+        main = (f"{name} {share:.0%}" for share, _, name in sorted(found)[:-4:-1] if share >= 0.01)
+        verdicts.append(Drop("language", ", ".join(main) or "no language was recognised"))
+    batch.spreads.extend(
+        spreads_of([Measure("threshold", options.threshold, True, SHARES, shares)])
+    )
+    return verdicts
 
 
 FILTER = Filter(apply=_apply, prepare=_prepare, text_only=True)

@@ -8,7 +8,12 @@ from typing import NamedTuple
 from langcodes import Language, find, tag_is_valid
 from langcodes.data_dicts import MACROLANGUAGES
 
-SCRIPTS = ["Latn", "Cyrl", "Grek", "Armn", "Geor", "Hebr", "Arab", "Syrc", "Thaa", "Nkoo", "Ethi", "Tfng", "Adlm", "Vaii", "Deva", "Beng", "Guru", "Gujr", "Orya", "Taml", "Telu", "Knda", "Mlym", "Sinh", "Olck", "Mtei", "Cakm", "Limb", "Tibt", "Mong", "Mymr", "Thai", "Laoo", "Khmr", "Java", "Bali", "Cher", "Cans", "Hang", "Hani", "Zzzz"]
+SCRIPTS = (
+    "Latn", "Cyrl", "Grek", "Armn", "Geor", "Hebr", "Arab", "Syrc", "Thaa", "Nkoo", "Ethi",
+    "Tfng", "Adlm", "Vaii", "Deva", "Beng", "Guru", "Gujr", "Orya", "Taml", "Telu", "Knda",
+    "Mlym", "Sinh", "Olck", "Mtei", "Cakm", "Limb", "Tibt", "Mong", "Mymr", "Thai", "Laoo",
+    "Khmr", "Java", "Bali", "Cher", "Cans", "Hang", "Hani", "Zzzz",
+)  # fmt: skip
 """The scripts that a document is split into. Hani includes kana, and Zzzz is all the others."""
 _PARTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani", "Kore": "Hang", "Aran": "Arab"}
 _STANDS_FOR = {"nb": "no", "zlm": "ms", "mww": "hmn", "hea": "hea"}

@@ -48,7 +48,7 @@ def measure(
     found["symbols"] /= np.maximum(found["words"], 1)
     found["characters"] = words.visible.astype(float)
     found["letters"] = words.letters / np.maximum(words.visible, 1)
-    found["unpunctuated_words"] = found["sentence_words"] * (words.sentences == 0)
+    found["unpunctuated_words"] = np.where(words.sentences == 0, found["sentence_words"], np.nan)
     for name, listed in (("boilerplate", boilerplate), ("banned", banned)):
         found[name], phrases = np.zeros(len(texts)), words_of(list(listed))
         may_start = np.zeros(1 << 16, np.bool_)

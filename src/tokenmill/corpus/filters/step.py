@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.registry import FILTERS
@@ -15,6 +15,7 @@ from tokenmill.corpus.filters import (
     Rewrite,
     Verdict,
 )
+from tokenmill.corpus.filters.spread import Spread, summed
 from tokenmill.corpus.masks import CleanedShard, documents_to_clean, write_verdicts
 from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import Documents, Shard
@@ -109,15 +110,22 @@ class FilterStep(Step[CleanedShard]):
 
     def build(self, context: BuildContext) -> Outcome:
         FILTERS.check_version(self.filter.kind, self.filter.plugin)
-        name = self.filter.prepared.name
-        return write_verdicts(context, self.shard, name, self._drops_and_rewrites(context))
+        spreads: list[Spread] = []
+        verdicts = self._drops_and_rewrites(context, spreads)
+        outcome = write_verdicts(context, self.shard, self.filter.prepared.name, verdicts)
+        if spreads:
+            outcome.notes["spreads"] = [spread.model_dump() for spread in summed(spreads)]
+        return outcome
 
     def open(self, store: Store, artifact: Artifact) -> CleanedShard:
-        return CleanedShard.of_verdicts(self.shard, artifact)
+        spreads = [Spread(**spread) for spread in artifact.notes.get("spreads", ())]
+        return replace(CleanedShard.of_verdicts(self.shard, artifact), spreads=spreads)
 
-    def _drops_and_rewrites(self, context: BuildContext) -> Iterator[tuple[int, Drop | Rewrite]]:
+    def _drops_and_rewrites(
+        self, context: BuildContext, spreads: list[Spread]
+    ) -> Iterator[tuple[int, Drop | Rewrite]]:
         for batch in documents_to_clean(context, self.shard, fields=bool(self.filter.defaults)):
-            for index, verdict in self._verdicts(context.store, batch):
+            for index, verdict in self._verdicts(context.store, batch, spreads):
                 if isinstance(verdict, bool):
                     verdict = Drop(self.filter.prepared.name)
                 elif isinstance(verdict, str):
@@ -125,12 +133,14 @@ class FilterStep(Step[CleanedShard]):
                 if isinstance(verdict, Drop) or verdict.text != batch.texts[index].as_py():
                     yield int(batch.positions[index]), verdict
 
-    def _verdicts(self, store: Store, documents: Documents) -> Iterator[tuple[int, Verdict]]:
+    def _verdicts(
+        self, store: Store, documents: Documents, spreads: list[Spread]
+    ) -> Iterator[tuple[int, Verdict]]:
         """Yield each verdict but True, with the index of its document."""
         import numpy as np
 
         own, index = self.filter, 0
-        batch = DocumentBatch(documents.texts, store, own.defaults or {}, documents.fields)
+        batch = DocumentBatch(documents.texts, store, own.defaults or {}, documents.fields, spreads)
         try:
             for verdict in FILTERS[own.kind].apply(batch, own.prepared.options):
                 if problem := self._wrong_with(
