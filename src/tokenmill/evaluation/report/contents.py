@@ -47,6 +47,8 @@ class CleaningFigures:
     """The levels of each source's funnel, as JSON."""
     contaminated: list[tuple[str, int]]
     """Each set's name, and the number of documents that were dropped for overlapping it."""
+    sites: Record | None
+    """The sites with the most text, as JSON."""
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,13 @@ def background_of(
         trained = tokenizer.adaptation or training_settings(tokenizer)
         settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
-    cleaning = _cleaning(corpus) if corpus and corpus.funnel.has_filters else None
+    cleaning = _cleaning(corpus) if corpus else None
     return Background(title, settings, tuple(mix), dict(sweep), tuple(varied), cleaning)
 
 
-def _cleaning(corpus: BuiltCorpus) -> CleaningFigures:
+def _cleaning(corpus: BuiltCorpus) -> CleaningFigures | None:
+    if not (any(corpus.funnel.source_changes) or corpus.sites):
+        return None
     funnels = (funnel_of(corpus.funnel, index) for index in range(len(corpus.sources)))
     settings = corpus.settings
     named = {source.name for source in (*settings.sets, *settings.sets_kept_out)}
@@ -105,6 +109,7 @@ def _cleaning(corpus: BuiltCorpus) -> CleaningFigures:
     return CleaningFigures(
         [[level.model_dump() for level in levels] for levels in funnels],
         [(label if label in named else PathLabel(label), count) for label, count in sets],
+        corpus.sites and corpus.sites.model_dump(),
     )
 
 
