@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -40,6 +41,17 @@ def user_path(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         raise InputError(f"{path}: there is no such home folder. Write the full path.") from None
+
+
+def url_field(names: Iterable[str]) -> str | None:
+    """Return the kept field that holds a page's URL: `url`, else one such as `meta.url`."""
+    urls = (name for name in names if name.lower().rpartition(".")[2] == "url")
+    return min(urls, key=len, default=None)
+
+
+def url_in(fields: Mapping[str, object]) -> object:
+    """Return a page's URL from its kept fields, or None."""
+    return fields.get("url") or fields.get(url_field(n for n in fields if fields[n]) or "url")
 
 
 def site_of(url: object) -> str | None:
