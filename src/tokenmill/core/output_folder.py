@@ -73,9 +73,9 @@ class OutputRecord:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> "OutputRecord":
-        files = {
+        files = {  # Earlier releases called the digest "sha256".
             name: WrittenFile(
-                entry["size"], entry["mtime_ns"], entry.get("digest") or entry["sha256"]
+                entry["size"], entry["mtime_ns"], entry["sha256" if "sha256" in entry else "digest"]
             )
             for name, entry in record.pop("files").items()
             if {"", ".", ".."}.isdisjoint(name.split("/"))
@@ -344,7 +344,7 @@ def _record_from_description(folder: Path, name: str) -> dict[str, Any]:
             is_old = stat.st_mtime_ns <= path.stat().st_mtime_ns + _SLACK_NS
             digest = proof if isinstance(proof, str) else ""
             time = stat.st_mtime_ns if fits and is_old and not digest else -1
-            files[file] = {"size": stat.st_size, "mtime_ns": time, "sha256": digest}
+            files[file] = {"size": stat.st_size, "mtime_ns": time, "digest": digest}
     return {"files": files, "tokenizer": fields.get("tokenizer", {}).get("sha256")}
 
 
