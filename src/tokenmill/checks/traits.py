@@ -10,6 +10,8 @@ from tokenmill.store import Store, StoredFile
 _LANGUAGE_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}|__[a-z]{2,3}__")
 """mBART, NLLB and M2M put a language code before a text. By default it is that of English."""
 _SAFE_STEPS = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Prepend", "Digits", "Metaspace", "Split")
+_EMOJI_MARK = "ï¸ı"
+"""U+FE0F, the variation selector of emoji, in a byte-level vocabulary."""
 _BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 
@@ -24,11 +26,13 @@ class Traits(NamedTuple):
     """True if no text can lose a letter. False if that is not known."""
     llama_cpp: str | None
     """The result of `llama_cpp_name`."""
+    fits_qwen35: bool
+    """Whether Qwen3.5's pattern changes its ids only for words with combining marks."""
 
 
 def traits_of(store: Store, definition: StoredFile) -> Traits:
     """Return the traits of a tokenizer.json. The store remembers them, since parsing is slow."""
-    topic = ["traits", 2, definition.sha256]
+    topic = ["traits", 3, definition.sha256]
     if memo := store.read_memo(topic):
         return Traits(*(memo[name] for name in Traits._fields))
 
@@ -36,7 +40,7 @@ def traits_of(store: Store, definition: StoredFile) -> Traits:
         import orjson
 
         spec = orjson.loads(store.read(definition))
-        found = _prefix(spec), _keeps_letters(spec), llama_cpp_name(spec)
+        found = _prefix(spec), _keeps_letters(spec), llama_cpp_name(spec), _fits_qwen35(spec)
         return Traits(spec["model"]["type"], *found)._asdict()
 
     store.write_memo(topic, memo := cached(topic, compute))  # A temporary store has no memo.
@@ -69,6 +73,13 @@ def llama_cpp_name(spec: dict[str, Any]) -> str | None:
         ]:
             return names.get(pattern, "")
     return ""
+
+
+def _fits_qwen35(spec: dict[str, Any]) -> bool:
+    """That pattern is Qwen2's with marks taken for letters, and an emoji may end in a mark."""
+    return llama_cpp_name(spec) == "qwen2" and not any(
+        _EMOJI_MARK in token and token != _EMOJI_MARK for token in spec["model"]["vocab"]
+    )
 
 
 def _prefix(spec: dict[str, Any]) -> list[int]:

@@ -29,10 +29,10 @@ from tokenmill.models.gguf_check import (
     Trial,
     Trials,
     built_in_sets,
-    sampled_lines,
+    lines_to_compare,
 )
 from tokenmill.models.gguf_converter import Fields
-from tokenmill.models.gguf_vocabulary import Vocabulary, write_vocabulary
+from tokenmill.models.gguf_vocabulary import GgufVocabulary, write_vocabulary
 from tokenmill.models.source import ModelSource, find_model
 from tokenmill.recipe import Recipe
 from tokenmill.store.releases import REFERENCE
@@ -96,7 +96,7 @@ def write_gguf(run: Run, recipe: Recipe, out: Path, llama_cpp: Path | None) -> G
     [stored] = run.build([load_step(run, label, "tokenizer", Hints.of(recipe.tokenizer))])
     vocabulary = _vocabulary(run, stored, model)
     inputs = SourceReader(run, sources).read(download(run, sources))
-    sets = [TextSet(source.label, sampled_lines(run.store, source.shards)) for source in inputs]
+    sets = [TextSet(source.label, lines_to_compare(run.store, source.shards)) for source in inputs]
     sets += built_in_sets(vocabulary, has_input=any(text.lines for text in sets))
 
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
@@ -157,7 +157,7 @@ def _model(reference: str, llama_cpp: Path) -> ModelSource | None:
     return find_model(reference)
 
 
-def _vocabulary(run: Run, stored: StoredTokenizer, model: ModelSource | None) -> Vocabulary:
+def _vocabulary(run: Run, stored: StoredTokenizer, model: ModelSource | None) -> GgufVocabulary:
     tokenizer = Tokenizer.from_buffer(run.store.read(stored.definition))
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -166,22 +166,22 @@ def _vocabulary(run: Run, stored: StoredTokenizer, model: ModelSource | None) ->
         template = [{"name": name, "template": text} for name, text in template.items()]
     own = stored.label, orjson.loads(tokenizer.to_str()), tokenizer, stored.roles
     if model is None:
-        return Vocabulary(*own, template)
+        return GgufVocabulary(*own, template)
     files = (MODEL_CONFIG, GENERATION_CONFIG, _PROCESSORS_TEMPLATE)
     config, generation, processor = (model.read_json(n) if n in model.names else {} for n in files)
     config |= config.get("text_config") or {}
     stops = generation.get("eos_token_id", config.get("eos_token_id"))
     name = str((config.get("architectures") or [""])[0])
-    return Vocabulary(
+    return GgufVocabulary(
         *own,
         template or processor.get("chat_template"),
         rows=config.get("vocab_size"),
-        stop_ids=stops if isinstance(stops, list) else [stops],
+        stop_ids=[stops] if isinstance(stops, int) else stops or [],
         is_decoder=name.endswith(("ForCausalLM", "LMHeadModel")),
     )
 
 
-def _refusal(vocabulary: Vocabulary, best: Trial, *, has_qwen35: bool) -> str:
+def _refusal(vocabulary: GgufVocabulary, best: Trial, *, has_qwen35: bool) -> str:
     """Return the error for a tokenizer that llama.cpp cannot follow, with the cause and the fix."""
     fields, normalizer = best.fields, vocabulary.tokenizer.normalizer
     fix = "Train one with kind: bpe and pattern: qwen35, which llama.cpp has exactly."
@@ -223,8 +223,8 @@ def _convert(converter: Path, model: ModelSource, fields: Fields, out: Path, scr
             (folder / name).symlink_to(model.path(name))
     (scratch / "fields.json").write_bytes(orjson.dumps(fields))
     # The converter fills in a name that has braces, so it gets a plain one.
-    command = [sys.executable, "-BP", "-m", gguf_converter.__name__, converter]
-    command += [scratch / "fields.json", folder, "--outfile", "model.gguf", "--outtype", "auto"]
+    paths = map(str, (gguf_converter.__file__, converter, scratch / "fields.json", folder))
+    command = [sys.executable, "-BP", *paths, "--outfile", "model.gguf", "--outtype", "auto"]
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "TQDM_DISABLE": "1"}
     ran = subprocess.run(command, cwd=out.parent, env=environment, capture_output=True)
     if ran.returncode:

@@ -24,8 +24,9 @@ from tokenmill.corpus.parquet import read_documents
 from tokenmill.corpus.shards import Shard
 from tokenmill.engines.encoded import bytes_of, utf8_of
 from tokenmill.models.gguf_converter import Fields, padded
-from tokenmill.models.gguf_vocabulary import Vocabulary, write_vocabulary
+from tokenmill.models.gguf_vocabulary import GgufVocabulary, write_vocabulary
 from tokenmill.store import Store
+from tokenmill.tokenizer.kinds.components import BYTE_PIECES
 
 ENOUGH = 0.99
 """The share of each required set's lines that must get the same ids."""
@@ -124,7 +125,7 @@ class LlamaTokenize:
 
     def ids(self, file: Path, text: str) -> list[int]:
         """Return the ids of the text, with no BOS. Special tokens in it become their ids."""
-        command = [self.path, "-m", file, "--stdin", "--ids", "--no-bos", "--no-escape"]
+        command = [str(self.path), "-m", str(file), "--stdin", "--ids", "--no-bos", "--no-escape"]
         ran = subprocess.run(command, input=text.encode(), capture_output=True)
         if not ran.returncode and (printed := re.search(rb"^\[[\d, -]*\]", ran.stdout, re.M)):
             return list(json.loads(printed[0]))
@@ -133,7 +134,7 @@ class LlamaTokenize:
         raise LlamaCppError(f"{self.path} failed: {cause or f'exit status {ran.returncode}'}")
 
 
-def sampled_lines(store: Store, shards: Sequence[Shard]) -> list[str]:
+def lines_to_compare(store: Store, shards: Sequence[Shard]) -> list[str]:
     """Return the lines of a small input, or lines that are spread evenly over a large one."""
     chosen = sorted(shards, key=lambda shard: shard.digest)[:SHARDS_TO_SAMPLE]
     stride = 1 + sum(shard.bytes for shard in chosen) // _SAMPLE_BYTES
@@ -150,10 +151,11 @@ def sampled_lines(store: Store, shards: Sequence[Shard]) -> list[str]:
     return lines
 
 
-def built_in_sets(vocabulary: Vocabulary, *, has_input: bool) -> Iterator[TextSet]:
+def built_in_sets(vocabulary: GgufVocabulary, *, has_input: bool) -> Iterator[TextSet]:
     """Yield the probes, and texts that are made of the tokenizer's own tokens."""
     yield TextSet("the probes", [*PROBES, "\n\n".join(PROBES[1:4])], required=not has_input)
-    ids = sorted(vocabulary.pieces.keys() - vocabulary.added.keys())
+    others = {*vocabulary.added, *map(vocabulary.tokenizer.token_to_id, BYTE_PIECES)}
+    ids = sorted(vocabulary.pieces.keys() - others)
     texts = vocabulary.tokenizer.decode_batch([[id_] for id_ in ids])
     texts = [text for text in texts if text.strip() and "\ufffd" not in text]
     yield TextSet("lines made of its tokens", list(_made_up_lines(texts)), required=not has_input)
@@ -187,7 +189,11 @@ class Trials:
     """Runs llama.cpp on some sets of text, with one description of a tokenizer after another."""
 
     def __init__(
-        self, program: LlamaTokenize, vocabulary: Vocabulary, sets: Sequence[TextSet], folder: Path
+        self,
+        program: LlamaTokenize,
+        vocabulary: GgufVocabulary,
+        sets: Sequence[TextSet],
+        folder: Path,
     ) -> None:
         self._program, self._vocabulary, self._folder = program, vocabulary, folder
         self._sets = [text for text in sets if text.lines]
@@ -200,11 +206,9 @@ class Trials:
 
     def best(self) -> Trial:
         """Return the trial with the fewest differences. Raises LlamaCppError if none can run."""
-        candidates = self._vocabulary.candidates()
-        exact = [
-            fields for fields in candidates if fields.get("pre") == self._vocabulary.exact_name
-        ]
-        trials = self._run_each(exact if self._vocabulary.exact_name else [], None)
+        candidates, name = self._vocabulary.candidates(), self._vocabulary.exact_name
+        exact = [fields for fields in candidates if name and fields["pre"] == name]
+        trials = self._run_each(exact, None)
         if trials and not trials[0].differing:
             return trials[0]
         for lines, places in _ROUNDS:

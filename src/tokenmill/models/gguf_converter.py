@@ -1,6 +1,6 @@
 """Runs llama.cpp's converter in this process, with a vocabulary that tokenmill gives it.
 
-    python -m tokenmill.models.gguf_converter CONVERTER FIELDS.json ARGUMENTS...
+    python -P gguf_converter.py CONVERTER FIELDS.json ARGUMENTS...
 
 The converter knows a split pattern by a hash of some ids, so it refuses every new vocabulary. Here
 its `set_vocab` is not called, and none of its files is changed. It brings its own version of

@@ -40,7 +40,7 @@ _ROLES = {
 
 
 @dataclass
-class Vocabulary:
+class GgufVocabulary:
     """A tokenizer that is to be written, with what its model says about it."""
 
     label: str
@@ -92,7 +92,7 @@ class Vocabulary:
         if self.chat_template:
             shared["chat_template"] = self.chat_template
         if any(step["type"] == "NFC" for step in parts(self.spec["normalizer"])):
-            shared["normalizer.nfc"] = True  # Older versions of llama.cpp ignore it.
+            shared["normalizer.nfc"] = True  # llama.cpp heeds it only for a Unigram.
         if model["type"] == "WordPiece":
             return [self._wordpiece(shared)]
         if self.exact_name is not None:
@@ -143,12 +143,16 @@ class Vocabulary:
             before, after = [], []
         last = "seperator" if self.spec["model"]["type"] == "WordPiece" else "eos"
         ids |= dict(zip(["bos"], before, strict=False)) | dict(zip([last], after, strict=False))
-        stops = [id_ for id_ in dict.fromkeys(self.stop_ids) if id_ not in (ids.get("eos"), None)]
+        stops = [
+            id_
+            for id_ in dict.fromkeys(self.stop_ids)
+            if id_ in self.pieces and id_ != ids.get("eos")
+        ]
         for name in ("eos", "eot", "eom"):
             if stops and name not in ids:
                 ids[name] = stops.pop(0)
         if stops:
-            tokens = ", ".join(self.pieces.get(id_, str(id_)) for id_ in stops)
+            tokens = ", ".join(self.pieces[id_] for id_ in stops)
             self.warnings.append(
                 f"a GGUF has room for three stop tokens, so give llama.cpp {tokens} as stop text."
             )

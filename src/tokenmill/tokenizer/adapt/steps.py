@@ -107,9 +107,9 @@ def adapt_each(
     if shared.new_tokens and not_failed():
         may_repair = not shared.keep_pattern and base.kind not in ("unigram", "wordpiece")
         may_repair |= shared.replaces_pattern
-        # Qwen3.5's pattern, which llama.cpp has, is Qwen2's with marks taken for letters.
-        is_qwen2 = may_repair and traits_of(run.store, base.definition).llama_cpp == "qwen2"
-        pattern = "qwen35" if is_qwen2 or shared.replaces_pattern else None
+        # Of the patterns that keep marks, this is the one that llama.cpp has exactly.
+        fits = may_repair and traits_of(run.store, base.definition).fits_qwen35
+        pattern = "qwen35" if fits or shared.replaces_pattern else None
         counted = count(may_repair, pattern)
         build(
             {
