@@ -84,8 +84,9 @@ def test_the_scanner_splits_mixed_strings_as_the_reference_does(name):
             r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
         ),
         (SCANNERS[patterns.PHRASES], patterns.PHRASES),
+        (SCANNERS[patterns.QWEN35], patterns.QWEN35),
     ],
-    ids=["o200k", "gpt2", "phrases"],
+    ids=["o200k", "gpt2", "phrases", "qwen35"],
 )
 def test_every_code_point_is_split_as_the_references_regex_splits_it(scanner, pattern):
     """Unassigned and private-use code points are tried in runs, which must not be split."""

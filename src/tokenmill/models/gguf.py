@@ -1,6 +1,7 @@
 """`tokenmill gguf`: writes a tokenizer or a model for llama.cpp, if that gives the same ids."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,10 +25,10 @@ from tokenmill.io.locations import locate_sources
 from tokenmill.models import gguf_converter
 from tokenmill.models.gguf_check import (
     Agreement,
+    Attempt,
+    Attempts,
+    LineSet,
     LlamaTokenize,
-    TextSet,
-    Trial,
-    Trials,
     built_in_sets,
     lines_to_compare,
 )
@@ -41,6 +42,8 @@ from tokenmill.tokenizer.load.step import load_step
 from tokenmill.tokenizer.stored import GENERATION_CONFIG, MODEL_CONFIG, StoredTokenizer
 
 _CONVERTER = "convert_hf_to_gguf.py"
+_CONVERTED = re.compile(r"model[\w.-]*\.safetensors|(\w+/)?[\w.-]+\.(json|txt|model)|README\.md")
+"""The files of a model that the converter may read."""
 _PROCESSORS_TEMPLATE = "chat_template.json"
 
 
@@ -96,15 +99,15 @@ def write_gguf(run: Run, recipe: Recipe, out: Path, llama_cpp: Path | None) -> G
     [stored] = run.build([load_step(run, label, "tokenizer", Hints.of(recipe.tokenizer))])
     vocabulary = _vocabulary(run, stored, model)
     inputs = SourceReader(run, sources).read(download(run, sources))
-    sets = [TextSet(source.label, lines_to_compare(run.store, source.shards)) for source in inputs]
+    sets = [LineSet(source.label, lines_to_compare(run.store, source.shards)) for source in inputs]
     sets += built_in_sets(vocabulary, has_input=any(text.lines for text in sets))
 
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
         current_progress().say(f"Comparing ids with {program.path}")
-        trials = Trials(program, vocabulary, sets, Path(scratch))
-        if (best := trials.best()).failed:
+        attempts = Attempts(program, vocabulary, sets, Path(scratch))
+        if (best := attempts.best()).failed:
             raise TokenmillError(
-                _refusal(vocabulary, best, has_qwen35="qwen35" not in trials.errors)
+                _refusal(vocabulary, best, has_qwen35="qwen35" not in attempts.errors)
             )
         with output.replacing() as draft:
             if model and llama_cpp:
@@ -113,7 +116,7 @@ def write_gguf(run: Run, recipe: Recipe, out: Path, llama_cpp: Path | None) -> G
                 )
             else:
                 write_vocabulary(draft / out.name, best.fields)
-            trials.confirm(best, draft / out.name)
+            attempts.confirm(best, draft / out.name)
 
     fields = best.fields
     if differences := [found.difference() for found in best.sets if found.share < 1]:
@@ -181,7 +184,7 @@ def _vocabulary(run: Run, stored: StoredTokenizer, model: ModelSource | None) ->
     )
 
 
-def _refusal(vocabulary: GgufVocabulary, best: Trial, *, has_qwen35: bool) -> str:
+def _refusal(vocabulary: GgufVocabulary, best: Attempt, *, has_qwen35: bool) -> str:
     """Return the error for a tokenizer that llama.cpp cannot follow, with the cause and the fix."""
     fields, normalizer = best.fields, vocabulary.tokenizer.normalizer
     fix = "Train one with kind: bpe and pattern: qwen35, which llama.cpp has exactly."
@@ -216,11 +219,11 @@ def _refusal(vocabulary: GgufVocabulary, best: Trial, *, has_qwen35: bool) -> st
 def _convert(converter: Path, model: ModelSource, fields: Fields, out: Path, scratch: Path) -> None:
     """Have llama.cpp's converter write the model with these fields."""
     current_progress().say(f"Converting the weights of {model.label}")
-    folder = model.folder or scratch / model.label.partition("@")[0].rpartition("/")[2]
-    if not model.folder:
-        for name in filter(_is_converted, model.names):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).symlink_to(model.path(name))
+    # It names the model after its folder. It gets no code, which it would run for some models.
+    folder = scratch / "model" / Path(model.label).resolve().name.partition("@")[0]
+    for name in filter(_CONVERTED.fullmatch, model.names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(model.path(name))
     (scratch / "fields.json").write_bytes(orjson.dumps(fields))
     # The converter fills in a name that has braces, so it gets a plain one.
     paths = map(str, (gguf_converter.__file__, converter, scratch / "fields.json", folder))
@@ -235,9 +238,3 @@ def _convert(converter: Path, model: ModelSource, fields: Fields, out: Path, scr
             "llama.cpp supports the model, and that the packages that it needs are installed."
         )
     out.with_name("model.gguf").replace(out)
-
-
-def _is_converted(name: str) -> bool:
-    """Return whether the converter reads this file of a model on the Hub."""
-    is_weights = name.startswith("model") and name.endswith(".safetensors") and "/" not in name
-    return is_weights or (name.endswith((".json", "README.md")) and ".." not in name)

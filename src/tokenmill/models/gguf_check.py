@@ -54,7 +54,7 @@ _LAYOUT = (
 """Model-written texts that a prompt may hold, and that a corpus of prose does not."""
 
 
-class TextSet(NamedTuple):
+class LineSet(NamedTuple):
     name: str
     lines: Sequence[str]
     required: bool = True
@@ -83,7 +83,7 @@ class Agreement(BaseModel):
         return f"{differing} lines of {self.name}, as at {self.example!r}"
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """The result of running llama.cpp with one description of the tokenizer."""
 
     fields: Fields
@@ -151,23 +151,23 @@ def lines_to_compare(store: Store, shards: Sequence[Shard]) -> list[str]:
     return lines
 
 
-def built_in_sets(vocabulary: GgufVocabulary, *, has_input: bool) -> Iterator[TextSet]:
+def built_in_sets(vocabulary: GgufVocabulary, *, has_input: bool) -> Iterator[LineSet]:
     """Yield the probes, and texts that are made of the tokenizer's own tokens."""
-    yield TextSet("the probes", [*PROBES, "\n\n".join(PROBES[1:4])], required=not has_input)
+    yield LineSet("the probes", [*PROBES, "\n\n".join(PROBES[1:4])], required=not has_input)
     others = {*vocabulary.added, *map(vocabulary.tokenizer.token_to_id, BYTE_PIECES)}
     ids = sorted(vocabulary.pieces.keys() - others)
     texts = vocabulary.tokenizer.decode_batch([[id_] for id_ in ids])
     texts = [text for text in texts if text.strip() and "\ufffd" not in text]
-    yield TextSet("lines made of its tokens", list(_made_up_lines(texts)), required=not has_input)
+    yield LineSet("lines made of its tokens", list(_made_up_lines(texts)), required=not has_input)
     # These show every language that the tokenizer has learned. An extension's come last.
     sample = [*texts[:: 1 + len(texts) // _SAMPLE_TOKENS], *texts[-_SAMPLE_TOKENS:]]
-    yield TextSet("its own tokens", list(dict.fromkeys(sample)))
+    yield LineSet("its own tokens", list(dict.fromkeys(sample)))
     added = [token["content"] for token in vocabulary.added.values()]
-    yield TextSet("its added tokens", added[:: 1 + len(added) // _SAMPLE_TOKENS])
+    yield LineSet("its added tokens", added[:: 1 + len(added) // _SAMPLE_TOKENS])
     in_chats = [token for token in added if token in str(vocabulary.chat_template or "")]
     turns = [f"{token}user\nHello there.{token}\n" for token in in_chats[:_SAMPLE_TOKENS]]
-    yield TextSet("chat turns", turns, required=False)
-    yield TextSet("code and rare characters", _LAYOUT, required=False)
+    yield LineSet("chat turns", turns, required=False)
+    yield LineSet("code and rare characters", _LAYOUT, required=False)
 
 
 def _made_up_lines(tokens: Sequence[str]) -> Iterator[str]:
@@ -185,14 +185,14 @@ def _made_up_lines(tokens: Sequence[str]) -> Iterator[str]:
         yield _UNNATURAL.sub("", "".join(line))
 
 
-class Trials:
+class Attempts:
     """Runs llama.cpp on some sets of text, with one description of a tokenizer after another."""
 
     def __init__(
         self,
         program: LlamaTokenize,
         vocabulary: GgufVocabulary,
-        sets: Sequence[TextSet],
+        sets: Sequence[LineSet],
         folder: Path,
     ) -> None:
         self._program, self._vocabulary, self._folder = program, vocabulary, folder
@@ -204,33 +204,33 @@ class Trials:
         self.errors: dict[str, LlamaCppError] = {}
         """Why llama.cpp could not run a description, by the name of its pre-tokenizer."""
 
-    def best(self) -> Trial:
-        """Return the trial with the fewest differences. Raises LlamaCppError if none can run."""
+    def best(self) -> Attempt:
+        """Return the attempt with the fewest differences. Raises LlamaCppError if none can run."""
         candidates, name = self._vocabulary.candidates(), self._vocabulary.exact_name
         exact = [fields for fields in candidates if name and fields["pre"] == name]
-        trials = self._run_each(exact, None)
-        if trials and not trials[0].differing:
-            return trials[0]
+        attempts = self._run_each(exact, None)
+        if attempts and not attempts[0].differing:
+            return attempts[0]
         for lines, places in _ROUNDS:
             if len(candidates) > places:
-                ranked = sorted(self._run_each(candidates, lines), key=lambda trial: trial.loss)
+                ranked = sorted(self._run_each(candidates, lines), key=lambda attempt: attempt.loss)
                 candidates = [t.fields for t in ranked[:places] if t.loss < ranked[0].loss + _CLOSE]
-        trials += self._run_each([fields for fields in candidates if fields not in exact], None)
-        if not trials:
+        attempts += self._run_each([fields for fields in candidates if fields not in exact], None)
+        if not attempts:
             raise next(iter(self.errors.values()))
-        return min(trials, key=lambda trial: (bool(trial.failed), trial.loss))
+        return min(attempts, key=lambda attempt: (bool(attempt.failed), attempt.loss))
 
-    def confirm(self, trial: Trial, file: Path) -> None:
-        """Raise an error unless the finished file gives the ids that the trial's file gave."""
+    def confirm(self, attempt: Attempt, file: Path) -> None:
+        """Raise an error unless the finished file gives the ids that the attempt's file gave."""
         text = "\n".join(line for text in self._sets for line in text.lines[:_CONFIRMED_LINES])
-        if self._program.ids(file, text) != self._ids(trial.fields, text):
+        if self._program.ids(file, text) != self._ids(attempt.fields, text):
             raise TokenmillError(
                 f"{self._vocabulary.label}: llama.cpp gives other ids with the whole model than "
                 "with its vocabulary, so nothing was written. It changes how it treats special "
                 "tokens by the model's name, such as phi-3: try a folder with another name."
             )
 
-    def _run_each(self, candidates: Sequence[Fields], limit: int | None) -> list[Trial]:
+    def _run_each(self, candidates: Sequence[Fields], limit: int | None) -> list[Attempt]:
         sets = [
             text._replace(lines=text.lines[:: 1 + len(text.lines) // limit]) if limit else text
             for text in self._sets
@@ -241,7 +241,7 @@ class Trials:
             return list(filter(None, threads.map(lambda own: self._run(own, sets), candidates)))
 
     def _prepare(self, fields: Fields) -> None:
-        """Write a trial's file, once for all the names that have the same merges.
+        """Write an attempt's file, once for all the names that have the same merges.
 
         It has one more token, which keeps the lines apart.
         """
@@ -260,7 +260,7 @@ class Trials:
         finally:
             path.unlink()
 
-    def _run(self, fields: Fields, sets: Sequence[TextSet]) -> Trial | None:
+    def _run(self, fields: Fields, sets: Sequence[LineSet]) -> Attempt | None:
         lines = [line for text in sets for line in text.lines]
         try:
             ids = self._ids(fields, "".join(line + _SEPARATOR for line in lines))
@@ -276,7 +276,7 @@ class Trials:
             example = self._first_difference(wrong[0], got) if wrong else None
             found.append(Agreement(name=name, required=required, example=example, **counts))
             differing += wrong * required
-        return Trial(fields, found, differing)
+        return Attempt(fields, found, differing)
 
     def _first_difference(self, line: str, got: Mapping[str, list[int]]) -> str:
         expected = self._expected[line]
