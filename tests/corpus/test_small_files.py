@@ -52,7 +52,12 @@ def test_files_that_the_spool_has_no_room_for_are_read_again(opens, corpus_of, m
     assert (opens["a.txt"], opens["e.txt"]) == (1, 2)
 
 
-def test_a_worker_receives_the_bytes_of_a_spooled_file():
+@pytest.mark.parametrize("disk_is_full", [False, True])
+def test_a_worker_receives_the_bytes_of_spooled_files(monkeypatch, disk_is_full):
+    if disk_is_full:
+        monkeypatch.setattr(scan.tempfile, "TemporaryFile", lambda **_: open("/dev/full", "wb", 0))  # noqa: PTH123, SIM115
+    files = [b"first", b"", *(bytes([n]) * 100_000 for n in range(9)), b"last"]
     spool = scan.Spool()
-    kept = [spool.add(data) for data in (b"first", b"", b"third")]
-    assert pickle.loads(pickle.dumps(kept)) == [b"first", b"", b"third"]
+    kept = pickle.loads(pickle.dumps([spool.add(data) for data in files]))
+    # What was kept before a write failed is still there, and the other files are read again.
+    assert kept == (files[:5] + [None] * 7 if disk_is_full else files)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from operator import call, itemgetter
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from tokenmill.core.digests import digest_of_bytes
 from tokenmill.core.errors import InputError, TransientError
@@ -106,7 +106,14 @@ class IngestStep(Step[IngestResult]):
     compress: bool = True
     """Whether to compress the shards. It is not in the key, so a lasting store needs it on."""
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        """Send the parts to a worker as plain tuples, which is several times as fast."""
+        return {**vars(self), "parts": list(map(tuple, self.parts))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, parts=tuple(map(Part._make, state["parts"])))
+
+    @cached_property
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 

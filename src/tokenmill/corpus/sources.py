@@ -49,6 +49,8 @@ class IngestedSource:
     """For a CoNLL-U set: each sentence's own words, a line each, as one document."""
     is_cut_short: bool = False
     """Whether `max_mb` or `max_documents` ended the reading."""
+    fields: frozenset[str] = frozenset()
+    """The kept fields that have a value in any document."""
 
     @property
     def documents(self) -> int:
@@ -134,13 +136,13 @@ class SourceReader:
                 sum((Counter(output.changed) for output in ingested), Counter()),
                 files.commit,
                 is_cut_short=any(output.full for output in ingested),
+                fields=frozenset(name for output in ingested for name in output.fields),
             )
             formats = {part.format for step in own for part in step.parts}
             if self.settings is None and formats == {"conllu"}:
                 result = replace(result, words=self._words(files, own, result.shards))
             self._warn_of_lost_text(result)
-            found = {name for output in ingested for name in output.fields}
-            absent = [name for name in files.source.keep_fields if name not in found]
+            absent = [name for name in files.source.keep_fields if name not in result.fields]
             if absent and result.shards:
                 self._run.warn(
                     f"{files.label}: keep_fields: no document has {some(absent)}. Check the names."

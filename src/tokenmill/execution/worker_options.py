@@ -85,6 +85,9 @@ class Threads(WorkerPool):
     def run(self, request: Request, monitor: AttemptMonitor) -> FinishedStep:
         return self._build(request, monitor, cores=1)
 
+    def warm(self, count: int) -> None:
+        """Start no worker, since none may be needed."""
+
     def _build(self, request: Request, monitor: AttemptMonitor, cores: int) -> FinishedStep:
         def advance(size: int) -> None:
             if self._closed:

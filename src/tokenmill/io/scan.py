@@ -53,6 +53,7 @@ _Scan = tuple[str, bool, list[Span]]
 _VERSION = 5
 """The version of scans. Raise it with each new check, so that cached files are scanned again."""
 _ZERO_TAIL = 512
+_MANY_FILES = 20_000
 _MAX_SIZE_IN_DRIVER = 1 << 20
 _SPOOL_BYTES, _SPOOL_SHARE = 2 << 30, 0.1
 """A spool takes at most this many bytes, and this share of the free disk."""
@@ -76,22 +77,30 @@ class Spool:
     def __init__(self) -> None:
         self._file: io.FileIO | None = None
         self._used, self._capacity = 0, _SPOOL_BYTES
+        self._newest = bytearray()
+        """The bytes that are not in the file yet. If the disk is full, they stay here."""
 
     def add(self, data: bytes) -> "Spooled | None":
         """Keep the bytes. Return None if there is no room, since their file can be read again."""
+        if len(self._newest) >= BLOCK_SIZE and self._capacity:
+            self._write()
         if self._used + len(data) >= self._capacity:
             return None
-        with suppress(OSError):
-            file = self._file or self._open()
-            if file.write(data) == len(data):
-                self._used += len(data)
-                return Spooled(self, self._used - len(data), len(data))
-        self._capacity = 0
-        return None
+        self._newest += data
+        self._used += len(data)
+        return Spooled(self, self._used - len(data), len(data))
 
     def read(self, start: int, size: int) -> bytes:
+        if (offset := start - (self._used - len(self._newest))) >= 0:
+            return bytes(self._newest[offset : offset + size])
         assert self._file
         return os.pread(self._file.fileno(), size, start)
+
+    def _write(self) -> None:
+        with suppress(OSError):
+            if (self._file or self._open()).write(self._newest) == len(self._newest):
+                self._newest.clear()
+        self._capacity = 0 if self._newest else self._capacity
 
     def _open(self) -> io.FileIO:
         free = shutil.disk_usage(tempfile.gettempdir()).free
@@ -194,6 +203,8 @@ class ScanCache:
             return compute(io.BytesIO(bytes(content)))
         data = _read_small(file.path, size)
         self.contents[file.path] = self._spool.add(data)
+        if len(self.contents) == _MANY_FILES and isinstance(self._workers, WorkerPool):
+            self._workers.warm(2)  # They start while this process reads the rest.
         return compute(io.BytesIO(data))
 
 

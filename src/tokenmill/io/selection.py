@@ -40,6 +40,8 @@ SPLIT_WORD = re.compile(
     re.IGNORECASE,
 )
 """A word that names a split, with no letter next to it. The group that matches is the split."""
+_STEMS = "train", "test", "tst", "eval", "held", "hold", "dev", "val"
+"""Each such word has one of these, which are far quicker to look for."""
 
 _NUMBERING = re.compile(r"\d+(-of-\d+)?")
 _ONLY_A_SPLIT = re.compile(r"([a-z]{2}[-_]|[a-z]{2,3}[-_][A-Z][a-z]{3}[-_])?\*([-_ ]?#)*")
@@ -148,8 +150,11 @@ def split_named(name: str) -> str | None:
 
 def splits_of(paths: Sequence[str]) -> list[str | None]:
     """Return the split that each relative path is named after, or None."""
-    named = {index: path for index, path in enumerate(paths) if SPLIT_WORD.search(path)}
     splits: list[str | None] = [None] * len(paths)
+    joined = "/".join(paths).lower()
+    if joined.isascii() and not any(stem in joined for stem in _STEMS):
+        return splits
+    named = {index: path for index, path in enumerate(paths) if SPLIT_WORD.search(path)}
     entries = defaultdict(set)
     for path in paths if named else ():
         for folder, name in _steps(path):
