@@ -8,8 +8,8 @@ from statistics import geometric_mean
 from tokenmill.core.results import Lines
 from tokenmill.core.table import fine_percent
 from tokenmill.core.text import counted
-from tokenmill.evaluation.metrics import BYTES_PER_TOKEN, Score, by_tokenizer
-from tokenmill.evaluation.ranking import Ranking, loss_of, main_metric
+from tokenmill.evaluation.metrics import Score, by_tokenizer
+from tokenmill.evaluation.ranking import loss_of, main_metric
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
 
 _MOST_LISTED = 12
@@ -35,9 +35,7 @@ def verdict_of(
         base: The tokenizer that it was extended or pruned from.
         kept_ids: How much English keeps the tokens that the base gives it.
     """
-    if not scores:
-        return []
-    rows, ranking = by_tokenizer(scores), Ranking(scores)
+    rows = by_tokenizer(scores)
     mine = rows.pop(own or scores[0].tokenizer)
     rivals = sorted(
         (theirs for name, theirs in rows.items() if name not in leave_out),
@@ -55,20 +53,19 @@ def verdict_of(
             size = (
                 f"{abs(change):,} {'larger' if change > 0 else 'smaller'}" if change else "as large"
             )
-            margins = _margins(pairs, f"its base {rival}", ranking)
+            margins = _margins(pairs, f"its base {rival}")
             sentences.append(f"With a vocabulary {size}, {name} takes {margins}{english}.")
         else:
-            sentences.append(f"{name} takes {_margins(pairs, rival, ranking)}.")
+            sentences.append(f"{name} takes {_margins(pairs, rival)}.")
         sentences += _bigram(pairs)
     if not rivals:
         costs = [f"{_cost(score)} on {set_label(score)}" for score in mine]
         if len(costs) > _MOST_LISTED:
             costs = [f"{counted(sum(s.tokens for s in mine), 'token')} on {len(mine):,} sets"]
         sentences.append(f"{name} takes {_listed(costs)}.")
-    sentences += [said for scored in (mine, *rivals) for said in _cautions(scored)]
-    if not any(score.loses_text for scored in (mine, *rivals) for score in scored):
-        sentences.append("No text is lost.")
-    return sentences
+    if not any(score.loses_text for score in mine):
+        sentences.append(f"{name} loses no text.")
+    return sentences + [said for scored in (mine, *rivals) for said in _cautions(scored)]
 
 
 def verdict_lines(verdict: Sequence[str]) -> Lines:
@@ -90,7 +87,7 @@ def margin(score: Score, other: Score) -> str:
     return f"{fine_percent(share)} {'more' if score.tokens > other.tokens else 'fewer'}"
 
 
-def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
+def _margins(pairs: Sequence[Pair], rival: str) -> str:
     """Return the margins, as in "5% fewer tokens than X on hi and 2% more on en".
 
     The sets of one language go together, as a range, if they agree.
@@ -101,7 +98,7 @@ def _margins(pairs: Sequence[Pair], rival: str, ranking: Ranking) -> str:
         own = [(a, b) for a, b in pairs if (a.tokens > b.tokens) - (a.tokens < b.tokens) == side]
         groups: dict[tuple[str, str], list[Pair]] = {}
         for a, b in own:
-            groups.setdefault((a.language or a.set, _doubt(a, b, ranking)), []).append((a, b))
+            groups.setdefault((a.language or a.set, _doubt(a, b)), []).append((a, b))
         if len(groups) > _MOST_LISTED:
             doubted = sum(len(group) for (_, doubt), group in groups.items() if doubt)
             remark = f" (lost text or training could explain {doubted:,})" * bool(doubted)
@@ -124,13 +121,15 @@ def _span(pairs: Sequence[Pair]) -> str:
     return most if least == most else f"{least.split()[0]} to {most}"
 
 
-def _doubt(own: Score, other: Score, ranking: Ranking) -> str:
+def _doubt(own: Score, other: Score) -> str:
     """Return a remark in brackets, if the lead on a set need not be real."""
-    for leader, behind in ((own, other), (other, own)):
-        if leader.trained_on_set and leader.tokens < behind.tokens:
-            return f" (but {leader.tokenizer} was trained on it)"
-        if ranking.loss_could_explain(BYTES_PER_TOKEN, leader, behind):
-            return f" (but {leader.tokenizer} {loss_of([leader])}, which could explain that)"
+    leader, behind = sorted((own, other), key=lambda score: score.tokens)
+    if leader.tokens == behind.tokens:
+        return ""
+    if leader.trained_on_set:
+        return f" (but {leader.tokenizer} was trained on it)"
+    if leader.tokens_if_lossless > behind.tokens_if_lossless:
+        return f" (but {leader.tokenizer} {loss_of([leader])}, which could explain that)"
     return ""
 
 
@@ -146,27 +145,39 @@ def _english(kept: Sequence[KeptIds]) -> str:
     return f"; English did not change: all {lines:,} lines{sample} keep their {what}"
 
 
+def bigram_outcome(own: Score, other: Score) -> str:
+    """Return whether the difference in bigram bits per byte is real. Empty if it is not known."""
+    if not other.bigram_difference_interval:
+        return ""
+    low, high = other.bigram_difference_interval
+    if low <= 0 <= high:
+        return "chance"
+    leader = own if low > 0 else other
+    return "real" if leader.is_exact and not leader.trained_on_set else "not comparable"
+
+
 def _bigram(pairs: Sequence[Pair]) -> Iterator[str]:
     """Yield a sentence on which differences in bigram bits per byte are real, if any are known."""
-    found: dict[str, list[str]] = {}
+    found: dict[tuple[str, bool], dict[str, float]] = {}
     for own, other in pairs:
         ours, theirs = own.bigram_bits_per_byte, other.bigram_bits_per_byte
-        if not (ours and theirs and other.bigram_difference_interval):
-            continue
-        low, high = other.bigram_difference_interval
-        leader, where = own if low > 0 else other, set_label(own)
-        amount = f"{fine_percent(abs(ours / theirs - 1))} {'lower' if ours < theirs else 'higher'}"
-        if low <= 0 <= high:
-            found.setdefault("no different beyond chance", []).append(where)
-        elif leader.trained_on_set or not leader.is_exact:
-            cause = "was trained on it" if leader.trained_on_set else "changes the text"
-            found.setdefault(f"not comparable ({leader.tokenizer} {cause})", []).append(where)
-        else:
-            found.setdefault(f"really {amount}", []).append(where)
-    if found:
-        said = _listed([f"{what} on {_listed(sets)}" for what, sets in found.items()])
-        own, other = pairs[0]
-        yield f"Beside {other.tokenizer}, the bigram bits per byte of {own.tokenizer} are {said}."
+        if ours and theirs and (outcome := bigram_outcome(own, other)):
+            shares = found.setdefault((outcome, ours < theirs and outcome != "chance"), {})
+            shares[set_label(own)] = abs(ours / theirs - 1)
+    (own, other), parts = pairs[0], []
+    for (outcome, is_lower), shares in found.items():
+        span = " to ".join(dict.fromkeys(fine_percent(end(shares.values())) for end in (min, max)))
+        where = _listed(list(shares)) if len(shares) <= _MOST_LISTED else f"{len(shares):,} sets"
+        leader = (own if is_lower else other).tokenizer
+        said = {
+            "real": f"{span} {'lower' if is_lower else 'higher'} on {where} (a real difference)",
+            "chance": f"no different on {where} (within chance)",
+            "not comparable": f"not comparable on {where} ({leader} changed or saw that text)",
+        }
+        parts.append(said[outcome])
+    if parts:
+        said_of = f"the bigram bits per byte of {own.tokenizer}"
+        yield f"Beside {other.tokenizer}, {said_of} are {'; '.join(parts)}."
 
 
 def _cautions(scores: Sequence[Score]) -> Iterator[str]:
