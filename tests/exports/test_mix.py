@@ -189,7 +189,12 @@ def test_megatron_takes_the_data_path(run, tmp_path):
 def test_a_plain_export_removes_the_parts_and_readme_of_the_mix_that_it_replaces(run, tmp_path):
     assert len(export(run, tmp_path / "a", *FLAGS, format_="megatron").json["files"]) == 6
     assert export(run, tmp_path / "a", format_="megatron").json["mix"] is None
-    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["a.bin", "a.bin.json", "a.idx"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == [
+        "a.bin",
+        "a.bin.json",
+        "a.bin.origins",
+        "a.idx",
+    ]
 
 
 def test_a_readme_of_the_users_is_not_replaced(run, tmp_path):

@@ -1,6 +1,7 @@
 """What an export does to the files that are already there."""
 
 import errno
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_only_the_leftovers_of_the_replaced_export_are_removed(write, tmp_path):
     (tmp_path / "f" / "notes.txt").write_text("mine")
     write("nanogpt", out="a.bin")
     write("shards", "--shuffle", 0, out="f")
-    assert {name for name in contents(tmp_path) if "token" not in name} == {
+    assert {name for name in contents(tmp_path) if not re.search("token|origins", name)} == {
         *("a.bin", "a.bin.json", "a_000001.bin", "a_000001.bin.json"),
         *("f/notes.txt", "f/train-00000.npz"),
     }

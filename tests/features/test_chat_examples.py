@@ -21,8 +21,8 @@ from chat_support import (
 )
 from support import absent, command
 from tokenmill import ChatCollator, InputError, Seq2SeqCollator
-from tokenmill.features.chat.shard import pack_sequences
 from tokenmill.io.streams import decompressed
+from tokenmill.tokens.packing import pack_sequences
 
 CHATML = TEMPLATES["chatml"]
 CONVERSATIONS = hard_conversations(60)

@@ -197,6 +197,25 @@ class OutputFolder:
                 with suppress(OSError):
                     self.path.rmdir()
 
+    @contextmanager
+    def amending(self) -> Iterator[Path]:
+        """Yield an empty folder, whose few files replace those of their names in the output."""
+        with full_disk_explained(self.path), locked(self._own(_LOCK)):
+            self._remove_drafts()
+            try:
+                (draft := self._own(_DRAFT)).mkdir()
+                yield draft
+                new, record = dict(_finish_files(draft, {})), self.written()
+                self.check(new, unchanged=record.entries - new.keys())
+                OutputRecord(record.files | new, record.notes).save(draft / self.record.name)
+                # A kill leaves a file missing, so the output is written again, and never wrong.
+                for name in new:
+                    (self.path / name).unlink(missing_ok=True)
+                for name in (self.record.name, *new):
+                    (draft / name).replace(self.path / name)
+            finally:
+                self._remove_drafts()
+
     def _swap(self, draft: Path, new: OutputRecord) -> None:
         """Move all old files out before any new one in, so the folder never holds parts of both."""
         same = {n for n, file in new.files.items() if "/" not in n and file.is_at(self.path / n)}
@@ -359,10 +378,12 @@ def _described_files(
         others = *cards, *_BESIDE_CARD, "id_map.json", "training_sketch.npy"
         return tokenizer | dict.fromkeys(others)
     listed: dict[str, str | range | None] = dict.fromkeys(fields.get("files", [name]))
+    if "origins" in fields:
+        listed[fields["origins"]["file"]] = None
     if "mix" in fields:
         listed["README.md" if name == "shards" else f"{name}.README.md"] = None
     if name == "shards":
-        entries = (entry for split in fields["splits"].values() for entry in split)
+        entries = (entry for split in fields.get("splits", {}).values() for entry in split)
         return listed | tokenizer | {e["file"]: range(e["size"], e["size"] + 1) for e in entries}
     size = fields["tokens"] * (2 if fields["dtype"] == "uint16" else 4)
     if name in listed and fields.get("export", "npz") in ("npz", "megatron", "nanogpt", "llmc"):

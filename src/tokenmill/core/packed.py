@@ -4,9 +4,13 @@ Whether it does depends on its layers, its attention back end and the kernels th
 So the model itself is run on each layout of a batch, until one keeps two sequences apart.
 """
 
+import gc
+import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from inspect import signature
 from typing import Any, Literal
 
 import numpy as np
@@ -21,6 +25,7 @@ Layout = Literal["rows", "one row", "one row with boundaries"]
 """Eager, SDPA and flex attention take rows. FlashAttention needs one row, and the kernels of
 convolutions and linear attention also need `seq_idx` and `cu_seq_lens_*`."""
 _LAYOUTS: tuple[Layout, ...] = ("rows", "one row", "one row with boundaries")
+_ATTENTION = frozenset(("full_attention", "sliding_attention"))
 _FIRST, _SECOND = 19, 13
 """The lengths of the two sequences in a row of the check."""
 
@@ -77,8 +82,44 @@ def collator_for(
     raise InputError(
         f"{name} cannot keep packed sequences apart: what it predicts for one changes with the "
         "one before it. Train it without packing: without pack for chats, and without "
-        "position_ids for windows."
+        "pack or position_ids for windows."
     )
+
+
+def check_plain_batches() -> None:
+    """Raise InputError if this process trains a model that would leak on stacked, packed windows.
+
+    A DataLoader does not say which model it feeds, so the transformers models are looked for among
+    the live objects. They are judged by their structure, since a worker process cannot run them.
+    """
+    if not (transformers := sys.modules.get("transformers.modeling_utils")):
+        return
+    gc.collect()
+    found = (one for one in gc.get_objects() if issubclass(type(one), transformers.PreTrainedModel))
+    for model in found:
+        if not (
+            model.can_generate()
+            and not model.config.is_encoder_decoder
+            and any(parameter.requires_grad for parameter in model.parameters())
+        ):
+            continue
+        advice = "Make the batches with windows.collator(model), which checks the model."
+        config = model.config.get_text_config()
+        if (
+            getattr(model, "_is_stateful", False)
+            or "position_ids" not in signature(model.forward).parameters
+            or not _ATTENTION.issuperset(getattr(config, "layer_types", None) or ())
+        ):
+            raise InputError(
+                f"{type(model).__name__} does not keep a window's documents apart by position_ids "
+                f"alone. {advice}"
+            )
+        if getattr(config, "use_cache", False):
+            warnings.warn(
+                f"{type(model).__name__} keeps a window's documents apart only if it is called "
+                f"with use_cache=False. {advice}",
+                stacklevel=3,
+            )
 
 
 def check_positions(examples: Sequence[Mapping[str, Any]]) -> None:

@@ -10,13 +10,13 @@ from tokenmill.core.progress import current_progress
 from tokenmill.exports.formats import FORMATS, shuffle_seed
 from tokenmill.exports.mix.draw import files_of
 from tokenmill.exports.mix.plan import SourceName, left_out, plan_mix, with_names
-from tokenmill.exports.target import Exported, ExportTarget
+from tokenmill.exports.target import Exported, ExportTarget, with_checksum, with_origins
 from tokenmill.exports.writer import write_export
 from tokenmill.recipe.mix import MixSettings
 from tokenmill.store.releases import find_release
 from tokenmill.tokenizer.stored import SKETCH
 from tokenmill.tokens.inspection import verify_shards
-from tokenmill.tokens.listing import TokenListing, list_tokens
+from tokenmill.tokens.listing import ORDER, TokenListing, list_tokens
 from tokenmill.tokens.tokenizer_lookup import with_tokenizer
 
 
@@ -33,13 +33,14 @@ def export_saved_tokens(
     *,
     split: str | None = None,
     shuffle: int | None = None,
+    pack: int | None = None,
     tokenizer: str | None = None,
     store: str | None = None,
     mix: MixSettings | None = None,
 ) -> SavedExport:
     """Write a release, an exported folder or one npz in a trainer's format."""
     target = ExportTarget.at(FORMATS[format_name], out, Path.cwd())
-    if split == "all" and target.format.suffix:
+    if split == "all" and (target.format.suffix or target.format.write_rows):
         raise InputError(
             f"--split all: {format_name} cannot keep splits apart. "
             "Export train and validation one by one."
@@ -47,7 +48,7 @@ def export_saved_tokens(
     listing = list_tokens(tokens, store)
     if shuffle is None and listing.shuffled and not mix:
         shuffle = False  # Another shuffle gains nothing, and would blend the epochs of a mix.
-    shuffle = shuffle_seed(format_name, shuffle, is_mix=mix is not None)
+    shuffle = shuffle_seed(format_name, shuffle, is_mix=mix is not None, pack=pack)
     if split != "all":
         split = listing.choose_split(split)
         listing = replace(listing, splits={split: listing.splits[split]})
@@ -81,7 +82,8 @@ def export_saved_tokens(
         width = 2 if listing.vocabulary.dtype == "uint16" else 4
         progress = current_progress()
         progress.expect("export", width * count)
-        with target.staging() as prefix:
+        hashes: dict[Path, str] = {}
+        with target.staging(hashes) as prefix:
             description = write_export(
                 listing,
                 target.format,
@@ -90,10 +92,15 @@ def export_saved_tokens(
                 prefix,
                 lambda count: progress.advance("export", count * width),
                 plan,
+                pack,
             )
             if mix:
                 description = with_names(description, names)
-            target.describe(prefix, description)
+            path, order = (prefix.with_name(name) for name in (target.description.name, ORDER))
+            origins = listing.find_origins()
+            description = with_origins(description, path, origins, order if mix or pack else None)
+            order.unlink(missing_ok=True)
+            target.describe(prefix, with_checksum(description, prefix.parent, hashes))
     progress.finish("export", 0, built=True)
     return SavedExport(**SavedExport.fields_of(target, description), warnings=warnings)
 

@@ -28,6 +28,7 @@ class ExportDetails(NamedTuple):
     tokens: TokensResult
     mix: MixSummary | None
     """The mix as the report shows it. No source is named by its path, since a key holds this."""
+    copy: CopyStep | None
 
 
 class ExportResult(Exported, StageResult[ExportDetails]):
@@ -40,8 +41,10 @@ def export_tokens(run: Run, tokens: TokensResult, settings: ExportSettings) -> E
     encoded: EncodedCorpus = tokens.details
     corpus, tokenizer = encoded.corpus.details, encoded.tokenizer.details.stored
     target = check_export(settings, run.folder, corpus.holdout, tokenizer.largest_id + 1)
-    seed = shuffle_seed(settings.format, settings.shuffle, is_mix=bool(settings.mix))
-    choice = settings.format, settings.split or "train", seed
+    seed = shuffle_seed(
+        settings.format, settings.shuffle, is_mix=bool(settings.mix), pack=settings.pack
+    )
+    choice = settings.format, settings.split or "train", seed, settings.pack
     names = _source_names(encoded)
     step = ExportStep(encoded.tokens, tokenizer, *choice)
     if settings.mix:
@@ -50,8 +53,11 @@ def export_tokens(run: Run, tokens: TokensResult, settings: ExportSettings) -> E
     [stored] = run.build([step])
     description = with_names(stored.description, names)
     fields = ExportResult.fields_of(stored.target, description, stored.folder)
+    copy = None
     if target:
-        copy = CopyStep(stored, target, str(settings.out), tokenizer.label, names)
+        origins = tuple(origin for source in corpus.sources for origin in source.origins)
+        traced = corpus.version, encoded.tokens.version, origins
+        copy = CopyStep(stored, target, str(settings.out), tokenizer.label, names, *traced)
         run.build([copy])
         fields = ExportResult.fields_of(target, copy.description)
     result = ExportResult(**fields, version=stored.version)
@@ -59,7 +65,13 @@ def export_tokens(run: Run, tokens: TokensResult, settings: ExportSettings) -> E
     if settings.mix:
         given = [SourceName(s.source.name or "", s.source.language) for s in corpus.sources]
         reported = MixSummary.model_validate(stored.description["mix"]).named(given)
-    return run.finish(result, ExportDetails(settings, tokens, reported))
+    return run.finish(result, ExportDetails(settings, tokens, reported, copy))
+
+
+def name_release(exports: Iterable[ExportResult], release: str) -> None:
+    """Put a release's name into the copies of its exports, which were written before it had one."""
+    for copy in filter(None, (export.details.copy for export in exports)):
+        copy.target.name_release(release, copy.description["checksum"])
 
 
 def check_export(
@@ -71,7 +83,7 @@ def check_export(
             "export: corpus.holdout is 0, so there is no validation split. "
             "Raise it, or remove that export."
         )
-    shuffle_seed(settings.format, settings.shuffle, is_mix=bool(settings.mix))
+    shuffle_seed(settings.format, settings.shuffle, is_mix=bool(settings.mix), pack=settings.pack)
     FORMATS[settings.format].check_vocabulary(vocab_size)
     if settings.out is None:
         return None

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tokenmill.core.errors import StoreError
+from tokenmill.corpus.origins import ShardOrigin
 from tokenmill.corpus.shards import SPLITS
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.exports.formats import FORMATS
 from tokenmill.exports.mix.plan import MixPlan, SourceName, with_names
-from tokenmill.exports.target import ExportTarget
+from tokenmill.exports.target import ExportTarget, with_checksum, with_origins
 from tokenmill.store import Address, Artifact, Store
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import SKETCH, StoredTokenizer
-from tokenmill.tokens.listing import ShardFile, ShardVocabulary, TokenListing
+from tokenmill.tokens.listing import ORDER, ShardFile, ShardVocabulary, TokenListing
 from tokenmill.tokens.steps import Tokens
 
 
@@ -45,6 +46,7 @@ class ExportStep(Step[StoredExport]):
     format: str
     split: str
     shuffle: int | None
+    pack: int | None
     plugin: str | None = field(init=False)
     """The version of the format's plug-in, on the machine that started the run."""
 
@@ -63,7 +65,8 @@ class ExportStep(Step[StoredExport]):
 
     def settings(self) -> Record:
         plugin = {"plugin": self.plugin} if self.plugin else {}
-        return {"format": self.format, "split": self.split, "shuffle": self.shuffle, **plugin}
+        more = {**plugin, "pack": self.pack} if self.pack else plugin
+        return {"format": self.format, "split": self.split, "shuffle": self.shuffle, **more}
 
     def inputs(self) -> object:
         return {"tokens": self.tokens.version, "tokenizer": self.tokenizer.version}
@@ -87,6 +90,7 @@ class ExportStep(Step[StoredExport]):
             prefix,
             lambda tokens: context.advance(tokens * self._bytes_per_id),
             self._plan,
+            self.pack,
         )
         target.describe(prefix, description)
         return Outcome({name: description[name] for name in ("documents", "tokens")})
@@ -152,7 +156,7 @@ class MixStep(ExportStep):
 
     kind = "mix"
     group = "export"
-    code_version = 1
+    code_version = 2
 
     plan: MixPlan
 
@@ -183,8 +187,9 @@ class MixStep(ExportStep):
 class CopyStep(Step[None]):
     """Keeps a copy of an export where the recipe's `out` says.
 
-    Its artifact is empty. Its notes have the sources' languages, and the size and time of each
-    copied file, so the step runs again when one of them changes.
+    Its artifact is empty. Its notes have the sources' languages, the corpus's version, and the size
+    and time of each copied file, so the step runs again when one of them changes. The description
+    is not among those files, since the release puts its name there.
     """
 
     kind = "copy-export"
@@ -197,6 +202,9 @@ class CopyStep(Step[None]):
     out: str
     tokenizer: str
     names: tuple[SourceName, ...]
+    corpus: str
+    tokens: str
+    origins: tuple[ShardOrigin, ...]
 
     @property
     def label(self) -> str:
@@ -209,13 +217,14 @@ class CopyStep(Step[None]):
     @property
     def description(self) -> Record:
         stored = with_names(self.export.description, self.names)
-        return {
+        named = {
             **stored,
             "tokenizer": {**stored["tokenizer"], "name": self.tokenizer},
             "sources": [name.label for name in self.names],
             **({"languages": self._languages} if any(self._languages) else {}),
             "files": list(self._new_names.values()),
         }
+        return with_checksum(named, Path(), self._hashes(Path()))
 
     def settings(self) -> Record:
         labels = [name.label for name in self.names]
@@ -225,7 +234,10 @@ class CopyStep(Step[None]):
         return {"export": self.export.version}
 
     def is_valid(self, store: Store, artifact: Artifact) -> bool:
-        if artifact.notes.get("languages") != self._languages:
+        if [artifact.notes.get(n) for n in ("languages", "corpus")] != [
+            self._languages,
+            self.corpus,
+        ]:
             return False
         try:
             unchanged = artifact.notes["stamps"] == self._file_stats()
@@ -234,18 +246,23 @@ class CopyStep(Step[None]):
             return False
 
     def build(self, context: BuildContext) -> Outcome:
-        self.target.check(is_mix=self._is_mix)
-        self.target.check_ids(context.store, self.description["tokenizer"])
+        from tokenmill.tokens.origins import Origins
+
+        store, target, files = context.store, self.target, self.export.artifact.files
+        target.check(is_mix=self._is_mix)
+        target.check_ids(store, self.description["tokenizer"])
         hashes: dict[Path, str] = {}
-        with self.target.staging(hashes) as prefix:
+        with target.staging(hashes) as prefix:
             for name, new_name in self._new_names.items():
-                file, copy = self.export.artifact.files[name], prefix.with_name(new_name)
-                context.store.copy(file, copy)
-                if not new_name.endswith(".json"):  # A tokenizer's config is completed later.
-                    hashes[copy] = file.sha256
-                context.advance(file.size)
-            self.target.describe(prefix, self.description)
-        return Outcome({}, {"stamps": self._file_stats(), "languages": self._languages})
+                store.copy(files[name], prefix.with_name(new_name))
+                context.advance(files[name].size)
+            hashes |= self._hashes(prefix.parent)
+            order = store.path(files[ORDER]) if ORDER in files else None
+            origins = Origins.in_store(store, self.corpus, self.tokens, self.origins)
+            path = prefix.with_name(target.description.name)
+            target.describe(prefix, with_origins(self.description, path, origins, order))
+        notes = {"languages": self._languages, "corpus": self.corpus}
+        return Outcome({}, {"stamps": self._file_stats(), **notes})
 
     def open(self, store: Store, artifact: Artifact) -> None:
         return None
@@ -265,9 +282,13 @@ class CopyStep(Step[None]):
             return {name: name for name in names if name != SKETCH}
         return {name: self.target.stem + name.removeprefix(stem) for name in names}
 
+    def _hashes(self, folder: Path) -> dict[Path, str]:
+        """Return the hash of each copy in a folder. A tokenizer's config is completed later."""
+        files, pairs = self.export.artifact.files, self._new_names.items()
+        return {folder / new: files[old].sha256 for old, new in pairs if not new.endswith(".json")}
+
     def _file_stats(self) -> list[list[int]]:
         """Return sizes and mtimes. With inodes or ctimes, moving the project would copy again."""
         paths = [self.target.folder / name for name in self._new_names.values()]
-        paths += [self.target.readme] * self._is_mix
-        stats = [path.stat() for path in (*paths, self.target.description)]
+        stats = [path.stat() for path in (*paths, self.target.origins)]
         return [[stat.st_size, stat.st_mtime_ns] for stat in stats]

@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tokenmill.core.digests import digest_of_file, digest_of_value
 from tokenmill.core.errors import InputError
 from tokenmill.core.output_folder import OutputFolder
 from tokenmill.core.outputs import check_writable, write_json
 from tokenmill.core.results import Lines, Result
+from tokenmill.core.table import percent
 from tokenmill.core.text import counted
 from tokenmill.core.urls import is_url, user_path, without_secrets
 from tokenmill.exports.formats import FORMATS, ExportFormat
@@ -25,6 +28,9 @@ from tokenmill.tokenizer.output_folder import (
 )
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 from tokenmill.tokens.listing import MANIFEST
+
+if TYPE_CHECKING:
+    from tokenmill.tokens.origins import Origins
 
 README = "README.md"
 
@@ -75,13 +81,19 @@ class ExportTarget:
         return Path(f"{self.main}.{README}") if self.format.suffix else self.path / README
 
     @property
+    def origins(self) -> Path:
+        """The path of the file that says where each document came from."""
+        return origins_beside(self.description)
+
+    @property
     def output(self) -> OutputFolder:
         return OutputFolder(self.folder, self.main.name if self.format.suffix else "shards")
 
     def check(self, *, is_mix: bool = False) -> None:
         """Raise InputError if the export cannot be written, or would replace someone's files."""
         check_writable(self.main, folder=not self.format.suffix)
-        output, names = self.output, [self.description.name, *[self.readme.name] * is_mix]
+        output = self.output
+        names = [self.description.name, self.origins.name, *[self.readme.name] * is_mix]
         present = [name for name in output.entries() if self.format.owns(self.stem, name)]
         if self.format.suffix:
             # A numbered file is usually another export, whose prefix ends with that number.
@@ -125,6 +137,43 @@ class ExportTarget:
         if "mix" in description:
             write_mix_readme(prefix.with_name(self.readme.name), description, self.stem)
 
+    def name_release(self, release: str, checksum: str) -> None:
+        """Put a release's name into the description, if the export still has this checksum."""
+
+        def unnamed() -> Record | None:
+            with suppress(OSError, ValueError):
+                found: Record = json.loads(self.description.read_bytes())
+                if found.get("checksum") == checksum and found.get("release") != release:
+                    return found
+            return None
+
+        if unnamed():
+            with self.output.amending() as draft:
+                if description := unnamed():  # Another run may have written in the meantime.
+                    self.describe(draft / self.stem, {**description, "release": release})
+
+
+def origins_beside(description: Path) -> Path:
+    return description.with_suffix(".origins")
+
+
+def with_checksum(description: Record, folder: Path, hashes: dict[Path, str]) -> Record:
+    """Return a description with the `checksum` of its data. `hashes` gets those that it lacked."""
+    paths = [folder / name for name in description["files"] if not name.endswith(".json")]
+    hashes |= {path: digest_of_file(path) for path in paths if path not in hashes}
+    return {**description, "checksum": digest_of_value([hashes[path] for path in paths])}
+
+
+def with_origins(
+    description: Record, path: Path, origins: "Origins | None", order: Path | None = None
+) -> Record:
+    """Write an export's origins beside its description at `path`, and return that with them.
+
+    `origins` are those of the tokens that were exported, and `order` is the export's `ORDER` file.
+    """
+    own = origins and origins.exported(description, order)
+    return {**description, "origins": own.save(origins_beside(path))} if own else description
+
 
 class Exported(Result):
     """The files and the counts of one export."""
@@ -141,6 +190,10 @@ class Exported(Result):
     files: list[Address]
     description: Address
     """The JSON file that describes the export."""
+    pack: int | None = None
+    """The length of a packed sequence."""
+    sequences: int | None = None
+    """The number of packed sequences."""
     mix: MixSummary | None = None
     """What the mix holds of each source, if the export is a mix."""
     readme: Address | None = None
@@ -154,9 +207,9 @@ class Exported(Result):
     ) -> Record:
         """Return the fields for an export at `target`, or in `folder` if that is given."""
         folder = folder or target.folder
-        copied = ("split", "shuffle", "documents", "tokens", "dtype")
+        copied = ("split", "shuffle", "documents", "tokens", "dtype", "pack", "sequences")
         fields = {
-            **{name: description[name] for name in copied},
+            **{name: description.get(name) for name in copied},
             "format": target.format.name,
             "path": folder / target.stem if target.format.suffix else folder,
             "files": [folder / name for name in description["files"]],
@@ -173,6 +226,9 @@ class Exported(Result):
         order = "corpus order" if self.shuffle is None else f"shuffled by seed {self.shuffle}"
         size = f"{counted(self.documents, 'document')}, {counted(self.tokens, 'token')}"
         yield "Export", f"{self.format} of {self.split}: {size}, {order}"
+        if self.pack and self.sequences:
+            sequences = f"{counted(self.sequences, 'sequence')} of {self.pack:,} tokens"
+            yield "", f"{sequences}, {percent(self.tokens / self.pack / self.sequences)} full"
         for path in [self.path] if self.path == self.description.parent else self.files:
             yield "", str(path)
         if self.mix:

@@ -1,20 +1,30 @@
 """Writes an export's files into an empty folder, and returns their description."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
 
 from tokenmill.core.errors import InputError
 from tokenmill.exports.formats import FORMATS, ExportFormat
+from tokenmill.exports.formats.npz import write_selection
 from tokenmill.exports.mix.draw import select_mix
 from tokenmill.exports.mix.plan import MixPlan
 from tokenmill.exports.selection import Selection
 from tokenmill.exports.target import README
 from tokenmill.store.records import Record
-from tokenmill.tokens.listing import ShardFile, ShardVocabulary, TokenListing, describe
-from tokenmill.tokens.mapped import MappedShard
+from tokenmill.tokens.listing import ORDER, ShardFile, ShardVocabulary, TokenListing, describe
+from tokenmill.tokens.mapped import Example, JoinedShards, MappedShard
+from tokenmill.tokens.npz import NpzColumn, map_npz, write_npz
+from tokenmill.tokens.origins import Numbers
+from tokenmill.tokens.permutation import Permutation
 
 
 def write_export(
@@ -25,11 +35,13 @@ def write_export(
     prefix: Path,
     advance: Callable[[int], None],
     mix: MixPlan | None = None,
+    pack: int | None = None,
 ) -> Record:
     """Write a split at `prefix`, and return the description.
 
     In a folder format, the files are beside `prefix` and are named after their splits. A `mix`
-    takes the place of the train split, and is always shuffled.
+    takes the place of the train split, and is always shuffled. With `mix` or `pack`, the folder
+    also gets an `ORDER` file, which the description does not list.
     """
     splits = listing.splits if split == "all" else {split: listing.splits[split]}
     files = [file for shards in splits.values() for file in shards]
@@ -42,6 +54,7 @@ def write_export(
     order = mix.seed if mix and shuffle is None else shuffle
     entries, documents, tokens = {}, 0, 0
     more: Record = {}
+    numbers: dict[str, NpzColumn] = {}
     for name, shards in splits.items():
         with ExitStack() as stack:
             selection = Selection(shards, vocabulary.dtype, shuffle, advance)
@@ -51,10 +64,21 @@ def write_export(
                 )
                 selection, summary = stack.enter_context(mixing)
                 more["mix"] = summary.model_dump()
+            if mix:
+                own = _numbers_in(shards, selection)
+                numbers[name] = NpzColumn("int64", selection.documents, own)
             start = prefix if format_.suffix else prefix.with_name(name)
             with FORMATS.plugin_errors(format_.name):
-                entries[name] = format_.write(selection, start)
+                if pack:
+                    packed = _PackedRows(
+                        selection, numbers.pop(name, None), pack, vocabulary.eod_id or 0, advance
+                    )
+                    more |= {"pack": pack, "sequences": packed.write(format_, name, start)}
+                else:
+                    entries[name] = format_.write(selection, start)
         documents, tokens = documents + selection.documents, tokens + selection.tokens
+    if numbers:
+        write_npz(prefix.with_name(ORDER), numbers)
     if any(listing.languages):
         more["languages"] = listing.languages
     if listing.is_mix:
@@ -72,14 +96,68 @@ def write_export(
         "release": listing.release,
         "sources": listing.labels,
         **more,
-        "files": sorted(path.name for path in prefix.parent.iterdir()),
-        **({} if format_.suffix else {"splits": entries}),
+        "files": sorted({path.name for path in prefix.parent.iterdir()} - {ORDER}),
+        **({} if format_.suffix or format_.write_rows else {"splits": entries}),
     }
+
+
+def _numbers_in(shards: Sequence[ShardFile], selection: Selection) -> Iterator[Numbers]:
+    """Yield the number that each document of a selection has in the split of these shards."""
+    starts = accumulate((file.documents for file in shards), initial=0)
+    firsts = dict(zip(map(id, shards), starts, strict=False))
+    own = np.cumsum([0, *(file.documents for file in selection.files)])[:-1]
+    shifts = np.array([firsts[id(file)] for file in selection.files], np.int64) - own
+    for numbers in selection.numbers():
+        yield numbers + shifts[own.searchsorted(numbers, "right") - 1]
+
+
+class _PackedRows(NamedTuple):
+    """A selection as the windows that `windows(length, shuffle, pack=True)` gives."""
+
+    selection: Selection
+    mixed: NpzColumn | None
+    """For a mix, each document's number in its split."""
+    length: int
+    pad_id: int
+    advance: Callable[[int], None]
+
+    def write(self, format_: ExportFormat, split: str, prefix: Path) -> int:
+        """Write the sequences and the `ORDER` of their documents, and return how many they are."""
+        selection, seed, starts = self.selection, self.selection.shuffle or 0, array("q", [0])
+        with TemporaryDirectory(dir=prefix.parent) as scratch:
+            files, spool = selection.files, Path(scratch, "numbers")
+            if self.mixed:
+                write_selection(path := Path(scratch, "mix.npz"), selection)
+                write_npz(order := Path(scratch, "order.npz"), {split: self.mixed})
+                files = [ShardFile(path, selection.documents, selection.tokens)]
+            joined = JoinedShards(files, keep=True)
+            packing = joined.packing(self.length)
+            pieces_of = packing.shuffled(seed, 0)
+
+            def rows() -> Iterator[Example]:
+                order = Permutation(len(packing), "windows", seed, 0)
+                with spool.open("wb") as file:
+                    for pieces in map(pieces_of, map(order, range(len(packing)))):
+                        firsts = joined.document_starts
+                        file.write(array("q", [firsts[p.shard] + p.document for p in pieces]))
+                        starts.append(starts[-1] + len(pieces))
+                        yield joined.packed(pieces, self.length, self.pad_id)
+                        if not self.mixed:
+                            self.advance(sum(piece.length for piece in pieces))
+
+            format_.rows_writer("packed sequences")(rows(), prefix, self.length)
+            numbers = np.memmap(spool, np.int64, "r")
+            if self.mixed:
+                numbers = map_npz(order).arrays[split][numbers]
+            columns = {split: numbers, "starts": np.asarray(starts)}
+            arrays = {name: NpzColumn("int64", len(own), [own]) for name, own in columns.items()}
+            write_npz(prefix.with_name(ORDER), arrays)
+        return len(packing)
 
 
 def _check_written(format_: ExportFormat, prefix: Path) -> None:
     """Raise unless the format wrote the files that it declares, since only those are copied."""
-    if not (paths := sorted(prefix.parent.iterdir())):
+    if not (paths := sorted({*prefix.parent.iterdir()} - {prefix.with_name(ORDER)})):
         raise FORMATS.error(format_.name, "wrote no file")
     for path in paths:
         if not (path.is_file() and format_.owns(prefix.name, path.name)):

@@ -1,6 +1,7 @@
 """The recipe's `export`."""
 
 from contextlib import suppress
+from operator import not_
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import (
@@ -33,6 +34,11 @@ class ExportSettings(Section):
     """A seed for shuffling whole documents across all sources. It gives every format the same
     order. In a recipe, false keeps the corpus's order. Unset: 0, for the formats that are read in
     order."""
+    pack: Annotated[Annotated[int, Field(ge=2, le=2**24)] | None, Flag("LENGTH", min=2)] = Field(
+        default=None, exclude_if=not_
+    )
+    """For parquet and llamafactory: fill rows of this many tokens with whole documents, by best
+    fit. Only a longer document is cut. Unset: a row for each document."""
     out: Text | None = None
     """How the names of a copy outside the store start; for shards, a folder. The format's own
     suffix may be typed, so train.bin is the prefix train. Unset: the export is only in the

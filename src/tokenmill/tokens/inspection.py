@@ -1,6 +1,7 @@
 """What `tokenmill inspect` shows of token shards: their lengths, or one decoded document."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,12 +11,20 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from tokenmill.core.errors import InputError, StoreError
-from tokenmill.core.results import Result
+from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import counted
+from tokenmill.core.urls import user_path
 from tokenmill.store import Store
 from tokenmill.store.releases import find_release, intact_part
 from tokenmill.tokenizer.stored import DEFINITION
-from tokenmill.tokens.listing import ShardFile, TokenListing
+from tokenmill.tokens.listing import (
+    MANIFEST,
+    ShardFile,
+    TokenListing,
+    read_description,
+    require_origins,
+    traced,
+)
 from tokenmill.tokens.mapped import JoinedShards, MappedShard
 from tokenmill.tokens.npz import verify_npz
 from tokenmill.tokens.tokenizer_lookup import with_tokenizer
@@ -154,7 +163,7 @@ class DocumentView(Result):
     """The number of the document in its split, counted from 0."""
     source: str | None
     file: str | None
-    """The source file, relative to the source's folder. Only a release records it."""
+    """The source file, relative to the source's folder. None if it was not recorded."""
     row: int | None
     """The line or record in that file, counted from 1."""
     fields: dict[str, Any] = Field(default_factory=dict)
@@ -181,21 +190,67 @@ def view_document(
     with with_tokenizer(listing, tokenizer, store) as complete:
         decoder = Tokenizer.from_file(str(complete.tokenizer_files[0].with_name(DEFINITION)))
     shard, index = joined.locate(number)
-    file, row, fields = None, None, dict[str, Any]()
-    if listing.store:
-        place = listing.location, split, joined.files[shard], index
-        file, row, fields = _origin(listing.store, *place)
+    source, file, row = listing.label(joined.files[shard].source), None, None
+    if origins := listing.find_origins():
+        source, file, row = origins.find(split, number, listing.labels)
+    place = listing.location, split, joined.files[shard], index
     return DocumentView(
         place=listing.location,
         split=split,
         document=number,
-        source=listing.label(joined.files[shard].source),
+        source=source,
         file=file,
         row=row,
-        fields=fields,
+        fields=_kept_fields(listing.store, *place) if listing.store else {},
         ids=ids,
         text=decoder.decode(ids, skip_special_tokens=False),
         pieces=decode_pieces(decoder, ids),
+    )
+
+
+class DocumentOrigin(BaseModel):
+    """Where a document came from."""
+
+    source: str
+    file: str
+    row: int
+
+
+class ExportedRow(Result):
+    """The origin of a document, or of those in a packed row, in a format of another trainer."""
+
+    place: str
+    release: str | None
+    document: int
+    """The number of the document or the packed row, counted from 0."""
+    documents: list[DocumentOrigin]
+
+    def lines(self) -> Lines:
+        exported = f", exported from {self.release}" if self.release else ""
+        yield "Number", f"{self.document:,} in {self.place}{exported}"
+        for number, one in enumerate(self.documents):
+            yield "" if number else "From", f"{one.source}: {one.file}, row {one.row}"
+
+
+def trace_export(place: str, number: int) -> ExportedRow | None:
+    """Trace a row of an export that only its trainer reads. Return None for any other place."""
+    path = user_path(place).absolute()
+    path = path / MANIFEST if os.path.isdir(path) else path.with_name(f"{path.name}.json")  # noqa: PTH112
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a long name)
+        return None
+    description, find_origins = traced(path.parent, read_description(path))
+    if description.get("export", "npz") in ("npz", "shards"):
+        return None
+    origins, split = require_origins(place, find_origins()), description["split"]
+    order = origins.orders[split]
+    starts = range(order.documents + 1) if order.starts is None else order.starts
+    if number >= len(starts) - 1:
+        raise InputError(f"--doc {number}: {place} has only {len(starts) - 1:,}. Count from 0.")
+    numbers = range(starts[number], starts[number + 1])
+    found = [origins.find(split, n, description["sources"])._asdict() for n in numbers]
+    documents = [DocumentOrigin(**fields) for fields in found]
+    return ExportedRow(
+        place=place, release=description["release"], document=number, documents=documents
     )
 
 
@@ -230,12 +285,11 @@ def decode_pieces(tokenizer: "Tokenizer", ids: Sequence[int]) -> list[DecodedPie
     return pieces
 
 
-def _origin(
+def _kept_fields(
     store: Store, reference: str, split: str, file: ShardFile, index: int
-) -> tuple[str, int, dict[str, Any]]:
-    """Return the source file, row and kept fields of the document at `index` in a token shard."""
+) -> dict[str, Any]:
+    """Return the kept fields of the document at `index` in a token shard."""
     from tokenmill.corpus.concat import read_listing
-    from tokenmill.corpus.origins import read_origins
     from tokenmill.corpus.parquet import read_documents
     from tokenmill.corpus.shards import fields_of
     from tokenmill.tokens.shard_writer import DROPPED
@@ -249,7 +303,6 @@ def _origin(
         documents = batch.split(split, corpus.holdout)
         documents = documents.where(~np.isin(documents.positions, dropped))
         if index < len(documents):
-            origin = read_origins(store, release)[number]
-            return *origin.locate(documents, index), fields_of(documents, index)
+            return fields_of(documents, index)
         index -= len(documents)
     raise StoreError(f"{release}: its corpus and its tokens disagree. Run its recipe again.")

@@ -2,24 +2,39 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tokenmill.core.digests import digest_of_value
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.urls import user_path
 from tokenmill.engines.bans import reason_for_ban
 from tokenmill.store import Address, Store, StoredFile
-from tokenmill.store.location import Location, nearest_store
+from tokenmill.store.location import Location, nearest_store, store_at
 from tokenmill.store.records import FORMAT, Record
-from tokenmill.store.releases import REFERENCE, Release, check_parts, find_release, intact_part
+from tokenmill.store.releases import (
+    REFERENCE,
+    Release,
+    all_releases,
+    check_parts,
+    find_release,
+    intact_part,
+)
+from tokenmill.store.store import MARKER
 from tokenmill.tokenizer.stored import StoredTokenizer
+
+if TYPE_CHECKING:
+    from tokenmill.tokens.origins import Origins
 
 MANIFEST = "tokenmill.json"
 """The file that lists the shards of an exported folder."""
+ORDER = "tokenmill.order"
+"""The npz in a stored mix or packed export that says which documents it has, in which order."""
 _MANY_PARTS = 200
 _ZIP_START = b"PK\x03\x04"
 _TRAINERS_SUFFIXES = (".bin", ".idx", ".parquet")
@@ -99,6 +114,12 @@ class TokenListing:
     """Whether it was exported as a mix, and so may hold a document more than once."""
     shuffled: bool = False
     """Whether it was exported with a shuffle, or as a mix."""
+    find_origins: Callable[[], "Origins | None"] = lambda: None
+
+    @cached_property
+    def origins(self) -> "Origins":
+        """The origin of each document. It raises InputError if none were recorded."""
+        return require_origins(self.location, self.find_origins())
 
     def choose_split(self, split: str | None) -> str:
         """Check a split's name. None means the only split that was exported, else train."""
@@ -170,6 +191,7 @@ def list_release(store: Store, reference: str, *, check: bool = True) -> TokenLi
         tokenizer_files=[store.path(part, keep=True) for part in artifact.files.values()],
         store=store,
         languages=[source.get("language") for source in release.sources],
+        find_origins=partial(release_origins, store, release),
     )
 
 
@@ -232,7 +254,7 @@ def shard_entry(path: Path, source: int | None) -> Record:
 def list_folder(folder: Path) -> TokenListing:
     """List the shards of an exported folder, from its manifest."""
     manifest = folder / MANIFEST
-    record = _read_description(manifest) if manifest.is_file() else {}
+    record = read_description(manifest) if manifest.is_file() else {}
     if "splits" not in record:
         raise InputError(
             f"{folder}: has no {MANIFEST} that lists token shards. Give a folder that "
@@ -268,7 +290,7 @@ def list_npz(path: Path) -> TokenListing:
     dtype, fingerprint = arrays["ids"].dtype.name, digest_of_value(crc32)
     if not description.is_file():
         return TokenListing(str(path), fingerprint, ShardVocabulary(dtype), {"train": [shard]})
-    record = _read_description(description)
+    record = read_description(description)
     with _damage_errors(description):
         described = record["documents"], record["tokens"], record["dtype"]
         if described != (shard.documents, shard.tokens, dtype):
@@ -287,7 +309,7 @@ def _refuse_other_formats(path: Path, description: Path) -> None:
                 return
     except OSError:
         return  # `map_npz` explains why it cannot be read.
-    name = _read_description(description).get("export", "npz") if description.is_file() else "npz"
+    name = read_description(description).get("export", "npz") if description.is_file() else "npz"
     if name != "npz" or path.suffix in _TRAINERS_SUFFIXES:
         which = f"a {path.suffix} file" if name == "npz" else f"in the format {name}"
         raise InputError(
@@ -302,11 +324,51 @@ def _listing(
     vocabulary = ShardVocabulary(**{name: record[name] for name in ShardVocabulary.__annotations__})
     if vocabulary.tokenizer and (missing := _TOKENIZER_FIELDS - vocabulary.tokenizer.keys()):
         raise KeyError(min(missing))
+    record, find_origins = traced(path if path.is_dir() else path.parent, record)
     labels, release = record.get("sources", []), record.get("release")
-    listing = TokenListing(str(path), fingerprint, vocabulary, splits, labels, release)
     is_mix = bool(record.get("mix") or record.get("from_mix"))
-    shuffled = is_mix or record.get("shuffle") is not None
-    return replace(listing, languages=record.get("languages", []), is_mix=is_mix, shuffled=shuffled)
+    return TokenListing(
+        *(str(path), fingerprint, vocabulary, splits, labels, release),
+        languages=record.get("languages", []),
+        is_mix=is_mix,
+        shuffled=is_mix or record.get("shuffle") is not None,
+        find_origins=find_origins,
+    )
+
+
+def traced(folder: Path, description: Record) -> tuple[Record, Callable[[], "Origins | None"]]:
+    """Return the description of an export in a folder, and a function that finds its origins.
+
+    An export in a store has no names, so it takes those of the last release that holds it.
+    """
+    from tokenmill.tokens.origins import Origins
+
+    if "origins" in description:
+        return description, partial(Origins.saved, folder, description["origins"])
+    if folder.parent.name == "artifacts" and folder.parent.with_name(MARKER).is_file():
+        releases = all_releases(store := store_at(folder.parent.parent))[0]
+        if holders := [release for release in releases if folder.name in release.parts.values()]:
+            release = max(holders, key=lambda holder: (holder.created, holder.number))
+            order = folder / ORDER if (folder / ORDER).is_file() else None
+            named = {**description, "release": str(release), "sources": release.labels}
+            return named, lambda: Origins.of_release(store, release).exported(description, order)
+    return description, lambda: None
+
+
+def release_origins(store: Store, release: Release) -> "Origins":
+    from tokenmill.tokens.origins import Origins
+
+    return Origins.of_release(store, release)
+
+
+def require_origins(location: str, origins: "Origins | None") -> "Origins":
+    if origins is None:
+        raise InputError(
+            f"{location}: does not record where its documents came from, since it is from "
+            "`tokenmill encode`, the Hub or an earlier version. Open a release, or get or export "
+            "one again."
+        )
+    return origins
 
 
 def _listed_shard(folder: Path, entry: Record) -> ShardFile:
@@ -320,7 +382,7 @@ def _listed_shard(folder: Path, entry: Record) -> ShardFile:
     return ShardFile(path, *counts, entry["source"], crc32=entry["crc32"])
 
 
-def _read_description(path: Path) -> Record:
+def read_description(path: Path) -> Record:
     with _damage_errors(path):
         record: Record = json.loads(path.read_bytes())
         if record["format"] > FORMAT:

@@ -7,16 +7,21 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Generic, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.network import parallel_map
+from tokenmill.core.packed import IGNORED
 from tokenmill.store.s3.cache import local_cache
 from tokenmill.tokens.listing import ShardFile
 from tokenmill.tokens.npz import map_npz
+from tokenmill.tokens.packing import Packing, Piece
 
 T = TypeVar("T")
+Example = dict[str, NDArray[np.int64]]
 MAX_MAPS = 20_000
 """Linux allows a process 65,530 maps by default."""
 _CHECKS_PER_CACHE_SIZE = 20
@@ -98,9 +103,10 @@ class JoinedShards:
     def __init__(self, files: Sequence[ShardFile], *, keep: bool = False) -> None:
         self.files = files
         self._token_starts = [0, *accumulate(file.tokens for file in files)]
-        self._document_starts = [0, *accumulate(file.documents for file in files)]
-        self.tokens, self.documents = self._token_starts[-1], self._document_starts[-1]
+        self.document_starts = [0, *accumulate(file.documents for file in files)]
+        self.tokens, self.documents = self._token_starts[-1], self.document_starts[-1]
         self._mapped = MapCache[MappedShard](cached=not keep and any(f.is_remote for f in files))
+        self._packing: tuple[int, Packing] | None = None
 
     def shard(self, number: int) -> MappedShard:
         shard = self._mapped.get(number)
@@ -111,8 +117,8 @@ class JoinedShards:
 
     def locate(self, document: int) -> tuple[int, int]:
         """Return the number of a document's shard, and the document's index in that shard."""
-        number = bisect_right(self._document_starts, document) - 1
-        return number, document - self._document_starts[number]
+        number = bisect_right(self.document_starts, document) - 1
+        return number, document - self.document_starts[number]
 
     def document(self, document: int) -> NDArray[Any]:
         """Return a document's ids, as a read-only view."""
@@ -143,6 +149,52 @@ class JoinedShards:
             inside = bounds[first:last] - offset
             restarts[inside] = inside
         return np.arange(length) - np.maximum.accumulate(restarts)
+
+    def pieces(self, start: int, length: int) -> list[Piece]:
+        """Return the part of each document that a span holds."""
+        pieces, first = [], bisect_right(self._token_starts, start) - 1
+        for number, (shard, offset) in enumerate(self._overlapping(start, length), first):
+            bounds = shard.bounds()
+            inside = bounds.searchsorted((max(offset, 0) + 1, offset + length)).tolist()
+            for document in range(inside[0] - 1, min(inside[1], len(shard.lens))):
+                own, end = bounds[document : document + 2].tolist()
+                if size := min(end, offset + length) - max(own, offset):
+                    pieces.append(Piece(number, document, max(offset - own, 0), size))
+        return pieces
+
+    def packing(self, length: int) -> Packing:
+        """Return the best-fit packing for a length. The last one is kept, for the next epoch."""
+        if not self._packing or self._packing[0] != length:
+            self._packing = length, Packing(parallel_map(self._lens, self.files), length)
+        return self._packing[1]
+
+    def packed(self, pieces: Sequence[Piece], length: int, pad_id: int) -> Example:
+        """Return the pieces as one sequence. Its padding is one more document, with no loss."""
+        ids, positions, end = np.full(length, pad_id, np.int64), np.arange(length), 0
+        labels = np.full(length, IGNORED, np.int64)
+        for number, document, start, size in pieces:
+            shard = self.shard(number)
+            start += shard.bounds().item(document)
+            ids[end : end + size] = shard.ids[start : start + size]
+            positions[end : end + size] -= end
+            end += size
+        positions[end:] -= end
+        np.copyto(labels[:end], ids[:end], where=positions[:end] > 0)
+        return {"input_ids": ids, "labels": labels, "position_ids": positions}
+
+    def _lens(self, file: ShardFile) -> NDArray[Any]:
+        """Return a shard's lengths. Of a remote shard, only they are fetched."""
+        if file.stored and file.is_remote:
+            store, stored = file.stored
+            try:
+                with store.open(stored) as data, np.load(data) as arrays:
+                    return np.asarray(arrays["lens"])
+            except (BadZipFile, ValueError):
+                raise store.damaged(stored) from None
+        lens = MappedShard(file).lens
+        if lens.sum(dtype=np.int64) != file.tokens or lens.min(initial=0) < 0:
+            MappedShard(file).bounds()  # It says what is wrong.
+        return lens if len(self.files) <= MAX_MAPS else lens.copy()
 
     def _overlapping(self, start: int, length: int) -> list[tuple[MappedShard, int]]:
         """Return each shard that a span overlaps, with the span's start relative to it."""

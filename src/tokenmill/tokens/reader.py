@@ -12,6 +12,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate
 from numbers import Integral, Real
 from typing import Any, NamedTuple, overload
@@ -19,11 +20,13 @@ from typing import Any, NamedTuple, overload
 from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError
-from tokenmill.core.packed import IGNORED, PackedCollator, collator_for
+from tokenmill.core.packed import IGNORED, PackedCollator, check_plain_batches, collator_for
 from tokenmill.store.location import Location, nearest_store
 from tokenmill.store.s3.cache import local_cache
 from tokenmill.tokens.listing import TokenListing, list_release, list_tokens
 from tokenmill.tokens.mapped import JoinedShards
+from tokenmill.tokens.origins import Origin
+from tokenmill.tokens.packing import Piece
 from tokenmill.tokens.permutation import Permutation
 
 _MINIMUMS = {"length": 1, "seed": 0, "epoch": 0, "rank": 0, "world_size": 1, "start": 0}
@@ -88,7 +91,7 @@ class TokenReader(Sequence[NDArray[Any]]):
     @property
     def sources(self) -> dict[str, int]:
         """Each source's count of tokens. Empty if the shards do not keep sources apart."""
-        return {label: joined.tokens for label, joined in self._by_source().items()}
+        return {label: joined.tokens for label, joined in self._by_source.items()}
 
     def __len__(self) -> int:
         return self._joined.documents
@@ -102,10 +105,17 @@ class TokenReader(Sequence[NDArray[Any]]):
     def __getitem__(self, index: int | slice) -> NDArray[Any] | list[NDArray[Any]]:
         if isinstance(index, slice):
             return [self._joined.document(number) for number in range(len(self))[index]]
+        return self._joined.document(self._number(index))
+
+    def origin(self, index: int) -> Origin:
+        """Return the `source`, `file` and `row` of a document."""
+        return self._listing.origins.find(self.split, self._number(index), self._listing.labels)
+
+    def _number(self, index: int) -> int:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"document {number} of {len(self):,}")
-        return self._joined.document(number % len(self))
+        return number % len(self)
 
     def __repr__(self) -> str:
         counts = f"{len(self):,} documents, {self.token_count:,} tokens"
@@ -128,6 +138,7 @@ class TokenReader(Sequence[NDArray[Any]]):
         weights: Mapping[str, float] | None = None,
         position_ids: bool = False,
         labels: bool = False,
+        pack: bool = False,
     ) -> "Windows":
         """Return one rank's training sequences for one epoch: int64 arrays of `length` tokens.
 
@@ -141,9 +152,14 @@ class TokenReader(Sequence[NDArray[Any]]):
             weights: Each source's share of the windows. A source that is not named is left out.
             position_ids: Return dicts of `input_ids` and positions that restart at each document.
             labels: Return dicts of `input_ids` and the `labels` that transformers expects.
+            pack: Fill windows by best fit, and cut only the documents that are longer than one.
+                Return dicts of `input_ids`, `labels` and `position_ids`. There is no corpus order.
         """
+        columns = position_ids or pack, labels or pack
+        if pack and seed is None:  # Unshuffled, the windows with the longest documents come first.
+            seed = 0
         options = WindowOptions(
-            length, seed, epoch, rank, world_size, start, weights, position_ids, labels
+            length, seed, epoch, rank, world_size, start, weights, *columns, pack
         )
         self._check_same_tokens(options)
         if seed is not None:
@@ -156,6 +172,7 @@ class TokenReader(Sequence[NDArray[Any]]):
             )
         return windows
 
+    @cached_property
     def _by_source(self) -> dict[str, JoinedShards]:
         labels = [self._listing.label(file.source) for file in self._joined.files]
         pairs = list(zip(labels, self._joined.files, strict=True))
@@ -218,6 +235,7 @@ class WindowOptions:
     weights: Mapping[str, float] | None
     position_ids: bool
     labels: bool
+    pack: bool = False
 
     def __post_init__(self) -> None:
         for name, minimum in _MINIMUMS.items():
@@ -240,6 +258,22 @@ class WindowOptions:
             object.__setattr__(self, "weights", dict(self.weights))
 
 
+class WindowDocument(NamedTuple):
+    """A document that a window holds, or holds a part of."""
+
+    source: str
+    file: str
+    """The input file, relative to its source's folder."""
+    row: int
+    """The line or record in that file, counted from 1."""
+    number: int
+    """The document is `tokens[number]`, and `inspect --doc` shows it."""
+    start: int
+    """The first of its tokens that the window holds."""
+    length: int
+    """How many of its tokens the window holds."""
+
+
 class _SourceWindows(NamedTuple):
     """One source's windows in one epoch: `length` from `first`, wrapping around at `size`."""
 
@@ -248,6 +282,16 @@ class _SourceWindows(NamedTuple):
     first: int
     length: int
     order: Permutation | None
+    packed: Callable[[int], list[Piece]] | None
+    """Gives the pieces of a window, if windows are packed."""
+
+    @classmethod
+    def whole(cls, joined: JoinedShards, options: WindowOptions, *key: int) -> "_SourceWindows":
+        """Return all windows of some shards. `key` decides which documents are packed together."""
+        if not options.pack:
+            return cls(joined, size := joined.tokens // options.length, 0, size, None, None)
+        packing = joined.packing(options.length)
+        return cls(joined, len(packing), 0, len(packing), None, packing.shuffled(*key))
 
 
 class Windows(Sequence[Any]):
@@ -259,11 +303,14 @@ class Windows(Sequence[Any]):
 
     def __init__(self, tokens: TokenReader, options: WindowOptions) -> None:
         self._tokens, self._options, self._has_collator = tokens, options, False
+        self._is_checked = False
         self._sources = (
-            None if options.weights is None else _weighted_epoch(tokens, options.weights, options)
+            [_SourceWindows.whole(tokens._joined, options, options.seed or 0, options.epoch)]
+            if options.weights is None
+            else _weighted_epoch(tokens, options.weights, options)
         )
-        self._starts = [0, *accumulate(source.length for source in self._sources or ())]
-        total = self._starts[-1] if self._sources else tokens.token_count // options.length
+        self._starts = [0, *accumulate(source.length for source in self._sources)]
+        total = self._starts[-1]
         per_rank = total // options.world_size
         if options.start > per_rank:
             raise InputError(
@@ -278,24 +325,44 @@ class Windows(Sequence[Any]):
         return len(self._positions)
 
     def __getitem__(self, index: int | slice) -> Any:
-        try:
-            position = self._positions[index]
-        except IndexError:
-            raise IndexError(f"window {index} of {len(self):,}") from None
-        if isinstance(position, range):
-            return [self._window(number) for number in position]
-        return self._window(position)
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        options, (source, number) = self._options, self._locate(index)
+        if source.packed:
+            pad_id = self._tokens.eod_id or 0
+            return source.joined.packed(source.packed(number), options.length, pad_id)
+        span = number * options.length, options.length
+        ids = source.joined.span(*span)
+        if not (options.position_ids or options.labels):
+            return ids
+        window = {"input_ids": ids}
+        if options.position_ids:
+            window["position_ids"] = source.joined.positions(*span)
+        if options.labels:
+            window["labels"] = ids.copy()
+            if options.position_ids:  # Do not predict a document from the one before it.
+                window["labels"][window["position_ids"] == 0] = IGNORED
+        return window
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Return the windows of a batch. PyTorch's DataLoader calls this."""
-        if self._options.position_ids and not self._has_collator:
-            warnings.warn(
-                "position_ids alone do not keep a window's documents apart in every transformers "
-                "model. Make batches with windows.collator(model), which checks the model, unless "
-                "your own code keeps them apart.",
-                stacklevel=2,
-            )
+        if self._options.position_ids and not self._has_collator and not self._is_checked:
+            check_plain_batches()
+            self._is_checked = True
         return [self[index] for index in indices]
+
+    def documents(self, index: int) -> list[WindowDocument]:
+        """Return the documents in a window, in order, each with its `source`, `file` and `row`."""
+        (source, number), length, tokens = self._locate(index), self._options.length, self._tokens
+        joined, everything = source.joined, tokens._joined
+        pieces = source.packed(number) if source.packed else joined.pieces(number * length, length)
+        documents = []
+        for shard, position, *part in pieces:
+            if joined is not everything:
+                shard = everything.files.index(joined.files[shard])
+            document = everything.document_starts[shard] + position
+            documents.append(WindowDocument(*tokens.origin(document), document, *part))
+        return documents
 
     def __reduce__(self) -> tuple[object, ...]:
         return Windows, (self._tokens, self._options), {"_has_collator": self._has_collator}
@@ -313,25 +380,16 @@ class Windows(Sequence[Any]):
         self._has_collator = True
         return collator
 
-    def _window(self, index: int) -> Any:
-        options, joined = self._options, self._tokens._joined
-        number = self._order(index) if self._order else index
-        if self._sources:
-            source = bisect_right(self._starts, number) - 1
-            joined, size, first, _, order = self._sources[source]
-            number = (first + number - self._starts[source]) % size
-            number = order(number) if order else number
-        ids = joined.span(number * options.length, options.length)
-        if not (options.position_ids or options.labels):
-            return ids
-        window = {"input_ids": ids}
-        if options.position_ids:
-            window["position_ids"] = joined.positions(number * options.length, options.length)
-        if options.labels:
-            window["labels"] = ids.copy()
-            if options.position_ids:  # Do not predict a document from the one before it.
-                window["labels"][window["position_ids"] == 0] = IGNORED
-        return window
+    def _locate(self, index: int) -> tuple[_SourceWindows, int]:
+        """Return the source of a window, and the window's number in that source."""
+        try:
+            position = self._positions[index]
+        except IndexError:
+            raise IndexError(f"window {index} of {len(self):,}") from None
+        number = self._order(position) if self._order else position
+        source = self._sources[at := bisect_right(self._starts, number) - 1]
+        number = (source.first + number - self._starts[at]) % source.size
+        return source, source.order(number) if source.order else number
 
 
 def _weighted_epoch(
@@ -341,23 +399,24 @@ def _weighted_epoch(
 
     A source with unused windows continues in the next epoch from where it stopped.
     """
-    sources = tokens._by_source()
+    sources = tokens._by_source
     exact_weights = _checked_weights(weights, sources, tokens)
-    sizes = {label: sources[label].tokens // options.length for label in exact_weights}
-    scale = min(sizes[label] / weight for label, weight in exact_weights.items())
+    # A source goes on in the next epoch, so it must be packed alike in every epoch.
+    seed = options.seed
+    whole = {s: _SourceWindows.whole(sources[s], options, seed or 0) for s in exact_weights}
+    scale = min(whole[label].size / weight for label, weight in exact_weights.items())
     parts = []
     for position, (label, joined) in enumerate(sources.items()):
         if label not in exact_weights:
             continue
-        size, seed = sizes[label], options.seed
-        if not size:
+        if not (size := whole[label].size):
             raise InputError(
                 f'windows: source "{label}" has {joined.tokens:,} tokens, too few for a window of '
                 f"{options.length:,}. Leave it out of weights, or shorten the windows."
             )
         count = max(1, round(scale * exact_weights[label]))
         order = None if seed is None else Permutation(size, "source", seed, position)
-        parts.append(_SourceWindows(joined, size, options.epoch * count, count, order))
+        parts.append(whole[label]._replace(first=options.epoch * count, length=count, order=order))
     return parts
 
 

@@ -5,7 +5,7 @@ it has nothing to do, so the module imports numpy and pyarrow inside its functio
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,10 +15,12 @@ from tokenmill.core.registry import EXPORTS, Registry
 from tokenmill.store.records import Record
 
 if TYPE_CHECKING:
+    from tokenmill.exports.rows import Row
     from tokenmill.exports.selection import Selection
 
 
 FORMATS: Registry["ExportFormat"] = EXPORTS
+RowsWriter = Callable[[Iterable["Row"], Path, int], None]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class ExportFormat:
     """Whether the main file of an earlier export may be replaced. No other file ever is."""
     shuffled: bool = False
     """Whether documents are shuffled by default. Set it if trainers read the file in order."""
+    write_rows: RowsWriter | None = None
+    """Writes packed sequences or fine-tuning examples at a prefix, given their greatest length."""
 
     def __reduce__(self) -> tuple[Callable[[str], "ExportFormat"], tuple[str]]:
         """Pickle only the name, since a plug-in's functions may be lambdas."""
@@ -52,6 +56,14 @@ class ExportFormat:
                 f"{size - 1:,}. Use llmc, megatron or shards, or a smaller vocabulary."
             )
 
+    def rows_writer(self, needed: str) -> RowsWriter:
+        """Return `write_rows`, or raise InputError that the format cannot hold what is `needed`."""
+        if self.write_rows is None:
+            raise InputError(
+                f"export {self.name}: holds only ids, and no {needed}. Use parquet or llamafactory."
+            )
+        return self.write_rows
+
     def owns(self, stem: str, name: str) -> bool:
         """Return whether an export whose prefix ends with `stem` may have a file of this name."""
         if not self.suffix:
@@ -64,8 +76,14 @@ def _format_named(name: str) -> ExportFormat:
     return FORMATS[name]
 
 
-def shuffle_seed(format_name: str, shuffle: int | None, *, is_mix: bool) -> int | None:
+def shuffle_seed(
+    format_name: str, shuffle: int | None, *, is_mix: bool = False, pack: int | None = None
+) -> int | None:
     """Return the seed for a `shuffle` setting. None is the corpus's order, or a mix's own seed."""
+    if pack:
+        FORMATS[format_name].rows_writer("packed sequences")
+        if not (shuffle or is_mix):
+            return 0  # Packed documents have no corpus order.
     if shuffle is False:
         if is_mix:
             raise InputError(

@@ -1,33 +1,55 @@
-"""PREFIX.parquet: a row for each document, with its ids in the column `input_ids`."""
+"""PREFIX.parquet: a row for each document, packed sequence or example, as `datasets` reads it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tokenmill.exports.formats import ExportFormat
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tokenmill.exports.rows import Row
     from tokenmill.exports.selection import Selection
 
 
-_COLUMN = "input_ids"
-
-
 def write(selection: "Selection", prefix: Path) -> None:
-    """Write one row group for each batch."""
-    import numpy as np
+    """Write each document's ids in the column `input_ids`, with a row group for each batch."""
     import pyarrow as pa
+
+    from tokenmill.exports.rows import list_column
+
+    schema = pa.schema([("input_ids", pa.list_(pa.int32()))])
+    groups = (pa.table([list_column(*batch)], schema=schema) for batch in selection.batches())
+    _write_groups(schema, groups, prefix)
+
+
+def write_rows(rows: Iterable["Row"], prefix: Path, length: int) -> None:
+    """Write the rows. Packed ones also get `seq_lengths`, from which TRL finds their documents."""
+    import numpy as np
+
+    from tokenmill.exports.rows import tables
+
+    def with_lengths(row: "Row") -> "Row":
+        if (positions := row.get("position_ids")) is None:
+            return row
+        ends = np.flatnonzero(positions == 0) - 1  # The last document's end comes first.
+        return {**row, "seq_lengths": positions[np.append(ends[1:], -1)] + 1}
+
+    _write_groups(*tables(map(with_lengths, rows)), prefix, use_dictionary=False)
+
+
+def _write_groups(
+    schema: "pa.Schema", groups: Iterable["pa.Table"], prefix: Path, *, use_dictionary: bool = True
+) -> None:
     import pyarrow.parquet as pq
 
-    # Always int32, which is the type that datasets itself gives `input_ids`.
-    schema = pa.schema([(_COLUMN, pa.list_(pa.int32()))])
     with (
         Path(f"{prefix}.parquet").open("wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd") as writer,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=use_dictionary) as writer,
     ):
-        for ids, lens in selection.batches():
-            offsets = pa.array(np.concatenate([[0], np.cumsum(lens)]), pa.int32())
-            rows = pa.ListArray.from_arrays(offsets, ids.astype(np.int32))
-            writer.write_table(pa.table([rows], schema=schema))
+        for group in groups:
+            writer.write_table(group)
 
 
-FORMAT = ExportFormat("parquet", ".parquet", write, shuffled=True)
+FORMAT = ExportFormat("parquet", ".parquet", write, shuffled=True, write_rows=write_rows)

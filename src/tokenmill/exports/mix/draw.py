@@ -273,14 +273,18 @@ class MixSelection(Selection):
         shared = self.dtype.name, self.shuffle, lambda _: None
         return [MixSelection(self._access, [d.without_repeats()], *shared) for d in self._draws]
 
-    def _shuffled(self, seed: int) -> Iterator[Batch]:
+    def numbers(self) -> Iterator[NDArray[np.int64]]:
         ends = np.cumsum([draw.documents for draw in self._draws])
-        queues = [_Queue(draw.in_order(seed)) for draw in self._draws]
-        for block in _blocks(self.documents, "mix", seed):
+        queues = [_Queue(draw.in_order(self.shuffle)) for draw in self._draws]
+        for block in _blocks(self.documents, "mix", self.shuffle):
             owners, documents = ends.searchsorted(block, "right"), np.empty_like(block)
             for number, queue in enumerate(queues):
                 places = np.flatnonzero(owners == number)
                 documents[places] = queue.take(len(places))
+            yield documents
+
+    def _shuffled(self) -> Iterator[Batch]:
+        for documents in self.numbers():
             spans = self._access.locate(documents)
             for first, last in batch_ranges(np.concatenate([[0], np.cumsum(spans.lens)])):
                 batch = spans.between(first, last)
