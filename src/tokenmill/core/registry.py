@@ -156,7 +156,7 @@ FILTERS: Registry[Any] = Registry(
     "tokenmill.filters",
     "Filter",
     "tokenmill.corpus.filters.{name}:FILTER",
-    "language quality function",
+    "repair language quality pii function",
 )
 KINDS: Registry[Any] = Registry(
     "tokenmill.kinds",
@@ -169,8 +169,8 @@ METRICS: Registry[Any] = Registry(
     "Metric",
     "tokenmill.evaluation.metrics:{NAME}",
     "fertility continued_words isolated_fertility isolated_continued_words bytes_per_token "
-    "characters_per_token unknown_rate partial_character_rate round_trip vocabulary_use "
-    "renyi_efficiency premium gini",
+    "characters_per_token unknown_rate partial_character_rate round_trip lost_share "
+    "vocabulary_use renyi_efficiency bigram_bits_per_byte premium gini",
 )
 EXPORTS: Registry[Any] = Registry(
     "tokenmill.exports",
