@@ -50,7 +50,7 @@ def write_rows(rows: Iterable["Row"], prefix: Path, length: int) -> None:
     with path.open("wb") as file, pa.ipc.new_stream(file, schema) as writer:
         for group in groups:
             writer.write_table(group)
-    state = {
+    state: dict[str, object] = {
         "_data_files": [{"filename": path.name}],
         "_fingerprint": digest_of_file(path)[:16],  # `datasets` keys its caches on this.
         **dict.fromkeys(("_format_columns", "_format_type", "_split")),
