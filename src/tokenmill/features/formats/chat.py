@@ -44,7 +44,7 @@ _SAMPLES = 20
 class ChatFormat(Format[StoredChat, ChatTokenizer]):
     """The format for decoder-only models, in which an example is its own label."""
 
-    kind, code_version = "chat-features", 2
+    kind, code_version = "chat-features", 3
     example_type = CHATS
     options = ("holdout", "max_seq_length", "pack", "too_long")
 
