@@ -178,7 +178,7 @@ class SourceReader:
             parts = self._scan(files, downloaded).parts
         options = read_options(files.source)
         if settings and settings.exclude and settings.exclude.sites:
-            options = replace(options, keep_fields=(*dict.fromkeys([*options.keep_fields, "url"]),))
+            options = _with_url(options, parts)
         shared = options, self._cleaning, self._shard_bytes, index
         stage, holdout = ("ingest", settings.holdout) if settings else ("sets", None)
         compress = not self._run.store.is_temporary or sum(map(text_bytes, parts)) > _PLAIN_BYTES
@@ -232,6 +232,16 @@ class SourceReader:
                 f"{places}: no text here, so {what} is empty. Check the path and text_field, "
                 "and any of min_chars, max_mb and on_error that the recipe sets."
             )
+
+
+def _with_url(options: ReadOptions, parts: Sequence[Part]) -> ReadOptions:
+    """Return options that keep each page's URL. The readers of pages do so by default."""
+    kept, formats = options.keep_fields, {part.format for part in parts}
+    if "url" in kept or (not kept and formats <= {"html", "warc", "wet", "wikiextractor"}):
+        return options
+    return replace(
+        options, keep_fields=(*dict.fromkeys([*kept, "url", "meta.url", "metadata.url"]),)
+    )
 
 
 def cleaning_of(settings: CorpusSettings) -> Cleaning:
