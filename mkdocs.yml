@@ -39,6 +39,7 @@ nav:
   - Cleaning: cleaning.md
   - Training a tokenizer: tokenizers.md
   - A new language: new-language.md
+  - Serving in llama.cpp: llama-cpp.md
   - Evaluating a tokenizer: evaluation.md
   - Shards and trainers: shards.md
   - Fine-tuning data: fine-tuning.md
