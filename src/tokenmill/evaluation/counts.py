@@ -30,7 +30,6 @@ GROUPS = 4096
 _MAX_UNSPACED = 0.25
 _WORDS_KEPT = 250_000
 _ISOLATED_BYTES = 1 << 19
-_BATCH_IDS = 1 << 22
 _TOTALS_IN_A_SCORE = (
     "vocab_size",
     "documents",
@@ -99,20 +98,21 @@ class SetCounter:
         measured = self._segmenter.measure(documents.texts)
         with self._counting_words:
             words = self._words.add_texts(documents.texts)
-            if len(self._words.totals()[1]) > _WORDS_KEPT:
+            if self._words.distinct > _WORDS_KEPT:
                 self._flush_words()
         return documents, measured, words
 
     def _add_batch(
         self, documents: Documents, batch: MeasuredBatch, words: NDArray[np.int64]
     ) -> None:
+        from tokenmill.evaluation.word_kernels import count_ids
+
         totals, texts, (encoded, continued, restored) = self.totals, documents.texts, batch
         totals.continued_words += continued
         totals.round_trips += restored
-        for start in range(0, len(encoded.ids), _BATCH_IDS):
-            counts = np.bincount(encoded.ids[start : start + _BATCH_IDS], minlength=len(self._ids))
-            counts[: len(self._ids)] += self._ids
-            self._ids = counts
+        if (room := int(encoded.ids.max(initial=0)) + 1 - len(self._ids)) > 0:
+            self._ids = np.pad(self._ids, (0, room))
+        count_ids(np.ascontiguousarray(encoded.ids), self._ids)
         self.lengths.update(encoded.lens.tolist())
         totals.bytes += len(bytes_of(texts))
         groups = documents.digests[:, 1] % GROUPS

@@ -1,4 +1,7 @@
-"""The kernels that find words in UTF-8, as `str.split` does. Importing this imports Numba."""
+"""The kernels that find words in UTF-8, as `str.split` does, and count ids.
+
+Importing this imports Numba.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +56,13 @@ def split_words(
             bounds[np.uint64(words)] = filled
         counts[document] += words - before
     return words, characters, unspaced
+
+
+@in_place_kernel
+def count_ids(ids: NDArray[np.uint32], counts: Offsets) -> None:
+    """Add to each id's count. `np.bincount` would copy the ids, and hold the GIL."""
+    for id_ in ids:
+        counts[id_] += 1
 
 
 @in_place_kernel

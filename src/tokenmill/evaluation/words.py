@@ -115,6 +115,10 @@ class WordCounter:
         self.characters = self.unspaced = 0
         """The number of characters, and of those in scripts that put no space between words."""
 
+    @property
+    def distinct(self) -> int:
+        return len(self._words)
+
     def add_texts(self, texts: Texts) -> NDArray[np.int64]:
         """Count the words of the texts, and return how many each text has."""
         from tokenmill.evaluation.word_kernels import split_words

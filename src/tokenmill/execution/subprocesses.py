@@ -120,8 +120,11 @@ def block_heavy_imports() -> None:
     # No step needs torch, and transformers imports it wherever it is installed, which makes loading
     # a tokenizer four times slower. None here is how Python marks a module as not to be found.
     sys.modules["torch"] = None  # type: ignore[assignment]
+    block_pandas()
 
-    # pyarrow looks for pandas once, and importing it takes as long as ingesting a shard.
+
+def block_pandas() -> None:
+    """Keep pyarrow from importing pandas, which takes as long as ingesting a shard."""
     import pyarrow
 
     sys.meta_path.insert(0, blocker := _PandasBlocker())

@@ -119,7 +119,6 @@ class ThisProcess(Threads):
     def __init__(self, size: int | None = None, *, small: bool = False) -> None:
         super().__init__(size, small=small)
         self._one_at_a_time = threading.Lock()
-        self._last_kind: str | None = None
         os.environ.update(TOKENIZERS_PARALLELISM="true", RAYON_NUM_THREADS=str(self.size))
         if small:
             gc.disable()  # Each pass over a parsed vocabulary takes a twentieth of the job.
@@ -133,10 +132,10 @@ class ThisProcess(Threads):
         if self._all or request.total_size > (THREADED_BYTES if in_turn else SERIAL_BYTES):
             return WorkerPool.run(self, request, monitor)
         with self._one_at_a_time:
-            if self._last_kind not in (None, step.kind) and not (self.is_small or step.is_small):
+            done = self._build(request, monitor, cores=self.size)
+            if not self.is_small:
                 release_memory(collect=False)
-            self._last_kind = step.kind
-            return self._build(request, monitor, cores=self.size)
+            return done
 
 
 def size_of_input(inputs: Sequence[str]) -> float:

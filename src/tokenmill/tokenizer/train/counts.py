@@ -41,7 +41,7 @@ Batches = Iterable[pa.LargeStringArray]
 
 LONGEST_PIECE = 4000
 """A piece of more symbols than this is cut, which limits the length of a token."""
-_SLICE = 1 << 20
+_SLICE = 1 << 19
 _CHUNK = re.compile(r" {0,1000}[^ ]{1,1000}| {1,1000}")
 _WITHIN_WORDS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "StripAccents"}
 _DROP_SPACES = {"BertPreTokenizer", "Whitespace", "WhitespaceSplit"}
@@ -175,7 +175,7 @@ class _LibrarySplitter:
 
     def _in_passages(self, texts: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
         for text, times in texts:
-            if len(text) < _SLICE // 4:
+            if len(text) < _SLICE // 2:
                 yield text, times
             else:
                 passages = self._cutter.for_library(as_texts([text])).texts

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.encoded import Texts, utf8_of
+from tokenmill.engines.encoded import Texts, in_batches, utf8_of
 
 _CAPACITY = 250_000
+_BATCH_BYTES = 1 << 19
 _MIN_LINES = 5
 """Fewer lines than this, out of a longer document, may be boilerplate."""
 
@@ -58,8 +59,8 @@ class SketchBuilder:
         self._kept: list[NDArray[np.uint64]] = []
 
     def add(self, texts: Texts) -> None:
-        hashes = _Hashes.of(texts)
-        self._insert(np.concatenate([hashes.documents, hashes.lines]))
+        found = map(_Hashes.of, in_batches(texts, _BATCH_BYTES))
+        self._insert(np.concatenate([self._lowest[:0], *(a for some in found for a in some[:2])]))
 
     def merge(self, saved: bytes) -> None:
         self._insert(np.load(io.BytesIO(saved), allow_pickle=False))

@@ -32,6 +32,9 @@ class StringCounter:
         self._records = np.empty(1 << 15, np.int64)
         self._used = np.array([0, 1], np.int64)
 
+    def __len__(self) -> int:
+        return int(self._used[_STRINGS])
+
     def add(self, text: Bytes, bounds: Ints, counts: Ints | None = None) -> None:
         """Count the strings between `bounds`: once each, or `counts` times."""
         padded = np.concatenate([text, np.zeros(8 * _HEAD, np.uint8)])
