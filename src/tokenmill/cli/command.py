@@ -129,7 +129,7 @@ def early_workers(
     size = options.size_of_input(inputs)
     large = options.SERIAL_BYTES if serial else options.THREADED_BYTES
     if own_process.is_set() and (streamed or size <= large):
-        _tune_for_threads()
+        _tune_for_threads(streamed=streamed)
         here = options.Threads if streamed else options.ThisProcess
         with closing(here(count, small=size <= options.SMALL_BYTES)) as threads:
             yield threads
@@ -138,7 +138,7 @@ def early_workers(
             yield pool
 
 
-def _tune_for_threads() -> None:
+def _tune_for_threads(*, streamed: bool) -> None:
     """Set up this process for threads that pass large buffers, and mostly run without the GIL."""
     import ctypes
 
@@ -146,9 +146,10 @@ def _tune_for_threads() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     sys.setswitchinterval(0.0005)  # A kernel that has ended would wait 5 ms for a thread in Python.
     # A new page costs more than encoding its text, so glibc is told to keep what is freed.
+    # Steps in turn differ in the sizes that they need, so for those it keeps far less.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_MMAP_THRESHOLD, (32 if streamed else 4) << 20)
+        mallopt(_M_TRIM_THRESHOLD, (128 if streamed else 8) << 20)
 
 
 def _exit_at_once() -> None:
