@@ -10,6 +10,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from support import EXAMPLES, absent, example_texts, read_npz, run_here, write_jsonl
+from tokenmill import open_tokens
 
 READ = """
 import json, pickle, sys
@@ -24,6 +25,7 @@ print(json.dumps({
     "documents": [document.tolist() for document in tokens],
     "released": [d.tolist() for d in tokenmill.open_tokens("test@1", store="store")],
     "window": windows[0]["input_ids"].tolist(),
+    "packed": tokenmill.open_tokens("test@1", store="store").windows(64, pack=True).documents(0),
     "batch": len(tokenmill.Seq2SeqCollator(0, 0)(examples[:3])["input_ids"]),
 }))
 """
@@ -61,7 +63,9 @@ def test_numpy_alone_reads_shards_and_features(wheel, tmp_path):
     }
     documents = read_npz(*run_here(recipe, tmp_path / "store").tokens.shards["train"])
     read = json.loads(subprocess.check_output([python, "-I", "-c", READ], cwd=tmp_path))
+    here = open_tokens(tmp_path / "out" / "shards").windows(64, pack=True)
     assert read == {
+        "packed": list(map(list, here.documents(0))),
         "installed": ["numpy 1.26.0"],
         "documents": documents,
         "released": documents,

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 
-import tokenmill
 from support import example_texts, run_here
 from token_support import invoke, read_megatron, write_shard
 from tokenmill import InputError, open_tokens
@@ -197,4 +196,6 @@ def test_origins_that_are_absent_or_of_other_tokens_are_refused(project, tmp_pat
     copy = shutil.copytree(project[0] / "shuffled", tmp_path / "copy")
     shutil.copy(project[0] / "mixed" / "tokenmill.origins", copy)
     with pytest.raises(InputError, match="belongs to other tokens"):
-        tokenmill.open_tokens(copy).origin(0)
+        open_tokens(copy).origin(0)
+    (copy / "tokenmill.origins").unlink()
+    assert invoke("inspect", copy, "--doc", 0, "--json").json["file"] is None

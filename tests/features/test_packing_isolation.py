@@ -178,10 +178,10 @@ def test_a_kernel_that_needs_boundaries_gets_those_of_transformers_collator(torc
         assert (ours.dtype, ours.tolist()) == (expected.dtype, expected.tolist())
 
 
-def trainer_of(model, dataset, collator, folder):
+def trainer_of(model, dataset, collator, folder, **more):
     from transformers import Trainer, TrainingArguments
 
-    arguments = TrainingArguments(folder, max_steps=1, use_cpu=True, save_strategy="no")
+    arguments = TrainingArguments(folder, max_steps=1, use_cpu=True, save_strategy="no", **more)
     return Trainer(model, arguments, collator, dataset, dataset)
 
 
@@ -205,14 +205,46 @@ def test_trainer_gives_the_loss_of_unpacked_examples_or_stops(torch, chat, tmp_p
             assert trainer.train().training_loss == pytest.approx(expected, rel=1e-6)
 
 
-def test_the_documents_of_a_window_are_kept_apart_or_the_model_is_refused(torch, tmp_path):
-    source = write_records(tmp_path / "a.jsonl", [{"text": t[:20]} for t in example_texts()[:40]])
+@pytest.fixture(scope="module")
+def tokens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("windows")
+    texts = [{"text": text[: 10 + n]} for n, text in enumerate(example_texts()[:40])]
     sections = {"tokenizer": {"vocab_size": 270}, "evaluate": False, "corpus": {"holdout": 0}}
-    release = run_here({"sources": [source], **sections}, tmp_path / "store").release
-    tokens = open_tokens(release, store=tmp_path / "store")
+    run_here({"sources": write_records(folder / "a.jsonl", texts), **sections}, folder / "store")
+    return open_tokens("test@1", store=folder / "store")
+
+
+@pytest.mark.parametrize("kind", LEAKING)
+def test_windows_that_are_batched_for_a_leaking_model_stop_the_training(torch, tokens, kind):
+    loader = torch.utils.data.DataLoader(tokens.windows(128, pack=True), 2)
+    model = tiny(kind)
+    with pytest.raises(InputError, match=rf"{type(model).__name__}.*windows\.collator"):
+        next(iter(loader))
+    model.requires_grad_(False)  # It is not the one that is trained.
+    assert next(iter(loader))["input_ids"].shape == (2, 128)
+
+
+def test_packed_windows_give_the_loss_of_their_documents_one_by_one(torch, tokens, tmp_path):
+    model, windows = tiny("llama", vocab_size=tokens.vocab_size), tokens.windows(256, pack=True)
+    with torch.no_grad():
+        for parameter in model.parameters():  # Large weights, so that a leak moves the loss.
+            parameter.normal_()
+        alone = [torch.tensor([document.tolist()]) for document in tokens]
+        total = sum(model(ids, labels=ids).loss.item() * (ids.numel() - 1) for ids in alone)
+    expected = pytest.approx(total / (tokens.token_count - len(tokens)), rel=1e-5)
+    with pytest.warns(UserWarning, match="only if it is called with use_cache=False"):
+        [plain] = torch.utils.data.DataLoader(windows, len(windows))
+    assert model(**plain).loss.item() != expected
+    assert model(**plain, use_cache=False).loss.item() == expected
+    assert model(**windows.collator(model)(windows[:])).loss.item() == expected
+    trainer = trainer_of(
+        model, tokens.windows(256, pack=True), None, tmp_path, per_device_train_batch_size=99
+    )
+    assert trainer.train().training_loss == expected
+
+
+def test_the_documents_of_a_window_are_kept_apart_or_the_model_is_refused(torch, tokens):
     windows = tokens.windows(128, position_ids=True, labels=True)
-    with pytest.warns(UserWarning, match=r"windows\.collator"):
-        next(iter(torch.utils.data.DataLoader(windows, 2)))
     for kind in LEAKING:
         with pytest.raises(InputError, match="cannot keep packed sequences apart"):
             windows.collator(tiny(kind))

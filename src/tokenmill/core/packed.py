@@ -25,7 +25,7 @@ Layout = Literal["rows", "one row", "one row with boundaries"]
 """Eager, SDPA and flex attention take rows. FlashAttention needs one row, and the kernels of
 convolutions and linear attention also need `seq_idx` and `cu_seq_lens_*`."""
 _LAYOUTS: tuple[Layout, ...] = ("rows", "one row", "one row with boundaries")
-_ATTENTION = frozenset(("full_attention", "sliding_attention"))
+_ATTENTION = frozenset(("full_attention", "sliding_attention", "chunked_attention"))
 _FIRST, _SECOND = 19, 13
 """The lengths of the two sequences in a row of the check."""
 

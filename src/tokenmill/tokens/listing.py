@@ -364,9 +364,9 @@ def release_origins(store: Store, release: Release) -> "Origins":
 def require_origins(location: str, origins: "Origins | None") -> "Origins":
     if origins is None:
         raise InputError(
-            f"{location}: does not record where its documents came from, since it is from "
-            "`tokenmill encode`, the Hub or an earlier version. Open a release, or get or export "
-            "one again."
+            f"{location}: does not record where its documents came from. It is from `tokenmill "
+            "encode`, the Hub or an earlier version, or was copied without its .origins file. "
+            "Open a release, or get or export one again."
         )
     return origins
 

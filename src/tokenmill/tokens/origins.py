@@ -115,9 +115,11 @@ class Origins:
         return cls(list(files), splits)
 
     @classmethod
-    def saved(cls, folder: Path, entry: Record) -> "Origins":
-        """Open the file that `save` wrote, given the entry that it returned."""
-        arrays, crc32 = map_npz(path := folder / Path(entry["file"]).name)
+    def saved(cls, folder: Path, entry: Record) -> "Origins | None":
+        """Open the file that `save` wrote, given the entry that it returned. None if it is gone."""
+        if not (path := folder / Path(entry["file"]).name).exists():
+            return None
+        arrays, crc32 = map_npz(path)
         if crc32 != entry["crc32"]:
             raise InputError(
                 f"{path}: belongs to other tokens than those that were opened. Open them again; "

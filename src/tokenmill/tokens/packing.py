@@ -212,7 +212,7 @@ class Packing:
         shard, first, lens = self._blocks[block]
         if (documents := self._sorted.get(block)) is None:
             whole, rests = self._cut(lens)
-            by_length = rests.astype(np.min_scalar_type(self._capacity)).argsort(kind="stable")
+            by_length = np.sort(rests.astype(np.int64) * _BLOCK + np.arange(len(lens))) % _BLOCK
             documents = np.append(by_length, np.arange(len(lens)).repeat(whole)).astype(np.uint16)
             self._sorted[block] = documents
         document = documents.item(at)

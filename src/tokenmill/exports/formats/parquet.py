@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tokenmill.execution.subprocesses import map_in_threads
 from tokenmill.exports.formats import ExportFormat
 
 if TYPE_CHECKING:
@@ -36,20 +37,18 @@ def write_rows(rows: Iterable["Row"], prefix: Path, length: int) -> None:
         ends = np.flatnonzero(positions == 0) - 1  # The last document's end comes first.
         return {**row, "seq_lengths": positions[np.append(ends[1:], -1)] + 1}
 
-    _write_groups(*tables(map(with_lengths, rows)), prefix, use_dictionary=False)
+    _write_groups(*tables(map(with_lengths, rows)), prefix)
 
 
-def _write_groups(
-    schema: "pa.Schema", groups: Iterable["pa.Table"], prefix: Path, *, use_dictionary: bool = True
-) -> None:
+def _write_groups(schema: "pa.Schema", groups: Iterable["pa.Table"], prefix: Path) -> None:
+    """Write each group in a thread, while the next one is made."""
     import pyarrow.parquet as pq
 
     with (
         Path(f"{prefix}.parquet").open("wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=use_dictionary) as writer,
+        pq.ParquetWriter(file, schema, compression="zstd") as writer,
     ):
-        for group in groups:
-            writer.write_table(group)
+        list(map_in_threads(writer.write_table, groups, 1, ahead=1))
 
 
 FORMAT = ExportFormat("parquet", ".parquet", write, shuffled=True, write_rows=write_rows)
