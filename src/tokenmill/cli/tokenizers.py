@@ -1,4 +1,4 @@
-"""Commands that make tokenizers, judge them, and fit a model to one."""
+"""Commands that make tokenizers, judge them, fit a model to one, and write it for llama.cpp."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +12,7 @@ from tokenmill.cli.flags import FlagsOf, Keys
 if TYPE_CHECKING:
     from tokenmill.checks.findings import AuditResult, ParityResult
     from tokenmill.models.adapt import AdaptResult
+    from tokenmill.models.gguf import GgufResult
     from tokenmill.pipeline.commands import TrainResult
     from tokenmill.pipeline.comparison import EvaluateResult
 
@@ -33,7 +34,7 @@ def train(
     workers: flags.Workers = None,
 ) -> "TrainResult":
     """Train, extend or prune a tokenizer with nothing held out. DIR loads with AutoTokenizer."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs) as pool:
         from tokenmill.execution.workspace import CommandOptions
         from tokenmill.pipeline.commands import train_to_folder
         from tokenmill.recipe.recipe import recipe_from_flags
@@ -69,6 +70,40 @@ def adapt(
     return write_adapted(model, tokenizer, out, store)
 
 
+def gguf(
+    tokenizer: Annotated[
+        str, Argument(metavar="TOKENIZER|MODEL", help=f"{flags.TOKENIZER_HELP} Or a model.")
+    ],
+    inputs: SomeInputs = None,
+    *,
+    out: Annotated[Path, Option(metavar="FILE", help="The GGUF to write.")],
+    llama_cpp: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="llama.cpp's source, whose converter writes MODEL's weights."),
+    ] = None,
+    bare: flags.BareFile,
+    reading: flags.Reading,
+    store: flags.Store = None,
+    workers: flags.Workers = None,
+) -> "GgufResult":
+    """Write a tokenizer or a model for llama.cpp, if llama-tokenize gives its ids on each INPUT."""
+    with early_workers(workers, inputs or ()) as pool:
+        from tokenmill.execution.workspace import CommandOptions, start_command
+        from tokenmill.models.gguf import write_gguf
+        from tokenmill.recipe.recipe import recipe_from_flags
+
+        sets = [{"path": path, **reading} for path in dict.fromkeys(inputs or ())]
+        recipe = recipe_from_flags(
+            {
+                "sources": sets or "unread",  # A recipe without sources is not valid.
+                "tokenizer": {"load": tokenizer, **bare},
+                "evaluate": {"sets": sets},
+            }
+        )
+        with start_command(recipe, CommandOptions(store, pool)) as run:
+            return write_gguf(run, recipe, out, llama_cpp)
+
+
 def evaluate(
     inputs: flags.Inputs,
     tokenizer: Annotated[list[str], Option(help=f"{flags.TOKENIZER_HELP} May be repeated.")],
@@ -84,7 +119,7 @@ def evaluate(
     workers: flags.Workers = None,
 ) -> "EvaluateResult":
     """Score tokenizers. Each INPUT is a set."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs) as pool:
         from tokenmill.execution.workspace import CommandOptions, start_command
         from tokenmill.pipeline.comparison import score_on_sets
         from tokenmill.recipe.recipe import recipe_from_flags
@@ -117,12 +152,13 @@ def parity(
     workers: flags.Workers = None,
 ) -> "ParityResult":
     """Run a tokenizer through several implementations. Exits 1 where ids differ."""
-    from tokenmill.checks.parity import check_parity, parity_recipe
-    from tokenmill.execution.workspace import CommandOptions, start_command
+    with early_workers(workers, inputs or ()) as pool:
+        from tokenmill.checks.parity import check_parity, parity_recipe
+        from tokenmill.execution.workspace import CommandOptions, start_command
 
-    recipe = parity_recipe(tokenizer, against, {"path": inputs, **reading}, bare)
-    with start_command(recipe, CommandOptions(store, workers)) as run:
-        return check_parity(run, recipe, show)
+        recipe = parity_recipe(tokenizer, against, {"path": inputs, **reading}, bare)
+        with start_command(recipe, CommandOptions(store, pool)) as run:
+            return check_parity(run, recipe, show)
 
 
 def audit(
@@ -135,7 +171,7 @@ def audit(
     workers: flags.Workers = None,
 ) -> "AuditResult":
     """Find a tokenizer's faults, each with examples and the fix. Exits 1 on an error."""
-    with early_workers(workers) as pool:
+    with early_workers(workers, inputs or ()) as pool:
         from tokenmill.checks.audit import audit_tokenizer
         from tokenmill.checks.parity import parity_recipe
         from tokenmill.execution.workspace import CommandOptions, start_command
@@ -146,9 +182,10 @@ def audit(
 
 
 COMMANDS: Commands = (
-    Command(train),
-    Command(adapt),
-    Command(evaluate),
-    Command(parity, failed=lambda result: result.ids_differ),
-    Command(audit, failed=lambda result: result.errors),
+    Command(train, quick_exit=True),
+    Command(adapt, quick_exit=True),
+    Command(gguf, quick_exit=True),
+    Command(evaluate, quick_exit=True),
+    Command(parity, failed=lambda result: result.ids_differ, quick_exit=True),
+    Command(audit, failed=lambda result: result.errors, quick_exit=True),
 )

@@ -9,16 +9,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from tokenmill.checks.costs import Cost
 from tokenmill.checks.findings import Audit
 from tokenmill.core.urls import user_path
 from tokenmill.corpus.stage import BuiltCorpus, funnel_of
+from tokenmill.evaluation.advice import SweepSummary
 from tokenmill.evaluation.gates import Verdict
 from tokenmill.evaluation.metrics import Score, Scored, Unscored
-from tokenmill.evaluation.ranking import Recommendation
 from tokenmill.evaluation.sets import EvaluationSet
+from tokenmill.evaluation.verdict import verdict_of
 from tokenmill.recipe import TokenizerSettings
 from tokenmill.store.records import Record
 from tokenmill.tokenizer.adapt.kept_ids import KeptIds
@@ -48,6 +47,8 @@ class CleaningFigures:
     """The levels of each source's funnel, as JSON."""
     contaminated: list[tuple[str, int]]
     """Each set's name, and the number of documents that were dropped for overlapping it."""
+    sites: Record | None
+    """The sites with the most text, as JSON."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,15 @@ class Background:
 
     def record(self) -> Record:
         """Return the background as JSON, for the report's key."""
-        return {key: _without_paths(v) for key, v in asdict(self).items() if v is not None}
+        return {key: without_paths(v) for key, v in asdict(self).items() if v is not None}
 
 
-def _without_paths(value: object) -> object:
+def without_paths(value: object) -> object:
+    """Return a JSON value with None in place of each PathLabel."""
     if isinstance(value, dict):
-        return {key: _without_paths(item) for key, item in value.items()}
+        return {key: without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_without_paths, value))
+        return list(map(without_paths, value))
     return None if isinstance(value, PathLabel) else value
 
 
@@ -93,11 +95,13 @@ def background_of(
         trained = tokenizer.adaptation or training_settings(tokenizer)
         settings["tokenizer"] = {key: value for key, value in trained.items() if key not in swept}
     mix = [_share(corpus, index) for index in range(len(corpus.sources))] if corpus else []
-    cleaning = _cleaning(corpus) if corpus and corpus.funnel.has_filters else None
+    cleaning = _cleaning(corpus) if corpus else None
     return Background(title, settings, tuple(mix), dict(sweep), tuple(varied), cleaning)
 
 
-def _cleaning(corpus: BuiltCorpus) -> CleaningFigures:
+def _cleaning(corpus: BuiltCorpus) -> CleaningFigures | None:
+    if not (any(corpus.funnel.source_changes) or corpus.sites):
+        return None
     funnels = (funnel_of(corpus.funnel, index) for index in range(len(corpus.sources)))
     settings = corpus.settings
     named = {source.name for source in (*settings.sets, *settings.sets_kept_out)}
@@ -105,6 +109,7 @@ def _cleaning(corpus: BuiltCorpus) -> CleaningFigures:
     return CleaningFigures(
         [[level.model_dump() for level in levels] for levels in funnels],
         [(label if label in named else PathLabel(label), count) for label, count in sets],
+        corpus.sites and corpus.sites.model_dump(),
     )
 
 
@@ -198,12 +203,6 @@ class BesideBase:
         """Return the comparison's fields in results.json."""
         return {"base": self.base, "kept_ids": [kept.model_dump() for kept in self.kept_ids]}
 
-    def pairs(self, scores: Sequence[Score]) -> list[tuple[Score, Score]]:
-        """Return each score of an extended or pruned tokenizer, with its base's on that set."""
-        own = {kept.tokenizer for kept in self.kept_ids}
-        base = {score.set: score for score in scores if score.tokenizer == self.base}
-        return [(score, base[score.set]) for score in scores if score.tokenizer in own]
-
 
 class MixRow(NamedTuple):
     """One source's part of a mix."""
@@ -234,22 +233,6 @@ class MixTable(NamedTuple):
         }
 
 
-class SweepSummary(BaseModel):
-    """What a sweep found, for the top of its report."""
-
-    recommendation: Recommendation
-    commands: dict[str, str]
-    """The command that runs the recipe with each candidate, by label."""
-    failed: dict[str, str]
-    """The error of each candidate that failed, by label."""
-
-    def shown(self, names: ShownNames) -> "SweepSummary":
-        """Return a copy with the report's short names for tokenizers that were given as paths."""
-        extra = {names.tokenizers[k]: v for k, v in self.recommendation.extra_tokens.items()}
-        choice = self.recommendation.model_copy(update={"extra_tokens": extra})
-        return self.model_copy(update={"recommendation": choice})
-
-
 @dataclass(frozen=True)
 class Report:
     """Everything that a report shows."""
@@ -270,3 +253,21 @@ class Report:
     """The sets that were scored, in the order of `scored`."""
     sweep: SweepSummary | None = None
     """A sweep's findings. They may hold paths, since that report is part of no release."""
+
+    @property
+    def subject(self) -> str:
+        """The tokenizer that the others are compared with: the first, or a sweep's choice."""
+        return self.sweep.subject if self.sweep else self.scored[0].score.tokenizer
+
+    def verdict(self) -> list[str]:
+        """Return the sentences of the verdict. There are none if nothing was scored."""
+        if not self.scored:
+            return []
+        beside, sweep = self.beside_base, self.sweep
+        return verdict_of(
+            [item.score for item in self.scored],
+            self.subject,
+            leave_out=sweep.commands if sweep else (),
+            base=beside.base if beside else None,
+            kept_ids=beside.kept_ids if beside else (),
+        )
