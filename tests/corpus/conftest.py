@@ -53,3 +53,13 @@ def texts_in(tmp_path, corpus_of):
         return corpus_of({"path": folder / name, **fields}).texts
 
     return read
+
+
+@pytest.fixture(scope="session")
+def udhr(data):
+    """The rows of the Universal Declaration of Human Rights, by a code such as `hin_Deva`."""
+    rows = {}
+    for line in pa.input_stream(data / "udhr.jsonl.zst", "zstd").read().splitlines():
+        row = json.loads(line)
+        rows.setdefault(row["language"], []).append(row["text"])
+    return rows

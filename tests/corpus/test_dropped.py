@@ -131,5 +131,5 @@ def test_inspect_shows_rewrites_by_kind_and_the_output_has_none_of_the_old_text(
         r"Before +Write to miller@.*\n *After +Write to <EMAIL> or <EMAIL>.\n", printed
     )
     assert "Call" not in printed
-    for file in (tmp_path / "out").rglob("*.*"):
+    for file in filter(Path.is_file, (tmp_path / "out").rglob("*")):
         assert not re.search(rb"miller@|7946 0958", file.read_bytes()), file

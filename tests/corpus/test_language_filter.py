@@ -1,9 +1,12 @@
+import runpy
 import struct
 
 import pytest
 
-from support import write_jsonl
+from filter_support import verdicts
+from support import ROOT, write_jsonl
 from tokenmill.core.errors import InputError
+from tokenmill.corpus.filters import cld2
 
 # Model-written.
 SENTENCES = {
@@ -64,12 +67,82 @@ def test_control_characters_and_text_with_no_letters_do_not_stop_the_run(tmp_pat
         ("sat", 'CLD2, does not know "sat". Use one of its codes .*hi, .*name a model'),
         ("hi-Latn", 'does not know "hi-Latn"'),
         ("my corpus", 'does not know "my corpus"'),
+        ("run_Latn", 'cannot tell "run_Latn": it takes 5 of 10 .* for rw.*cis-lmu/glotlid'),
+        ("sr-Latn", "cannot tell .* for bs or hr"),
+        ("kmr", 'cannot tell "kmr"'),
+        ("bjn_Latn", "cannot tell .* in its relative min"),
+        ("azb_Arab", 'does not know "azb_Arab"'),
         ("ta", "language dropped 4 of the 4 documents.*The corpus is empty"),
     ],
 )
 def test_a_language_that_cannot_be_kept_is_an_error(corpus_of, mixed, language, message):
     with pytest.raises(InputError, match=message):
         corpus_of({"path": mixed, "language": language}, filters="language")
+
+
+def kept(texts, language, **settings):
+    return [verdict is True for verdict in verdicts("language", texts, language, **settings)]
+
+
+def test_shares_are_of_words_and_a_url_is_one_word():
+    hindi, english = SENTENCES["hi"].split(), SENTENCES["en"].split()
+    pages = [" ".join([*hindi[:n], *english[: 15 - n]]) for n in (6, 9)]
+    assert (kept(pages, "hi"), kept(pages, "en")) == ([False, True], [True, False])
+    assert verdicts("language", pages, "hi")[0].detail == "en 60%, hi 40%"
+    assert kept([f"{SENTENCES['hi']} https://example.org/{'-'.join(english * 2)}"], "hi") == [True]
+
+
+def test_within_one_script_a_language_of_long_words_gains_nothing(udhr):
+    finnish, english = (" ".join(udhr[name]).split() for name in ("fin_Latn", "eng_Latn"))
+    page = " ".join([*finnish[:172], *english[:228]])
+    assert len(" ".join(finnish[:172])) > len(" ".join(english[:228]))
+    assert (kept([page], "fi"), kept([page], "en")) == ([False], [True])
+
+
+def test_a_named_script_is_heeded_and_a_member_of_a_group_is_known():
+    chinese = ["這座磨坊位於河邊，農民每天早上都會來。", "这座磨坊位于河边，农民每天早上都会来。"]
+    found = [kept(chinese, name) for name in ("zho_Hant", "zho_Hans", "zh")]
+    assert found == [[True, False], [False, True], [True, True]]
+    uzbek = [
+        "Tegirmon ertalabdan beri ishlayapti va dehqonlar bug'doy olib kelishadi.",
+        "Тегирмон эрталабдан бери ишлаяпти ва деҳқонлар буғдой олиб келишади.",
+    ]
+    assert [kept(uzbek, name) for name in ("uzn_Latn", "uz")] == [[True, False], [True, True]]
+    assert verdicts("language", uzbek, "uzn_Latn")[1].detail == "uz-Cyrl 100%"
+    for name, text in {
+        "ckb_Arab": "جووتیارەکان هەموو بەیانییەک گەنمەکەیان دەهێننە ئاشەکە.",
+        "pbt_Arab": "بزګران هر سهار خپل غنم ژرندې ته راوړي او اوړه وړي.",
+        "Sinhala": "ගොවියෝ සෑම උදෑසනකම මෝලට එති.",
+        "Odia": "ଚାଷୀମାନେ ପ୍ରତିଦିନ ସକାଳେ ଆସନ୍ତି।",
+        "Filipino": "Dinadala ng mga magsasaka ang kanilang trigo sa gilingan tuwing umaga.",
+    }.items():
+        assert kept([text, SENTENCES["en"]], name) == [True, False], name
+
+
+def test_a_user_is_told_what_a_wider_or_a_narrower_code_keeps(tmp_path, corpus_of):
+    write_jsonl(tmp_path / "a.jsonl", ["Воденица ради од јутра, а сељаци доносе своје жито."])
+    for language, warned in [("sr", 1), ("sr-Cyrl", 0), (["sr", "bs", "hr"], 0)]:
+        warnings = corpus_of("a.jsonl", filters={"language": language}).warnings
+        assert sum("only text in Cyrl is kept" in warning for warning in warnings) == warned
+
+
+def test_the_table_of_what_cld2_can_tell_is_what_it_measures_now(data):
+    measure = runpy.run_path(ROOT / "benchmarks" / "languages.py")["measure"]
+    assert measure(data / "udhr.jsonl.zst") == cld2.MEASURED.read_text()
+
+
+def test_a_language_keeps_four_fifths_of_its_declaration_or_is_refused_with_a_model(udhr):
+    accepted, refusals = set(), []
+    for name, rows in udhr.items():
+        try:
+            assert sum(kept(rows, name)) >= 0.8 * len(rows), name
+            accepted.add(name)
+        except InputError as error:
+            refusals.append(str(error))
+    assert all("cis-lmu/glotlid" in refusal for refusal in refusals)
+    assert len(accepted) > 160
+    assert {"ind_Latn", "heb_Hebr", "kor_Hang", "jpn_Jpan", "tgl_Latn", "quy_Latn"} < accepted
+    assert not any(kept(udhr["zlm_Latn"], "id"))
 
 
 def write_fasttext(path, label_of):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from filter_support import verdicts
 from support import example_texts, write_jsonl
 from tokenmill.corpus.filters import measures
 from tokenmill.corpus.filters.measures import measure
@@ -57,6 +58,12 @@ def test_each_rule_drops_its_own_kind_of_text(tmp_path, corpus_of, reason, text)
         ("चक्की चलती है | नदी बहती है |", 6, 2),
         ("క్రొత్త స్వ‌రం వచ్చింది.", 3, 1),
         ("水车在河边。它转得很慢！", 5, 2),
+        ("ወፍጮው ይዞራል፡፡ ውሃው ይፈሳል:: ሰዎች፡ይመጣሉ።", 6, 3),
+        ("चक्की चलती है I नदी बहती है l किसान आते हैं ।", 11, 3),
+        ("Ջրաղացը պտտվում է: Գետը հոսում է:", 6, 2),
+        ("چکی چلتی ہے- دریا بہتا ہے-", 6, 2),
+        ("𑄟𑄚𑄪𑄌𑄴 𑄃𑄊𑄬𑅁 𑄛𑄚𑄨 𑄃𑄊𑄬𑅁", 4, 2),
+        ("Note: a | b - c; I do", 6, 1),
         ("It is 3.5 km to example.org from here! Go.", 11, 2),
     ],
 )
@@ -91,6 +98,28 @@ def test_the_defaults_keep_real_prose(tmp_path, corpus_of, real_texts, name):
     texts = [t for t in real_texts(name) if "modern" not in name or re.search("[.!?।]", t)]
     write_jsonl(tmp_path / "a.jsonl", texts := texts[:: len(texts) // 1000])
     assert corpus_of("a.jsonl", filters="quality").result.sources[0].documents >= 0.97 * len(texts)
+
+
+def test_no_translation_of_the_declaration_loses_more_than_two_of_ten_rows(udhr):
+    for name, rows in udhr.items():
+        kept = [verdict is True for verdict in verdicts("quality", rows)]
+        assert all(sum(kept[n : n + 10]) >= 8 for n in range(0, len(kept), 10)), name
+
+
+def test_a_spread_says_exactly_what_another_threshold_would_drop(tmp_path, corpus_of):
+    texts = [" ".join(PROSE.split()[:n]) + "." for n in range(1, 26)] + [t for _, t in BAD]
+    write_jsonl(tmp_path / "a.jsonl", texts)
+    [*_, row] = corpus_of("a.jsonl", filters="quality", shard_mb=0.001).result.sources[0].funnel
+    assert len(row.spreads) == 16
+    for spread in row.spreads:
+        for index, edge in list(enumerate(spread.edges))[:12]:
+            if spread.setting.endswith("word_length") or (spread.setting, edge) == ("max_words", 1):
+                continue  # Some of these would be on the wrong side of the other bound.
+            passing = slice(index + 1, None) if spread.is_minimum else slice(index + 1)
+            at_threshold = spread.edges.index(spread.threshold) + 1
+            now = slice(at_threshold, None) if spread.is_minimum else slice(at_threshold)
+            kept = verdicts("quality", texts, **{spread.setting: edge}).count(True)
+            assert kept - row.left == sum(spread.documents[passing]) - sum(spread.documents[now])
 
 
 def test_a_document_too_long_for_the_hash_tables_measures_the_same(monkeypatch):

@@ -3,18 +3,15 @@
 import html
 import re
 
-import pyarrow as pa
 import pytest
 from ftfy import bad_codecs  # noqa: F401 (It registers the sloppy encodings.)
 from hypothesis import given
 from hypothesis import strategies as st
 
+from filter_support import verdicts
 from support import write_jsonl
 from tokenmill.core.errors import InputError
-from tokenmill.core.registry import FILTERS
-from tokenmill.corpus.filters import DocumentBatch, Drop, Rewrite
-from tokenmill.recipe import Source
-from tokenmill.recipe.filters import FilterSettings
+from tokenmill.corpus.filters import Drop, Rewrite
 
 HINDI = "गाँव की चक्की सुबह से चल रही है।\nकिसान अपना गेहूँ लेकर आते हैं, और आटा लेकर जाते हैं।"
 SOUND = [
@@ -31,16 +28,6 @@ SOUND = [
     "int copy = 1;\nint *p = &copy;\n",
     "If UTF-8 is read as Latin-1, you see cafÃ© on the page.",
 ]
-
-
-def verdicts(name, texts, language=None, **settings):
-    entry, source = (
-        FilterSettings.model_validate({name: settings}),
-        Source(path="a", language=language),
-    )
-    options = FILTERS[name].prepare(entry, source, "a", None).options
-    batch = DocumentBatch(pa.array(texts, pa.large_string()), None, {}, None)
-    return list(FILTERS[name].apply(batch, options))
 
 
 def rewritten(name, texts, language=None, **settings):
@@ -173,3 +160,9 @@ def test_test_text_is_found_in_whichever_version_of_a_document_has_it(tmp_path, 
     write_jsonl(tmp_path / "test.jsonl", tests)
     built = corpus_of("a.jsonl", filters=["repair", "pii"], **{key: ["test.jsonl"]})
     assert (built.texts, built.result.contaminated) == ([HINDI], {"test": 3})
+
+
+def test_the_repair_of_one_source_runs_before_the_filters_of_the_corpus(tmp_path, corpus_of):
+    write_jsonl(tmp_path / "a.jsonl", [HINDI.encode().decode("latin-1")])
+    source = {"path": "a.jsonl", "language": "hi", "filters": ["repair"]}
+    assert corpus_of(source, filters=["language"]).texts == [HINDI]

@@ -264,6 +264,7 @@ def filters_in_effect(
     """Return a source's filters: the corpus's, then its own. `filters: []` turns all of them off.
 
     A filter that is in both lists runs once, in the corpus's order and with the source's settings.
+    A source's own `repair` runs first, or the other filters would drop what it can restore.
     """
     chosen = list(shared) if own is None or own else []
     for entry in own or ():
@@ -271,5 +272,5 @@ def filters_in_effect(
         if same:
             chosen[same[0]] = entry
         else:
-            chosen.append(entry)
+            chosen.insert(0 if entry.name == "repair" else len(chosen), entry)
     return [entry for entry in chosen if entry.value is not False]
