@@ -4,17 +4,20 @@ Their cache is the store, and each of their steps is retried alone.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.states import Cancelled
 
 from tokenmill import api
 from tokenmill.api import TokenizerLike
 from tokenmill.checks import parity
 from tokenmill.checks.findings import ParityResult
+from tokenmill.core.errors import StoppedError
 from tokenmill.corpus.stage import CorpusResult
 from tokenmill.evaluation.stage import EvaluationResult
+from tokenmill.orchestration.monitor import STOPPED
 from tokenmill.orchestration.task_runs import call_in_run, call_tracked
 from tokenmill.pipeline import comparison, sweep
 from tokenmill.pipeline.variations import Grid
@@ -45,7 +48,10 @@ def score_tokenizers(
 )
 def score_candidate(trial: sweep.Trial, recipe: Recipe, corpus: CorpusResult) -> sweep.Trial:
     """Score one candidate of a sweep. If that fails, the result holds the error."""
-    return call_in_run(sweep.score_candidate, recipe, trial, corpus)
+    try:
+        return call_in_run(sweep.score_candidate, recipe, trial, corpus)
+    except StoppedError:  # The flow ends with the first of these tasks, and cannot mark the others.
+        return cast(sweep.Trial, Cancelled(message=STOPPED))
 
 
 @task(task_run_name="report_sweep", retries=0, cache_policy=NO_CACHE, persist_result=False)

@@ -143,13 +143,17 @@ class Api:
         if button == "Delete":
             self.ask("DELETE", f"flow_runs/{run['id']}")
             return
+        if button == "Resume":
+            self.post(f"flow_runs/{run['id']}/resume")
+            return
         kind, name = {
             "Cancel": ("CANCELLING", "Cancelling"),
+            "Pause": ("PAUSED", "Suspended"),
             "Retry": ("SCHEDULED", "AwaitingRetry"),
         }[button]
-        self.post(
-            f"flow_runs/{run['id']}/set_state", state={"type": kind, "name": name}, force=True
-        )
+        details = {"pause_reschedule": button == "Pause"}
+        state = {"type": kind, "name": name, "state_details": details}
+        self.post(f"flow_runs/{run['id']}/set_state", state=state, force=True)
 
     def artifacts(self, run):
         return {artifact["key"]: artifact for artifact in self.of(run, "artifacts")}

@@ -229,7 +229,7 @@ def test_a_person_fills_in_the_forms_and_finds_the_results(served, small_bpe):
     write_recipe(served.recipe, **served.sections | {"evaluate": evaluate})  # It is read afresh.
     with signed_in(served) as page:
         run = submit_form(served, page, "pipeline", {"Vocabulary size": "450"})
-        sweep = submit_form(served, page, "sweep", {})
+        sweep = submit_form(served, page, "sweep", {"Model size": "1B", "Training tokens": "2B"})
         run, sweep = api.end_of(run), api.end_of(sweep)
         assert (run["name"], run["state_name"]) == ("news vocab_size=450", "Completed")
         assert (sweep["name"], sweep["state_name"]) == ("news", "Completed")
@@ -247,6 +247,9 @@ def test_a_person_fills_in_the_forms_and_finds_the_results(served, small_bpe):
             for folded in markdown.locator("summary").all():
                 folded.click()
             assert markdown.evaluate("box => box.scrollWidth - box.clientWidth") == 0, key
+            if key == "sweep-candidates":
+                assert "Advice Use bpe-" in markdown.inner_text()
+                assert "Embeddings (share)" in markdown.locator("th").all_inner_texts()
         assert markdown.locator("img").evaluate("chart => chart.naturalWidth") > 0
         assert "base64" not in page.inner_text("body")
         assert "news@latest is news@2." in markdown.inner_text()
@@ -408,11 +411,31 @@ def test_cancel_releases_nothing_the_next_run_waits_and_retry_goes_on_from_there
     assert ("filter 1" in built, "ingest" in built, "ingest 1" in cached) == (True, False, True)
 
 
-def test_a_run_that_is_deleted_stops(served):
+def test_pause_stops_the_run_at_once_and_resume_leaves_no_task_running(served):
+    api = served.api
+    run, processes = start_stuck_run(served)
+
+    api.press("Pause", run)
+
+    until(lambda: sum(not gone(process) for process in processes) == 1)  # The server.
+    until(lambda: api.task_states(run) == {"Completed", "Cached", "Cancelled"})
+    assert api.state(run)["name"] == "Suspended"
+    assert api.artifacts(run)["coded-progress"]["description"].startswith("Paused in filter")
+
+    (served.folder / "hold").unlink()
+    api.press("Resume", run)
+
+    assert api.outcome(run)[0] == "Completed"
+    assert api.task_states(run) == {"Completed", "Cached", "Cancelled"}
+
+
+def test_a_run_that_is_deleted_stops_and_releases_nothing(served):
+    write_recipe(served.folder / "coded.yaml", **served.coded | {"encode": False})  # It is new.
     run, processes = start_stuck_run(served)
     served.api.press("Delete", run)
     until(lambda: sum(not gone(process) for process in processes) == 1)  # The server.
     assert "pipeline/coded: cancelled" in served.log.read_text()
+    assert not (served.store / "releases" / "coded" / "2.json").exists()
 
 
 def test_after_sigkill_the_next_serve_ends_the_run_as_crashed_and_the_schedule_goes_on(served):

@@ -7,6 +7,11 @@ import subprocess
 import sys
 
 import pyarrow as pa
+import pytest
+from prefect import flow, get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
+from prefect.settings import PREFECT_API_URL, temporary_settings
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
@@ -22,6 +27,7 @@ from support import (
     write_jsonl,
     write_recipe,
 )
+from tokenmill.flows import pipeline
 from tokenmill.pipeline.sweep import run_sweep
 
 
@@ -80,6 +86,44 @@ def test_a_sweep_maps_over_its_candidates_and_builds_what_it_does_without_prefec
         run["name"] for run in task_runs(prefect_server, "mapped", swept["steps"]["built"] + 5)
     ]
     assert sorted(n for n in names if n.startswith("score ")) == ["score bpe-300", "score bpe-400"]
+
+
+def test_a_summary_has_its_funnel_as_a_table_and_no_path_that_a_later_release_replaces(
+    tmp_path, prefect_server, small_bpe
+):
+    write_jsonl(tmp_path / "text.jsonl", ["one two", "one two", "three"])
+    recipe = write_recipe(
+        tmp_path / "r.yaml", name="lasting", sources=["text.jsonl"], tokenizer={"load": small_bpe},
+        corpus={"dedup": True, "holdout": 0}, evaluate=False, out="newest",
+        export={"format": "megatron", "out": "newest-export/train"},
+    )  # fmt: skip
+    with temporary_settings({PREFECT_API_URL: prefect_server}):
+        result = pipeline(recipe, workers=1)
+    wanted = {"artifacts": {"key": {"any_": ["lasting-summary"]}}}
+    [summary] = (one["data"] for one in ask_prefect(prefect_server, "artifacts/filter", wanted))
+    assert "| dedup | 1 | 2 | 1 duplicate |" in summary
+    assert result.outputs.path == tmp_path / "newest"
+    assert "newest" not in summary
+    assert str(result.tokenizer.path) in summary
+    assert "tokenmill get lasting@1" in summary
+
+
+def test_a_flow_stops_and_releases_nothing_if_the_run_that_called_it_is_deleted(
+    tmp_path, prefect_server, small_bpe, monkeypatch
+):
+    recipe = write_recipe(
+        tmp_path / "r.yaml", sources=[EXAMPLES / "corpus"], tokenizer={"load": small_bpe}
+    )
+
+    def delete_caller(*_):
+        with get_client(sync_client=True) as client:
+            client.delete_flow_run(flow_run.parent_flow_run_id)
+
+    monkeypatch.setattr(sys.modules[pipeline.fn.__module__], "check_ids", delete_caller)
+    with temporary_settings({PREFECT_API_URL: prefect_server}), pytest.raises(ObjectNotFound):
+        flow(lambda: pipeline(recipe, workers=1), name="caller")()
+    assert (tmp_path / ".tokenmill" / "artifacts").exists()
+    assert not (tmp_path / ".tokenmill" / "releases").exists()
 
 
 def test_bad_input_is_not_retried_and_makes_no_release(tmp_path, prefect_server, small_bpe):

@@ -1,6 +1,6 @@
 """Which candidate of a sweep to use: the rule, and the table of the figures that it goes by."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -61,11 +61,12 @@ class SweepRow(BaseModel):
     """One tokenizer's figures over all the sets, and why it was not recommended."""
 
     vocab_size: int
-    extra_tokens: float | None
+    extra_tokens: float
+    """The share by which its tokens exceed those of the summary's `subject`."""
     bits: float | None
     """The geometric mean of its bigram bits per byte."""
     extra_bits: tuple[float, float] | None
-    """The paired 95% interval of the share by which its bits exceed the recommended one's."""
+    """The paired 95% interval of the share by which its bits exceed the subject's."""
     is_exact: bool
     cost: ModelCost
     note: str
@@ -76,6 +77,8 @@ class SweepSummary(BaseModel):
 
     recommendation: Recommendation | None
     """None if no candidate meets the recipe's gates."""
+    subject: str
+    """The candidate that the others are compared with: the recommended one, or the first."""
     rows: dict[str, SweepRow]
     model: ModelSettings
     commands: dict[str, str]
@@ -84,11 +87,6 @@ class SweepSummary(BaseModel):
     """The error of each candidate that failed, by label."""
     failed_gates: dict[str, list[str]]
     """The bounds that each candidate misses, if it misses any."""
-
-    @property
-    def subject(self) -> str:
-        """The candidate that the others are compared with: the recommended one, or the first."""
-        return self.recommendation.label if self.recommendation else next(iter(self.commands))
 
     @property
     def headline(self) -> str:
@@ -108,52 +106,52 @@ class SweepSummary(BaseModel):
         rows = {names.tokenizers[label]: row for label, row in self.rows.items()}
         return self.model_copy(update={"recommendation": choice, "rows": rows})
 
-    def table(self) -> Table:
-        """Return a row for each tokenizer, without the columns that are empty."""
-        chosen = self.recommendation and self.recommendation.label
-        columns: dict[Column, Callable[[SweepRow], Any]] = {
-            Column("Vocabulary", count): lambda row: row.vocab_size,
-            Column("Tokens", "{:+.1%}".format): lambda row: row.extra_tokens,
-            Column("Bigram bits", decimals(3), "per byte"): lambda row: row.bits,
-            Column("Difference", _range, "95% interval"): lambda row: row.extra_bits,
-            Column("Embeddings", percent, "of the model"): lambda row: row.cost.embedding_share,
-            Column("Compute", _compute, "FLOP/byte"): lambda row: row.cost.flops_per_byte,
-            Column("Rare", count, "tokens"): lambda row: row.cost.rare_tokens,
-            Column("Note"): lambda row: row.note,
+    def tables(self) -> Iterator[Table]:
+        """Yield the rows as up to three narrow tables: tokens, the model's costs, and bits."""
+        rows, subject = self.rows.values(), self.subject
+        groups: dict[str, dict[Column, list[Any]]] = {
+            f"Tokens are relative to {subject}, over all the sets.": {
+                Column("Vocabulary", count): [row.vocab_size for row in rows],
+                Column("Tokens", "{:+.1%}".format): [row.extra_tokens for row in rows],
+                Column("Note"): [row.note for row in rows],
+            },
+            " ".join(self._on_the_model()): {
+                Column("Embeddings", percent, "share"): [row.cost.embedding_share for row in rows],
+                Column("Compute", _compute, "FLOP/byte"): [row.cost.flops_per_byte for row in rows],
+                Column("Rare", count, "tokens"): [row.cost.rare_tokens for row in rows],
+            },
+            " ".join(self._on_bits()): {
+                Column("Bigram bits", decimals(3), "per byte"): [row.bits for row in rows],
+                Column("Difference", _range, "95% interval"): [row.extra_bits for row in rows],
+            },
         }
-        used = [
-            c for c, of in columns.items() if any(of(r) is not None for r in self.rows.values())
-        ]
-        rows = [
-            [Strong(label) if label == chosen else label, *(columns[c](row) for c in used)]
-            for label, row in self.rows.items()
-        ]
-        return Table([Column("Tokenizer"), *used], rows)
+        labels = [Strong(x) if self.recommendation and x == subject else x for x in self.rows]
+        for caption, columns in groups.items():
+            if used := {title: cells for title, cells in columns.items() if set(cells) != {None}}:
+                cells = list(zip(labels, *used.values(), strict=True))
+                yield Table([Column("Tokenizer"), *used], cells, caption)
 
-    def notes(self) -> Iterator[str]:
-        """Yield the sentences that explain the table."""
-        rows, model = self.rows.values(), self.model
-        if self.recommendation:
-            yield f"Tokens are relative to {self.recommendation.label}, over all the sets."
-        if any(row.extra_bits for row in rows):
-            yield "So is the difference in bigram bits, which is real if its interval excludes 0."
-        if any(row.bits for row in rows):
-            yield "Bigram bits find poor tokenizers of one size, and do not order good ones."
-        if any(row.bits and not row.is_exact for row in rows):
-            yield "Text that is lost or normalized costs no bits, so such a lead does not count."
-        if model.model_size:
+    def _on_the_model(self) -> Iterator[str]:
+        if size := self.model.model_size:
+            width = f"{'' if self.model.model_width else 'taken to be '}{self.model.width:,} wide"
             yield (
-                f"The model has {_short(model.model_size)} parameters besides its tied embeddings, "
-                f"which are {'' if model.model_width else 'taken to be '}{model.width:,} wide."
+                f"The model has {_short(size)} parameters besides its tied embeddings, which are "
+                f"{width}. Compute is 6 operations for each parameter and token."
             )
-        if model.train_tokens:
-            tokens = f"{_short(model.train_tokens)} tokens of text like the corpus"
-            yield f"A rare token occurs fewer than {SELDOM} times in {tokens}."
+        if tokens := self.model.train_tokens:
+            yield f"A rare token occurs under {SELDOM} times in {_short(tokens)} tokens."
         if (epochs := self.rows[self.subject].cost.epochs or 0) > _MANY_EPOCHS:
             yield (
-                f"That is {epochs:,.0f} times the corpus. If you have no more text, repeating it "
-                "teaches little, and more tokens stay unlearnt."
+                f"That is {epochs:,.0f} times the corpus. If you only repeat the corpus, more "
+                "tokens stay unlearnt."
             )
+
+    def _on_bits(self) -> Iterator[str]:
+        yield "Bigram bits find poor tokenizers of one size, and do not order good ones."
+        if any(row.extra_bits for row in self.rows.values()):
+            yield f"A difference from {self.subject} is real if its interval excludes 0."
+        if not all(row.is_exact for row in self.rows.values()):
+            yield "Text that is lost or normalized costs no bits, so such a lead does not count."
 
 
 def _range(ends: tuple[float, float]) -> str:
@@ -212,7 +210,7 @@ class Adviser:
         scores = [score for label in numbers for score in self._scores[label]]
         if compute := {x: flops for x in self._left if (flops := self._costs[x].flops_per_byte)}:
             label, rule, reason = self._smallest_near_best(compute, _CLOSE_COMPUTE, "compute")
-            rule += " That is 6 × its parameters × the tokens for a byte of the corpus."
+            rule += " Each language counts by its size in the corpus."
         elif steps := _steps(scores, numbers):
             label, reason = _last_that_pays(steps, numbers), returns(scores, numbers)[-1]
             rule = (
@@ -224,6 +222,7 @@ class Adviser:
             rule += " Each set counts the same, by a geometric mean."
         *others, last = self._conditions
         rule = f"Of the candidates that {', '.join(others)}{' and ' * bool(others)}{last}, {rule}"
+        self._notes[label] = "recommended"
         return Recommendation(
             label=label,
             loses_text=all_lose,
@@ -232,20 +231,17 @@ class Adviser:
             extra_tokens={x: n / self._tokens[label] - 1 for x, n in self._tokens.items()},
         )
 
-    def rows(self, choice: Recommendation | None) -> dict[str, SweepRow]:
-        """Return each tokenizer's row of the table."""
+    def rows(self, subject: str) -> dict[str, SweepRow]:
+        """Return each tokenizer's figures, relative to those of `subject`."""
         rows = {}
         for label, own in self._scores.items():
-            is_chosen = bool(choice and choice.label == label)
-            role = "recommended" if is_chosen else "for comparison" * (label not in self._entrants)
+            role = "for comparison" * (label not in self._entrants)
             notes = [role, self._notes.get(label), _change_of(self._all_scores[label])]
             rows[label] = SweepRow(
                 vocab_size=own[0].vocab_size,
-                extra_tokens=choice.extra_tokens[label] if choice else None,
+                extra_tokens=self._tokens[label] / self._tokens[subject] - 1,
                 bits=_mean_bits(own),
-                extra_bits=self._extra_bits(label, choice.label)
-                if choice and not is_chosen
-                else None,
+                extra_bits=self._extra_bits(label, subject) if label != subject else None,
                 is_exact=all(score.is_exact for score in own),
                 cost=self._costs[label],
                 note="; ".join(filter(None, notes)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from pydantic import PrivateAttr
 
@@ -10,7 +10,7 @@ from tokenmill.checks.costs import Trained
 from tokenmill.checks.text_loss import warn_of_script_damage
 from tokenmill.core.errors import InputError, StoppedError, TokenmillError
 from tokenmill.core.results import JobResult, Lines
-from tokenmill.core.table import Column, Table, percent
+from tokenmill.core.table import Column, Strong, Table, percent
 from tokenmill.corpus.stage import BuiltCorpus, CorpusResult, build_corpus
 from tokenmill.evaluation.advice import Adviser, Entrant, Recommendation, SweepSummary, returns
 from tokenmill.evaluation.metrics import Score, by_tokenizer
@@ -34,7 +34,7 @@ from tokenmill.tokenizer.stage import load_like, train_each
 from tokenmill.tokenizer.stored import StoredTokenizer
 from tokenmill.tokenizer.train.balance_sets import BalanceSets
 
-_CAPTION = "Tokens a word (bytes a token)."
+_CAPTION = "A set has tokens a word (bytes a token)."
 
 
 class SweepResult(JobResult):
@@ -71,11 +71,23 @@ class SweepResult(JobResult):
                 yield "The rule", choice.rule
                 yield "To use it", summary.commands[choice.label]
 
+    def advice_tables(self) -> list[Table]:
+        """Return the tables of the figures that the advice follows from."""
+        return list(self._summary.tables()) if self._summary else []
+
     def tables(self) -> Iterator[Table]:
-        if self._summary:
-            yield replace(self._summary.table(), caption=" ".join(self._summary.notes()))
-        (first, *others), *rows = self.table()
-        yield Table([Column(first), *(Column(title, str) for title in others)], rows, _CAPTION)
+        """Yield one table: each set, and then the columns of `advice_tables`."""
+        (first, *others), *by_set = self.table()
+        columns, captions = [Column(first), *(Column(title, str) for title in others)], [_CAPTION]
+        rows: dict[object, list[object]] = {row[0]: [*row] for row in by_set}
+        for table in self.advice_tables():
+            start = 2 if table.columns[1].title == others[0] else 1  # Both have the vocabulary.
+            columns += table.columns[start:]
+            captions.append(table.caption)
+            for label, *cells in cast(list[list[object]], table.rows):
+                rows[label.value if isinstance(label, Strong) else label] += cells[start - 1 :]
+        filled = [row + [""] * (len(columns) - len(row)) for row in rows.values()]
+        yield Table(columns, filled, " ".join(captions))
 
     def table(self) -> list[list[str]]:
         """Return the headings, then a row for each tokenizer, with a column for each set."""
@@ -279,9 +291,11 @@ def _summary(
     adviser: Adviser, candidates: Sequence[Candidate], model: ModelSettings
 ) -> SweepSummary:
     choice = adviser.recommend(_new_tokens(c for c in candidates if not c.error))
+    subject = choice.label if choice else next(c.label for c in candidates if not c.error)
     return SweepSummary(
         recommendation=choice,
-        rows=adviser.rows(choice),
+        subject=subject,
+        rows=adviser.rows(subject),
         model=model,
         commands={c.label: c.command for c in candidates if c.command},
         failed={c.label: c.error for c in candidates if c.error},
