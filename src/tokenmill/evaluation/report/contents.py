@@ -64,14 +64,15 @@ class Background:
 
     def record(self) -> Record:
         """Return the background as JSON, for the report's key."""
-        return {key: _without_paths(v) for key, v in asdict(self).items() if v is not None}
+        return {key: without_paths(v) for key, v in asdict(self).items() if v is not None}
 
 
-def _without_paths(value: object) -> object:
+def without_paths(value: object) -> object:
+    """Return a JSON value with None in place of each PathLabel."""
     if isinstance(value, dict):
-        return {key: _without_paths(item) for key, item in value.items()}
+        return {key: without_paths(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_without_paths, value))
+        return list(map(without_paths, value))
     return None if isinstance(value, PathLabel) else value
 
 
@@ -248,12 +249,19 @@ class Report:
     sweep: SweepSummary | None = None
     """A sweep's findings. They may hold paths, since that report is part of no release."""
 
+    @property
+    def subject(self) -> str:
+        """The tokenizer that the others are compared with: the first, or a sweep's choice."""
+        return self.sweep.subject if self.sweep else self.scored[0].score.tokenizer
+
     def verdict(self) -> list[str]:
-        """Return the verdict on the first tokenizer, or on the one that a sweep recommends."""
+        """Return the sentences of the verdict. There are none if nothing was scored."""
+        if not self.scored:
+            return []
         beside, sweep = self.beside_base, self.sweep
         return verdict_of(
             [item.score for item in self.scored],
-            sweep.subject if sweep else None,
+            self.subject,
             leave_out=sweep.commands if sweep else (),
             base=beside.base if beside else None,
             kept_ids=beside.kept_ids if beside else (),
