@@ -135,7 +135,8 @@ def as_csv(scores: Sequence[Score]) -> str:
     writer = csv.DictWriter(out, fields, extrasaction="ignore")
     writer.writeheader()
     for score in scores:
-        row = score.model_dump() | {name: metric.of(score) for name, metric in METRICS.items()}
+        row = score.model_dump()
+        row.update((name, metric.of(score)) for name, metric in METRICS.items())
         for name in _INTERVALS:
             if row[name] and (score.word_metrics_apply or name != "fertility_interval"):
                 row.update(zip(ends[name], row[name], strict=True))

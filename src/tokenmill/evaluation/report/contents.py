@@ -109,7 +109,7 @@ def _cleaning(corpus: BuiltCorpus) -> CleaningFigures | None:
     return CleaningFigures(
         [[level.model_dump() for level in levels] for levels in funnels],
         [(label if label in named else PathLabel(label), count) for label, count in sets],
-        corpus.sites and corpus.sites.model_dump(),
+        corpus.sites.model_dump() if corpus.sites else None,
     )
 
 
