@@ -41,6 +41,8 @@ def show(result: Result) -> None:
         _show_changed(result)
     elif isinstance(result, ExampleView):
         _show_example(result)
+    else:
+        print_lines(result.lines())
 
 
 def _show_example(view: ExampleView) -> None:
@@ -176,7 +178,7 @@ def _document_header(view: DocumentView) -> Lines:
     yield "Document", f"{view.document:,} of {view.split} in {view.place}: {size}"
     if view.source is not None:
         yield "Source", view.source
-    yield "From", f"{view.file}, row {view.row}" if view.file else "not known outside a release"
+    yield "From", f"{view.file}, row {view.row}" if view.file else "not recorded"
     yield from _fields(view.fields)
     yield "Marks", f"{_BETWEEN} ends a token; each {_WITHIN} is one that ends inside a character"
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tokenmill.features.inspection import ExampleView
     from tokenmill.pipeline.commands import FeaturesJobResult
     from tokenmill.pipeline.encode_command import EncodeResult
-    from tokenmill.tokens.inspection import DocumentView, Inspection
+    from tokenmill.tokens.inspection import DocumentView, ExportedRow, Inspection
 
 Tokens = Annotated[
     str,
@@ -70,12 +70,16 @@ def export(
     *,
     no_shuffle: Annotated[bool, Option("--no-shuffle", help="Keep the corpus's order.")] = False,
     mix: Annotated[Keys, FlagsOf("MixSettings")],
+    features: Annotated[
+        bool, Option("--features", help="Write a release's fine-tuning examples, not its tokens.")
+    ] = False,
     tokenizer: TokenizerOfNpz = None,
     store: flags.Store = None,
     workers: Annotated[int | None, Option(min=1, help="An export needs only one.")] = None,
 ) -> "SavedExport":
     """Write tokens in the format of a trainer: all of them, or a mix with a budget."""
     from tokenmill.exports.saved_tokens import export_saved_tokens
+    from tokenmill.features.inspection import has_only_features
     from tokenmill.recipe import MixSettings
     from tokenmill.recipe.section import validate
 
@@ -85,6 +89,12 @@ def export(
         settings["shuffle"] = False
     budget = validate(MixSettings, mix, lambda _: "mix") if mix else None
     format_name = settings.pop("format")
+    if features or has_only_features(tokens, store):
+        from tokenmill.pipeline.export_examples import export_examples
+
+        if mix or tokenizer:
+            raise InputError("Examples take none of --tokens, --weight and --tokenizer.")
+        return export_examples(tokens, format_name, out, store=store, **settings)
     return export_saved_tokens(
         tokens, format_name, out, tokenizer=tokenizer, store=store, mix=budget, **settings
     )
@@ -121,7 +131,7 @@ def inspect(
     ] = 3,
     tokenizer: TokenizerOfNpz = None,
     store: flags.Store = None,
-) -> "Inspection | DocumentView | ExampleView | DroppedDocuments | ChangedDocuments":
+) -> "Inspection | DocumentView | ExportedRow | ExampleView | DroppedDocuments | ChangedDocuments":
     """Count what was encoded. Or show a document, a fine-tuning example, or what cleaning did."""
     if dropped or changed or reason:
         from tokenmill.corpus.dropped import list_changed, list_dropped
@@ -135,11 +145,18 @@ def inspect(
         listed = list_changed if changed else list_dropped
         return listed(nearest_store(store, tokens), tokens, reason, limit)
     from tokenmill.features.inspection import has_only_features, view_example
-    from tokenmill.tokens.inspection import inspect_tokens, verify_shards, view_document
+    from tokenmill.tokens.inspection import (
+        inspect_tokens,
+        trace_export,
+        verify_shards,
+        view_document,
+    )
     from tokenmill.tokens.listing import list_tokens
 
     if features or has_only_features(tokens, store):
         return view_example(tokens, split or "train", doc or 0, store)
+    if doc is not None and (row := trace_export(tokens, doc)):
+        return row
     listing = list_tokens(tokens, store)
     if verify:
         verify_shards(listing, split)

@@ -176,7 +176,7 @@ EXPORTS: Registry[Any] = Registry(
     "tokenmill.exports",
     "ExportFormat",
     "tokenmill.exports.formats.{name}:FORMAT",
-    "shards npz megatron nanogpt llmc parquet",
+    "shards npz megatron nanogpt llmc parquet llamafactory",
 )
 FEATURE_FORMATS: Registry[Any] = Registry(
     "tokenmill.feature_formats",
