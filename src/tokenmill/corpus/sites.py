@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from tokenmill.core.urls import site_of
+from tokenmill.core.urls import site_of, url_field
 from tokenmill.corpus.shards import Shard, unpack_fields
 from tokenmill.corpus.sources import IngestedSource
 from tokenmill.execution.run import Run
@@ -41,14 +41,10 @@ def find_sites(run: Run, sources: Sequence[IngestedSource]) -> Sites | None:
     steps = [
         ShardSitesStep(shard, field, f"{source.label} {number}")
         for source in sources
-        for field in sorted(filter(_is_url, source.fields), key=lambda name: (len(name), name))[:1]
+        if (field := url_field(sorted(source.fields)))
         for number, shard in enumerate(source.shards)
     ]
     return run.build([LargestSitesStep(tuple(run.build(steps)))])[0] if steps else None
-
-
-def _is_url(field: str) -> bool:
-    return field.lower().rpartition(".")[2] == "url"
 
 
 @dataclass(frozen=True)

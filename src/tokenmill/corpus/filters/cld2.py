@@ -25,6 +25,7 @@ _OTHER_SCRIPTS = {
     "Mong": ("mn",),
 }
 """The less usual scripts that CLD2's tables have for a language, and the Declaration lacks."""
+_SLICES, _SLICE_BYTES = 10, 120
 _NO_SPACES = ("Hani", "Thai", "Laoo", "Khmr", "Mymr", "Tibt")
 
 
@@ -33,6 +34,17 @@ def labels() -> dict[str, str]:
     """Return CLD2's code for each of its names, in lower case."""
     detected = set(pycld2.DETECTED_LANGUAGES)
     return {n.lower(): code for n, code in pycld2.LANGUAGES if n in detected and n[:2] != "X_"}
+
+
+def quick_shares(text: bytes, script: str, kept: Collection[str]) -> list[tuple[str, float]]:
+    """Return `shares`, from evenly spaced slices of a long text if they are in one language."""
+    if len(text) > 2 * _SLICES * _SLICE_BYTES:
+        starts = range(len(text) // _SLICES // 2, len(text), len(text) // _SLICES)
+        sample = b" ".join(text[start : start + _SLICE_BYTES] for start in starts)
+        found = shares(sample.decode(errors="ignore").encode(), script, kept)
+        if found and found[0][1] == 1:
+            return found
+    return shares(text, script, kept)
 
 
 def shares(text: bytes, script: str, kept: Collection[str]) -> list[tuple[str, float]]:

@@ -26,6 +26,8 @@ _MAX_FOR_MODEL, _SLICE = 4_000_000, 4_000
 """fastText holds every n-gram of a text, so it is given evenly spaced slices of a longer one."""
 _GLANCE = 1_000
 """The bytes that are enough to name the language of text in a script that is not wanted."""
+_MAX_FOR_SLICES = 0.7
+"""Above this threshold, a passage between the slices that CLD2 is shown could change a verdict."""
 _MINOR = 0.1
 """Scripts with less than this share of a dropped document are not worth naming."""
 _USE_A_MODEL = "name a model that knows it, as in `{language: {model: cis-lmu/glotlid}}`"
@@ -105,13 +107,16 @@ def _told_scripts(run: Run, label: str, name: str, tag: "Tag", kept: set[str]) -
     return told
 
 
+HUB_MODEL = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\S+))?")
+
+
 def _stored_model(run: Run, model: str) -> StoredFile:
     """Return the model as a file in the store, from which every worker can read it."""
     from huggingface_hub import hf_hub_url
 
     is_file = (run.folder / user_path(model)).exists() or model.endswith((".bin", ".ftz"))
-    if not (is_url(model) or is_file) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        model = hf_hub_url(model, "model.bin")
+    if not (is_url(model) or is_file) and (hub := HUB_MODEL.fullmatch(model)):
+        model = hf_hub_url(hub["repo"], "model.bin", revision=hub["revision"])
     return stored_copy(run, model)
 
 
@@ -153,11 +158,12 @@ def _apply(batch: DocumentBatch, options: _Options) -> list[Verdict]:
 
     model = options.model and _load(batch.store, options.model)
     labels, scripts = (set(column) for column in zip(*options.wanted, strict=True))
+    ask_cld2 = cld2.quick_shares if options.threshold <= _MAX_FOR_SLICES else cld2.shares
 
     def identify(part: Part) -> Iterator[tuple[float, bool, str]]:
         """Yield each language's share of all the words, whether it is wanted, and its name."""
         script, weight, text = part
-        own = _model_shares(model, text.decode()) if model else cld2.shares(text, script, labels)
+        own = _model_shares(model, text.decode()) if model else ask_cld2(text, script, labels)
         for code, share in own:
             is_wanted = (code, script) in options.wanted or (code, "") in options.wanted
             name = f"{code}-{script}" if code in labels and not is_wanted else code
