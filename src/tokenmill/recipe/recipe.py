@@ -26,7 +26,6 @@ from tokenmill.recipe.evaluate import EvaluateSettings
 from tokenmill.recipe.export import ExportSettings
 from tokenmill.recipe.features import FeatureSettings
 from tokenmill.recipe.mix import MixSettings
-from tokenmill.recipe.plain_yaml import MAX_DEPTH, Document
 from tokenmill.recipe.section import (
     KeyPath,
     Section,
@@ -40,6 +39,9 @@ from tokenmill.recipe.section import (
 from tokenmill.recipe.sources import CleaningSettings, CorpusSettings, Source
 from tokenmill.recipe.tasks import TaskGroup, TaskSettings
 from tokenmill.recipe.tokenizer import ADAPT_KEYS, TokenizerSettings, keys_with
+
+REBUILD_FILES = "recipe-files"
+"""The folder, beside an output folder's recipe, of the files that the recipe refers to."""
 
 _MAX_BYTES = 1_000_000
 _NO_SOURCES = '"sources" is missing. Add it, as in `sources: [{path: data/}]`'
@@ -73,6 +75,21 @@ class _Written:
     overrides: Mapping[str, object] = field(default_factory=dict, compare=False)
 
 
+class RebuildSettings(Section):
+    """What an output folder's recipe says of its release. tokenmill writes these keys."""
+
+    release: Text
+    """The release that the recipe builds again."""
+    built_in: Text
+    """Where relative paths started then. It is used if the data is not in `folder`."""
+    inputs: Text
+    """A file with the hash of each input."""
+    outputs: dict[str, str]
+    """A hash of each part of the release."""
+    packages: dict[str, str] = Field(default_factory=dict)
+    """The version of each package."""
+
+
 class Recipe(Section):
     """One corpus, one tokenizer, and what to do with them."""
 
@@ -80,16 +97,16 @@ class Recipe(Section):
     """Releases are called NAME@1, NAME@2 and so on. A name has no spaces, slashes, `@` or `:`."""
     sources: Annotated[tuple[Source, ...], BeforeValidator(listed)] = ()
     """The text. Only a recipe with `features` and a loaded tokenizer may leave it out."""
-    corpus: CorpusSettings = CorpusSettings()
+    corpus: CorpusSettings = CorpusSettings.model_construct()  # Checking it would slow imports.
     """How the text is cleaned, split and cut into shards."""
     tokenizer: TokenizerSettings
     """The tokenizer to train, extend, prune or load."""
     evaluate: Annotated[EvaluateSettings | Literal[False], _or_switch(EvaluateSettings)] = (
-        EvaluateSettings()
+        EvaluateSettings.model_construct()
     )
     """Evaluation sets, other tokenizers to compare with, and gates. false skips the stage."""
     encode: Annotated[EncodeSettings | Literal[False], _or_switch(EncodeSettings)] = (
-        EncodeSettings()
+        EncodeSettings.model_construct()
     )
     """How documents become token shards. false skips the stage."""
     mix: MixSettings | None = None
@@ -105,6 +122,8 @@ class Recipe(Section):
     """Retries and time-outs for each stage. A stage takes what it does not set from `default`."""
     folder: Folder = Field(default_factory=Path.cwd)
     """Where relative paths start. Unset: the recipe file's folder, else the working folder."""
+    rebuilds: RebuildSettings | None = Field(default=None, exclude_if=lambda value: value is None)
+    """In an output folder's recipe, the release that a run is compared with."""
     _parent: str | None = PrivateAttr(None)
     _spared: tuple[str, ...] = PrivateAttr(())
     _written: _Written = PrivateAttr(_Written())
@@ -200,6 +219,9 @@ class Recipe(Section):
         corpus, features = self.corpus.against(sets, "corpus"), self.features
         if features:
             cleaning = {key: getattr(corpus, key) for key in CleaningSettings.model_fields}
+            if exclude := corpus.exclude:  # An example has no URL.
+                texts = exclude.model_copy(update={"sites": ()})
+                cleaning["exclude"] = texts if texts.documents else None
             features = features.with_defaults(**cleaning).against(sets, "features")
         if features and features.format == "chat":
             places = {(source.path, source.dataset) for source in self.sources}
@@ -282,11 +304,40 @@ def _read(path: Path) -> Recipe:
         raise InputError(f"{path}: {error.strerror}. Give the path of a YAML recipe.") from None
     if len(text) > _MAX_BYTES:
         raise InputError(f"{path}: over 1 MB, too large for a recipe. Give the recipe, not data.")
+    from tokenmill.recipe.plain_yaml import Document
+
     document = Document.parse(text, str(path))
     if not isinstance(document.value, dict):
         raise InputError(f"{path}: not a recipe. It needs the keys name, sources and tokenizer.")
     folder = path.absolute().parent / user_path(str(document.value.get("folder", "")))
-    return checked({**document.value, "folder": folder}, document.where)
+    if "rebuilds" not in document.value:
+        return checked({**document.value, "folder": folder}, document.where)
+    recipe = checked(_from_beside(document.value, path.absolute().parent), document.where)
+    return recipe.model_copy(update={"folder": _folder_with_data(recipe, folder, path)})
+
+
+def _from_beside(value: Any, folder: Path) -> Any:
+    """Return an output folder's recipe with the absolute paths of the files that lie beside it."""
+    if isinstance(value, dict):
+        return {key: _from_beside(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_from_beside(item, folder) for item in value]
+    return f"{folder}/{value}" if str(value).startswith(f"{REBUILD_FILES}/") else value
+
+
+def _folder_with_data(recipe: Recipe, given: Path, file: Path) -> Path:
+    """Return where the data of an output folder's recipe is. Either may have been moved alone."""
+    assert recipe.rebuilds
+    sources = (*recipe.sources, *(recipe.features.sources if recipe.features else ()))
+    paths = [p for source in sources for p in (*source.path, source.dataset, source.data_dir) if p]
+    starts = [re.sub(r"[^/]*[*?[].*", "", path) for path in paths]  # A glob's folder.
+    folders = (
+        given.resolve(),
+        file.resolve().parent.parent,
+        Path.cwd(),
+        Path(recipe.rebuilds.built_in),
+    )
+    return max(folders, key=lambda f: sum(os.path.lexists(f / start) for start in starts))
 
 
 def _overridden(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
@@ -320,6 +371,8 @@ def _assign(fields: dict[str, Any], key: str, value: object) -> None:
     """Set a dotted key. An item of a list is found by its position or its name."""
     holder: Any = fields
     *path, last = key.replace("[", ".").replace("]", "").split(".")
+    from tokenmill.recipe.plain_yaml import MAX_DEPTH
+
     if len(path) > MAX_DEPTH:
         raise InputError(f"override: {shown(key)} is too deep to be a key. Check its dots.")
     for part in path:
