@@ -76,7 +76,6 @@ def test_keep_fields_chooses_among_the_headers_of_a_page(tmp_path, corpus_of):
         (WET[: len(WET) - len(RECORDS[2]) + 30], "record 3: .*no Content-Length"),
         (WET.replace(b"into flour", b"into fine flour"), "record 2: .*Content-Length is wrong"),
         (WET + b"not a record\n", "record 4: .*WARC version"),
-        (RECORDS[0] + wet_record("response", "<html>", "https://a.example"), "record 2: a raw web"),
     ],
 )
 def test_a_damaged_wet_file_is_never_skipped(texts_in, content, message):

@@ -102,7 +102,9 @@ def test_an_annex_link_without_its_content_says_how_to_get_it(tmp_path, corpus_o
 
 def test_text_that_only_resembles_those_is_read(texts_in):
     page = STAND_INS["web page"]
-    assert texts_in("a.html", page) == texts_in("a.txt", page, format="text") == [page]
+    assert (
+        texts_in("a.html", page, format="text") == texts_in("a.txt", page, format="text") == [page]
+    )
     assert texts_in("a.txt.gz", gzip.compress(page.encode())) == [page]
     assert texts_in("a.txt.gz", "decompressed already", format="text") == ["decompressed already"]
     for text in ("Not found, said the miller.", "PAR1 is a signature.", "<b>Bold</b> words"):

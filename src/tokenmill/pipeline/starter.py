@@ -1,6 +1,7 @@
 """Writes a first recipe from a sample of the data, for `tokenmill init`."""
 
 import json
+import math
 import os
 import re
 from contextlib import suppress
@@ -25,6 +26,7 @@ from tokenmill.io.parts import COMPRESSION_RATIO, Part, detect_content, read_row
 from tokenmill.io.readers import Failure, ReadOptions, get_reader
 from tokenmill.io.remote.archives import ARCHIVE_URL, unpack
 from tokenmill.io.signatures import is_binary
+from tokenmill.pipeline import starter_crawl
 from tokenmill.pipeline.starter_layout import Entry, sort_files
 from tokenmill.recipe.recipe import check_key, recipe_schema
 from tokenmill.recipe.sources import Source, Unit, labels_of
@@ -47,8 +49,7 @@ sources:
 {sources}
 corpus:
   holdout: {holdout}  # The share of documents held out from training, to score the tokenizer on.
-  dedup: false  # true keeps only the first copy of each document.
-
+{cleaning}
 tokenizer:
   kind: bpe  # Or superbpe, unigram, wordpiece, word. For an existing one, give only `load: ID`.
   vocab_size: {vocab_size}  # Chosen for about {megabytes:.2g} MB of text.
@@ -57,6 +58,8 @@ tokenizer:
 
 {evaluate}
 {encode}{features}"""
+_NO_CLEANING = "  dedup: false  # true keeps only the first copy of each document.\n"
+_NO_FILTERS = "filters: []  # The filters and `line_dedup` are for the web pages."
 _COMPARE = "compare: [openai-community/gpt2]  # Other tokenizers to score on the same text.\n"
 _SETS = """\
 evaluate:
@@ -110,6 +113,7 @@ class _Summary(NamedTuple):
     size: int
     documents: float
     is_chat: bool = False
+    crawl: starter_crawl.Crawl | None = None
 
 
 class _LocalPaths:
@@ -177,7 +181,14 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
     if layout.descriptions:
         described = some(list(map(_quoted, layout.descriptions)))
         warnings.append(f"Files that describe the data are left out: {described}.")
-    blocks = [_block(s, places, "  ", label) for s, label in zip(sources, labels, strict=True)]
+    has_pages, blocks = any(source.crawl for source in sources), []
+    for source, label in zip(sources, labels, strict=True):
+        keys = source.crawl.keys if source.crawl else [_NO_FILTERS] if has_pages else []
+        if source.crawl:
+            source = source._replace(entry=source.entry._replace(language=source.crawl.language))
+        if source.crawl and source.crawl.finding:
+            warnings.append(f"{_quoted(label)}: {source.crawl.finding}")
+        blocks.append(_block(source, places, "  ", label) + "".join(f"    {k}\n" for k in keys))
     chats = [
         _block(s, places, "    ", n) for s, n in zip(sources, labels, strict=True) if s.is_chat
     ]
@@ -188,6 +199,7 @@ def write_starter(paths: list[str], out: Path, name: str | None) -> Started:
         name=_quoted(name),
         sources="".join([*blocks, *(f"  # {warning}\n" for warning in warnings)]),
         holdout=0.01 if documents >= 2000 else 0.1 if documents >= 10 else 0,
+        cleaning=starter_crawl.CLEANING if has_pages else _NO_CLEANING,
         vocab_size=next(vocab_size for minimum, vocab_size in _VOCAB_SIZES if size >= minimum),
         megabytes=size / 1e6,
         chat_tokens=_CHAT_TOKENS if chats else "",
@@ -255,9 +267,24 @@ def _summarize(entry: Entry, like: _Summary | None = None) -> _Summary | None:
                 keys |= {
                     key: getattr(options, key) for key in ("text_field", "unit") if key in used
                 }
+                if part.format in starter_crawl.FORMATS:
+                    return _summarize_crawl(_Summary(entry, keys, text_bytes, documents), part)
                 by_file = part.format == "text" and small_files
                 return _Summary(entry, keys, text_bytes, len(files) if by_file else documents)
     return None
+
+
+def _summarize_crawl(summary: _Summary, largest: Part) -> _Summary:
+    """Add what files from all over the source show, since each may have other sites."""
+    files = summary.entry.files
+    most = starter_crawl.PAGES_TO_READ if largest.format == "html" else _FILES_TO_TRY
+    chosen = files[:: math.ceil(len(files) / most)]
+    pages = [p for p in map(_as_part, chosen) if p and p.format in starter_crawl.FORMATS]
+    crawl = starter_crawl.examine_crawl(pages or [largest], summary.entry.language)
+    if largest.format == "html":
+        count = len(files) * max(len(pages), 1) / len(chosen)
+        summary = summary._replace(size=round(count * crawl.page_bytes), documents=count)
+    return summary._replace(crawl=crawl)
 
 
 def _is_chat(part: Part, options: ReadOptions) -> bool:
@@ -281,7 +308,7 @@ def _measure(part: Part, options: ReadOptions, source_bytes: int) -> tuple[int, 
     with Path(part.path).open("rb") as file:
         for _, text, *_ in RowFilter(replace(options, on_error="skip")).documents(part, file):
             size, documents = size + len(text), documents + 1
-            if size > _BYTES_TO_MEASURE:
+            if max(size, file.tell()) > _BYTES_TO_MEASURE:
                 read = file.tell()
                 break
     scale = source_bytes / max(read, 1)
