@@ -1,4 +1,8 @@
-"""Language, Gopher's rules and MinHash with datatrove. It runs in datatrove's own environment."""
+"""Language, Gopher's rules and MinHash with datatrove. It runs in datatrove's own environment.
+
+WARC files also go through trafilatura, ftfy and the masking of personal data. With no rules, they
+go through trafilatura alone.
+"""
 
 import json
 import sys
@@ -6,8 +10,10 @@ from pathlib import Path
 
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline.dedup import minhash
+from datatrove.pipeline.extractors import Trafilatura
 from datatrove.pipeline.filters import GopherQualityFilter, GopherRepetitionFilter, LanguageFilter
-from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.formatters import FTFYFormatter, PIIFormatter
+from datatrove.pipeline.readers import JsonlReader, WarcReader
 from datatrove.pipeline.writers import JsonlWriter
 
 CODES = {"hi": "hin_Deva", "bn": "ben_Beng", "ta": "tam_Taml", "te": "tel_Telu"}
@@ -21,6 +27,12 @@ def reason_only(_, document):
 
 def clean(source, out, workers, model, rules):
     code, tasks = CODES[source.name], len(list(source.iterdir()))
+    is_warc = any(source.glob("*.warc.gz"))
+    reading = [WarcReader(str(source)), Trafilatura()] if is_warc else [JsonlReader(str(source))]
+    kept = JsonlWriter(f"{out}/kept", compression=None)
+    if not rules:
+        LocalPipelineExecutor([*reading, kept], tasks, workers, f"{out}/logs").run()
+        return
 
     def dropped(step):
         return JsonlWriter(f"{out}/dropped/{step}", compression=None, adapter=reason_only)
@@ -47,7 +59,8 @@ def clean(source, out, workers, model, rules):
     )
     config = minhash.MinhashConfig(num_buckets=16)
     filtered, signatures, buckets, remove = (f"{out}/{name}" for name in ("a", "b", "c", "d"))
-    first = [JsonlReader(str(source)), language, quality, repetition]
+    filters = [language, quality, repetition]
+    first = reading + ([FTFYFormatter(), *filters, PIIFormatter()] if is_warc else filters)
     first += [JsonlWriter(filtered, compression=None)]
     first += [minhash.MinhashDedupSignature(signatures, config, code)]
     last = [JsonlReader(filtered), minhash.MinhashDedupFilter(remove, dropped("near_duplicate"))]
@@ -55,7 +68,7 @@ def clean(source, out, workers, model, rules):
         (first, tasks),
         ([minhash.MinhashDedupBuckets(signatures, buckets, config=config)], config.num_buckets),
         ([minhash.MinhashDedupCluster(buckets, remove, config)], 1),
-        ([*last, JsonlWriter(f"{out}/kept", compression=None)], tasks),
+        ([*last, kept], tasks),
     ]
     for number, (steps, count) in enumerate(stages):
         logs = f"{out}/logs/{number}"

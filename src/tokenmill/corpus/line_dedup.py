@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from tokenmill.core.urls import site_of
+from tokenmill.core.urls import site_of, url_in
 from tokenmill.corpus.filters import Drop, Rewrite
 from tokenmill.corpus.masks import CleanedShard, documents_to_clean, write_verdicts
 from tokenmill.corpus.shards import Shard, unpack_fields
@@ -70,9 +70,7 @@ class CountLinesStep(Step[StoredFile]):
 
         with (context.folder / _LINES).open("wb") as file:
             for batch in documents_to_clean(context, self.shard, fields=True):
-                sites = [
-                    _site_hash(own.get("url")) for own in unpack_fields(batch.fields, len(batch))
-                ]
+                sites = [_site_hash(url_in(own)) for own in unpack_fields(batch.fields, len(batch))]
                 np.save(file, lines_of(batch.texts, batch.positions, np.array(sites, np.uint64)))
         return Outcome({})
 

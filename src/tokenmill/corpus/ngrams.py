@@ -21,7 +21,11 @@ _FILTER_BITS = 26
 
 def signatures(texts: pa.LargeStringArray, digests: Hashes) -> Signatures:
     """Return the MinHash of each text's 5-grams. A text with no word matches only its copies."""
-    words, out = split_words(texts), np.empty((len(texts), PERMUTATIONS), np.uint32)
+    return signatures_of(split_words(texts), digests)
+
+
+def signatures_of(words: Words, digests: Hashes) -> Signatures:
+    out = np.empty((len(digests), PERMUTATIONS), np.uint32)
     _sign(words.bounds, words.hashes, np.ascontiguousarray(digests[:, 0]), _FACTORS, _TERMS, out)
     return out.astype(np.uint16)  # Two other minima are then equal once in 65,536 times.
 

@@ -37,7 +37,10 @@ _INVALID = "\ufdd0"
 """A code point that is no character. It stands for the bytes that could not be decoded."""
 _SAVED_FROM = re.compile(r"<!-- saved from url=\(\d+\)(\S+)")
 
-_BLOCKS = "p, pre, :is(div, li, td, dd):not(:has(div, p, ul, table, a))"
+_BLOCKS = (
+    "p, pre, :not(p) > br, "
+    ":is(div, li, td, dd):not(:empty):not(:has(div, p, ul, table, a, script, style))"
+)
 _ASIDES = (
     "footer, aside, nav, [hidden], [aria-hidden=true], [role=dialog], [id*=cookie i], "
     "[id*=onetrust]"
@@ -130,12 +133,12 @@ def _main_text(tree: "HTMLTree") -> str:
     # React sends a page's content hidden, and a script shows it.
     if (main := body.query_selector("[hidden] main")) and (hidden := main.closest("[hidden]")):
         hidden.delattr("hidden")
-    for code in body.query_selector_all("script, style").values():
-        code.remove()
-    prose = _prose(body)
-    article = Counter({part: size for part, size in prose.items() if not part.closest(_REPLIES)})
-    is_forum = article.total() < _SHORTEST_ARTICLE < prose.total() - article.total()
-    content = _main_element(body, prose if is_forum else article)
+    prose, is_forum = _prose(body, f"{_ASIDES}, {_REPLIES}"), False
+    if prose.total() < _SHORTEST_ARTICLE:
+        posts = _prose(body, _ASIDES)
+        is_forum = posts.total() - prose.total() > _SHORTEST_ARTICLE
+        prose = posts if is_forum else prose
+    content = _main_element(body, prose)
     nodes = body.child_nodes.values() if content == body else [content]
     for _ in range(_DEPTH):
         # With several elements of this class, Resiliparse chooses no main element of its own.
@@ -155,15 +158,14 @@ def _main_text(tree: "HTMLTree") -> str:
     )
 
 
-def _prose(body: Any) -> Counter[Any]:
-    """Return how many characters of paragraphs and lines each element has as children."""
-    blocks = body.query_selector_all(_BLOCKS).values()
-    blocks += [end.prev for end in body.query_selector_all(":not(p) > br").values()]
+def _prose(body: Any, outside: str) -> Counter[Any]:
+    """Return how many characters of paragraphs and lines each element has as its children."""
     sizes: Counter[Any] = Counter()
-    for block in blocks:
-        if block is not None and block.tag != "a" and (size := len((block.text or "").strip())):
-            sizes[block.parent] += size
-    return Counter({part: size for part, size in sizes.items() if not part.closest(_ASIDES)})
+    for node in body.query_selector_all(f":is({_BLOCKS}):not(:is({outside}) *)").values():
+        block = node.prev if node.tag == "br" else node
+        if block is not None and block.tag not in ("a", "script", "style"):
+            sizes[node.parent] += len((block.text or "").strip())
+    return +sizes
 
 
 def _main_element(body: Any, prose: Counter[Any]) -> Any:
