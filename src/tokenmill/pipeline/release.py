@@ -17,7 +17,7 @@ from tokenmill.core.text import some
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.stage import CorpusResult
-from tokenmill.evaluation.report.contents import MixRow, MixTable
+from tokenmill.evaluation.report.contents import MixRow, MixTable, PathLabel
 from tokenmill.evaluation.stage import EvaluationResult, release_report
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.execution.runner import RunLog
@@ -157,8 +157,10 @@ def _mix_tables(exports: Sequence[ExportResult]) -> list[MixTable]:
     """Return a table for each different mix among the exports."""
     formats: dict[MixTable, dict[str, None]] = {}
     for export in exports:
-        if mix := export.details.mix:
+        if (mix := export.mix) and export.details.mix:
+            given = {source.name for source in export.details.mix.sources}
             rows = (MixRow(**s.model_dump(include=set(MixRow._fields))) for s in mix.sources)
+            rows = (r if r.name in given else r._replace(name=PathLabel(r.name)) for r in rows)
             table = MixTable((), mix.budget, mix.seed, tuple(rows))
             formats.setdefault(table, {})[export.format] = None
     return [table._replace(formats=tuple(names)) for table, names in formats.items()]
