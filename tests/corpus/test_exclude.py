@@ -54,6 +54,22 @@ def test_a_site_goes_with_its_copies_and_near_copies_in_every_source(
     assert built.warnings[0].startswith("exclude: 2 documents of books have no url")
 
 
+def test_the_url_is_read_from_a_source_that_does_not_keep_it(tmp_path, crawl, corpus_of):
+    urls = "https://gone.example/", "https://stays.example/"
+    nested = [{"text": page(n), "metadata": {"url": url}} for n, url in enumerate(urls)]
+    (tmp_path / "nested.jsonl").write_text("\n".join(map(json.dumps, nested)))
+    (tmp_path / "wiki_00").write_text(
+        "".join(
+            f'<doc id="{n}" url="{url}" title="T">\n{page(n)}\n</doc>\n'
+            for n, url in enumerate(urls, 2)
+        )
+    )
+    kept = {"path": crawl(zip(urls, [page(4), page(5)], strict=True)), "keep_fields": "url"}
+    built = corpus_of("nested.jsonl", "wiki_00", kept, exclude={"sites": "gone.example"})
+    assert (built.texts, built.warnings) == ([page(1), page(3), page(5)], [])
+    assert built.run.dataset()["title"][1] == "T"
+
+
 def test_a_path_takes_out_that_part_of_a_site_and_a_listed_url_one_page(tmp_path, crawl, corpus_of):
     paths = ["", "ann", "ann/", "ann/1", "anna", "p?id=1", "p?id=2", "b%C3%A9", "bob/1"]
     name = crawl([(f"https://blog.example/{path}", page(path)) for path in paths])

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import HfFileSystem, constants
 
 from loopback import Loopback
-from support import command, task_runs, write_recipe
+from support import command, run_here, task_runs, write_recipe
 from tokenmill import InputError
 from tokenmill.io.remote import files as remote_files
 from tokenmill.io.remote import http
@@ -220,3 +220,24 @@ def test_a_dataset_may_be_conllu_or_json_whose_card_names_the_field(server, corp
     card = "---\nconfigs:\n- {config_name: default, data_files: a.json, field: rows}\n---\n"
     server.commit("org/keyed", {"README.md": card, "a.json": '{"rows": [{"text": "one"}]}'})
     assert corpus_of({"dataset": "org/keyed"}).texts == ["one"]
+
+
+def test_an_output_folder_s_recipe_reads_the_commits_of_its_release(server, tmp_path, small_bpe):
+    url = server.url.replace("://", "://ann:hunter2@") + "/datasets/org/corpus/resolve/"
+    signed = {"path": f"{url}{server.first}/en/0.jsonl.gz?sig=swordfish"}
+    recipe = {
+        "folder": tmp_path,
+        "out": "out",
+        "sources": [HINDI, signed],
+        "corpus": {"keep_out": [HINDI | {"split": "test"}]},
+        "tokenizer": {"load": small_bpe},
+        "evaluate": False,
+    }
+    outputs = run_here(recipe, tmp_path / "store").outputs
+    later = {"hi/train-1.jsonl": lines("चार"), "hi/test-0.jsonl": lines("एक")}
+    server.commit("org/corpus", FILES | later)
+    rebuild = run_here(outputs.recipe, tmp_path / "fresh").rebuild
+    assert (rebuild.same, rebuild.inputs) == (True, [])
+    written = b"".join(path.read_bytes() for path in outputs.path.rglob("*") if path.is_file())
+    assert b"hunter2" not in written
+    assert b"swordfish" not in written

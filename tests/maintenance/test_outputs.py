@@ -21,7 +21,13 @@ def test_the_folder_has_the_stored_shards_and_the_examples_of_its_readme_run(pro
     result = project.run(out="out", evaluate={}, export={"format": "nanogpt"})
     out = project.folder / "out"
     names = {path.name for path in out.iterdir() if not path.name.startswith(".")}
-    assert names == {"README.md", "report.html", "tokenizer", "shards", "exports"}
+    assert names - {"recipe.yaml", "recipe-files"} == {
+        "README.md",
+        "report.html",
+        "tokenizer",
+        "shards",
+        "exports",
+    }
     stored, plain = result.tokens.shards["train"], sorted(out.glob("shards/train-*.npz"))
     assert [a.samefile(b) for a, b in zip(stored, plain, strict=True)] == [True] * len(stored)
 

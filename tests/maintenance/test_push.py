@@ -120,3 +120,14 @@ def test_paths_and_credentials_in_a_loaded_config_are_not_pushed(project, remote
     project.run(tokenizer={"load": "tok", "add_tokens": [secret]})
     assert "looks like a Hugging Face access token" in remote.push("--shards").err
     assert remote.files_of(REPO) == files
+
+
+def test_nothing_of_the_recipe_or_its_filters_is_pushed(project, remote):
+    (project.folder / "private_rules.py").write_text("def keep(d):\n    return 'CODE' != d")
+    sources = [str(project.folder / "news.jsonl"), "notes"]
+    project.run(sources=sources, corpus={"filters": "private_rules.py:keep"}, out="out")
+    remote.push("--shards")
+    everything = b"".join(name.encode() + data for name, data in remote.files_of(REPO).items())
+    private = (str(project.folder), "private_rules", "'CODE'", "news.jsonl", "recipe.yaml")
+    assert [text for text in private if text.encode() in everything] == []
+    assert b"shards/train-00000.npz" in everything

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted, some
-from tokenmill.core.urls import address_of
+from tokenmill.core.urls import address_of, url_in
 from tokenmill.corpus.dedup import MinHashStep, open_masks, read_signatures, write_masks
 from tokenmill.corpus.masks import CleanedShard, Dropped
 from tokenmill.corpus.shards import Shard, unpack_fields
@@ -101,7 +101,7 @@ def _check_urls(
     if without.total() == sum(source.documents for source in sources):
         raise InputError(
             "exclude: names sites or URLs, and no document has a url. Keep the field that holds "
-            "it, as in `keep_fields: [url]` or `[meta.url]`."
+            "it, as in `keep_fields: [page.url]`."
         )
     if counts := [f"{counted(n, 'document')} of {label}" for label, n in without.items() if n]:
         run.warn(f"exclude: {some(counts)} have no url, so they can only be found as copies.")
@@ -175,9 +175,7 @@ class PagesStep(Step[Pages]):
         from tokenmill.corpus.parquet import read_fields
 
         for packed in read_fields(store, self.shard):
-            for fields in unpack_fields(packed, len(packed)):
-                urls = (v for name, v in fields.items() if name.lower().split(".")[-1] == "url")
-                yield next(filter(None, map(address_of, urls)), None)
+            yield from map(address_of, map(url_in, unpack_fields(packed, len(packed))))
 
 
 def _enclosing(address: str) -> Iterator[str]:

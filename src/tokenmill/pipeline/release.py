@@ -21,7 +21,7 @@ from tokenmill.evaluation.report.contents import MixRow, MixTable, PathLabel
 from tokenmill.evaluation.stage import EvaluationResult, release_report
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.execution.runner import RunLog
-from tokenmill.exports.stage import ExportResult
+from tokenmill.exports.stage import ExportResult, name_release
 from tokenmill.features.result import FeaturesResult
 from tokenmill.pipeline.outputs.folder import Outputs, check_folder, names_of, write_release
 from tokenmill.pipeline.outputs.pinning import pin_recipe
@@ -39,6 +39,7 @@ from tokenmill.store.releases import (
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import add_model_card
 from tokenmill.tokenizer.stored import SKETCH
+from tokenmill.tokens.listing import release_origins
 from tokenmill.tokens.stage import TokensResult
 
 R = TypeVar("R", bound=StageResult[Any])
@@ -226,6 +227,9 @@ def _publish(
         notices = [*(pinned.notes if out else ()), *(rebuild.notices() if rebuild else ())]
         run.warn(*notices)
         log.warnings |= dict.fromkeys(notices)
+        if is_new and results["tokens"]:
+            release_origins(store, release).remember()
+        name_release(results["exports"], str(release))
         outputs = write_release(store, release, out, keep_newer=True) if out else None
     except TokenmillError as error:  # The next run would not repeat that the tokenizer changed.
         done = f"{release} is in the store, and the next run only has to write the folder."

@@ -350,8 +350,11 @@ class FileMemo:
     """
 
     def __init__(self, store: Store, topic: object) -> None:
+        import orjson  # The reader imports this module, and needs only numpy.
+
         self._store, self._topic = store, topic
-        self._known = store.read_memo(topic).get("files", {})
+        # As one string, the values of many files are read and written several times as fast.
+        self._known = orjson.loads(store.read_memo(topic).get("packed", "{}"))
         self._used: dict[str, object] = {}
 
     def get(self, stat: os.stat_result, name: str, compute: Callable[[], T]) -> T:
@@ -369,8 +372,10 @@ class FileMemo:
 
     def save(self) -> None:
         """Write the values that were used to the store, and drop the others."""
+        import orjson
+
         if self._used != self._known:
-            self._store.write_memo(self._topic, {"files": self._used})
+            self._store.write_memo(self._topic, {"packed": orjson.dumps(self._used).decode()})
 
 
 def _has_settled(stat: os.stat_result) -> bool:

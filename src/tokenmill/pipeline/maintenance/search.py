@@ -122,19 +122,28 @@ class _Search:
         return total, documents
 
     def _choose(self, batch: Documents) -> "NDArray[np.bool_]":
-        import pyarrow.compute as pc
-
-        texts = batch.texts if self._field is None else self._values(batch, self._field)
-        literal = "".join(f"\\x{{{ord(character):x}}}" for character in self._text)
-        found = pc.match_substring_regex(texts, literal, ignore_case=self._ignore_case)
-        mask: NDArray[np.bool_] = found.to_numpy(zero_copy_only=False)
-        return mask
-
-    def _values(self, batch: Documents, field: str) -> "pa.Array":
-        """Return each document's value of a field as text. A list or a number is given as JSON."""
+        import numpy as np
         import pyarrow as pa
 
-        rows = unpack_fields(batch.fields, len(batch))
-        if field not in self.fields:
+        if self._field is None:
+            return self._holds(batch.texts, self._text)
+        if batch.fields is None:
+            return np.zeros(len(batch), np.bool_)
+        if self._field not in self.fields:
+            rows = unpack_fields(batch.fields, len(batch))
             self.fields.update({n for row in rows for n, v in row.items() if v is not None})
-        return field_column([row.get(field) for row in rows], pa.large_string()).fill_null("")
+        # Parsing is slow, so it is done only where the JSON has a part that it never escapes.
+        plain = max(re.findall(r"[A-Za-z0-9./_-]*", self._text), key=len)
+        chosen = self._holds(batch.fields.fill_null(""), plain)
+        values = [row.get(self._field) for row in unpack_fields(batch.fields.filter(chosen), 0)]
+        texts = field_column(values, pa.large_string()).fill_null("")
+        chosen[chosen] = self._holds(texts, self._text)
+        return chosen
+
+    def _holds(self, texts: "pa.Array", text: str) -> "NDArray[np.bool_]":
+        import pyarrow.compute as pc
+
+        literal = "".join(f"\\x{{{ord(character):x}}}" for character in text)
+        found = pc.match_substring_regex(texts, literal, ignore_case=self._ignore_case)
+        mask: NDArray[np.bool_] = found.to_numpy(zero_copy_only=False, writable=True)
+        return mask

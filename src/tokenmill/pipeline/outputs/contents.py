@@ -13,6 +13,7 @@ from tokenmill.core.progress import current_progress
 from tokenmill.core.table import Column, Table
 from tokenmill.core.text import counted, literal
 from tokenmill.exports.mix.plan import SourceName, with_names, write_mix_readme
+from tokenmill.exports.target import with_checksum, with_origins
 from tokenmill.features.folder import LISTING, read_listing
 from tokenmill.pipeline.outputs.pinning import PinnedRecipe, export_description
 from tokenmill.pipeline.outputs.rebuild import write_recipe
@@ -23,7 +24,14 @@ from tokenmill.store.releases import Release, intact_part
 from tokenmill.store.store import try_link
 from tokenmill.tokenizer.output_folder import CARD, complete_config, without_sketch
 from tokenmill.tokenizer.stored import CONFIG, SKETCH
-from tokenmill.tokens.listing import MANIFEST, describe, list_release, shard_entry
+from tokenmill.tokens.listing import (
+    MANIFEST,
+    ORDER,
+    describe,
+    list_release,
+    release_origins,
+    shard_entry,
+)
 
 README, REPORT = "README.md", "report.html"
 TOKENIZER, SHARDS, FEATURES, EXPORTS = "tokenizer", "shards", "features", "exports"
@@ -63,6 +71,8 @@ class ReleaseWriter:
             features=self._write_features() if "features" in parts else None,
             exports=dict(self._write_exports()),
         )
+        if described.shards:
+            self._write_traced(self.folder / SHARDS / MANIFEST, described.shards, None)
         _write_readme(self.folder / README, self.release, described)
         return list(described.exports)
 
@@ -128,12 +138,19 @@ class ReleaseWriter:
             description = {**with_names(stored, names), "tokenizer": tokenizer, **self._labels()}
             description["files"] = [name for name in stored["files"] if name != SKETCH]
             self._put_all(artifact, folder := self._export_folder(description))
-            write_json(folder / file, description)
+            description = with_checksum(description, folder, self.hashes)
+            self._write_traced(folder / file, description, artifact.files.get(ORDER))
             if "mix" in description:
                 prefix = SHARDS if file == MANIFEST else description["split"]
                 [path] = folder.glob(f"*{README}")
                 write_mix_readme(path, description, prefix)
             yield f"{EXPORTS}/{folder.name}", description
+
+    def _write_traced(self, path: Path, description: Record, order: StoredFile | None) -> None:
+        """Write a description with its origins. They name the input files, so `push` has none."""
+        origins = release_origins(self.store, self.release)
+        order_file = self.store.path(order) if order else None
+        write_json(path, with_origins(description, path, origins, order_file))
 
     def _export_folder(self, description: Record) -> Path:
         words = [description["export"], *["mix"] * ("mix" in description)]
@@ -151,7 +168,7 @@ class ReleaseWriter:
 
     def _put_all(self, artifact: Artifact, folder: Path) -> None:
         for name, file in artifact.files.items():
-            if name != SKETCH:
+            if name not in (SKETCH, ORDER):
                 self._put(file, folder / name)
         if CONFIG in artifact.files:
             complete_config(folder)

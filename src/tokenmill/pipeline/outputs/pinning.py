@@ -20,6 +20,7 @@ from typing import Any
 from tokenmill.core.digests import digest_of_bytes, digest_of_file, digest_of_value
 from tokenmill.core.errors import StoreError
 from tokenmill.core.urls import redact_urls, user_path
+from tokenmill.corpus.filters.language import HUB_MODEL
 from tokenmill.corpus.filters.step import FilterStep
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.execution.runner import RunLog
@@ -35,6 +36,7 @@ from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record, version_of
 from tokenmill.store.releases import REFERENCE, Release, intact_part, recipe_record
 from tokenmill.tokenizer.freeze import keep_step
+from tokenmill.tokenizer.load.hub import public_commit
 from tokenmill.tokenizer.load.step import LoadStep
 from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 from tokenmill.tokens.listing import MANIFEST
@@ -166,7 +168,8 @@ class _Pins:
         store, release = self._store, self._release
         self.pinned.inputs = released_files(store, release)
         keys = (store.read_record(f"keys/{key}.json") for key in reversed(release.steps))
-        self.pinned.packages = next(filter(None, keys), {}).get("packages", {})
+        packages = next(filter(None, keys), {}).get("packages", {})
+        self.pinned.packages = packages | {"tokenmill": "an earlier version"}
         self._load_the_released_tokenizer()
         if evaluate := self._recipe["evaluate"]:
             evaluate["compare"] = [n for n in evaluate["compare"] if not REFERENCE.fullmatch(n)]
@@ -228,7 +231,10 @@ class _Pins:
             if own.kind == "function":
                 codes[str(own.prepared.options)] = own.prepared.options
             elif own.prepared.needs:
-                self.pinned.inputs[f"filter {own.prepared.name}"] = {"model": [*own.prepared.needs]}
+                models = self.pinned.inputs.setdefault(f"filter {own.prepared.name}", {"model": []})
+                models["model"] = sorted({*models["model"], *own.prepared.needs})
+        for settings in (s for s in _sections(self._recipe) if "languages" in s and s.get("model")):
+            settings["model"] = self._with_commit(settings["model"])
         names: dict[str, str] = {}
         for entry in (section for section in _sections(self._recipe) if section.get("function")):
             name = function_name(function := entry["function"])
@@ -250,6 +256,18 @@ class _Pins:
                 paths = dict(zip(files, copies, strict=True))
                 entry["function"] = f"{paths[main]}:{name}"
                 entry["depends_on"] = [paths[path] for path in data] or None
+
+    def _with_commit(self, model: str) -> str:
+        """Return a language identifier's Hub id with the commit that the store first saw."""
+        hub = HUB_MODEL.fullmatch(model)
+        if not hub or model.endswith((".bin", ".ftz")) or self._path(model).exists():
+            return model
+        topic = ["commit", model, self.pinned.inputs.get("filter language")]
+        if not (memo := self._store.read_memo(topic)):
+            if not (commit := public_commit(hub["repo"], hub["revision"])):
+                return model
+            self._store.write_memo(topic, memo := {"commit": commit})
+        return f"{hub['repo']}@{memo['commit']}"
 
     def _copy_source(self, name: str, function: Any) -> None:
         """Keep the source of a function from Python. What it refers to cannot be known."""

@@ -20,11 +20,12 @@ from tokenmill.pipeline.outputs.pinning import PinnedRecipe
 from tokenmill.recipe.recipe import REBUILD_FILES, RebuildSettings
 from tokenmill.store import Artifact, Store
 from tokenmill.store.releases import Release, intact_part
-from tokenmill.tokenizer.stored import ID_MAP, SKETCH
+from tokenmill.tokenizer.stored import SKETCH
+from tokenmill.tokens.listing import ORDER
 from tokenmill.tokens.steps import INDEX
 
 _INPUTS = f"{REBUILD_FILES}/inputs.json"
-_DESCRIPTIONS = (".json", ".md", SKETCH, ID_MAP)
+_DESCRIPTIONS = (".json", ".md", SKETCH, ORDER)
 
 
 def write_recipe(
@@ -126,9 +127,9 @@ def check_rebuild(
         outputs=outputs,
         inputs=inputs,
         packages=[
-            f"{name} {pinned.packages.get(name, 'is missing')} (was {version})"
+            f"{name} {pinned.packages[name]} (was {version})"
             for name, version in original.packages.items()
-            if pinned.packages.get(name) != version
+            if pinned.packages.get(name, version) != version
         ],
     )
 
