@@ -82,6 +82,15 @@ def test_a_path_takes_out_that_part_of_a_site_and_a_listed_url_one_page(tmp_path
     assert built.warnings[0] == "exclude.sites: no page is from typo.example. Check the spelling."
 
 
+def test_listed_urls_stop_the_run_if_a_source_does_not_keep_its_own(tmp_path, crawl, corpus_of):
+    write_jsonl(tmp_path / "urls.jsonl", ["https://a.example/1"])
+    first, second = (crawl([("https://a.example/1", page(n))], f"{n}.jsonl") for n in (1, 2))
+    with pytest.raises(InputError, match="lists URLs, and 2 does not keep its own"):
+        corpus_of(
+            {"path": first, "keep_fields": "url"}, second, exclude={"documents": "urls.jsonl"}
+        )
+
+
 def test_a_listed_document_goes_with_its_near_copies_and_one_that_is_nowhere_is_named(
     tmp_path, corpus_of
 ):

@@ -5,6 +5,7 @@ import random
 import shutil
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 
@@ -205,6 +206,27 @@ def test_what_is_excluded_is_gone_from_the_new_release(project):
     assert matches("test@2", "site1.example", "--field", "url") == 0
     diff = project.ask("diff", "test@1", "test@2", "--json").json
     assert reasons(diff) == {("removed", "news", "excluded"): 2}
+
+
+def test_the_manual_s_steps_erase_what_search_found_from_the_store(project):
+    def holders():
+        files = [path for path in project.folder.rglob("*") if path.is_file()]
+        shards = (path for path in files if path.suffix == ".parquet")
+        unpacked = [path for path in shards if "Ann Doe" in str(pq.read_table(path).to_pylist())]
+        return unpacked + [path for path in files if b"Ann Doe" in path.read_bytes()]
+
+    rows, news = [*texts(30), "All about Ann Doe"], project.folder / "news.jsonl"
+    write_pages(news, rows)
+    project.run(sources={"path": "news.jsonl", "keep_fields": "url"}, out="out", evaluate=True)
+    found = project.ask("search", "test@1", "Ann Doe", "--json").json
+    write_jsonl(project.folder / "urls.jsonl", [d["fields"]["url"] for d in found["documents"]])
+    project.run(corpus={"exclude": {"documents": "urls.jsonl"}})
+    assert project.ask("search", "test@2", "Ann Doe", "--json").json["matches"] == 0
+    assert any(path.is_relative_to(project.store) for path in holders())
+    write_pages(news, rows[:-1])
+    assert project.run().release == "test@3"
+    assert project.ask("gc", "--keep", 1).status == 0
+    assert holders() == []
 
 
 def test_versions_shows_documents_and_tokens(project):

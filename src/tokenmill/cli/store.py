@@ -70,10 +70,10 @@ def diff(
     store: flags.Store = None,
 ) -> "Diff":
     """Show how two releases differ: settings, files, documents, vocabulary and scores."""
-    from tokenmill.execution.subprocesses import block_heavy_imports
+    from tokenmill.execution.subprocesses import block_pandas
     from tokenmill.pipeline.maintenance.diff import diff
 
-    block_heavy_imports()
+    block_pandas()
     return diff(_opened(store), first, second, limit)
 
 
@@ -92,10 +92,10 @@ def search(
     store: flags.Store = None,
 ) -> "Found":
     """Find the documents of a release that hold a text, with their files and rows."""
-    from tokenmill.execution.subprocesses import block_heavy_imports
+    from tokenmill.execution.subprocesses import block_pandas
     from tokenmill.pipeline.maintenance.search import search_release
 
-    block_heavy_imports()
+    block_pandas()
     return search_release(
         release, text, field=field, ignore_case=ignore_case, limit=limit, store=store
     )

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tokenmill.core.errors import InputError
 from tokenmill.core.text import counted, some
-from tokenmill.core.urls import address_of, url_in
+from tokenmill.core.urls import address_of, url_field, url_in
 from tokenmill.corpus.dedup import MinHashStep, open_masks, read_signatures, write_masks
 from tokenmill.corpus.masks import CleanedShard, Dropped
 from tokenmill.corpus.shards import Shard, unpack_fields
@@ -101,8 +101,17 @@ def _check_urls(
     if without.total() == sum(source.documents for source in sources):
         raise InputError(
             "exclude: names sites or URLs, and no document has a url. Keep the field that holds "
-            "it, as in `keep_fields: [page.url]`."
+            "it, as in `keep_fields: [url]` or `[page.url]`."
         )
+    # With `sites`, every source's URLs were read whether it keeps them or not.
+    for source in () if sites else sources:
+        if without[source.label] == source.documents > 0 and not url_field(
+            source.source.keep_fields
+        ):
+            raise InputError(
+                f"exclude.documents: lists URLs, and {source.label} does not keep its own, so a "
+                "listed page could stay in it. Give it `keep_fields: [url]`."
+            )
     if counts := [f"{counted(n, 'document')} of {label}" for label, n in without.items() if n]:
         run.warn(f"exclude: {some(counts)} have no url, so they can only be found as copies.")
     matched = {site for found in pages for site in found.sites}

@@ -223,8 +223,12 @@ def _publish(
         log.warnings = {notice: None, **log.warnings}
     try:
         pinned = pin_recipe(store, release, recipe, RunLog.merged(run.log, *run.upstream))
-        rebuild = recipe.rebuilds and check_rebuild(store, release, pinned, recipe.rebuilds)
-        notices = [*(pinned.notes if out else ()), *(rebuild.notices() if rebuild else ())]
+        original = recipe.rebuilds
+        rebuild = check_rebuild(store, release, pinned, original) if original else None
+        notices = [
+            *(pinned.notes if out and is_new else ()),
+            *(rebuild.notices() if rebuild else ()),
+        ]
         run.warn(*notices)
         log.warnings |= dict.fromkeys(notices)
         if is_new and results["tokens"]:

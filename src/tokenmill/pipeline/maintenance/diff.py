@@ -137,7 +137,9 @@ def diff(store: Store, first: str, second: str, limit: int = 3) -> Diff:
     files = [released_files(store, release) for release in releases]
     causes = {label: _rewriters(b, label, settings, others) for label in b.labels}
     groups = compare_documents(store, releases, files, causes, limit)
-    counts = sum((Counter({group.change: group.documents}) for group in groups), Counter[str]())
+    counts = Counter[str]()
+    for group in groups:
+        counts[group.change] += group.documents
     old, new = ({s["set"]: SetScore(**s) for s in release.facts["scores"]} for release in releases)
     return Diff(
         releases=(str(a), str(b)),
@@ -169,7 +171,8 @@ def _source_diffs(
 
 
 def _other_inputs(store: Store, releases: Sequence[Release]) -> dict[str, FileChanges]:
-    old, new = ((store.read_record(recipe_record(r)) or {}).get("inputs", {}) for r in releases)
+    records = (store.read_record(recipe_record(release)) for release in releases)
+    old, new = (json.loads(record["inputs"] if record else "{}") for record in records)
     sources = {label for release in releases for label in release.labels}
     shared = (label for label in new if label in old and label not in sources)
     changes = {label: FileChanges.between(old[label], new[label]) for label in shared}

@@ -46,7 +46,7 @@ _SECRET_NAME = r"(?:api_?key|access_?key|secret|passw(?:or)?d|(?:hf|auth|access|
 _SECRET = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|(AKIA|ASIA)[0-9A-Z]{16}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|AIza[\w-]{35})"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[\w.%-]+:[\w.%!$&*+=~-]+@|(?i:signature|[?&]sig)=[\w%]{16}"
-    rf"|(?i:{_SECRET_NAME}|\btoken)[\"']?\s*[=:]\s*[\"'](?=[^\"']*\d)[\w+/=.-]{{8,}}[\"']"
+    rf"|(?i:{_SECRET_NAME}|\btoken)[\"']?\s*[=:]\s*[\"'](?=[^\"']*\d|[^\"']{{16}})[\w+/=.-]{{8,}}[\"']"
     rf"|(?im:^\w*{_SECRET_NAME}=[\w+/=.-]{{8,}}$)".encode()
 )
 _SCANNED_BYTES = 10_000_000
@@ -61,8 +61,9 @@ class PinnedRecipe:
     recipe: Record
     folder: str
     """Where the recipe's relative paths started."""
-    inputs: dict[str, Fingerprints] = field(default_factory=dict)
-    """The hashes of what the run read: of each source, set, filter and loaded tokenizer."""
+    inputs: str = "{}"
+    """JSON with the `Fingerprints` of each source, set, filter and loaded tokenizer. As one string,
+    those of many files are quick to read and compare."""
     files: dict[str, Record] = field(default_factory=dict)
     """The stored files that the recipe refers to, by their paths in an output folder."""
     notes: list[str] = field(default_factory=list)
@@ -131,6 +132,7 @@ class _Pins:
     def __init__(self, store: Store, release: Release, recipe: Record, folder: str) -> None:
         self._store, self._release, self._recipe = store, release, recipe
         self.pinned = PinnedRecipe(recipe, folder)
+        self._inputs: dict[str, Fingerprints] = {}
         self.packages: set[str] = set()
         """The names of the plug-ins that ran, and of what the filter functions import."""
 
@@ -140,7 +142,7 @@ class _Pins:
         for step in (record.step for record in done):
             if isinstance(step, IngestStep | ReadExamplesStep):
                 read[step.title.rpartition(" ")[0]] += ((p.name, p.sha256) for p in step.parts)
-        self.pinned.inputs = {label: fingerprints(files) for label, files in read.items()}
+        self._inputs = {label: fingerprints(files) for label, files in read.items()}
         self._pin_filters([record.step for record in done if isinstance(record.step, FilterStep)])
         loads = {r.step.title: (r.step, r.version) for r in done if isinstance(r.step, LoadStep)}
         settings, evaluate = self._recipe["tokenizer"], self._recipe["evaluate"] or {}
@@ -166,7 +168,7 @@ class _Pins:
     def from_the_record(self) -> None:
         """Pin what can be known of a release whose run kept no pinned recipe."""
         store, release = self._store, self._release
-        self.pinned.inputs = released_files(store, release)
+        self._inputs = released_files(store, release)
         keys = (store.read_record(f"keys/{key}.json") for key in reversed(release.steps))
         packages = next(filter(None, keys), {}).get("packages", {})
         self.pinned.packages = packages | {"tokenmill": "an earlier version"}
@@ -197,6 +199,7 @@ class _Pins:
                 _, written = export_description(store, intact_part(store, release, version))
                 if "mix" not in written:
                     export["shuffle"] = False if written["shuffle"] is None else written["shuffle"]
+        self.pinned.inputs = json.dumps(self._inputs, separators=(",\n", ": "))
         self.pinned.recipe = _without_secrets(recipe, "", self.pinned.notes)
         return self.pinned
 
@@ -221,7 +224,7 @@ class _Pins:
         folder = f"{REBUILD_FILES}/{key}/{name}"
         files = intact_part(self._store, self._release, version).files
         self.pinned.files |= {f"{folder}/{n}": asdict(files[n]) for n in (DEFINITION, CONFIG)}
-        self.pinned.inputs[key] = {DEFINITION: [files[DEFINITION].sha256]}
+        self._inputs[key] = {DEFINITION: [files[DEFINITION].sha256]}
         return folder
 
     def _pin_filters(self, steps: Sequence[FilterStep]) -> None:
@@ -231,7 +234,7 @@ class _Pins:
             if own.kind == "function":
                 codes[str(own.prepared.options)] = own.prepared.options
             elif own.prepared.needs:
-                models = self.pinned.inputs.setdefault(f"filter {own.prepared.name}", {"model": []})
+                models = self._inputs.setdefault(f"filter {own.prepared.name}", {"model": []})
                 models["model"] = sorted({*models["model"], *own.prepared.needs})
         for settings in (s for s in _sections(self._recipe) if "languages" in s and s.get("model")):
             settings["model"] = self._with_commit(settings["model"])
@@ -262,7 +265,7 @@ class _Pins:
         hub = HUB_MODEL.fullmatch(model)
         if not hub or model.endswith((".bin", ".ftz")) or self._path(model).exists():
             return model
-        topic = ["commit", model, self.pinned.inputs.get("filter language")]
+        topic = ["commit", model, self._inputs.get("filter language")]
         if not (memo := self._store.read_memo(topic)):
             if not (commit := public_commit(hub["repo"], hub["revision"])):
                 return model
@@ -291,7 +294,7 @@ class _Pins:
             path: digest_of_file(path) if content is None else digest_of_bytes(content)
             for path, content in files.items()
         }
-        self.pinned.inputs[label] = {names[path]: [digest] for path, digest in digests.items()}
+        self._inputs[label] = {names[path]: [digest] for path, digest in digests.items()}
         if private := next((p for p, content in files.items() if _has_secret(p, content)), None):
             self.pinned.notes.append(
                 f"{private.name} seems to hold a password or a key, so the files of the {label} "

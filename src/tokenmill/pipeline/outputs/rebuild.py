@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from tokenmill.core.digests import digest_of_value
-from tokenmill.core.outputs import write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import some
 from tokenmill.corpus.concat import read_listing
@@ -33,7 +32,7 @@ def write_recipe(
 ) -> None:
     """Write the recipe and the hashes of its inputs. They will be moved to `final_folder`."""
     (path.parent / REBUILD_FILES).mkdir(exist_ok=True)
-    write_json(path.parent / _INPUTS, pinned.inputs)
+    (path.parent / _INPUTS).write_text(f"{pinned.inputs}\n")
     rebuilds = {
         "release": str(release),
         "built_in": pinned.folder,
@@ -118,9 +117,8 @@ def check_rebuild(
     ]
     inputs = [f"{original.inputs} cannot be read, so the inputs were not compared"]
     with suppress(OSError, ValueError, AttributeError, TypeError):
-        inputs = list(
-            _changed_inputs(json.loads(Path(original.inputs).read_bytes()), pinned.inputs)
-        )
+        before = json.loads(Path(original.inputs).read_bytes())
+        inputs = list(_changed_inputs(before, json.loads(pinned.inputs)))
     return Rebuilt(
         release=original.release,
         same=not outputs,
