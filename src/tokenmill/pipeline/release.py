@@ -17,11 +17,11 @@ from tokenmill.core.text import some
 from tokenmill.core.urls import redact_urls
 from tokenmill.corpus.origins import record_origins
 from tokenmill.corpus.stage import CorpusResult
-from tokenmill.evaluation.report.contents import MixRow, MixTable
+from tokenmill.evaluation.report.contents import MixRow, MixTable, PathLabel
 from tokenmill.evaluation.stage import EvaluationResult, release_report
 from tokenmill.execution.run import Run, StageResult
 from tokenmill.execution.runner import RunLog
-from tokenmill.exports.stage import ExportResult
+from tokenmill.exports.stage import ExportResult, name_release
 from tokenmill.features.result import FeaturesResult
 from tokenmill.pipeline.outputs.folder import Outputs, check_folder, names_of, write_release
 from tokenmill.pipeline.outputs.pinning import pin_recipe
@@ -39,6 +39,7 @@ from tokenmill.store.releases import (
 from tokenmill.tokenizer.result import TokenizerResult
 from tokenmill.tokenizer.stage import add_model_card
 from tokenmill.tokenizer.stored import SKETCH
+from tokenmill.tokens.listing import release_origins
 from tokenmill.tokens.stage import TokensResult
 
 R = TypeVar("R", bound=StageResult[Any])
@@ -157,8 +158,10 @@ def _mix_tables(exports: Sequence[ExportResult]) -> list[MixTable]:
     """Return a table for each different mix among the exports."""
     formats: dict[MixTable, dict[str, None]] = {}
     for export in exports:
-        if mix := export.details.mix:
+        if (mix := export.mix) and export.details.mix:
+            given = {source.name for source in export.details.mix.sources}
             rows = (MixRow(**s.model_dump(include=set(MixRow._fields))) for s in mix.sources)
+            rows = (r if r.name in given else r._replace(name=PathLabel(r.name)) for r in rows)
             table = MixTable((), mix.budget, mix.seed, tuple(rows))
             formats.setdefault(table, {})[export.format] = None
     return [table._replace(formats=tuple(names)) for table, names in formats.items()]
@@ -220,10 +223,17 @@ def _publish(
         log.warnings = {notice: None, **log.warnings}
     try:
         pinned = pin_recipe(store, release, recipe, RunLog.merged(run.log, *run.upstream))
-        rebuild = recipe.rebuilds and check_rebuild(store, release, pinned, recipe.rebuilds)
-        notices = [*(pinned.notes if out else ()), *(rebuild.notices() if rebuild else ())]
+        original = recipe.rebuilds
+        rebuild = check_rebuild(store, release, pinned, original) if original else None
+        notices = [
+            *(pinned.notes if out and is_new else ()),
+            *(rebuild.notices() if rebuild else ()),
+        ]
         run.warn(*notices)
         log.warnings |= dict.fromkeys(notices)
+        if is_new and results["tokens"]:
+            release_origins(store, release).remember()
+        name_release(results["exports"], str(release))
         outputs = write_release(store, release, out, keep_newer=True) if out else None
     except TokenmillError as error:  # The next run would not repeat that the tokenizer changed.
         done = f"{release} is in the store, and the next run only has to write the folder."
