@@ -9,7 +9,6 @@ from pathlib import Path
 import yaml
 
 from tokenmill.core.digests import digest_of_value
-from tokenmill.core.outputs import write_json
 from tokenmill.core.results import Lines, Result
 from tokenmill.core.text import some
 from tokenmill.corpus.concat import read_listing
@@ -20,11 +19,12 @@ from tokenmill.pipeline.outputs.pinning import PinnedRecipe
 from tokenmill.recipe.recipe import REBUILD_FILES, RebuildSettings
 from tokenmill.store import Artifact, Store
 from tokenmill.store.releases import Release, intact_part
-from tokenmill.tokenizer.stored import ID_MAP, SKETCH
+from tokenmill.tokenizer.stored import SKETCH
+from tokenmill.tokens.listing import ORDER
 from tokenmill.tokens.steps import INDEX
 
 _INPUTS = f"{REBUILD_FILES}/inputs.json"
-_DESCRIPTIONS = (".json", ".md", SKETCH, ID_MAP)
+_DESCRIPTIONS = (".json", ".md", SKETCH, ORDER)
 
 
 def write_recipe(
@@ -32,7 +32,7 @@ def write_recipe(
 ) -> None:
     """Write the recipe and the hashes of its inputs. They will be moved to `final_folder`."""
     (path.parent / REBUILD_FILES).mkdir(exist_ok=True)
-    write_json(path.parent / _INPUTS, pinned.inputs)
+    (path.parent / _INPUTS).write_text(f"{pinned.inputs}\n")
     rebuilds = {
         "release": str(release),
         "built_in": pinned.folder,
@@ -117,18 +117,17 @@ def check_rebuild(
     ]
     inputs = [f"{original.inputs} cannot be read, so the inputs were not compared"]
     with suppress(OSError, ValueError, AttributeError, TypeError):
-        inputs = list(
-            _changed_inputs(json.loads(Path(original.inputs).read_bytes()), pinned.inputs)
-        )
+        before = json.loads(Path(original.inputs).read_bytes())
+        inputs = list(_changed_inputs(before, json.loads(pinned.inputs)))
     return Rebuilt(
         release=original.release,
         same=not outputs,
         outputs=outputs,
         inputs=inputs,
         packages=[
-            f"{name} {pinned.packages.get(name, 'is missing')} (was {version})"
+            f"{name} {pinned.packages[name]} (was {version})"
             for name, version in original.packages.items()
-            if pinned.packages.get(name) != version
+            if pinned.packages.get(name, version) != version
         ],
     )
 
