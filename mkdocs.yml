@@ -43,6 +43,7 @@ nav:
   - Evaluating a tokenizer: evaluation.md
   - Shards and trainers: shards.md
   - Fine-tuning data: fine-tuning.md
+  - TRL, LLaMA-Factory and other trainers: trainers.md
   - Prefect and deployments: prefect.md
   - The store, S3 and Dask: store.md
   - Python and plug-ins: python.md
