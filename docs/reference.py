@@ -61,7 +61,8 @@ PYTHON_NAMES = {
         export_tokens build_features publish_release adapt_model
     """,
     "Using a release": """
-        get_release push_release load_tokenizer open_corpus open_tokens tokens.reader.TokenReader
+        get_release push_release search_release load_tokenizer open_corpus open_tokens
+        tokens.reader.TokenReader tokens.reader.WindowDocument tokens.origins.Origin
         open_features features.reader.FeatureSet ChatCollator Seq2SeqCollator
     """,
     "Settings": """
@@ -71,7 +72,7 @@ PYTHON_NAMES = {
     """,
     "Results": """
         RunResult DownloadResult CorpusResult TokenizerResult EvaluationResult TokensResult
-        ExportResult FeaturesResult AdaptResult Outputs Pushed
+        ExportResult FeaturesResult AdaptResult Outputs Pushed Found
     """,
     "Word vocabularies": """
         Vocab basic_english
