@@ -49,6 +49,8 @@ class IngestedSource:
     """For a CoNLL-U set: each sentence's own words, a line each, as one document."""
     is_cut_short: bool = False
     """Whether `max_mb` or `max_documents` ended the reading."""
+    fields: frozenset[str] = frozenset()
+    """The kept fields that have a value in any document."""
 
     @property
     def documents(self) -> int:
@@ -134,13 +136,13 @@ class SourceReader:
                 sum((Counter(output.changed) for output in ingested), Counter()),
                 files.commit,
                 is_cut_short=any(output.full for output in ingested),
+                fields=frozenset(name for output in ingested for name in output.fields),
             )
             formats = {part.format for step in own for part in step.parts}
             if self.settings is None and formats == {"conllu"}:
                 result = replace(result, words=self._words(files, own, result.shards))
             self._warn_of_lost_text(result)
-            found = {name for output in ingested for name in output.fields}
-            absent = [name for name in files.source.keep_fields if name not in found]
+            absent = [name for name in files.source.keep_fields if name not in result.fields]
             if absent and result.shards:
                 self._run.warn(
                     f"{files.label}: keep_fields: no document has {some(absent)}. Check the names."
@@ -176,7 +178,7 @@ class SourceReader:
             parts = self._scan(files, downloaded).parts
         options = read_options(files.source)
         if settings and settings.exclude and settings.exclude.sites:
-            options = replace(options, keep_fields=(*dict.fromkeys([*options.keep_fields, "url"]),))
+            options = _with_url(options, parts)
         shared = options, self._cleaning, self._shard_bytes, index
         stage, holdout = ("ingest", settings.holdout) if settings else ("sets", None)
         compress = not self._run.store.is_temporary or sum(map(text_bytes, parts)) > _PLAIN_BYTES
@@ -230,6 +232,16 @@ class SourceReader:
                 f"{places}: no text here, so {what} is empty. Check the path and text_field, "
                 "and any of min_chars, max_mb and on_error that the recipe sets."
             )
+
+
+def _with_url(options: ReadOptions, parts: Sequence[Part]) -> ReadOptions:
+    """Return options that keep each page's URL. The readers of pages do so by default."""
+    kept, formats = options.keep_fields, {part.format for part in parts}
+    if "url" in kept or (not kept and formats <= {"html", "warc", "wet", "wikiextractor"}):
+        return options
+    return replace(
+        options, keep_fields=(*dict.fromkeys([*kept, "url", "meta.url", "metadata.url"]),)
+    )
 
 
 def cleaning_of(settings: CorpusSettings) -> Cleaning:
