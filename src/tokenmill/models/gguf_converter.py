@@ -24,7 +24,7 @@ UNUSED = 5
 
 def padded(fields: Fields, tokens: list[str], token_type: int) -> Fields:
     """Return the fields with more tokens, all of one type."""
-    more = {"tokens": tokens, "token_type": [token_type] * len(tokens)}
+    more: dict[str, list[Any]] = {"tokens": tokens, "token_type": [token_type] * len(tokens)}
     more |= {"scores": [0.0] * len(tokens)} if "scores" in fields else {}
     return {**fields, **{name: [*fields[name], *values] for name, values in more.items()}}
 
