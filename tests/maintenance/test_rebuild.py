@@ -6,7 +6,8 @@ import shutil
 import pytest
 import yaml
 
-from support import ROOT, example_texts, run_here, write_jsonl
+import tokenmill
+from support import ROOT, example_texts, in_process, run_here, write_jsonl
 from tokenmill import Recipe
 from tokenmill.core.errors import InputError
 
@@ -167,6 +168,27 @@ def test_a_recipe_of_the_user_in_the_folder_stays(project):
     outputs = project.run(out=".").outputs
     assert (project.folder / "recipe.yaml").read_text() == "mine"
     assert run_here(outputs.recipe, project.folder / "fresh").rebuild.same
+
+
+def test_a_release_from_stages_in_python_is_built_again(project):
+    def short(document):
+        return len(document["text"]) < 10_000
+
+    def release(out, **settings):
+        with in_process(project.recipe, project.store):
+            corpus = tokenmill.build_corpus("news.jsonl", **settings)
+            tokenizer = tokenmill.train_tokenizer(corpus, vocab_size=300)
+            scores = tokenmill.evaluate_tokenizer(tokenizer, sets="test.jsonl")
+            tokens = tokenmill.encode_corpus(corpus, tokenizer)
+            return tokenmill.publish_release(out, tokens=tokens, evaluation=scores, out=out)
+
+    write_jsonl(project.folder / "test.jsonl", example_texts()[:2])
+    release("plain")
+    assert rebuild(project.folder, "plain").rebuild.same
+    assert "short was a function from Python" in release("own", filters=[short]).warnings[-1]
+    assert "< 10_000" in (project.folder / "own/recipe-files/filters/short/short.py").read_text()
+    with pytest.raises(InputError, match="was a function from Python"):
+        rebuild(project.folder, "own")
 
 
 def test_the_folder_holds_no_secret(project):

@@ -350,7 +350,8 @@ def _installed(more: set[str]) -> dict[str, str]:
     """Return the versions of Python, of tokenmill with what it uses, and of some more packages."""
     from importlib.metadata import PackageNotFoundError, requires, version
 
-    required = (re.split(r"[^\w.-]", line)[0] for line in requires("tokenmill") or ())
+    lines = (line for line in requires("tokenmill") or () if not re.search("== .(dev|docs)", line))
+    required = (re.split(r"[^\w.-]", line)[0] for line in lines)
     found = {"python": platform.python_version()}
     for name in ("tokenmill", *sorted({*required, *more})):
         with suppress(PackageNotFoundError):
