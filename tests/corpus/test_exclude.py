@@ -141,6 +141,16 @@ def test_no_document_comes_back_that_near_dedup_dropped_for_a_copy(crawl, corpus
     assert versions[-1] in corpus_of(crawl(rows), exclude=blocked).texts
 
 
+def test_a_near_copy_is_at_least_what_near_dedup_takes_for_one(crawl, corpus_of):
+    copy = edited(page(1, 400), *range(0, 120, 6))
+    rows = [("https://gone.example", page(1, 400)), ("https://a.example", copy), (None, page(2))]
+    loose = {"near_dedup": {"threshold": 0.5}}
+    assert copy not in corpus_of(crawl(rows), **loose).texts
+    strict = {"sites": "gone.example", "threshold": 0.9}
+    assert corpus_of(crawl(rows), exclude=strict).texts == [copy, page(2)]
+    assert corpus_of(crawl(rows), exclude=strict, **loose).texts == [page(2)]
+
+
 def test_examples_lose_the_listed_documents_too(tmp_path, small_bpe):
     chats = [
         {"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "content": page(n)}]}

@@ -56,6 +56,7 @@ def test_shards_go_if_asked_and_never_stay_beside_another_release(project, remot
     assert not remote.push("--shards", "--public").json["private"]
     assert remote.push("--public").json["warnings"] == []
     assert npz() == stored(first)
+    assert not any(name.endswith(".origins") for name in remote.files_of(REPO))
     second = project.run(sources=["notes"])
     assert "holds the shards of test@1" in remote.push("--public").err
     remote.commit(REPO, {"README.md": "My own words", "LICENSE": "MIT"})

@@ -68,6 +68,7 @@ def exclude(
         if now.documents and now.file != read[n][0].file
     }
     newer = dict(zip(rewritten, signed(list(rewritten.values())), strict=True))
+    as_copies = settings.near_dedup.threshold if settings.near_dedup else 1
     step = ExcludeStep(
         tuple(shards),
         tuple((old, newer[n]) if n in newer else (old,) for n, old in enumerate(signed(read))),
@@ -75,8 +76,8 @@ def exclude(
         tuple(
             signed([(shard, f"{s.label} {n}") for s in listed for n, shard in enumerate(s.shards)])
         ),
-        settings.exclude.threshold,
-        settings.near_dedup.threshold if settings.near_dedup else 1,
+        min(settings.exclude.threshold, as_copies),
+        as_copies,
     )
     [(cleaned, found)] = run.build([step])
     missing = sum(shard.documents for shard in lists) - pages[0].listed_urls - found
@@ -353,8 +354,10 @@ class _Search:
             places = _places_in(self._store, shard)
             is_named, is_copy = np.isin(places, named), np.isin(places, copies)
             for positions, signatures in read_signatures(self._store, file):
-                self._enqueue(signatures[is_named[positions]], step.threshold)
-                self._enqueue(signatures[is_copy[positions]], step.copy_threshold)
+                for chosen, threshold in (is_named, step.threshold), (is_copy, step.copy_threshold):
+                    own = signatures[chosen[positions]]
+                    distinct = np.unique(own.view(f"V{2 * own.shape[1]}"), return_index=True)[1]
+                    self._enqueue(own[distinct], threshold)
 
     def _enqueue(self, signatures: "Signatures", threshold: float) -> None:
         import numpy as np

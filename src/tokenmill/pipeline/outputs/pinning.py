@@ -25,6 +25,7 @@ from tokenmill.corpus.filters.step import FilterStep
 from tokenmill.corpus.ingest import IngestStep
 from tokenmill.execution.runner import RunLog
 from tokenmill.features.examples import ReadExamplesStep
+from tokenmill.io.texts import STORED_TEXTS
 from tokenmill.pipeline.changes import Fingerprints, fingerprints, released_files
 from tokenmill.recipe import Recipe
 from tokenmill.recipe.filters import function_name
@@ -32,7 +33,7 @@ from tokenmill.recipe.kinds import LOAD_OPTIONS
 from tokenmill.recipe.recipe import REBUILD_FILES
 from tokenmill.recipe.section import Section
 from tokenmill.recipe.sources import EvaluationSets
-from tokenmill.store import Artifact, Store, StoredFile
+from tokenmill.store import Artifact, Store
 from tokenmill.store.records import Record, version_of
 from tokenmill.store.releases import REFERENCE, Release, intact_part, recipe_record
 from tokenmill.tokenizer.freeze import keep_step
@@ -44,7 +45,8 @@ from tokenmill.tokens.steps import INDEX
 
 _SECRET_NAME = r"(?:api_?key|access_?key|secret|passw(?:or)?d|(?:hf|auth|access|api)_?token)\w*"
 _SECRET = re.compile(
-    r"\b(hf_[A-Za-z0-9]{30,}|(AKIA|ASIA)[0-9A-Z]{16}|sk-[\w-]{20,}|gh[pousr]_\w{30,}|AIza[\w-]{35})"
+    r"\b(hf_[A-Za-z0-9]{30,}|(AKIA|ASIA)[0-9A-Z]{16}|gh[pousr]_\w{30,}|AIza[\w-]{35})"
+    r"|\bsk-(?=[\w-]*[A-Z])[\w-]{32,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[\w.%-]+:[\w.%!$&*+=~-]+@|(?i:signature|[?&]sig)=[\w%]{16}"
     rf"|(?i:{_SECRET_NAME}|\btoken)[\"']?\s*[=:]\s*[\"'](?=[^\"']*\d|[^\"']{{16}})[\w+/=.-]{{8,}}[\"']"
     rf"|(?im:^\w*{_SECRET_NAME}=[\w+/=.-]{{8,}}$)".encode()
@@ -199,6 +201,13 @@ class _Pins:
                 _, written = export_description(store, intact_part(store, release, version))
                 if "mix" not in written:
                     export["shuffle"] = False if written["shuffle"] is None else written["shuffle"]
+        if any(
+            STORED_TEXTS.fullmatch(p) for s in recipe.get("sources", ()) for p in s.get("path", ())
+        ):
+            self.pinned.notes.append(
+                "Texts that were passed from Python are only in the store. Give a file of them as "
+                "the source's path to build the release elsewhere."
+            )
         self.pinned.inputs = json.dumps(self._inputs, separators=(",\n", ": "))
         self.pinned.recipe = _without_secrets(recipe, "", self.pinned.notes)
         return self.pinned
@@ -295,7 +304,8 @@ class _Pins:
             for path, content in files.items()
         }
         self._inputs[label] = {names[path]: [digest] for path, digest in digests.items()}
-        if private := next((p for p, content in files.items() if _has_secret(p, content)), None):
+        stored = {p: self._store.artifact(version_of([(_COPY, digests[p])])) for p in files}
+        if private := next((p for p in files if not stored[p] and _has_secret(p, files[p])), None):
             self.pinned.notes.append(
                 f"{private.name} seems to hold a password or a key, so the files of the {label} "
                 "were not copied. Read secrets from the environment instead."
@@ -303,18 +313,18 @@ class _Pins:
             return []
         copies = {f"{REBUILD_FILES}/{folder}/{name}": path for path, name in names.items()}
         for name, path in copies.items():
-            self.pinned.files[name] = asdict(self._stored(path, files[path], digests[path]))
+            self.pinned.files[name] = asdict(
+                (stored[path] or self._add(path, files[path])).files[_COPY]
+            )
         return list(copies)
 
-    def _stored(self, path: Path, content: bytes | None, digest: str) -> StoredFile:
-        if not (artifact := self._store.artifact(version_of([(_COPY, digest)]))):
-            with self._store.backend.scratch() as scratch:
-                if content is None:
-                    shutil.copyfile(path, scratch / _COPY)
-                else:
-                    (scratch / _COPY).write_bytes(content)
-                artifact = self._store.add(scratch, {})
-        return artifact.files[_COPY]
+    def _add(self, path: Path, content: bytes | None) -> Artifact:
+        with self._store.backend.scratch() as scratch:
+            if content is None:
+                shutil.copyfile(path, scratch / _COPY)
+            else:
+                (scratch / _COPY).write_bytes(content)
+            return self._store.add(scratch, {})
 
     def _path(self, given: str) -> Path:
         return Path(self.pinned.folder) / user_path(given)
