@@ -271,6 +271,16 @@ def test_a_shard_is_fetched_when_it_is_first_read_and_only_then(both, proxy):
     assert len(proxy.fetched(".npz")) == 1
 
 
+def test_packed_windows_and_their_origins_are_those_of_a_local_store(both, s3):
+    remote, local = (
+        tokenmill.open_tokens("test@1", store=store).windows(200, pack=True)
+        for store in (both.url, both.folder)
+    )
+    assert [w["input_ids"].tolist() for w in remote] == [w["input_ids"].tolist() for w in local]
+    numbers = range(len(local))
+    assert list(map(remote.documents, numbers)) == list(map(local.documents, numbers)) != []
+
+
 def test_a_large_release_is_checked_by_one_listing(both, copied, seaweed, proxy, monkeypatch):
     monkeypatch.setattr(listing, "_MANY_PARTS", 0)
     shard = both.local.tokens.shards["train"][-1]

@@ -241,6 +241,10 @@ def trace_export(place: str, number: int) -> ExportedRow | None:
     description, find_origins = traced(path.parent, read_description(path))
     if description.get("export", "npz") in ("npz", "shards"):
         return None
+    if "sources" not in description:
+        raise InputError(
+            f"{place}: holds exported examples. Inspect the features that they are from."
+        )
     origins, split = require_origins(place, find_origins()), description["split"]
     order = origins.orders[split]
     starts = range(order.documents + 1) if order.starts is None else order.starts

@@ -366,7 +366,7 @@ def require_origins(location: str, origins: "Origins | None") -> "Origins":
         raise InputError(
             f"{location}: does not record where its documents came from. It is from `tokenmill "
             "encode`, the Hub or an earlier version, or was copied without its .origins file. "
-            "Open a release, or get or export one again."
+            "Open a release, or export one again. For an old mix, run its recipe again."
         )
     return origins
 

@@ -25,6 +25,7 @@ Example = dict[str, NDArray[np.int64]]
 MAX_MAPS = 20_000
 """Linux allows a process 65,530 maps by default."""
 _CHECKS_PER_CACHE_SIZE = 20
+_LONGEST_PACKED = 1 << 24
 
 
 class MappedShard:
@@ -164,6 +165,10 @@ class JoinedShards:
 
     def packing(self, length: int) -> Packing:
         """Return the best-fit packing for a length. The last one is kept, for the next epoch."""
+        if length > _LONGEST_PACKED:
+            raise InputError(
+                f"pack: {length:,} tokens are too many. Give at most {_LONGEST_PACKED:,}."
+            )
         if not self._packing or self._packing[0] != length:
             self._packing = length, Packing(parallel_map(self._lens, self.files), length)
         return self._packing[1]
