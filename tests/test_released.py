@@ -42,7 +42,7 @@ FLOWS = {"build_corpus", "build_features", "compare_tokenizers", "parity", "pipe
 EVENT = "tokenmill.tokenizer.released"
 
 NEW_CHECKS = {"fingerprint", "split", "set-fingerprints", "keep-out", "letters", "coverage"}
-DESCRIPTIONS = {"report", "card", "set-sample", "costs", "audit"}
+DESCRIPTIONS = {"report", "card", "set-sample", "set-lines", "set-loss", "costs", "audit"}
 MAY_BE_BUILT = {
     "trained": {"copy-export", "read-examples", "example-documents", "dedup"}
     | {"features", "index-features"},
