@@ -84,7 +84,7 @@ def export_saved_tokens(
         progress.expect("export", width * count)
         hashes: dict[Path, str] = {}
         with target.staging(hashes) as prefix:
-            description = write_export(
+            description, draws = write_export(
                 listing,
                 target.format,
                 split,
@@ -98,7 +98,7 @@ def export_saved_tokens(
                 description = with_names(description, names)
             path, order = (prefix.with_name(name) for name in (target.description.name, ORDER))
             origins = listing.find_origins()
-            description = with_origins(description, path, origins, order if mix or pack else None)
+            description = with_origins(description, path, origins, order if pack else draws)
             order.unlink(missing_ok=True)
             target.describe(prefix, with_checksum(description, prefix.parent, hashes))
     progress.finish("export", 0, built=True)

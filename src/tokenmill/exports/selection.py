@@ -48,7 +48,7 @@ class Selection:
 
     def batches(self) -> Iterator[Batch]:
         """Yield the documents, about four million tokens at a time."""
-        for ids, lens in self._in_order() if self.shuffle is None else self._shuffled():
+        for ids, lens in self._in_order() if self.shuffle is None else self._shuffled(self.shuffle):
             yield Batch(np.ascontiguousarray(ids, self.dtype), lens.astype("<i4"))
             self._advance(len(ids))
 
@@ -59,15 +59,10 @@ class Selection:
             for first, last in batch_ranges(bounds):
                 yield Batch(shard.ids[bounds[first] : bounds[last]], shard.lens[first:last])
 
-    def numbers(self) -> Iterator[NDArray[np.int64]]:
-        """Yield the documents' numbers within `files`, in the selection's order and in blocks."""
-        order = Permutation(self.documents, "documents", self.shuffle or 0)
-        between = np.arange if self.shuffle is None else order.between
+    def _shuffled(self, seed: int) -> Iterator[Batch]:
+        order = Permutation(self.documents, "documents", seed)
         for start in range(0, self.documents, _BLOCK_DOCUMENTS):
-            yield between(start, min(start + _BLOCK_DOCUMENTS, self.documents))
-
-    def _shuffled(self) -> Iterator[Batch]:
-        for numbers in self.numbers():
+            numbers = order.between(start, min(start + _BLOCK_DOCUMENTS, self.documents))
             documents: list[NDArray[Any]] = []
             size = 0
             for number in numbers.tolist():

@@ -82,7 +82,7 @@ class ExportStep(Step[StoredExport]):
                         context.store.read(token_file.file)  # Checks its hash before it is mapped.
         target = self._target(context.folder)
         prefix = context.folder / target.stem
-        description = write_export(
+        description, draws = write_export(
             self._listing(context.store),
             target.format,
             self.split,
@@ -93,7 +93,8 @@ class ExportStep(Step[StoredExport]):
             self.pack,
         )
         target.describe(prefix, description)
-        return Outcome({name: description[name] for name in ("documents", "tokens")})
+        counts = {name: description[name] for name in ("documents", "tokens")}
+        return Outcome(counts, {"draws": draws} if draws else {})
 
     def open(self, store: Store, artifact: Artifact) -> StoredExport:
         target = self._target(Path())
@@ -156,7 +157,7 @@ class MixStep(ExportStep):
 
     kind = "mix"
     group = "export"
-    code_version = 2
+    code_version = 1
 
     plan: MixPlan
 
@@ -172,6 +173,10 @@ class MixStep(ExportStep):
     def settings(self) -> Record:
         versions = {"export_code": ExportStep.code_version}
         return {**super().settings(), **versions, "mix": self.plan.settings()}
+
+    def is_valid(self, store: Store, artifact: Artifact) -> bool:
+        """An earlier version noted no draws. It is written again, and keeps its bytes."""
+        return "draws" in artifact.notes
 
     def _reads(self, split: str, source: int) -> bool:
         if split == "train":
@@ -257,7 +262,11 @@ class CopyStep(Step[None]):
                 store.copy(files[name], prefix.with_name(new_name))
                 context.advance(files[name].size)
             hashes |= self._hashes(prefix.parent)
-            order = store.path(files[ORDER]) if ORDER in files else None
+            order = (
+                store.path(files[ORDER])
+                if ORDER in files
+                else self.export.artifact.notes.get("draws")
+            )
             origins = Origins.in_store(store, self.corpus, self.tokens, self.origins)
             path = prefix.with_name(target.description.name)
             target.describe(prefix, with_origins(self.description, path, origins, order))

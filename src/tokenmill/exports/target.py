@@ -30,7 +30,7 @@ from tokenmill.tokenizer.stored import CONFIG, DEFINITION
 from tokenmill.tokens.listing import MANIFEST
 
 if TYPE_CHECKING:
-    from tokenmill.tokens.origins import Origins
+    from tokenmill.tokens.origins import Origins, RecordedOrder
 
 README = "README.md"
 
@@ -165,13 +165,13 @@ def with_checksum(description: Record, folder: Path, hashes: dict[Path, str]) ->
 
 
 def with_origins(
-    description: Record, path: Path, origins: "Origins | None", order: Path | None = None
+    description: Record, path: Path, origins: "Origins | None", order: "RecordedOrder"
 ) -> Record:
     """Write an export's origins beside its description at `path`, and return that with them.
 
-    `origins` are those of the tokens that were exported, and `order` is the export's `ORDER` file.
+    `origins` are those of the tokens that were exported.
     """
-    own = origins and origins.exported(description, order)
+    own = origins and origins.exported(description, order, path.parent)
     return {**description, "origins": own.save(origins_beside(path))} if own else description
 
 

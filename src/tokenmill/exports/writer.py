@@ -5,7 +5,6 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -22,8 +21,9 @@ from tokenmill.exports.target import README
 from tokenmill.store.records import Record
 from tokenmill.tokens.listing import ORDER, ShardFile, ShardVocabulary, TokenListing, describe
 from tokenmill.tokens.mapped import Example, JoinedShards, MappedShard
-from tokenmill.tokens.npz import NpzColumn, map_npz, write_npz
-from tokenmill.tokens.origins import Numbers
+from tokenmill.tokens.mix_order import numbers_in_split
+from tokenmill.tokens.npz import NpzColumn, write_npz
+from tokenmill.tokens.origins import on_disk
 from tokenmill.tokens.permutation import Permutation
 
 
@@ -36,12 +36,12 @@ def write_export(
     advance: Callable[[int], None],
     mix: MixPlan | None = None,
     pack: int | None = None,
-) -> Record:
-    """Write a split at `prefix`, and return the description.
+) -> tuple[Record, Record | None]:
+    """Write a split at `prefix`. Return the description, and the draws of a mix.
 
     In a folder format, the files are beside `prefix` and are named after their splits. A `mix`
-    takes the place of the train split, and is always shuffled. With `mix` or `pack`, the folder
-    also gets an `ORDER` file, which the description does not list.
+    takes the place of the train split, and is always shuffled. With `pack`, the folder also
+    gets an `ORDER` file, which the description does not list.
     """
     splits = listing.splits if split == "all" else {split: listing.splits[split]}
     files = [file for shards in splits.values() for file in shards]
@@ -54,7 +54,7 @@ def write_export(
     order = mix.seed if mix and shuffle is None else shuffle
     entries, documents, tokens = {}, 0, 0
     more: Record = {}
-    numbers: dict[str, NpzColumn] = {}
+    draws = None
     for name, shards in splits.items():
         with ExitStack() as stack:
             selection = Selection(shards, vocabulary.dtype, shuffle, advance)
@@ -64,21 +64,15 @@ def write_export(
                 )
                 selection, summary = stack.enter_context(mixing)
                 more["mix"] = summary.model_dump()
-            if mix:
-                own = _numbers_in(shards, selection)
-                numbers[name] = NpzColumn("int64", selection.documents, own)
+                draws = {**selection.draws(shards), "validation_shuffle": shuffle}
             start = prefix if format_.suffix else prefix.with_name(name)
             with FORMATS.plugin_errors(format_.name):
                 if pack:
-                    packed = _PackedRows(
-                        selection, numbers.pop(name, None), pack, vocabulary.eod_id or 0, advance
-                    )
+                    packed = _PackedRows(selection, draws, pack, vocabulary.eod_id or 0, advance)
                     more |= {"pack": pack, "sequences": packed.write(format_, name, start)}
                 else:
                     entries[name] = format_.write(selection, start)
         documents, tokens = documents + selection.documents, tokens + selection.tokens
-    if numbers:
-        write_npz(prefix.with_name(ORDER), numbers)
     if any(listing.languages):
         more["languages"] = listing.languages
     if listing.is_mix:
@@ -88,7 +82,7 @@ def write_export(
         for path in listing.tokenizer_files:
             if not (mix and path.name == README):
                 shutil.copyfile(path, prefix.with_name(path.name))
-    return {
+    description = {
         **describe(vocabulary, documents, tokens),
         "export": format_.name,
         "split": split,
@@ -99,24 +93,15 @@ def write_export(
         "files": sorted({path.name for path in prefix.parent.iterdir()} - {ORDER}),
         **({} if format_.suffix or format_.write_rows else {"splits": entries}),
     }
-
-
-def _numbers_in(shards: Sequence[ShardFile], selection: Selection) -> Iterator[Numbers]:
-    """Yield the number that each document of a selection has in the split of these shards."""
-    starts = accumulate((file.documents for file in shards), initial=0)
-    firsts = dict(zip(map(id, shards), starts, strict=False))
-    own = np.cumsum([0, *(file.documents for file in selection.files)])[:-1]
-    shifts = np.array([firsts[id(file)] for file in selection.files], np.int64) - own
-    for numbers in selection.numbers():
-        yield numbers + shifts[own.searchsorted(numbers, "right") - 1]
+    return description, draws
 
 
 class _PackedRows(NamedTuple):
     """A selection as the windows that `windows(length, shuffle, pack=True)` gives."""
 
     selection: Selection
-    mixed: NpzColumn | None
-    """For a mix, each document's number in its split."""
+    draws: Record | None
+    """Those of a mix, which is first written as one npz."""
     length: int
     pad_id: int
     advance: Callable[[int], None]
@@ -126,9 +111,8 @@ class _PackedRows(NamedTuple):
         selection, seed, starts = self.selection, self.selection.shuffle or 0, array("q", [0])
         with TemporaryDirectory(dir=prefix.parent) as scratch:
             files, spool = selection.files, Path(scratch, "numbers")
-            if self.mixed:
+            if self.draws:
                 write_selection(path := Path(scratch, "mix.npz"), selection)
-                write_npz(order := Path(scratch, "order.npz"), {split: self.mixed})
                 files = [ShardFile(path, selection.documents, selection.tokens)]
             joined = JoinedShards(files, keep=True)
             packing = joined.packing(self.length)
@@ -142,13 +126,13 @@ class _PackedRows(NamedTuple):
                         file.write(array("q", [firsts[p.shard] + p.document for p in pieces]))
                         starts.append(starts[-1] + len(pieces))
                         yield joined.packed(pieces, self.length, self.pad_id)
-                        if not self.mixed:
+                        if not self.draws:
                             self.advance(sum(piece.length for piece in pieces))
 
             format_.rows_writer("packed sequences")(rows(), prefix, self.length)
             numbers = np.memmap(spool, np.int64, "r")
-            if self.mixed:
-                numbers = map_npz(order).arrays[split][numbers]
+            if self.draws:
+                numbers = on_disk(numbers_in_split(self.draws), prefix.parent)[numbers]
             columns = {split: numbers, "starts": np.asarray(starts)}
             arrays = {name: NpzColumn("int64", len(own), [own]) for name, own in columns.items()}
             write_npz(prefix.with_name(ORDER), arrays)

@@ -29,12 +29,12 @@ from tokenmill.store.store import MARKER
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
-    from tokenmill.tokens.origins import Origins
+    from tokenmill.tokens.origins import Origins, RecordedOrder
 
 MANIFEST = "tokenmill.json"
 """The file that lists the shards of an exported folder."""
 ORDER = "tokenmill.order"
-"""The npz in a stored mix or packed export that says which documents it has, in which order."""
+"""The npz in a stored packed export that says which documents it has, in which order."""
 _MANY_PARTS = 200
 _ZIP_START = b"PK\x03\x04"
 _TRAINERS_SUFFIXES = (".bin", ".idx", ".parquet")
@@ -349,9 +349,10 @@ def traced(folder: Path, description: Record) -> tuple[Record, Callable[[], "Ori
         releases = all_releases(store := store_at(folder.parent.parent))[0]
         if holders := [release for release in releases if folder.name in release.parts.values()]:
             release = max(holders, key=lambda holder: (holder.created, holder.number))
-            order = folder / ORDER if (folder / ORDER).is_file() else None
             named = {**description, "release": str(release), "sources": release.labels}
-            return named, lambda: Origins.of_release(store, release).exported(description, order)
+            return named, lambda: release_origins(store, release).exported(
+                description, stored_order(store, release, folder.name)
+            )
     return description, lambda: None
 
 
@@ -359,6 +360,14 @@ def release_origins(store: Store, release: Release) -> "Origins":
     from tokenmill.tokens.origins import Origins
 
     return Origins.of_release(store, release)
+
+
+def stored_order(store: Store, release: Release, export: str) -> "RecordedOrder":
+    """Return what the store has on the order of a release's export with this version."""
+    if file := intact_part(store, release, export).files.get(ORDER):
+        return store.path(file)
+    found = (store.find(key) for key, version in release.steps.items() if version == export)
+    return next((artifact.notes.get("draws") for artifact in found if artifact), None)
 
 
 def require_origins(location: str, origins: "Origins | None") -> "Origins":

@@ -9,7 +9,7 @@ import json
 import zlib
 from base64 import b64decode, b64encode
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from pathlib import Path
@@ -24,6 +24,7 @@ from tokenmill.core.network import parallel_map
 from tokenmill.store import Store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release
+from tokenmill.tokens.mix_order import numbers_in_split
 from tokenmill.tokens.npz import NpzColumn, map_npz, write_npz
 from tokenmill.tokens.permutation import Permutation
 
@@ -31,6 +32,8 @@ _BLOCK = 1 << 20
 _SHARDS_KEPT = 64
 
 Numbers = NDArray[np.int64]
+RecordedOrder = Path | Record | None
+"""The `ORDER` file of a packed export, or the draws of a mix. Any other has only its seed."""
 
 
 class Origin(NamedTuple):
@@ -59,12 +62,22 @@ class Order(NamedTuple):
     """If it is packed: the first document of each sequence, and then the number of documents."""
 
     @classmethod
-    def of(cls, documents: int, split: str, shuffle: int | None, file: Path | None) -> "Order":
-        """Return the order that an export's `ORDER` file gives, or else its shuffle."""
-        arrays = map_npz(file).arrays if file else {}
-        if split in arrays:
-            return cls(len(arrays[split]), arrays[split].__getitem__, arrays.get("starts"))
-        if shuffle is None:
+    def of(
+        cls,
+        documents: int,
+        split: str,
+        shuffle: int | None,
+        recorded: RecordedOrder,
+        scratch: Path | None,
+    ) -> "Order":
+        """Return the order in which an export has the `documents` of a split."""
+        if isinstance(recorded, Path):
+            arrays = map_npz(recorded).arrays
+            return cls(len(arrays[split]), arrays[split].__getitem__, arrays["starts"])
+        if recorded and split == "train":
+            numbers = on_disk(numbers_in_split(recorded), scratch)
+            return cls(len(numbers), numbers.__getitem__)
+        if (shuffle := recorded["validation_shuffle"] if recorded else shuffle) is None:
             return cls(documents, np.asarray)
         return cls(documents, Permutation(documents, "documents", shuffle).at)
 
@@ -129,14 +142,16 @@ class Origins:
         splits = {s: [Places(len(own), own.view)] for s, own in arrays.items()}
         return cls(files, splits, {s: Order(len(a), np.asarray, starts) for s, a in arrays.items()})
 
-    def exported(self, description: Record, order_file: Path | None) -> "Origins | None":
+    def exported(
+        self, description: Record, order: RecordedOrder, scratch: Path | None = None
+    ) -> "Origins | None":
         """Return the origins of an export of these tokens. None for a mix that kept no order."""
-        if "mix" in description and not order_file:
+        if "mix" in description and not order:
             return None
         orders = {}
         for split in self.orders if description["split"] == "all" else [description["split"]]:
             before = self.orders[split]
-            own = Order.of(before.documents, split, description["shuffle"], order_file)
+            own = Order.of(before.documents, split, description["shuffle"], order, scratch)
             orders[split] = own._replace(at=partial(_chained, own, before))
         return Origins(self._files, self._splits, orders)
 
@@ -166,14 +181,18 @@ class Origins:
 
     def _in_order(self, split: str, scratch: Path) -> Iterator[Numbers]:
         """Yield a split's places. They wait on disk, since a shuffle comes back to every shard."""
-        order = self.orders[split]
-        with TemporaryFile(dir=scratch) as file:
-            for places in self._splits[split]:
-                file.write(places.read().tobytes())
-            file.flush()
+        if (order := self.orders[split]).documents:
+            places = on_disk((shard.read() for shard in self._splits[split]), scratch)
             for start in range(0, order.documents, _BLOCK):
-                numbers = order.at(np.arange(start, min(start + _BLOCK, order.documents)))
-                yield np.memmap(file, np.int64, "r")[numbers]
+                yield places[order.at(np.arange(start, min(start + _BLOCK, order.documents)))]
+
+
+def on_disk(blocks: Iterable[Numbers], scratch: Path | None) -> Numbers:
+    """Return the blocks as one array, mapped from a file with no name on the disk of `scratch`."""
+    with TemporaryFile(dir=scratch) as file:
+        file.writelines(block.tobytes() for block in blocks)
+        file.flush()
+        return np.memmap(file, np.int64, "r")
 
 
 def _chained(first: Order, second: Order, numbers: Numbers) -> Numbers:

@@ -22,13 +22,14 @@ from numpy.typing import NDArray
 from tokenmill.core.errors import InputError
 from tokenmill.exports.mix.plan import MixPlan, MixSummary
 from tokenmill.exports.selection import Batch, Selection, batch_ranges
+from tokenmill.store.records import Record
 from tokenmill.tokens.listing import ShardFile
 from tokenmill.tokens.mapped import MappedShard
+from tokenmill.tokens.mix_order import BLOCK_DOCUMENTS, Choice, interleaved
 from tokenmill.tokens.npz import offset_in_file
 from tokenmill.tokens.permutation import Permutation
 
 _OFFSET_BYTES = 8
-BLOCK_DOCUMENTS = 1 << 16
 _MAX_SKIPPED = 1024
 _RECONSIDERED = 32
 """How many of the last documents taken may be exchanged for skipped ones."""
@@ -128,18 +129,9 @@ def _identity(stat: os.stat_result) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Draw:
-    """The documents that a part gives, out of the `pool` of their numbers."""
+class Draw(Choice):
+    """A choice of documents, with what it takes from each shard."""
 
-    pool: range
-    key: tuple[int, int]
-    """The mix's seed, and the part's first source."""
-    epochs: int
-    """The number of whole epochs."""
-    considered: int
-    """How far the last, partial epoch goes into its order."""
-    skipped: tuple[int, ...]
-    """The places in that order that the partial epoch leaves out."""
     whole: NDArray[np.int64]
     """The documents and tokens of each shard, in two rows. Shards of other parts have 0."""
     partial: NDArray[np.int64]
@@ -151,10 +143,6 @@ class Draw:
         return self.epochs * self.whole + self.partial
 
     @property
-    def documents(self) -> int:
-        return int(self.counts[0].sum())
-
-    @property
     def tokens(self) -> int:
         return int(self.counts[1].sum())
 
@@ -163,22 +151,6 @@ class Draw:
         if not self.epochs:
             return self
         return replace(self, epochs=1, considered=0, skipped=(), partial=0 * self.partial)
-
-    def in_order(self, shuffle: int) -> Iterator[NDArray[np.int64]]:
-        """Yield the documents' numbers in blocks: epoch by epoch, each in an order of its own."""
-        for epoch in range(self.epochs):
-            for block in _blocks(len(self.pool), "epoch", shuffle, self.key[1], epoch):
-                yield self.pool.start + block
-        choice = Permutation(len(self.pool), "choice", *self.key)
-        for places in _blocks(self.considered, "epoch", shuffle, self.key[1], self.epochs):
-            yield self.pool.start + choice.at(places[~np.isin(places, self.skipped)])
-
-
-def _blocks(size: int, *key: int | str) -> Iterator[NDArray[np.int64]]:
-    """Yield a seeded order of 0 to `size` - 1, a block at a time."""
-    order = Permutation(size, *key)
-    for start in range(0, size, BLOCK_DOCUMENTS):
-        yield order.between(start, min(start + BLOCK_DOCUMENTS, size))
 
 
 def _draw(
@@ -273,37 +245,23 @@ class MixSelection(Selection):
         shared = self.dtype.name, self.shuffle, lambda _: None
         return [MixSelection(self._access, [d.without_repeats()], *shared) for d in self._draws]
 
-    def numbers(self) -> Iterator[NDArray[np.int64]]:
-        ends = np.cumsum([draw.documents for draw in self._draws])
-        queues = [_Queue(draw.in_order(self.shuffle)) for draw in self._draws]
-        for block in _blocks(self.documents, "mix", self.shuffle):
-            owners, documents = ends.searchsorted(block, "right"), np.empty_like(block)
-            for number, queue in enumerate(queues):
-                places = np.flatnonzero(owners == number)
-                documents[places] = queue.take(len(places))
-            yield documents
+    def draws(self, split: Sequence[ShardFile]) -> Record:
+        """Return what `numbers_in_split` needs. `split` has the shards that were drawn from."""
+        starts = accumulate((file.documents for file in split), initial=0)
+        firsts = dict(zip(map(id, split), starts, strict=False))
+        in_pools = self._access.first_documents[:-1].tolist()
+        return {
+            "choices": [draw.as_record() for draw in self._draws],
+            "shuffle": self.shuffle,
+            "first_documents": [in_pools, [firsts[id(file)] for file in self.files]],
+        }
 
-    def _shuffled(self) -> Iterator[Batch]:
-        for documents in self.numbers():
+    def _shuffled(self, seed: int) -> Iterator[Batch]:
+        for documents in interleaved(self._draws, seed):
             spans = self._access.locate(documents)
             for first, last in batch_ranges(np.concatenate([[0], np.cumsum(spans.lens)])):
                 batch = spans.between(first, last)
                 yield Batch(self._access.read(batch, self.dtype), batch.lens.astype(np.int32))
-
-
-class _Queue:
-    """Hands out numbers in any amounts, from blocks of them."""
-
-    def __init__(self, source: Iterator[NDArray[np.int64]]) -> None:
-        self._source, self._waiting = source, np.empty(0, np.int64)
-
-    def take(self, count: int) -> NDArray[np.int64]:
-        pieces, size = [self._waiting], len(self._waiting)
-        while size < count:
-            pieces.append(next(self._source))
-            size += len(pieces[-1])
-        taken, self._waiting = np.split(np.concatenate(pieces), [count])
-        return taken
 
 
 def files_of(plan: MixPlan, files: Sequence[ShardFile]) -> list[list[ShardFile]]:
