@@ -31,6 +31,7 @@ from tokenmill.tokens.listing import (
     list_release,
     release_origins,
     shard_entry,
+    stored_order,
 )
 
 README, REPORT = "README.md", "report.html"
@@ -139,18 +140,18 @@ class ReleaseWriter:
             description["files"] = [name for name in stored["files"] if name != SKETCH]
             self._put_all(artifact, folder := self._export_folder(description))
             description = with_checksum(description, folder, self.hashes)
-            self._write_traced(folder / file, description, artifact.files.get(ORDER))
+            self._write_traced(folder / file, description, artifact.version)
             if "mix" in description:
                 prefix = SHARDS if file == MANIFEST else description["split"]
                 [path] = folder.glob(f"*{README}")
                 write_mix_readme(path, description, prefix)
             yield f"{EXPORTS}/{folder.name}", description
 
-    def _write_traced(self, path: Path, description: Record, order: StoredFile | None) -> None:
+    def _write_traced(self, path: Path, description: Record, export: str | None) -> None:
         """Write a description with its origins. They name the input files, so `push` has none."""
         origins = release_origins(self.store, self.release)
-        order_file = self.store.path(order) if order else None
-        write_json(path, with_origins(description, path, origins, order_file))
+        order = stored_order(self.store, self.release, export) if export else None
+        write_json(path, with_origins(description, path, origins, order))
 
     def _export_folder(self, description: Record) -> Path:
         words = [description["export"], *["mix"] * ("mix" in description)]
