@@ -99,6 +99,14 @@ def test_within_one_script_a_language_of_long_words_gains_nothing(udhr):
     assert (kept([page], "fi"), kept([page], "en")) == ([False], [True])
 
 
+def test_a_long_page_is_read_whole_unless_its_slices_agree_and_the_threshold_is_low(udhr):
+    german, english = (" ".join(udhr[name]).split() for name in ("deu_Latn", "eng_Latn"))
+    assert kept([" ".join([*german[:400], *english[:800]])], "de") == [False]
+    with_a_passage = " ".join([*english[:40], *german[:2400]])
+    assert kept([with_a_passage], "de") == [True]
+    assert kept([with_a_passage], "de", threshold=1) == [False]
+
+
 def test_a_named_script_is_heeded_and_a_member_of_a_group_is_known():
     chinese = ["這座磨坊位於河邊，農民每天早上都會來。", "这座磨坊位于河边，农民每天早上都会来。"]
     found = [kept(chinese, name) for name in ("zho_Hant", "zho_Hans", "zh")]

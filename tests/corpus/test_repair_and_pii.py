@@ -102,6 +102,7 @@ PERSONAL = [
     ("ta", "ராமன் ⟦PHONE ௯௮௭௬௫ ௪௩௨௧௦⟧ மற்றும் ⟦PHONE ＋８６ １３９ １２３４ ５６７８⟧"),
     ("fr", "Marie, ⟦PHONE 01 99 00 12 34⟧. Tél. : ⟦PHONE 06.39.98.12.34⟧"),
     ("en", "From ⟦IP 203.0.113.7⟧:8080, ⟦IP 192.168.1.1⟧, ⟦IP 10.0.0.5⟧ and DNS ⟦IP 8.8.8.8⟧."),
+    (None, "⟦IP 23.45.67.89⟧ saw ⟦PHONE 8 (495) 123-45-67⟧ and ⟦PHONE 91 98765 43210⟧."),
     ("hi", "पता ⟦IP १९८.५१.१००.२३⟧ और [⟦IP 2001:db8::8a2e:370:7334⟧]।"),
 ]
 NOT_PERSONAL = [
@@ -115,6 +116,7 @@ NOT_PERSONAL = [
     "Version 91.0.44.12, Flash 14.0.0.110, 999.1.1.1, 1.2.3.4.5, 127.0.0.1 and 255.255.255.0.",
     "Use std::vector, a[1::2], 00:1A:2B:3C:4D:5E, commit 5729a26d6aef05140015505a, id-014483-0003.",
     "@asha said @5 pm to tod@s.Vale: icon@2x.png, react@18.2.0, git@example.org:a/b, x@self.bias",
+    "प्रकरण क्र २२/२००८ -२००९ अन्वये",
     "60201 45886 56225 74621 and the mobile users rose to 12345678 at last.",
 ]
 MARKED = re.compile(r"⟦(\w+) (.*?)⟧")
@@ -166,3 +168,13 @@ def test_the_repair_of_one_source_runs_before_the_filters_of_the_corpus(tmp_path
     write_jsonl(tmp_path / "a.jsonl", [HINDI.encode().decode("latin-1")])
     source = {"path": "a.jsonl", "language": "hi", "filters": ["repair"]}
     assert corpus_of(source, filters=["language"]).texts == [HINDI]
+
+
+def test_restored_text_has_the_form_that_the_corpus_asks_for(tmp_path, corpus_of):
+    write_jsonl(tmp_path / "a.jsonl", ["cafe\u0301 &#32;ça".encode().decode("latin-1")])
+    assert corpus_of("a.jsonl", filters="repair").texts == ["cafe\u0301  ça"]
+    built = corpus_of("a.jsonl", filters="repair", normalize="nfc", collapse_whitespace=True)
+    assert (built.texts, built.warnings) == (["caf\xe9 ça"], [])
+    assert (
+        "runs before repair" in corpus_of("a.jsonl", filters="repair", normalize="nfkc").warnings[0]
+    )

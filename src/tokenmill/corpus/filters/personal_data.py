@@ -99,7 +99,7 @@ _IP = re.compile(
     r"|(?<![\dA-Fa-f]:)[23Ff][\dA-Fa-f]{3}(?::[\dA-Fa-f]{0,4}){1,6}:[\dA-Fa-f]{1,4}(?![\dA-Za-z]))"
 )
 _IP_WORDS = regex.compile(
-    r"(?i)(?<![a-z])(?:ip(?:v4|s)?|dns|ping|ssh|host|server|router|gateway|proxy)(?![a-z])|://$|@$"
+    r"(?i)(?<![a-z])(?:ip(?:v4|s)?|dns|ping|ssh|host|server|router|gateway|proxy|addr(?:ess)?)(?![a-z])|://$|@$"
     r"|आई\.? ?पी|सर्वर|আইপি|ஐபி|ఐపీ|服务器"
 )
 
@@ -112,10 +112,10 @@ def _ip_addresses(text: str, _: Sequence[str]) -> Iterator[Span]:
             continue
         before, after = _around(text, *found.span())
         if address.version == 4:
-            first, second, third, last = address.packed
+            first, second, third, _last = address.packed
             # Verses, sections and versions start with small numbers.
             is_plain = first > 31 or max(second, third) > 99
-            is_plain |= first > 9 and last > 99 and second * third > 0
+            is_plain |= sum(part > 31 for part in address.packed) > 1 and second > 0
             if (
                 first in (0, 127, 255)  # These and netmasks are the same on every machine.
                 or not (is_plain or (first, second) == (10, 0) or _IP_WORDS.search(before))
@@ -153,7 +153,8 @@ _NOT_A_PHONE = re.compile(
 )
 _PHONE_SHAPE = re.compile(
     r"""(?:1[ .-]?)?(?:\([2-9]\d\d\)\ ?\d{3}[ .-]|[2-9]\d\d([.-])\d{3}\1)\d{4}  # North America
-    | 1[ -]?800[ -]\d{3}[ -]\d{3,4} | [6-9]\d{4}[ -]\d{5}  # Free calls, and India's mobiles
+    | 1[ -]?800[ -]\d{3}[ -]\d{3,4} | [78][ -]?\(?\d{3}\)?[ -]\d{3}-\d\d-\d\d  # Free, and Russia
+    | (?:0?91[ -])?[6-9]\d{4}[ -]\d{5}  # India's mobiles
     | (?=(?:\D*\d){10,12}$)\(?0[1-9]\d{0,3}\)?(?:[ -]{0,3}\d{3,8}){1,2}  # After a trunk prefix""",
     re.VERBOSE,
 )
@@ -232,14 +233,14 @@ def _parsed(digits: str, region: str | None) -> phonenumbers.PhoneNumber | None:
 
 
 def _is_usual(number: str, parsed: phonenumbers.PhoneNumber) -> bool:
-    """Return whether a valid number is written as its country writes one, and not as an amount."""
+    """Return whether a valid number is grouped as in its country, and not as a sum or a file is."""
     groups = re.findall(r"\d+", number)
     if len(groups) == 1:
         is_mobile = phonenumbers.number_type(parsed) == phonenumbers.PhoneNumberType.MOBILE
         return is_mobile and len(number) > 9
     usual = phonenumbers.format_number(parsed, phonenumbers.PhoneNumberFormat.NATIONAL)
-    is_amount = groups[0][0] != "0" and all(len(group) == 3 for group in groups[1:])
-    return not is_amount and groups[1:] == re.findall(r"\d+", usual)[1:]
+    is_other = "/" in number or all(len(group) == 3 for group in groups[1:])
+    return (groups[0][0] == "0" or not is_other) and groups[1:] == re.findall(r"\d+", usual)[1:]
 
 
 KINDS = (

@@ -91,7 +91,7 @@ def _split(
     at, script, in_word = 0, _NO_SCRIPT, False
     while at < size:
         point, width = character_at(text, start + at)
-        kind = classes[point]
+        kind = int(classes[point])
         if kind >= _FIRST:
             words[kind] += weights[point] or WORD * (kind != script or not in_word)
             script, in_word = kind, True

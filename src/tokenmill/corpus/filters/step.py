@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tokenmill.core.errors import InputError, TokenmillError
 from tokenmill.core.registry import FILTERS
+from tokenmill.corpus.cleaning import Cleaning
 from tokenmill.corpus.filters import (
     DocumentBatch,
     Drop,
@@ -38,6 +39,8 @@ class SourceFilter:
     plugin: str | None
     defaults: Mapping[str, object] | None
     """The fields that every document has. None if the filter reads only the text."""
+    cleaning: Cleaning | None = None
+    """What its new texts go through, so that restored text has the form of all the rest."""
 
     @property
     def may_rewrite(self) -> bool:
@@ -55,9 +58,15 @@ def prepare_filters(
             prepared = (found.prepare or _with_options)(entry, source, label, run)
         defaults = {"language": source.language} | dict.fromkeys(source.keep_fields)
         plugin = FILTERS.plugin_version(entry.name)
-        filters.append(
-            SourceFilter(entry.name, prepared, plugin, None if found.text_only else defaults)
-        )
+        own = SourceFilter(entry.name, prepared, plugin, None if found.text_only else defaults)
+        if entry.name == "repair":
+            own = replace(own, cleaning=Cleaning(settings.collapse_whitespace, settings.normalize))
+            if settings.normalize == "nfkc":
+                run.warn(
+                    "corpus.normalize: nfkc runs before repair, and turns some mojibake into text "
+                    "that cannot be restored. Use nfc, or let the tokenizer normalize."
+                )
+        filters.append(own)
     return filters
 
 
@@ -103,7 +112,8 @@ class FilterStep(Step[CleanedShard]):
 
     def settings(self) -> Record:
         own = self.filter
-        return {own.kind: own.prepared.key, "plugin": own.plugin, "fields": own.defaults}
+        key = {own.kind: own.prepared.key, "plugin": own.plugin, "fields": own.defaults}
+        return key | (own.cleaning.settings() if own.cleaning else {})
 
     def inputs(self) -> object:
         return [self.shard.content, self.filter.defaults and self.shard.file.sha256]
@@ -130,6 +140,8 @@ class FilterStep(Step[CleanedShard]):
                     verdict = Drop(self.filter.prepared.name)
                 elif isinstance(verdict, str):
                     verdict = Rewrite(verdict, {})
+                elif isinstance(verdict, Rewrite) and (cleaning := self.filter.cleaning):
+                    verdict = verdict._replace(text=cleaning.kept_text(verdict.text))
                 if isinstance(verdict, Drop) or verdict.text != batch.texts[index].as_py():
                     yield int(batch.positions[index]), verdict
 
