@@ -188,7 +188,7 @@ def _split(
             if kind <= _DIGIT:
                 word = word * folded[point, 0] + folded[point, 1]
                 length += 1 + (_within(point, _SYLLABLES[0]) or _within(point, _SYLLABLES[1]))
-                weight, last_letter, last_sign = min(kind, WORD), point, 0
+                weight, last_letter, last_sign = min(kind, WORD), int(point), 0
                 letters += kind != _DIGIT
             elif kind == _LINE_END:
                 before |= NEW_LINE
@@ -199,7 +199,7 @@ def _split(
                 before |= NEW_SENTENCE
             elif kind == _SIGN:
                 before |= NEW_SENTENCE * _is_typed_stop(point, last_sign, last_letter)
-                last_sign = point
+                last_sign = int(point)
             visible += kind != _SPACE and kind != _LINE_END
         bounds[document + 1], letters_of[document], visible_of[document] = count, letters, visible
         sentences_of[document] = sentences + (before >= NEW_SENTENCE)

@@ -38,7 +38,7 @@ def split_by_script(texts: pa.LargeStringArray) -> Iterator[list[Part]]:
     classes, weights = _tables()
     longest = int(np.diff(bounds).max(initial=0))
     out, totals = np.empty(longest, np.uint8), np.empty((3, _FIRST + len(SCRIPTS)), np.int64)
-    owners, view = np.empty(longest, np.uint8), memoryview(out)
+    owners, view = np.empty(longest, np.uint8), out.data
     found = np.empty((len(SCRIPTS), 4), np.int64)
     for document in range(len(texts)):
         count = _split(text, bounds, document, classes, weights, owners, totals, out, found)
