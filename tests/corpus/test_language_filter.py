@@ -180,6 +180,8 @@ def test_a_fasttext_model_replaces_cld2_and_its_content_is_in_the_key(tmp_path, 
         kept("ta")
     write_fasttext(tmp_path / "lid.bin", {"घट्ट": "sat", "mill": "en"})
     assert kept("sat") == [SENTENCES["ne"]]
+    with pytest.raises(InputError, match='does not know "sat-Latn"'):
+        kept("sat-Latn")
     (tmp_path / "lid.bin").write_text("not a model")
     with pytest.raises(InputError, match=r"lid\.bin: not a fastText classifier"):
         kept("sat")

@@ -143,10 +143,10 @@ def test_the_filters_take_any_mix_of_digits_and_signs(text):
 
 def test_pii_has_a_setting_for_each_kind_and_for_the_countries():
     text = "a@example.org 203.0.113.7 9841234567"
-    assert rewritten("pii", [text], email="[mail]", ip="false", regions="NP") == [
+    assert rewritten("pii", [text], email="[mail]", ip="no", regions="np") == [
         "[mail] 203.0.113.7 <PHONE>"
     ]
-    with pytest.raises(InputError, match='"India" is not a country'):
+    with pytest.raises(InputError, match='"INDIA" is not a country'):
         verdicts("pii", [text], regions="India")
 
 

@@ -125,7 +125,8 @@ def list_changed(store: Store, reference: str, kind: str | None, limit: int) -> 
     """Return the counts, and the first `limit` rewritten documents for each source and kind."""
     reader = _Reader(store, release := find_release(store, reference))
     holders = [release.recipe.get("corpus") or {}, *release.recipe.get("sources", ())]
-    if "has_rewrites" not in reader.record and any(own.get("filters") for own in holders):
+    filters = {name for own in holders for item in own.get("filters") or () for name in item}
+    if "has_rewrites" not in reader.record and filters - {"language", "quality"}:
         raise InputError(
             f"{release}: was made by an older tokenmill, which did not record what its filters "
             "rewrote. Run its recipe under another name, and inspect that release."

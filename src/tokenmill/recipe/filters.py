@@ -7,6 +7,8 @@ from pydantic import (
     BeforeValidator,
     Field,
     SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
     ValidationInfo,
     WithJsonSchema,
     create_model,
@@ -131,8 +133,16 @@ class PiiSettings(Section):
     @field_validator("email", "phone", "ip", mode="before")
     @classmethod
     def _text_or_switch(cls, value: object, info: ValidationInfo) -> object:
-        switches = {"true": cls.model_fields[str(info.field_name)].default, "false": False}
-        return switches.get(str(value).lower(), value)
+        try:
+            is_on = TypeAdapter(bool).validate_python(value)
+        except ValidationError:
+            return value
+        return is_on and cls.model_fields[str(info.field_name)].default
+
+    @field_validator("regions")
+    @classmethod
+    def _in_capitals(cls, regions: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(region.upper() for region in regions)
 
 
 class NearDedupSettings(Section):

@@ -95,7 +95,7 @@ def _told_scripts(run: Run, label: str, name: str, tag: "Tag", kept: set[str]) -
     if why := found.get("Latn"):
         run.warn(
             f'{label}: CLD2 cannot tell "{name}" in Latin letters ({why}), so only text in '
-            f"{' or '.join(told)} is kept. If that is meant, write {name}-{told[0]}. "
+            f"{' or '.join(told)} is kept. If that is meant, write {tag.language}-{told[0]}. "
             f"If not, {_USE_A_MODEL}."
         )
     if told and all(tag_of(code).language != tag.language for code in kept):

@@ -81,4 +81,7 @@ def labels_for(wanted: Tag, labels: Iterable[str]) -> set[str]:
         return found
     exact = {label for label in found if tags[label].script == wanted.script}
     same = {None, *(script for own in _SAME_SCRIPTS if wanted.script in own for script in own)}
+    if wanted.script == "Latn" and wanted.language not in ("kk", "sr"):
+        # A label with no script does not stand for a romanized form, such as Hindi's.
+        found = {label for label in found if usual_script(tags[label].language) == "Latn"}
     return exact or {label for label in found if tags[label].script in same}

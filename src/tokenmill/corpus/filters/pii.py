@@ -22,7 +22,7 @@ def _prepare(entry: FilterSettings, source: Source, label: str, run: Run) -> Pre
         if unknown := [region for region in settings.regions if region not in SUPPORTED_REGIONS]:
             raise InputError(
                 f'{label}: pii.regions: "{unknown[0]}" is not a country\'s code. Write two '
-                "capitals, as in `regions: [IN, NP]`."
+                "letters, as in `regions: [IN, NP]`."
             )
     elif source.language and (region := region_of(source.language)):
         settings = settings.model_copy(update={"regions": (region,)})
