@@ -170,7 +170,7 @@ def _split(
         while at <= stop:
             point, size = character_at(text, at) if at < stop else (0x20, 1)
             at += size
-            kind = kinds[point]
+            kind = kinds[int(point)]
             if kind == _JOINER:
                 continue
             if kind == 0:

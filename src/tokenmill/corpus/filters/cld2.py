@@ -94,22 +94,16 @@ def mistakes(wanted: Tag, kept: Collection[str]) -> dict[str, str | None]:
     group = tag_of(min(own)).language
     scripts = [usual_script(group), *(s for s, known in _OTHER_SCRIPTS.items() if group in known)]
     found: dict[str, str | None] = dict.fromkeys(map(part_for, scripts))
-    for tag, taken_for in sorted(
-        _measured().items(), key=lambda row: row[0].language == wanted.language
-    ):
-        is_itself = tag.language == wanted.language
+    # The language's own rows come last, so that they overrule its relatives'.
+    for tag in sorted(_measured(), key=lambda tag: tag.language == wanted.language):
+        rows, is_itself = _measured()[tag], tag.language == wanted.language
         is_relative = group != wanted.language and tag.macrolanguage == group
-        wrong = Counter({code: n for code, n in taken_for.items() if code not in {*own, *kept}})
-        is_told = wrong.total() <= MOST_LOST * taken_for.total()
-        if is_itself or (is_relative and tag.script in found and not is_told):
+        wrong = Counter({code: n for code, n in rows.items() if code not in {*own, *kept}})
+        if wrong.total() <= MOST_LOST * rows.total():
+            found |= {str(tag.script): None} if is_itself else {}
+        elif is_itself or (is_relative and tag.script in found):
             whose = "" if is_itself else f" in its relative {tag.language}"
             others = " or ".join(code for code, _ in wrong.most_common(2) if code != "un")
-            found[str(tag.script)] = (
-                None
-                if is_told
-                else (
-                    f"it takes {wrong.total()} of {taken_for.total()} test documents{whose} for "
-                    f"{others or 'no language'}"
-                )
-            )
+            taken = f"{wrong.total()} of {rows.total()} test documents{whose}"
+            found[str(tag.script)] = f"it takes {taken} for {others or 'no language'}"
     return found
