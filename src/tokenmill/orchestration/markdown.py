@@ -1,7 +1,7 @@
 """Results as Markdown for Prefect's UI, which has 580 px for it in a window of 1,280."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from tokenmill.core.results import JobResult, Lines, Result
 from tokenmill.core.table import Column, Table, count
@@ -36,7 +36,7 @@ def summary_markdown(result: JobResult) -> str:
             result = result.model_copy(update={name: part.model_copy(update={"sources": sources})})
     blocks += _blocks(result.lines())
     if isinstance(result, SweepResult):
-        blocks.append(_tables_markdown(result.advice_tables()))
+        blocks += [table.markdown(_cell) for table in result.advice_tables()]
     for name, funnel in funnels:
         blocks += [f"## Cleaning of {_text(name)}", _funnel_table(funnel).markdown(_cell)]
     blocks.append("## Steps")
@@ -49,8 +49,8 @@ def summary_markdown(result: JobResult) -> str:
 
 def candidates_markdown(result: SweepResult) -> str:
     """Return a sweep's advice, and the tables that it follows from."""
-    tables = _tables_markdown(result.advice_tables() or result.tables())
-    return "\n\n".join(["# Candidates", *_blocks(result.advice()), tables])
+    tables = (table.markdown(_cell) for table in result.advice_tables() or result.tables())
+    return "\n\n".join(["# Candidates", *_blocks(result.advice()), *tables])
 
 
 def _blocks(lines: Lines) -> Iterator[str]:
@@ -83,14 +83,12 @@ def scores_markdown(scores: Sequence[Score], above: Sequence[str] = ()) -> str:
     return "\n\n".join(blocks)
 
 
-def _tables_markdown(tables: Iterable[Table]) -> str:
-    return "\n\n".join(part for table in tables for part in _fitted(table))
-
-
 def differences_markdown(result: Result) -> str:
     """Return a result's tables, and its rows as a block of code, in which each space shows."""
     rows = (f"    {visible(f'{heading} {text}'.strip())}" for heading, text in result.lines())
-    return "\n\n".join([_tables_markdown(result.tables()), "\n".join(rows)])
+    return "\n\n".join(
+        [*(part for table in result.tables() for part in _fitted(table)), "\n".join(rows)]
+    )
 
 
 def _fitted(table: Table) -> list[str]:
