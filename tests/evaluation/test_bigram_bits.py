@@ -1,5 +1,6 @@
 """`bigram_bits_per_byte`, against a model that is written out with dictionaries."""
 
+import json
 import math
 import random
 from collections import Counter
@@ -73,14 +74,27 @@ def recipe_in(folder, **sections):
     return {"sources": sources, "corpus": corpus, "tokenizer": {"vocab_size": 500}} | sections
 
 
-def swept(recipe, store, sizes=(400, 700)):
+def swept(recipe, store, sizes=(400, 700), new_tokens=()):
     with in_process(recipe, store) as (run, checked):
-        result = run_sweep(run, checked, [], sizes)
+        result = run_sweep(run, checked, [], sizes, new_tokens)
     return result, {(s.tokenizer, s.set): s for s in result.evaluation.results}
 
 
 def split_of(corpus, split, language):
     return [row["text"] for row in corpus.dataset(split) if row["language"] == language]
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """The texts of each pass that a bigram model makes over the train split."""
+    passes, batches = [], bigram.encoded_batches
+
+    def spy(context, engine, parts):
+        passes.append([t for p in parts for b in p.documents(context) for t in b.texts.to_pylist()])
+        return batches(context, engine, parts)
+
+    monkeypatch.setattr(bigram, "encoded_batches", spy)
+    return passes
 
 
 IDS = st.lists(st.lists(st.integers(0, 5), max_size=9), min_size=1, max_size=6)
@@ -93,9 +107,7 @@ def test_the_model_gives_the_bits_of_the_definition_at_any_vocabulary_size(train
     def batch(documents):
         return Encoded.of([np.array(ids, np.uint32) for ids in documents])
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kneser_ney, "_PAIRS_AT_ONCE", 7)
-        model = kneser_ney.BigramModel([batch([ids]) for ids in train], largest, largest + 1)
+    model = kneser_ney.BigramModel.of([batch([ids]) for ids in train], largest, largest + 1)
     plain = plain_model(train, largest + 1)
     assert model.bits(batch(test)) == pytest.approx([plain_bits(plain, ids) for ids in test])
 
@@ -126,8 +138,36 @@ def test_a_sweep_scores_each_language_by_its_own_model_with_a_paired_interval(tm
         assert found == pytest.approx(ends, abs=0.1 * (ends[1] - ends[0]))
         assert scores["bpe-700", f"validation-{language}"].bigram_difference_interval is None
 
-    wider, _ = swept(recipe, tmp_path / "store", (400, 500, 700))
-    assert (wider.stages["bigram"].built, wider.stages["bigram"].cached) == (2, 4)
+    assert swept(recipe, tmp_path / "store")[0].steps.built == 0
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "passes"),
+    [
+        ({}, 1),
+        ({"add_tokens": ["the"]}, 3),
+        ({"extend": "base"}, 1),
+        ({"extend": "whole words"}, 3),
+    ],
+    ids=["trained", "other added ids", "extended", "ignore_merges"],
+)
+def test_sizes_of_a_bpe_share_one_pass_over_the_text_where_that_gives_their_ids(
+    tmp_path, small_bpe, counted, tokenizer, passes
+):
+    grid = [300, 400, 700], []
+    if base := tokenizer.get("extend"):
+        spec = json.loads((small_bpe / "tokenizer.json").read_text())
+        spec["model"]["ignore_merges"] = base == "whole words"
+        (path := tmp_path / "base.json").write_text(json.dumps(spec))
+        tokenizer, grid = {"extend": str(path), "new_tokens": 1}, ([], [20, 60, 200])
+    recipe = recipe_in(tmp_path, tokenizer=tokenizer)
+    recipe["sources"].pop()
+    result, scores = swept(recipe, tmp_path / "store", *grid)
+    train, test = (split_of(result.corpus, split, "hi") for split in ("train", "validation"))
+    for one in result.candidates:
+        value = scores[one.label, "validation-hi"].bigram_bits_per_byte
+        assert value == expected(one.path, train, test)
+    assert len(counted) == passes + bool(base)
 
 
 def test_no_set_is_scored_by_a_model_that_saw_it(tmp_path):
@@ -157,17 +197,9 @@ def test_no_set_is_scored_by_a_model_that_saw_it(tmp_path):
     )
 
 
-def test_a_large_corpus_is_drawn_by_hash_and_a_small_language_stays_whole(tmp_path, monkeypatch):
-    counted = []
-    batches = bigram.encoded_batches
-
-    def spy(context, engine, parts):
-        counted.append(
-            [t for p in parts for b in p.documents(context) for t in b.texts.to_pylist()]
-        )
-        return batches(context, engine, parts)
-
-    monkeypatch.setattr(bigram, "encoded_batches", spy)
+def test_a_large_corpus_is_drawn_by_hash_and_a_small_language_stays_whole(
+    tmp_path, monkeypatch, counted
+):
     monkeypatch.setattr(bigram, "MAX_BYTES", 85_000)
     result, scores = swept(recipe_in(tmp_path), tmp_path / "store", [400])
     hindi, english = sorted(counted, key=lambda texts: texts[0].isascii())

@@ -5,19 +5,23 @@ so the interval of a difference does not depend on how hard each document is.
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from statistics import quantiles
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokenmill.core.errors import InputError
+from tokenmill.core.text import some
 from tokenmill.corpus.leaks import DecontaminateStep, PassagesStep
 from tokenmill.corpus.sampling import ShardSample
+from tokenmill.corpus.shards import Documents
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.engines.bans import is_trusted, with_engine
+from tokenmill.engines.bans import REFERENCE, is_trusted, with_engine
 from tokenmill.evaluation.metrics import Scored
 from tokenmill.evaluation.sets import EvaluationSet
-from tokenmill.evaluation.train_text import draw, encoded_batches, train_bytes
+from tokenmill.evaluation.train_text import draw, encoded_batches, held_out_of, train_bytes
 from tokenmill.execution.run import Run
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.recipe import EngineChoice
@@ -26,7 +30,11 @@ from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from tokenmill.engines.checked import Engine
+    from tokenmill.engines.encoded import Texts
 
 MAX_BYTES = 100_000_000
 """The most text that one tokenizer's models count, in all the languages together."""
@@ -52,25 +60,27 @@ def interval(resampled: Sequence[float]) -> tuple[float, float] | None:
 
 
 @dataclass(frozen=True)
-class BigramStep(Step[list[Bits]]):
-    """Counts one tokenizer's bigrams in one language, and scores that language's sets."""
+class BigramStep(Step[list[list[Bits]]]):
+    """Counts bigrams in one language, and gives each tokenizer's bits on that language's sets."""
 
     kind = "bigram"
     code_version = 1
 
-    tokenizer: StoredTokenizer
+    tokenizers: tuple[StoredTokenizer, ...]
+    """One tokenizer, or sizes of one BPE, largest first, which share one pass over the text."""
     train: tuple[ShardSample, ...]
     sets: tuple[EvaluationSet, ...]
     engine: EngineChoice = "auto"
 
     @property
     def label(self) -> str:
-        return f"{self.tokenizer.label} on {', '.join(text.name for text in self.sets)}"
+        labels = some([own.label for own in self.tokenizers], 1)
+        return f"{labels} on {some([text.name for text in self.sets])}"
 
     @property
     def size(self) -> int:
-        shards = [shard for text in self.sets for shard in text.shards]
-        return sum(shard.bytes for shard in (*shards, *(part.shard for part in self.train)))
+        scored = sum(shard.bytes for text in self.sets for shard in text.shards)
+        return sum(part.shard.bytes for part in self.train) + scored * len(self.tokenizers)
 
     @property
     def needs(self) -> Sequence[str]:
@@ -81,46 +91,76 @@ class BigramStep(Step[list[Bits]]):
 
     def inputs(self) -> object:
         return {
-            "tokenizer": self.tokenizer.definition.sha256,
+            "tokenizers": [own.definition.sha256 for own in self.tokenizers],
             "train": [part.identity() for part in self.train],
             "sets": [[text.holdout, [s.content for s in text.shards]] for text in self.sets],
         }
 
     def is_valid(self, store: Store, artifact: Artifact) -> bool:
-        return is_trusted(store, artifact, self.tokenizer.definition)
+        return is_trusted(store, artifact, *(own.definition for own in self.tokenizers))
 
     def build(self, context: BuildContext) -> Outcome:
         from tokenmill.engines.checked import Engine
 
-        return with_engine(
-            lambda: Engine(context.store, self.tokenizer.definition, self.engine),
-            lambda engine: self._score(context, engine),
-        )
+        def score(engine: Engine) -> tuple[list[list[Bits]], str]:
+            return list(self._bits(context, engine, self.tokenizers[len(found) :])), engine.name
 
-    def _score(self, context: BuildContext, engine: "Engine") -> Outcome:
-        import numpy as np
+        found: list[list[Bits]] = []
+        notes = {"engine": REFERENCE}
+        while rest := self.tokenizers[len(found) :]:
+            load = partial(Engine, context.store, rest[0].definition, self.engine)
+            bits, name = with_engine(load, score)
+            found += bits
+            notes |= {"engine": name} if name != REFERENCE else {}
+        (context.folder / _BITS).write_text(json.dumps({"format": FORMAT, "bits": found}))
+        return Outcome({}, notes)
 
-        from tokenmill.engines.encoded import byte_offsets
-        from tokenmill.evaluation.counts import GROUPS, resampled_ratios
-        from tokenmill.evaluation.kneser_ney import BigramModel
+    def _bits(
+        self, context: BuildContext, engine: "Engine", tokenizers: Sequence[StoredTokenizer]
+    ) -> Iterator[list[Bits]]:
+        """Yield the first tokenizer's bits, and those of the next ones while they are its cuts."""
+        from tokenmill.evaluation.kneser_ney import BigramModel, in_parts, parts_in
 
+        first, read = tokenizers[0], context.store.read
         batches = encoded_batches(context, engine, self.train)
-        model = BigramModel(batches, self.tokenizer.largest_id, self.tokenizer.vocab_size)
-        found = []
-        for text in self.sets if model else ():  # No document may be left to count.
-            groups = np.zeros((GROUPS, 2))
-            for batch in filter(len, text.documents(context)):
-                rows = model.bits(engine.encode(batch.texts)), np.diff(byte_offsets(batch.texts))
-                np.add.at(groups, batch.digests[:, 1] % GROUPS, np.column_stack(rows))
-            groups = groups[groups[:, 1] > 0]
-            resampled = resampled_ratios(groups) if len(groups) > 1 else []
-            values = np.round([np.divide(*groups.sum(axis=0)), *resampled], _DIGITS).tolist()
-            found.append(Bits(values[0], values[1:]))
-        (context.folder / _BITS).write_text(json.dumps({"format": FORMAT, "sets": found}))
-        return Outcome({}, {"engine": engine.name})
+        model, whole = BigramModel.of(batches, first.largest_id, first.vocab_size), None
 
-    def open(self, store: Store, artifact: Artifact) -> list[Bits]:
-        return [Bits(*row) for row in json.loads(store.read(artifact.files[_BITS]))["sets"]]
+        def bits(texts: "Texts") -> "NDArray[np.float64]":
+            encoded = engine.encode(texts)
+            return model.bits(in_parts(encoded, whole) if whole else encoded)
+
+        if not model:  # No document was left to count.
+            yield []
+            return
+        yield [_per_byte(text.documents(context), bits) for text in self.sets]
+        for larger, own in pairwise(tokenizers):
+            parts = parts_in(read(larger.definition), read(own.definition), larger.largest_id)
+            if parts is None:
+                return
+            model = model.undone(parts, own.largest_id, own.vocab_size)
+            whole = in_parts(whole, parts) if whole else parts
+            yield [_per_byte(text.documents(context), bits) for text in self.sets]
+
+    def open(self, store: Store, artifact: Artifact) -> list[list[Bits]]:
+        found = json.loads(store.read(artifact.files[_BITS]))["bits"]
+        return [[Bits(*on_set) for on_set in own] for own in found]
+
+
+def _per_byte(batches: Iterable[Documents], bits: "Callable[[Texts], NDArray[np.float64]]") -> Bits:
+    """Sum the bits and the bytes of a set's documents, in the groups that the bootstrap draws."""
+    import numpy as np
+
+    from tokenmill.engines.encoded import byte_offsets
+    from tokenmill.evaluation.counts import GROUPS, resampled_ratios
+
+    groups = np.zeros((GROUPS, 2))
+    for batch in filter(len, batches):
+        rows = np.column_stack([bits(batch.texts), np.diff(byte_offsets(batch.texts))])
+        np.add.at(groups, batch.digests[:, 1] % GROUPS, rows)
+    groups = groups[groups[:, 1] > 0]
+    resampled = resampled_ratios(groups) if len(groups) > 1 else []
+    value, *others = np.round([np.divide(*groups.sum(axis=0)), *resampled], _DIGITS).tolist()
+    return Bits(value, others)
 
 
 class _PassagesStep(PassagesStep):
@@ -144,19 +184,31 @@ class Bigrams:
         corpus: BuiltCorpus,
         tokenizers: Sequence[StoredTokenizer],
         sets: Sequence[EvaluationSet],
+        families: Mapping[str, str],
     ) -> None:
-        """Score the tokenizers on each set whose language the train split has."""
+        """Score the tokenizers on each set whose language the train split has.
+
+        Args:
+            families: By label, a name that the tokenizers share which differ only in their size.
+        """
         engine: EngineChoice = "reference" if self._run.engine == "reference" else "auto"
+        groups: dict[object, list[StoredTokenizer]] = {}
+        for own in sorted(tokenizers, key=lambda own: -own.vocab_size):
+            family = own.kind == "bpe" and families.get(own.label)
+            groups.setdefault(family or (own.label,), []).append(own)
         models = list(self._models(corpus, sets))
-        steps = [BigramStep(own, *model, engine) for own in tokenizers for model in models]
+        steps = [
+            BigramStep(tuple(own), *model, engine) for own in groups.values() for model in models
+        ]
         for step, result in zip(steps, self._run.try_each(steps), strict=True):
-            label = step.tokenizer.label
-            if isinstance(result, InputError):  # Its other scores do not need the train split.
-                self._run.warn(f"{label} has no bigram_bits_per_byte. {result}")
-            elif isinstance(result, Exception):
+            if isinstance(result, InputError):  # The other scores do not need the train split.
+                self._run.warn(f"{step.label}: there is no bigram_bits_per_byte. {result}")
+                continue
+            if isinstance(result, Exception):
                 raise result
-            else:
-                self.bits |= {(label, s.name): b for s, b in zip(step.sets, result, strict=False)}
+            for own, found in zip(step.tokenizers, result, strict=True):
+                on_sets = zip(step.sets, found, strict=False)
+                self.bits |= {(own.label, text.name): bits for text, bits in on_sets}
 
     def added_to(self, scored: Iterable[Scored], baseline: str) -> list[Scored]:
         """Return the scores with their bits, and the difference from the tokenizer `baseline`."""
@@ -186,7 +238,9 @@ class Bigrams:
             drawn = draw(self._run, corpus, {language}, most)
             train = tuple(drawn.values())
             held_out = [
-                replace(text, shards=tuple(drawn[shard].shard for shard in text.shards))
+                replace(
+                    text, shards=held_out_of(self._run, [drawn[shard] for shard in text.shards])
+                )
                 for text in own
                 if text.holdout is not None
             ]

@@ -268,13 +268,15 @@ class Evaluator:
         tokenizers: Sequence[StoredTokenizer],
         *,
         trained: bool,
-        compared: bool = False,
+        families: Mapping[str, str] | None = None,
+        bigrams: bool = True,
     ) -> list[Scored]:
         """Score the tokenizers, and those of `compare`, on every set.
 
         Args:
             trained: Whether the tokenizers were trained on this corpus.
-            compared: Whether even a single tokenizer gets bigram bits, to be compared later.
+            families: In a sweep, each candidate's name without its size, by its label.
+            bigrams: Whether to add bigram bits, where tokenizers are compared or a gate needs them.
         """
         sets, overlap = self._all_sets(corpus), self._overlap(corpus)
         own = {(tokenizer.label, tokenizer.version) for tokenizer in tokenizers}
@@ -296,18 +298,22 @@ class Evaluator:
         if corpus is None:
             return scored
         scored = [s.with_fields(in_training_split=overlap.get(s.score.set, 0)) for s in scored]
-        if compared or self._gates_bits or len(tokenizers) + len(others) > 1:
-            return self._with_bigrams(corpus, [*tokenizers, *others], scored)
+        if bigrams and (families or self._gates_bits or len(tokenizers) + len(others) > 1):
+            return self._with_bigrams(corpus, [*tokenizers, *others], scored, families or {})
         return scored
 
     def _with_bigrams(
-        self, corpus: BuiltCorpus, tokenizers: Sequence[StoredTokenizer], scored: Sequence[Scored]
+        self,
+        corpus: BuiltCorpus,
+        tokenizers: Sequence[StoredTokenizer],
+        scored: Sequence[Scored],
+        families: Mapping[str, str],
     ) -> list[Scored]:
         """Add bigram bits per byte, except on a set that shares documents with the train split."""
         overlap = self._overlap(corpus)
         sets = [text for text in self._all_sets(corpus) if not overlap.get(text.name)]
         with nullcontext() if self._gates_bits else self._run.optional():
-            self.bigrams.measure(corpus, tokenizers, sets)
+            self.bigrams.measure(corpus, tokenizers, sets, families)
         return self.bigrams.added_to(scored, tokenizers[0].label)
 
     def beside_base(
@@ -337,7 +343,7 @@ class Evaluator:
         if needs_last and (last := self._last_released(tokenizer)):
             earlier = self._score([last], self._all_sets(corpus), ())
             if corpus and self._gates_bits:
-                earlier = self._with_bigrams(corpus, [last], earlier)
+                earlier = self._with_bigrams(corpus, [last], earlier, {})
             before = [item.score for item in earlier]
         unscored = _unscored(corpus)
         verdicts = [gates.check_gate(g, own, before, unscored) for g in self._settings.require]

@@ -48,6 +48,12 @@ def draw(
     return dict(zip(shards, parts, strict=True))
 
 
+def held_out_of(run: Run, parts: Sequence[ShardSample]) -> tuple[Shard, ...]:
+    """Return small shards that have the held-out documents of these parts, and almost no other."""
+    steps = [ThinStep(replace(p, level=LEVELS - 1), f"held out {n}") for n, p in enumerate(parts)]
+    return tuple(part.shard for part in run.build(steps))
+
+
 def encoded_batches(
     context: BuildContext, engine: "Engine", parts: Sequence[ShardSample]
 ) -> Iterator["Encoded"]:
@@ -58,7 +64,7 @@ def encoded_batches(
 
 @dataclass(frozen=True)
 class ThinStep(Step[ShardSample]):
-    """Copies a shard's drawn and held-out documents, so that no tokenizer reads a large corpus."""
+    """Copies a shard's drawn and held-out documents, so that no tokenizer reads the others."""
 
     kind = "thin"
     group = "bigram"

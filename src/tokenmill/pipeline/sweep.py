@@ -220,7 +220,8 @@ def report_sweep(
     trained = [trial.tokenizer for trial in trials if trial.tokenizer]
     recipes, text = recipes_of(recipe, candidates.values()), corpus.details
     evaluator, evaluation, summary = _evaluator(run, recipe, recipes), None, None
-    if trained and (scored := evaluator.score(text, trained, trained=True, compared=True)):
+    lines = {t.label: with_values(t.kind, candidates[t.label].varied) for t in trained}
+    if trained and (scored := evaluator.score(text, trained, trained=True, families=lines)):
         scores = [item.score for item in scored]
         bases = [(own, load_base(run, recipes[own.label].tokenizer)) for own in trained]
         costs = model_costs(run, text, model, by_tokenizer(scores), bases)
@@ -235,7 +236,6 @@ def report_sweep(
         adviser = Adviser(scores, entrants, evaluator.bigrams.bits, costs)
         summary = _summary(adviser, list(candidates.values()), model)
         scored = evaluator.bigrams.added_to(scored, summary.subject)
-        lines = {t.label: with_values(t.kind, candidates[t.label].varied) for t in trained}
         corpora, how = _corpora(run, recipe, recipes, corpus), {}
         for label in lines:
             own, size = recipes[label], candidates[label].vocab_size
@@ -273,7 +273,7 @@ def _score(
     if tokenizers:
         settings = recipe.evaluate and recipe.evaluate.model_copy(update={"compare": ()})
         evaluator = _evaluator(run, recipe.model_copy(update={"evaluate": settings}), {})
-        evaluator.score(corpus.details, tokenizers, trained=True, compared=True)
+        evaluator.score(corpus.details, tokenizers, trained=True, bigrams=False)
 
 
 def _corpora(
