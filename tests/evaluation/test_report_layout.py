@@ -56,6 +56,20 @@ COLOURS = """() => [
 ]"""
 
 
+@pytest.fixture
+def opened(opened):
+    """Closes a test's page, since each large one that stays open slows the next."""
+    pages = []
+
+    def open_page(path, **screen):
+        pages.append(opened(path, **screen))
+        return pages[-1]
+
+    yield open_page
+    for page, _ in pages:
+        page.close()
+
+
 @pytest.fixture(scope="module")
 def report(demo, toy, small_bpe, tmp_path_factory):
     folder, texts = tmp_path_factory.mktemp("layout"), example_texts()
