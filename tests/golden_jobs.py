@@ -5,9 +5,13 @@ import io
 import json
 import shutil
 import zipfile
+from unittest import mock
 
 import tokenmill
-from support import EXAMPLES, command, example_texts, run_here
+from support import EXAMPLES, command, example_texts, in_process, run_here
+from tokenmill.evaluation import bigram
+from tokenmill.pipeline.sweep import run_sweep
+from tokenmill.recipe import ModelSettings
 
 HINDI = {"name": "hi", "path": "corpus/hi.jsonl", "language": "hi"}
 ENGLISH = {"name": "en", "path": "corpus/en.jsonl", "language": "en"}
@@ -49,6 +53,17 @@ def recipes(url):
             },
             "tokenizer": {"load": BASE, "add_tokens": ["Kesarpur"]},
         },
+        "crawled": {
+            "sources": [{**WEB, "name": "crawl", "path": "crawl.jsonl"}],
+            "corpus": {
+                "holdout": 0,
+                "filters": ["repair", "pii"],
+                "line_dedup": True,
+                "exclude": {"sites": ["gone.example"]},
+            },
+            "tokenizer": {"load": BASE},
+            "export": [{"format": "parquet", "pack": 256}, {"format": "llamafactory", "pack": 256}],
+        },
         "kept-out": {
             "sources": [WEB],
             "corpus": {"holdout": 0.5, "keep_out": [SETS[1]]},
@@ -61,6 +76,7 @@ def recipes(url):
             "evaluate": {"sets": [SETS[1]]},
             "encode": False,
         },
+        "lossy": {**tokenizer_only(kind="wordpiece", vocab_size=300), "evaluate": {"sets": SETS}},
         "downloaded": {
             "sources": [
                 {"name": "file", "path": f"{url}/lines.txt", "unit": "line"},
@@ -121,6 +137,11 @@ def write_inputs(folder):
         "The ferry leaves at dawn, and the boatman counts his passengers twice before he rows.",
     ]
     write("web.jsonl", [{"text": text, "url": f"/page/{n}"} for n, text in enumerate(web)])
+    pages = [
+        {"text": f"Home\nNews\nContact us\n{text}", "url": f"https://mill.example/{n}"}
+        for n, text in enumerate([*english[:8], "The cafÃ© answers at owner@mill.example all day."])
+    ]
+    write("crawl.jsonl", [*pages, {"text": english[0], "url": "https://gone.example/"}])
     pairs = [(f"What is note {n}?", text[:60]) for n, text in enumerate(english[:10])]
     chats = [
         {"messages": [{"role": "user", "content": ask}, {"role": "assistant", "content": answer}]}
@@ -161,3 +182,7 @@ def run_jobs(folder, server):
     ran = command("parity", *arguments, "--store", store, "--workers", 1, "--json", cwd=folder)
     assert json.loads(ran.out).get("documents"), ran.err
     yield "parity"
+    swept = {**defaults, "evaluate": {}, "tokenizer": {}, "name": "swept", "folder": folder}
+    with in_process(swept, store) as (run, recipe), mock.patch.object(bigram, "MAX_BYTES", 20_000):
+        run_sweep(run, recipe, [], [400, 500], model=ModelSettings(train_tokens="1M"))
+    yield "sweep"

@@ -237,4 +237,4 @@ def test_the_built_in_entries_import_neither_numpy_nor_pyarrow():
         "entries = [*EXPORTS.values(), *METRICS.values()];"
         "print(len(entries), *{'numpy', 'pyarrow'} & sys.modules.keys())"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["21"]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["22"]

@@ -69,6 +69,8 @@ def test_control_characters_and_text_with_no_letters_do_not_stop_the_run(tmp_pat
         ("my corpus", 'does not know "my corpus"'),
         ("run_Latn", 'cannot tell "run_Latn": it takes 5 of 10 .* for rw.*cis-lmu/glotlid'),
         ("sr-Latn", "cannot tell .* for bs or hr"),
+        ("ary_Arab", "only as a kind of ar.*write ar-Arab.*glotlid"),
+        ("yue_Hant", "only as a kind of zh"),
         ("kmr", 'cannot tell "kmr"'),
         ("bjn_Latn", "cannot tell .* in its relative min"),
         ("azb_Arab", 'does not know "azb_Arab"'),
@@ -148,7 +150,7 @@ def test_a_language_keeps_four_fifths_of_its_declaration_or_is_refused_with_a_mo
         except InputError as error:
             refusals.append(str(error))
     assert all("cis-lmu/glotlid" in refusal for refusal in refusals)
-    assert len(accepted) > 160
+    assert len(accepted) >= 159
     assert {"ind_Latn", "heb_Hebr", "kor_Hang", "jpn_Jpan", "tgl_Latn", "quy_Latn"} < accepted
     assert not any(kept(udhr["zlm_Latn"], "id"))
 

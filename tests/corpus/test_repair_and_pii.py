@@ -175,6 +175,5 @@ def test_restored_text_has_the_form_that_the_corpus_asks_for(tmp_path, corpus_of
     assert corpus_of("a.jsonl", filters="repair").texts == ["cafe\u0301  ça"]
     built = corpus_of("a.jsonl", filters="repair", normalize="nfc", collapse_whitespace=True)
     assert (built.texts, built.warnings) == (["caf\xe9 ça"], [])
-    assert (
-        "runs before repair" in corpus_of("a.jsonl", filters="repair", normalize="nfkc").warnings[0]
-    )
+    with pytest.raises(InputError, match="nfkc runs before repair"):
+        corpus_of("a.jsonl", filters="repair", normalize="nfkc")

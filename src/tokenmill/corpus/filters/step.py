@@ -62,9 +62,9 @@ def prepare_filters(
         if entry.name == "repair":
             own = replace(own, cleaning=Cleaning(settings.collapse_whitespace, settings.normalize))
             if settings.normalize == "nfkc":
-                run.warn(
+                raise InputError(
                     "corpus.normalize: nfkc runs before repair, and turns some mojibake into text "
-                    "that cannot be restored. Use nfc, or let the tokenizer normalize."
+                    "that cannot be restored. Use nfc, and let the tokenizer normalize to nfkc."
                 )
         filters.append(own)
     return filters
