@@ -10,11 +10,16 @@ from pathlib import Path
 
 import numpy as np
 from measuring import COLUMNS, Measured, in_turn, measure, print_table
-from near_dedup import BUILD
 from peers import peer_python
 
 from tokenmill.corpus import ngrams
 from tokenmill.corpus.words import words_of
+
+BUILD = """
+import sys, tokenmill
+corpus = tokenmill.build_corpus(sys.argv[1], near_dedup=True, holdout=0, store=sys.argv[2])
+print(corpus.model_dump_json())
+"""
 
 
 def signing_seconds(corpus: Path) -> float:
@@ -46,6 +51,7 @@ def main() -> None:
         "rensa": lambda: run(peer, Path(__file__).with_name("peer_rensa.py")),
         "tokenmill": lambda: run(sys.executable, "-c", BUILD),
     }
+    contestants["tokenmill"]()  # Untimed: Numba compiles once after an install.
     ngrams.signatures_of(words_of(["untimed"]), np.zeros((1, 2), np.uint64))
     series = in_turn(contestants, arguments.repeats)
     theirs, ours = (one[0].result for one in series.values())

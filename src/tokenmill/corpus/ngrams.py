@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenmill.corpus.duplicates import PERMUTATIONS, Signatures
 from tokenmill.corpus.words import BASE, NEW_LINE, WORD, Hashes, Ints, Words, split_words
-from tokenmill.engines.kernels import kernel
+from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, kernel
 
 SHINGLE = 5
 PASSAGE, SHORTEST_LINE = 13, 8
@@ -30,7 +30,7 @@ def signatures_of(words: Words, digests: Hashes) -> Signatures:
     return out.astype(np.uint16)  # Two other minima are then equal once in 65,536 times.
 
 
-@kernel
+@in_place_kernel
 def _sign(
     bounds: Ints,
     hashes: Hashes,
@@ -43,13 +43,26 @@ def _sign(
         first, stop, lowest = bounds[document], bounds[document + 1], out[document]
         for n in range(len(lowest)):
             lowest[n] = 0xFFFFFFFF
-        for start in range(first, max(first + 1, stop - SHINGLE + 1)):
-            gram = np.uint64(0) if stop > first else digests[document]
-            for at in range(start, min(start + SHINGLE, stop)):
-                gram = gram * BASE + hashes[at]
-            shingle = np.uint32((gram ^ gram >> np.uint64(32)) * BASE >> np.uint64(32))
+        last, size = max(first, stop - SHINGLE), min(SHINGLE, stop - first)
+        seed = np.uint64(0) if size else digests[document]
+        # Four at a time save loads and stores. To take the last one again changes no minimum.
+        for start in range(first, last + 1, 4):
+            a = _shingle(hashes, start, size, seed)
+            b = _shingle(hashes, min(start + 1, last), size, seed)
+            c = _shingle(hashes, min(start + 2, last), size, seed)
+            d = _shingle(hashes, min(start + 3, last), size, seed)
             for n in range(len(lowest)):
-                lowest[n] = min(lowest[n], np.uint32(factors[n] * shingle + terms[n]))
+                factor, term = factors[n], terms[n]
+                one = min(np.uint32(factor * a + term), np.uint32(factor * b + term))
+                two = min(np.uint32(factor * c + term), np.uint32(factor * d + term))
+                lowest[n] = min(lowest[n], min(one, two))
+
+
+@inlined
+def _shingle(hashes: Hashes, start: Integer, size: Integer, gram: Integer) -> Integer:
+    for at in range(size):
+        gram = gram * BASE + hashes[np.uint64(start + at)]
+    return np.uint32((gram ^ gram >> np.uint64(32)) * BASE >> np.uint64(32))
 
 
 def passages_in(texts: pa.LargeStringArray) -> tuple[Hashes, Hashes, int]:

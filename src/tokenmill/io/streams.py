@@ -5,16 +5,16 @@ A compressed file is read to its last byte, or reading it fails.
 
 import bz2
 import codecs
-import gzip
 import io
 import json
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, AnyStr, BinaryIO, NamedTuple, TextIO, cast
+
+from isal import igzip, isal_zlib
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,6 +23,7 @@ else:
 
 _CHUNK = 1 << 16
 BLOCK_SIZE = 1 << 18
+igzip.READ_BUFFER_SIZE = _CHUNK  # By default it reads far ahead, which is slow on a remote file.
 
 # Bytes that cannot be decoded become a lone surrogate, so that the error can name their row.
 # Python's own "surrogateescape" does this for UTF-8, but raises on broken UTF-16.
@@ -98,7 +99,7 @@ class Compression(NamedTuple):
 
 
 _COMPRESSIONS = (
-    Compression((".gz", ".gzip"), re.compile(rb"\x1f\x8b"), gzip.open),
+    Compression((".gz", ".gzip"), re.compile(rb"\x1f\x8b"), igzip.open),
     Compression(
         (".zst", ".zstd"), re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), _open_zstd
     ),
@@ -115,7 +116,7 @@ _COMPRESSIONS = (
 )
 _ANY_MAGIC = re.compile(b"|".join(entry.magic.pattern for entry in _COMPRESSIONS))
 COMPRESSED_SUFFIXES = tuple(suffix for entry in _COMPRESSIONS for suffix in entry.suffixes)
-DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+DECOMPRESSION_ERRORS = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 """What reading a truncated or damaged compressed file raises."""
 MAGIC_LENGTH = 10
 

@@ -277,8 +277,8 @@ class CorpusSettings(CleaningSettings):
     min_chars: int = Field(default=0, ge=0)
     """Skip documents with fewer characters than this, once cleaned."""
     filters: Filters = Field(default=(), exclude_if=not_)
-    """The filters that every source goes through, in order: language, quality, `{function:
-    FILE:NAME}` or a plug-in."""
+    """The filters that every source goes through, in order: repair, language, quality, pii,
+    `{function: FILE:NAME}` or a plug-in."""
     line_dedup: LineDedupSettings | Literal[False] = Field(default=False, exclude_if=not_)
     """Remove the menus, footers and notices that many pages of a site share. Pages with no `url`
     are compared within their source."""

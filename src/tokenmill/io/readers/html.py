@@ -39,7 +39,7 @@ _SAVED_FROM = re.compile(r"<!-- saved from url=\(\d+\)(\S+)")
 
 _BLOCKS = (
     "p, pre, :not(p) > br, "
-    ":is(div, li, td, dd):not(:empty):not(:has(div, p, ul, table, a, script, style))"
+    ":is(div, li, td, dd):not(:empty, :has(div, p, ul, table, a, svg, button, script, style))"
 )
 _ASIDES = (
     "footer, aside, nav, [hidden], [aria-hidden=true], [role=dialog], [id*=cookie i], "
@@ -127,12 +127,12 @@ def _main_text(tree: "HTMLTree") -> str:
 
     if (body := tree.body) is None:
         return ""
-    if body.query_selector(_TOO_DEEP):
+    odd = body.query_selector(f"{_TOO_DEEP}, [hidden] main")  # One search is cheaper than two.
+    if odd is not None and body.query_selector(_TOO_DEEP) is not None:
         skipped = [_ASIDES, ":is(ul, ol) :is(ul, ol)"]  # Each level of a list is indented more.
         return extract_plain_text(tree, list_bullets=False, alt_texts=False, skip_elements=skipped)
-    # React sends a page's content hidden, and a script shows it.
-    if (main := body.query_selector("[hidden] main")) and (hidden := main.closest("[hidden]")):
-        hidden.delattr("hidden")
+    if odd is not None and (hidden := odd.closest("[hidden]")):
+        hidden.delattr("hidden")  # React sends a page's content hidden, and a script shows it.
     prose, is_forum = _prose(body, f"{_ASIDES}, {_REPLIES}"), False
     if prose.total() < _SHORTEST_ARTICLE:
         posts = _prose(body, _ASIDES)
