@@ -17,7 +17,7 @@ from tokenmill.corpus.words import words_of
 
 BUILD = """
 import sys, tokenmill
-corpus = tokenmill.build_corpus(sys.argv[1], near_dedup=True, holdout=0, store=sys.argv[2])
+corpus = tokenmill.build_corpus(sys.argv[1], near_dedup={}, holdout=0, store=sys.argv[2])
 print(corpus.model_dump_json())
 """
 
@@ -49,14 +49,15 @@ def main() -> None:
 
     contestants = {
         "rensa": lambda: run(peer, Path(__file__).with_name("peer_rensa.py")),
-        "tokenmill": lambda: run(sys.executable, "-c", BUILD),
+        "tokenmill": lambda: run(sys.executable, "-c", BUILD.format(True)),
+        "tokenmill, only ingesting": lambda: run(sys.executable, "-c", BUILD.format(False)),
     }
     contestants["tokenmill"]()  # Untimed: Numba compiles once after an install.
     ngrams.signatures_of(words_of(["untimed"]), np.zeros((1, 2), np.uint64))
     series = in_turn(contestants, arguments.repeats)
-    theirs, ours = (one[0].result for one in series.values())
-    kept = theirs["kept"], sum(ours["documents"].values())
-    signing = theirs["signing"], signing_seconds(corpus)
+    theirs, *ours = (one[0].result for one in series.values())
+    kept = theirs["kept"], *(result["documents"]["train"] for result in ours)
+    signing = theirs["signing"], signing_seconds(corpus), 0
     rows = [
         [name, *one.cells(), f"{one.cpu_seconds:.1f}", f"{theirs['documents'] - n:,}", f"{own:.2f}"]
         for (name, one), n, own in zip(series.items(), kept, signing, strict=True)

@@ -211,6 +211,14 @@ LAYOUTS = {
         f"<figure><img alt=a><figcaption>A wheel</figcaption></figure>{PARAGRAPHS}",
         TEXT,
     ),
+    "a headline": (
+        f"<h1>Mill News</h1><article><header><h1>The mill</h1></header><div>{PARAGRAPHS}</div>",
+        f"The mill\n\n{TEXT}",
+    ),
+    "dates, tags and readings": (
+        "<p>On <time>Monday</time> the <a rel=tag>mill</a> was <ruby>水車<rt>すいしゃ</ruby>.</p>",
+        "On Monday the mill was 水車.",
+    ),
     "a poem": ("<div>" + "Turn, wheel,<br>" * 20 + f"</div></div><div><p>{FIRST}</p>", None),
     "a list": (f"<p>{FIRST}</p><ul><li>wheat</li><li>rye</li></ul>", f"{FIRST}\n\n  wheat\n  rye"),
     "tags that are never closed": ("<div>" * 50_000 + PARAGRAPHS, f"Sunny\n\n{TEXT}"),

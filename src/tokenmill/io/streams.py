@@ -10,6 +10,7 @@ import json
 import lzma
 import re
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, AnyStr, BinaryIO, NamedTuple, TextIO, cast
@@ -17,9 +18,9 @@ from typing import IO, Any, AnyStr, BinaryIO, NamedTuple, TextIO, cast
 from isal import igzip, isal_zlib
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _CHUNK = 1 << 16
 BLOCK_SIZE = 1 << 18
@@ -116,7 +117,14 @@ _COMPRESSIONS = (
 )
 _ANY_MAGIC = re.compile(b"|".join(entry.magic.pattern for entry in _COMPRESSIONS))
 COMPRESSED_SUFFIXES = tuple(suffix for entry in _COMPRESSIONS for suffix in entry.suffixes)
-DECOMPRESSION_ERRORS = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
+DECOMPRESSION_ERRORS: tuple[type[Exception], ...] = (
+    EOFError,
+    OSError,
+    zlib.error,
+    isal_zlib.IsalError,
+    lzma.LZMAError,
+    zstd.ZstdError,
+)
 """What reading a truncated or damaged compressed file raises."""
 MAGIC_LENGTH = 10
 

@@ -37,10 +37,10 @@ _INVALID = "\ufdd0"
 """A code point that is no character. It stands for the bytes that could not be decoded."""
 _SAVED_FROM = re.compile(r"<!-- saved from url=\(\d+\)(\S+)")
 
-_BLOCKS = (
-    "p, pre, :not(p) > br, "
-    ":is(div, li, td, dd):not(:empty, :has(div, p, ul, table, a, svg, button, script, style))"
-)
+_PARAGRAPHS = "p, pre, :not(p) > br"
+_BOXES = ":is(div, li, td, dd):not(:empty, :has(div, p, ul, table, a, svg, button, script, style))"
+_ENOUGH = 1500
+"""With this many characters in paragraphs, a page's many small boxes are not measured."""
 _ASIDES = (
     "footer, aside, nav, [hidden], [aria-hidden=true], [role=dialog], [id*=cookie i], "
     "[id*=onetrust]"
@@ -48,9 +48,12 @@ _ASIDES = (
 _REPLIES = "#comments, .comments, .comment, noscript"
 """Where a page has its readers' comments, and a forum its posts."""
 _SKIPPED = (
-    "footer, img, area, svg, object, embed, figcaption, figure:not(:has(table, pre, blockquote)), "
+    "footer, img, area, svg, object, embed, rt, rp, figcaption, "
+    "figure:not(:has(table, pre, blockquote)), "
     "[class*=caption i]:not(:has(p ~ p)), [class*=credit i]:not(:has(p))"
 )
+_IN_SENTENCES = "p :is(time, a[rel=tag], a[rel=author], a[itemprop], span[itemprop], .email)"
+"""What Resiliparse takes for a page's metadata, even where it is a part of a sentence."""
 _SHARE = 0.8
 """The share of a page's prose that its main element holds."""
 _SHORTEST_ARTICLE = 200
@@ -139,7 +142,12 @@ def _main_text(tree: "HTMLTree") -> str:
         is_forum = posts.total() - prose.total() > _SHORTEST_ARTICLE
         prose = posts if is_forum else prose
     content = _main_element(body, prose)
+    for words in content.query_selector_all(_IN_SENTENCES).values():
+        words.replace_with(tree.create_text_node(words.text))
     nodes = body.child_nodes.values() if content == body else [content]
+    headline = (outer := content.closest("article, main")) and outer.query_selector("h1")
+    if headline and not (content.contains(headline) or headline.contains(content)):
+        nodes.insert(0, headline)
     for _ in range(_DEPTH):
         # With several elements of this class, Resiliparse chooses no main element of its own.
         wrapper: Any = tree.create_element("div")
@@ -161,10 +169,13 @@ def _main_text(tree: "HTMLTree") -> str:
 def _prose(body: Any, outside: str) -> Counter[Any]:
     """Return how many characters of paragraphs and lines each element has as its children."""
     sizes: Counter[Any] = Counter()
-    for node in body.query_selector_all(f":is({_BLOCKS}):not(:is({outside}) *)").values():
-        block = node.prev if node.tag == "br" else node
-        if block is not None and block.tag not in ("a", "script", "style"):
-            sizes[node.parent] += len((block.text or "").strip())
+    for blocks in (_PARAGRAPHS, _BOXES):
+        for node in body.query_selector_all(f":is({blocks}):not(:is({outside}) *)").values():
+            block = node.prev if node.tag == "br" else node
+            if block is not None and block.tag not in ("a", "script", "style"):
+                sizes[node.parent] += len((block.text or "").strip())
+        if sizes.total() >= _ENOUGH:
+            break
     return +sizes
 
 
