@@ -219,6 +219,11 @@ LAYOUTS = {
         "<p>On <time>Monday</time> the <a rel=tag>mill</a> was <ruby>水車<rt>すいしゃ</ruby>.</p>",
         "On Monday the mill was 水車.",
     ),
+    "a short lead": (f"<p>Lead.</p><div>{PARAGRAPHS}</div>", f"Lead.\n\n{TEXT}"),
+    "a short section": (
+        f"<section><p>First.</p></section><section>{PARAGRAPHS}</section>",
+        f"First.\n\n{TEXT}",
+    ),
     "a poem": ("<div>" + "Turn, wheel,<br>" * 20 + f"</div></div><div><p>{FIRST}</p>", None),
     "a list": (f"<p>{FIRST}</p><ul><li>wheat</li><li>rye</li></ul>", f"{FIRST}\n\n  wheat\n  rye"),
     "tags that are never closed": ("<div>" * 50_000 + PARAGRAPHS, f"Sunny\n\n{TEXT}"),

@@ -231,4 +231,5 @@ class _Pages:
         is_notice = ~is_refrain & ((size >= _SENTENCE) | is_frame)
         remove = (is_menu | is_notice) & (at_edge | after_title | (share >= _RARE))
         first, last = lines["number"][firsts], lines["number"][lasts]
-        return np.column_stack([lines["position"][firsts], first, last, counts])[remove]
+        runs: Ints = np.column_stack([lines["position"][firsts], first, last, counts])[remove]
+        return runs

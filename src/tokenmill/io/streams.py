@@ -117,14 +117,8 @@ _COMPRESSIONS = (
 )
 _ANY_MAGIC = re.compile(b"|".join(entry.magic.pattern for entry in _COMPRESSIONS))
 COMPRESSED_SUFFIXES = tuple(suffix for entry in _COMPRESSIONS for suffix in entry.suffixes)
-DECOMPRESSION_ERRORS: tuple[type[Exception], ...] = (
-    EOFError,
-    OSError,
-    zlib.error,
-    isal_zlib.IsalError,
-    lzma.LZMAError,
-    zstd.ZstdError,
-)
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # Its stubs call it an instance.
+DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, _ISAL_ERROR, lzma.LZMAError, zstd.ZstdError)
 """What reading a truncated or damaged compressed file raises."""
 MAGIC_LENGTH = 10
 

@@ -56,6 +56,8 @@ _IN_SENTENCES = "p :is(time, a[rel=tag], a[rel=author], a[itemprop], span[itempr
 """What Resiliparse takes for a page's metadata, even where it is a part of a sentence."""
 _SHARE = 0.8
 """The share of a page's prose that its main element holds."""
+_PARTS = ("section", "blockquote", "ul", "ol", "li", "dl", "table", "tbody", "tr")
+"""The tags that hold a part of a text, however large that part is."""
 _SHORTEST_ARTICLE = 200
 _DEPTH = 4
 """Resiliparse takes a list that is fewer levels below the body for a menu."""
@@ -90,8 +92,8 @@ def read_page(
     from resiliparse.parse.html import HTMLTree
 
     encoding = _declared_encoding(data, charset) or default or "utf-8"
-    # Crawlers cut long pages, perhaps inside a character, which this decoder holds back.
-    page = codecs.getincrementaldecoder(encoding)("tokenmill.page").decode(data)
+    # Crawlers cut long pages, perhaps inside a character.
+    page = data.decode(encoding, "tokenmill.page").removesuffix(_INVALID)
     if "\0" in page[:1024] or page.startswith("%PDF-"):
         return NOT_HTML
     tree = HTMLTree.parse(page)
@@ -188,7 +190,8 @@ def _main_element(body: Any, prose: Counter[Any]) -> Any:
             element.delattr(name)
         element.setattr("class", "article")
         outside = Counter({part: n for part, n in outside.items() if not element.contains(part)})
-        if outside.total() <= allowed:
+        is_part = element.tag in _PARTS or element.parent in prose
+        if outside.total() <= allowed and not is_part:
             break
         element = element.parent
     return element

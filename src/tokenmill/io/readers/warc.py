@@ -90,20 +90,14 @@ def _text(page: _Page, options: ReadOptions) -> str | Failure:
     fields = {name: headers[header] for name, header in _HEADERS.items()}
     kind = (headers["Content-Type"] or "").lower()
     if is_response or is_html(kind):
-        if not is_html(headers["WARC-Identified-Payload-Type"] or "text/html"):
-            return _NOT_A_PAGE
-        found = read_response(data) if "html" not in kind else Response.of(data, kind)
-        text = (
-            found
-            if isinstance(found, Failure)
-            else read_page(
-                found.body,
-                options.keep_fields,
-                fields,
-                charset=found.charset,
-                default=options.encoding,
-            )
-        )
+        found = Response.of(data, kind) if is_html(kind) else read_response(data)
+        if isinstance(found, Failure):
+            text: str | Failure = found
+        elif not is_html(headers["WARC-Identified-Payload-Type"] or "text/html"):
+            text = NOT_HTML
+        else:
+            encodings = {"charset": found.charset, "default": options.encoding}
+            text = read_page(found.body, options.keep_fields, fields, **encodings)
         # A crawl has whatever servers sent, so one bad page is no sign of a bad file.
         return text._replace(always_skipped=True) if isinstance(text, Failure) else text
     is_log = (fields["url"] or "").startswith("metadata:")
