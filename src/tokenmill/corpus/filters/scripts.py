@@ -38,7 +38,7 @@ def split_by_script(texts: pa.LargeStringArray) -> Iterator[list[Part]]:
     classes, weights = _tables()
     longest = int(np.diff(bounds).max(initial=0))
     out, totals = np.empty(longest, np.uint8), np.empty((3, _FIRST + len(SCRIPTS)), np.int64)
-    owners, view = np.empty(longest, np.uint8), memoryview(out)
+    owners, view = np.empty(longest, np.uint8), out.data
     found = np.empty((len(SCRIPTS), 4), np.int64)
     for document in range(len(texts)):
         count = _split(text, bounds, document, classes, weights, owners, totals, out, found)
@@ -91,7 +91,7 @@ def _split(
     at, script, in_word = 0, _NO_SCRIPT, False
     while at < size:
         point, width = character_at(text, start + at)
-        kind = classes[point]
+        kind = int(classes[point])
         if kind >= _FIRST:
             words[kind] += weights[point] or WORD * (kind != script or not in_word)
             script, in_word = kind, True
