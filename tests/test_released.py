@@ -42,14 +42,14 @@ FLOWS = {"build_corpus", "build_features", "compare_tokenizers", "parity", "pipe
 EVENT = "tokenmill.tokenizer.released"
 
 NEW_CHECKS = {"fingerprint", "split", "set-fingerprints", "keep-out", "letters", "coverage"}
-DESCRIPTIONS = {"report", "card", "set-sample", "costs", "audit"}
+DESCRIPTIONS = {"report", "card", "set-sample", "set-lines", "set-loss", "costs", "audit"}
 MAY_BE_BUILT = {
     "trained": {"copy-export", "read-examples", "example-documents", "dedup"}
     | {"features", "index-features"},
     "loaded": {"load"},
     "like": {"load"},
     "downloaded": {"load"},
-    "cleaned": {"copy-export"},
+    "cleaned": {"copy-export", "filter", "sites", "shard-sites"},
     "chats": {"load", "chat-template", "read-chats", "chat-features", "index-features"},
 }
 """Steps whose code has changed since, and copies to a folder that has moved. None trains."""

@@ -37,10 +37,10 @@ _INVALID = "\ufdd0"
 """A code point that is no character. It stands for the bytes that could not be decoded."""
 _SAVED_FROM = re.compile(r"<!-- saved from url=\(\d+\)(\S+)")
 
-_BLOCKS = (
-    "p, pre, :not(p) > br, "
-    ":is(div, li, td, dd):not(:empty):not(:has(div, p, ul, table, a, script, style))"
-)
+_PARAGRAPHS = "p, pre, :not(p) > br"
+_BOXES = ":is(div, li, td, dd):not(:empty, :has(div, p, ul, table, a, svg, button, script, style))"
+_ENOUGH = 1500
+"""With this many characters in paragraphs, a page's many small boxes are not measured."""
 _ASIDES = (
     "footer, aside, nav, [hidden], [aria-hidden=true], [role=dialog], [id*=cookie i], "
     "[id*=onetrust]"
@@ -48,11 +48,16 @@ _ASIDES = (
 _REPLIES = "#comments, .comments, .comment, noscript"
 """Where a page has its readers' comments, and a forum its posts."""
 _SKIPPED = (
-    "footer, img, area, svg, object, embed, figcaption, figure:not(:has(table, pre, blockquote)), "
+    "footer, img, area, svg, object, embed, rt, rp, figcaption, "
+    "figure:not(:has(table, pre, blockquote)), "
     "[class*=caption i]:not(:has(p ~ p)), [class*=credit i]:not(:has(p))"
 )
+_IN_SENTENCES = "p :is(time, a[rel=tag], a[rel=author], a[itemprop], span[itemprop], .email)"
+"""What Resiliparse takes for a page's metadata, even where it is a part of a sentence."""
 _SHARE = 0.8
 """The share of a page's prose that its main element holds."""
+_PARTS = ("section", "blockquote", "ul", "ol", "li", "dl", "table", "tbody", "tr")
+"""The tags that hold a part of a text, however large that part is."""
 _SHORTEST_ARTICLE = 200
 _DEPTH = 4
 """Resiliparse takes a list that is fewer levels below the body for a menu."""
@@ -87,8 +92,8 @@ def read_page(
     from resiliparse.parse.html import HTMLTree
 
     encoding = _declared_encoding(data, charset) or default or "utf-8"
-    # Crawlers cut long pages, perhaps inside a character, which this decoder holds back.
-    page = codecs.getincrementaldecoder(encoding)("tokenmill.page").decode(data)
+    # Crawlers cut long pages, perhaps inside a character.
+    page = data.decode(encoding, "tokenmill.page").removesuffix(_INVALID)
     if "\0" in page[:1024] or page.startswith("%PDF-"):
         return NOT_HTML
     tree = HTMLTree.parse(page)
@@ -127,19 +132,24 @@ def _main_text(tree: "HTMLTree") -> str:
 
     if (body := tree.body) is None:
         return ""
-    if body.query_selector(_TOO_DEEP):
+    odd = body.query_selector(f"{_TOO_DEEP}, [hidden] main")  # One search is cheaper than two.
+    if odd is not None and body.query_selector(_TOO_DEEP) is not None:
         skipped = [_ASIDES, ":is(ul, ol) :is(ul, ol)"]  # Each level of a list is indented more.
         return extract_plain_text(tree, list_bullets=False, alt_texts=False, skip_elements=skipped)
-    # React sends a page's content hidden, and a script shows it.
-    if (main := body.query_selector("[hidden] main")) and (hidden := main.closest("[hidden]")):
-        hidden.delattr("hidden")
+    if odd is not None and (hidden := odd.closest("[hidden]")):
+        hidden.delattr("hidden")  # React sends a page's content hidden, and a script shows it.
     prose, is_forum = _prose(body, f"{_ASIDES}, {_REPLIES}"), False
     if prose.total() < _SHORTEST_ARTICLE:
         posts = _prose(body, _ASIDES)
         is_forum = posts.total() - prose.total() > _SHORTEST_ARTICLE
         prose = posts if is_forum else prose
     content = _main_element(body, prose)
+    for words in content.query_selector_all(_IN_SENTENCES).values():
+        words.replace_with(tree.create_text_node(words.text))
     nodes = body.child_nodes.values() if content == body else [content]
+    headline = (outer := content.closest("article, main")) and outer.query_selector("h1")
+    if headline and not (content.contains(headline) or headline.contains(content)):
+        nodes.insert(0, headline)
     for _ in range(_DEPTH):
         # With several elements of this class, Resiliparse chooses no main element of its own.
         wrapper: Any = tree.create_element("div")
@@ -161,10 +171,13 @@ def _main_text(tree: "HTMLTree") -> str:
 def _prose(body: Any, outside: str) -> Counter[Any]:
     """Return how many characters of paragraphs and lines each element has as its children."""
     sizes: Counter[Any] = Counter()
-    for node in body.query_selector_all(f":is({_BLOCKS}):not(:is({outside}) *)").values():
-        block = node.prev if node.tag == "br" else node
-        if block is not None and block.tag not in ("a", "script", "style"):
-            sizes[node.parent] += len((block.text or "").strip())
+    for blocks in (_PARAGRAPHS, _BOXES):
+        for node in body.query_selector_all(f":is({blocks}):not(:is({outside}) *)").values():
+            block = node.prev if node.tag == "br" else node
+            if block is not None and block.tag not in ("a", "script", "style"):
+                sizes[node.parent] += len((block.text or "").strip())
+        if sizes.total() >= _ENOUGH:
+            break
     return +sizes
 
 
@@ -177,7 +190,8 @@ def _main_element(body: Any, prose: Counter[Any]) -> Any:
             element.delattr(name)
         element.setattr("class", "article")
         outside = Counter({part: n for part, n in outside.items() if not element.contains(part)})
-        if outside.total() <= allowed:
+        is_part = element.tag in _PARTS or element.parent in prose
+        if outside.total() <= allowed and not is_part:
             break
         element = element.parent
     return element
