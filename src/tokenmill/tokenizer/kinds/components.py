@@ -18,7 +18,6 @@ from tokenmill.recipe import TokenizerSettings
 from tokenmill.recipe.kinds import Options, get_kind
 from tokenmill.recipe.tokenizer import ROLES
 from tokenmill.store import Store
-from tokenmill.tokenizer.kinds import bpe
 from tokenmill.tokenizer.load.pretrained import kind_config
 from tokenmill.tokenizer.stored import (
     StoredTokenizer,
@@ -163,7 +162,8 @@ def repaired(spec: Json, pattern: str | None = None) -> Json:
     if pattern:
         if spec["model"]["type"] != "BPE" or not is_byte_level(spec):
             raise InputError("tokenizer.pattern: applies only to a byte-level BPE. Remove it.")
-        return spec | {"pre_tokenizer": json.loads(bpe.pre_tokenizer(pattern).__getstate__())}
+        built = get_kind("bpe").build({"pattern": pattern, "split_digits": False}, {})
+        return spec | {"pre_tokenizer": spec_of(built)["pre_tokenizer"]}
     if not splits_marks(spec):
         return spec
     steps = [step for part in parts(spec["pre_tokenizer"]) for step in _repaired(part)]
