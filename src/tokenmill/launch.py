@@ -13,7 +13,7 @@ from tokenmill.orchestration.server_address import server_is_set, server_on
 from tokenmill.pipeline.release import RunResult
 from tokenmill.pipeline.run import check_inputs, run_and_release, start_run
 from tokenmill.pipeline.sweep import SweepResult, run_sweep
-from tokenmill.pipeline.variations import Vary, check_grid
+from tokenmill.pipeline.variations import Vary, check_grid, sizes_around
 from tokenmill.recipe import ModelSettings, Recipe
 
 R = TypeVar("R")
@@ -48,6 +48,8 @@ def sweep_locally(
     def plain(run: Run) -> SweepResult:
         return run_sweep(run, recipe, kinds, sizes, new_tokens, vary, model)
 
+    if model and model.given() and not (kinds or sizes or new_tokens or vary):
+        _, sizes, new_tokens, _ = sizes_around(recipe.tokenizer)
     check_grid(recipe, kinds, sizes, new_tokens, vary)
     grid = {"kinds": kinds, "vocab_sizes": sizes, "new_tokens": list(new_tokens), "vary": vary}
     grid |= dict(model or {})

@@ -87,13 +87,14 @@ def split_of(corpus, split, language):
 @pytest.fixture
 def counted(monkeypatch):
     """The texts of each pass that a bigram model makes over the train split."""
-    passes, batches = [], bigram.encoded_batches
+    passes, encoded = [], bigram.BigramStep.encoded
 
-    def spy(context, engine, parts):
-        passes.append([t for p in parts for b in p.documents(context) for t in b.texts.to_pylist()])
-        return batches(context, engine, parts)
+    def spy(step, context, engine):
+        batches = (batch for part in step.train for batch in part.documents(context))
+        passes.append([text for batch in batches for text in batch.texts.to_pylist()])
+        return encoded(step, context, engine)
 
-    monkeypatch.setattr(bigram, "encoded_batches", spy)
+    monkeypatch.setattr(bigram.BigramStep, "encoded", spy)
     return passes
 
 

@@ -150,8 +150,9 @@ def test_a_bad_model_is_refused(keys, message):
 
 
 def test_the_command_gives_the_figures_through_the_flow(swept, store, prefect_server):
-    plain = swept(model_size="1.5B", train_tokens="2e6").model_dump(mode="json")["candidates"]
-    flags = "--vocab-size", "300,600,1200", "--model-size", "1.5B", "--train-tokens", "2M"
+    around = swept(sizes=[600, 1200, 2400], model_size="1.5B", train_tokens="2e6")
+    plain = around.model_dump(mode="json")["candidates"]
+    flags = "--model-size", "1.5B", "--train-tokens", "2M"
     ran = command(
         "sweep", EXAMPLES / "hi-en.yaml", *flags, "--store", store, "--json",
         env={"PREFECT_API_URL": prefect_server},

@@ -4,11 +4,8 @@ Each language has its own model. Every tokenizer is scored on the same bootstrap
 so the interval of a difference does not depend on how hard each document is.
 """
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
 from statistics import quantiles
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,15 +15,19 @@ from tokenmill.corpus.leaks import DecontaminateStep, PassagesStep
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.corpus.shards import Documents
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.engines.bans import REFERENCE, is_trusted, with_engine
 from tokenmill.evaluation.metrics import Scored
 from tokenmill.evaluation.sets import EvaluationSet
-from tokenmill.evaluation.train_text import draw, encoded_batches, held_out_of, train_bytes
+from tokenmill.evaluation.train_text import (
+    TrainTextStep,
+    draw,
+    held_out_of,
+    in_families,
+    train_bytes,
+)
 from tokenmill.execution.run import Run
-from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe import EngineChoice
-from tokenmill.store import Artifact, Store
-from tokenmill.store.records import FORMAT, Record
+from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 100_000_000
 """The most text that one tokenizer's models count, in all the languages together."""
-_BITS = "bits.json"
 _DIGITS = 8
 """Processors differ in the last digits of a logarithm."""
 
@@ -60,90 +60,43 @@ def interval(resampled: Sequence[float]) -> tuple[float, float] | None:
 
 
 @dataclass(frozen=True)
-class BigramStep(Step[list[list[Bits]]]):
-    """Counts bigrams in one language, and gives each tokenizer's bits on that language's sets."""
+class BigramStep(TrainTextStep[list[tuple[float, list[float]]]]):
+    """Counts bigrams in one language, and gives each tokenizer's `Bits` on that language's sets."""
 
     kind = "bigram"
-    code_version = 1
+    code_version = 2
 
-    tokenizers: tuple[StoredTokenizer, ...]
-    """One tokenizer, or sizes of one BPE, largest first, which share one pass over the text."""
-    train: tuple[ShardSample, ...]
     sets: tuple[EvaluationSet, ...]
-    engine: EngineChoice = "auto"
 
     @property
     def label(self) -> str:
-        labels = some([own.label for own in self.tokenizers], 1)
-        return f"{labels} on {some([text.name for text in self.sets])}"
+        return f"{super().label} on {some([text.name for text in self.sets])}"
 
     @property
     def size(self) -> int:
         scored = sum(shard.bytes for text in self.sets for shard in text.shards)
-        return sum(part.shard.bytes for part in self.train) + scored * len(self.tokenizers)
+        return super().size + scored * len(self.tokenizers)
 
-    @property
-    def needs(self) -> Sequence[str]:
-        return [*super().needs, *(v for part in self.train for v in part.shard.versions)]
+    def inputs(self) -> Record:
+        sets = [[text.holdout, [shard.content for shard in text.shards]] for text in self.sets]
+        return super().inputs() | {"sets": sets}
 
-    def settings(self) -> Record:
-        return {}
+    def measure(self, context: BuildContext, engine: "Engine", start: int) -> Iterator[list[Bits]]:
+        from tokenmill.evaluation.kneser_ney import BigramModel, in_parts
 
-    def inputs(self) -> object:
-        return {
-            "tokenizers": [own.definition.sha256 for own in self.tokenizers],
-            "train": [part.identity() for part in self.train],
-            "sets": [[text.holdout, [s.content for s in text.shards]] for text in self.sets],
-        }
-
-    def is_valid(self, store: Store, artifact: Artifact) -> bool:
-        return is_trusted(store, artifact, *(own.definition for own in self.tokenizers))
-
-    def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.engines.checked import Engine
-
-        def score(engine: Engine) -> tuple[list[list[Bits]], str]:
-            return list(self._bits(context, engine, self.tokenizers[len(found) :])), engine.name
-
-        found: list[list[Bits]] = []
-        notes = {"engine": REFERENCE}
-        while rest := self.tokenizers[len(found) :]:
-            load = partial(Engine, context.store, rest[0].definition, self.engine)
-            bits, name = with_engine(load, score)
-            found += bits
-            notes |= {"engine": name} if name != REFERENCE else {}
-        (context.folder / _BITS).write_text(json.dumps({"format": FORMAT, "bits": found}))
-        return Outcome({}, notes)
-
-    def _bits(
-        self, context: BuildContext, engine: "Engine", tokenizers: Sequence[StoredTokenizer]
-    ) -> Iterator[list[Bits]]:
-        """Yield the first tokenizer's bits, and those of the next ones while they are its cuts."""
-        from tokenmill.evaluation.kneser_ney import BigramModel, in_parts, parts_in
-
-        first, read = tokenizers[0], context.store.read
-        batches = encoded_batches(context, engine, self.train)
-        model, whole = BigramModel.of(batches, first.largest_id, first.vocab_size), None
+        first, whole = self.tokenizers[start], None
+        model = BigramModel.of(self.encoded(context, engine), first.largest_id, first.vocab_size)
 
         def bits(texts: "Texts") -> "NDArray[np.float64]":
             encoded = engine.encode(texts)
             return model.bits(in_parts(encoded, whole) if whole else encoded)
 
-        if not model:  # No document was left to count.
-            yield []
-            return
-        yield [_per_byte(text.documents(context), bits) for text in self.sets]
-        for larger, own in pairwise(tokenizers):
-            parts = parts_in(read(larger.definition), read(own.definition), larger.largest_id)
-            if parts is None:
-                return
+        sets = self.sets if model else ()  # No document may be left to count.
+        yield [_per_byte(text.documents(context), bits) for text in sets]
+        for own, parts in self.cuts(context.store, start):
             model = model.undone(parts, own.largest_id, own.vocab_size)
             whole = in_parts(whole, parts) if whole else parts
-            yield [_per_byte(text.documents(context), bits) for text in self.sets]
-
-    def open(self, store: Store, artifact: Artifact) -> list[list[Bits]]:
-        found = json.loads(store.read(artifact.files[_BITS]))["bits"]
-        return [[Bits(*on_set) for on_set in own] for own in found]
+            yield [_per_byte(text.documents(context), bits) for text in sets]
 
 
 def _per_byte(batches: Iterable[Documents], bits: "Callable[[Texts], NDArray[np.float64]]") -> Bits:
@@ -192,13 +145,11 @@ class Bigrams:
             families: By label, a name that the tokenizers share which differ only in their size.
         """
         engine: EngineChoice = "reference" if self._run.engine == "reference" else "auto"
-        groups: dict[object, list[StoredTokenizer]] = {}
-        for own in sorted(tokenizers, key=lambda own: -own.vocab_size):
-            family = own.kind == "bpe" and families.get(own.label)
-            groups.setdefault(family or (own.label,), []).append(own)
         models = list(self._models(corpus, sets))
         steps = [
-            BigramStep(tuple(own), *model, engine) for own in groups.values() for model in models
+            BigramStep(family, train, engine, scored)
+            for family in in_families(tokenizers, families)
+            for train, scored in models
         ]
         for step, result in zip(steps, self._run.try_each(steps), strict=True):
             if isinstance(result, InputError):  # The other scores do not need the train split.
@@ -208,7 +159,7 @@ class Bigrams:
                 raise result
             for own, found in zip(step.tokenizers, result, strict=True):
                 on_sets = zip(step.sets, found, strict=False)
-                self.bits |= {(own.label, text.name): bits for text, bits in on_sets}
+                self.bits |= {(own.label, text.name): Bits(*bits) for text, bits in on_sets}
 
     def added_to(self, scored: Iterable[Scored], baseline: str) -> list[Scored]:
         """Return the scores with their bits, and the difference from the tokenizer `baseline`."""

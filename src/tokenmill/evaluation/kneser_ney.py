@@ -1,8 +1,4 @@
-"""An interpolated Kneser-Ney bigram model over token ids, with an EOD between documents.
-
-A BPE that has only the first merges of another gives that one's tokens, with the later merges
-undone. So its model follows from the larger one's counts, and no text is encoded again.
-"""
+"""An interpolated Kneser-Ney bigram model over token ids, with an EOD between documents."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -82,8 +78,8 @@ class BigramModel:
         return type(self)(pairs[order], weights[order], eod, vocab_size)
 
 
-def _dtype(eod: int) -> type[np.uint32 | np.uint64]:
-    return np.uint32 if eod < 2**16 else np.uint64
+def _dtype(eod: int) -> np.dtype[np.unsignedinteger[Any]]:
+    return np.dtype("u4" if eod < 2**16 else "u8")
 
 
 def _joined(first: Ids, second: Ids, eod: int) -> Ids:
@@ -103,10 +99,10 @@ def _pairs_in(encoded: Encoded, eod: int) -> Ids:
     return _joined(ids[:-1], ids[1:], eod)
 
 
-def parts_in(larger: bytes, smaller: bytes, largest_id: int) -> Encoded | None:
+def parts_in(larger: bytes, smaller: bytes, largest_ids: tuple[int, int]) -> Encoded | None:
     """Return the ids in `smaller` of each id of `larger`, or None unless it only lacks merges.
 
-    Both are the bytes of a tokenizer.json, and `largest_id` is that of `larger`.
+    Both are the bytes of a tokenizer.json, and `largest_ids` has the largest id of each.
     """
     specs = orjson.loads(larger), orjson.loads(smaller)
     model = specs[0]["model"]
@@ -116,7 +112,7 @@ def parts_in(larger: bytes, smaller: bytes, largest_id: int) -> Encoded | None:
     merges, first_merges = (spec["model"].pop("merges", []) for spec in specs)
     if specs[0] != specs[1] or merges[: len(first_merges)] != first_merges:
         return None
-    parts = [[id_] for id_ in range(largest_id + 1)]
+    parts = [[min(id_, largest_ids[1])] for id_ in range(largest_ids[0] + 1)]
     for merge in merges[len(first_merges) :]:
         left, right = merge.split(" ") if isinstance(merge, str) else merge
         if left + right in known or left not in known or right not in known:

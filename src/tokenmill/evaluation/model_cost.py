@@ -1,26 +1,23 @@
 """What a tokenizer costs a given model: its embeddings, its compute, and tokens it cannot learn."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from tokenmill.checks.traits import AllPieces
-from tokenmill.corpus.sampling import ShardSample
 from tokenmill.corpus.stage import BuiltCorpus
-from tokenmill.engines.bans import is_trusted, with_engine
 from tokenmill.evaluation.metrics import Score
 from tokenmill.evaluation.sets import validation_name
-from tokenmill.evaluation.train_text import draw, encoded_batches, train_bytes
+from tokenmill.evaluation.train_text import TrainTextStep, draw, train_bytes
 from tokenmill.execution.run import Run
-from tokenmill.execution.steps import BuildContext, Outcome, Step
+from tokenmill.execution.steps import BuildContext
 from tokenmill.recipe import ModelSettings
-from tokenmill.store import Artifact, Store
-from tokenmill.store.records import FORMAT, Record
+from tokenmill.store.records import Record
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
@@ -32,7 +29,6 @@ MAX_BYTES = 250_000_000
 """The most text in which tokens are counted."""
 _OPERATIONS = 6
 """The floating-point operations for one parameter and one token, forward and backward."""
-_COUNTS = "counts.json"
 
 
 class ModelCost(BaseModel):
@@ -51,83 +47,44 @@ class ModelCost(BaseModel):
     """How many times training would go through the train split, if it had no other text."""
 
 
-class Frequencies(NamedTuple):
-    """How often the tokens of a vocabulary occur in some text."""
-
-    tokens: int
-    tokens_by_count: list[tuple[int, int]]
-    """Each number of occurrences, with how many of the tokens to be learnt have it."""
-
-
 @dataclass(frozen=True)
-class FrequencyStep(Step[Frequencies]):
-    """Counts how often each token of one tokenizer occurs in the train split."""
+class FrequencyStep(TrainTextStep[tuple[int, list[tuple[int, int]]]]):
+    """Counts how often each token occurs in the train split.
+
+    A tokenizer's value is the number of tokens in the text, and then each number of occurrences
+    with how many of the tokens to be learnt have it.
+    """
 
     kind = "rare-tokens"
-    code_version = 1
+    code_version = 2
 
-    tokenizer: StoredTokenizer
     base: StoredTokenizer | None
-    """The tokenizer that it extends or prunes, whose tokens a model has learnt already."""
-    train: tuple[ShardSample, ...]
+    """The tokenizer that they extend or prune, whose tokens a model has learnt already."""
 
-    @property
-    def label(self) -> str:
-        return self.tokenizer.label
+    def inputs(self) -> Record:
+        return super().inputs() | {"base": self.base and self.base.definition.sha256}
 
-    @property
-    def size(self) -> int:
-        return sum(part.shard.bytes for part in self.train)
-
-    @property
-    def needs(self) -> Sequence[str]:
-        return [*super().needs, *(v for part in self.train for v in part.shard.versions)]
-
-    def settings(self) -> Record:
-        return {}
-
-    def inputs(self) -> object:
-        return {
-            "tokenizer": self.tokenizer.definition.sha256,
-            "base": self.base and self.base.definition.sha256,
-            "train": [part.identity() for part in self.train],
-        }
-
-    def is_valid(self, store: Store, artifact: Artifact) -> bool:
-        return is_trusted(store, artifact, self.tokenizer.definition)
-
-    def build(self, context: BuildContext) -> Outcome:
-        from tokenmill.engines.checked import Engine
-
-        return with_engine(
-            lambda: Engine(context.store, self.tokenizer.definition),
-            lambda engine: self._count(context, engine),
-        )
-
-    def _count(self, context: BuildContext, engine: "Engine") -> Outcome:
+    def measure(self, context: BuildContext, engine: "Engine", start: int) -> Iterator[object]:
         import numpy as np
 
-        counts = np.zeros(self.tokenizer.largest_id + 1, np.int64)
-        for encoded in encoded_batches(context, engine, self.train):
+        read, first = context.store.read, self.tokenizers[start]
+        known = set(AllPieces(read(self.base.definition)).pieces.values() if self.base else ())
+
+        def value(tokenizer: StoredTokenizer) -> object:
+            own = AllPieces(read(tokenizer.definition))
+            new = (
+                n for n, piece in own.pieces.items() if n not in own.added and piece not in known
+            )
+            to_learn = counts[[n for n in new if len(own.token_bytes(n)) > 1]]
+            return int(counts.sum()), sorted(Counter(to_learn.tolist()).items())
+
+        counts = np.zeros(first.largest_id + 1, np.int64)
+        for encoded in self.encoded(context, engine):
             counts += np.bincount(encoded.ids, minlength=len(counts))
-        by_count = Counter(counts[list(self._to_learn(context.store))].tolist())
-        record = {"format": FORMAT, "tokens": int(counts.sum()), "counts": sorted(by_count.items())}
-        (context.folder / _COUNTS).write_text(json.dumps(record))
-        return Outcome({}, {"engine": engine.name})
-
-    def _to_learn(self, store: Store) -> Iterator[int]:
-        """Yield the ids that the choice of a vocabulary adds to what a model has to learn."""
-        own = AllPieces(store.read(self.tokenizer.definition))
-        known = set(
-            AllPieces(store.read(self.base.definition)).pieces.values() if self.base else ()
-        )
-        for id_, piece in own.pieces.items():
-            if id_ not in own.added and piece not in known and len(own.token_bytes(id_)) > 1:
-                yield id_
-
-    def open(self, store: Store, artifact: Artifact) -> Frequencies:
-        record = json.loads(store.read(artifact.files[_COUNTS]))
-        return Frequencies(record["tokens"], record["counts"])
+        yield value(first)
+        for smaller, parts in self.cuts(context.store, start):
+            counts = np.bincount(parts.ids, np.repeat(counts, parts.lens)).astype(np.int64)
+            yield value(smaller)
 
 
 def model_costs(
@@ -135,12 +92,12 @@ def model_costs(
     corpus: BuiltCorpus,
     model: ModelSettings,
     scores: Mapping[str, Sequence[Score]],
-    counted: Sequence[tuple[StoredTokenizer, StoredTokenizer | None]],
+    counted: Sequence[tuple[tuple[StoredTokenizer, ...], StoredTokenizer | None]],
 ) -> dict[str, ModelCost]:
     """Return the cost of each tokenizer of `scores`, by its label.
 
     Args:
-        counted: The tokenizers whose rare tokens are counted, each with its base.
+        counted: The families of tokenizers whose rare tokens are counted, each with its base.
     """
     costs, sizes = {label: ModelCost() for label in scores}, train_bytes(corpus)
     per_byte = {label: _tokens_per_byte(own, sizes) for label, own in scores.items()}
@@ -151,13 +108,13 @@ def model_costs(
             cost.flops_per_byte = _OPERATIONS * (model.model_size + embeddings) * per_byte[label]
     if model.train_tokens:
         train = tuple(draw(run, corpus, sizes, MAX_BYTES).values())
-        steps = [FrequencyStep(tokenizer, base, train) for tokenizer, base in counted]
-        for step, found in zip(steps, run.build(steps), strict=True):
-            cost, rows = costs[step.label], found.tokens_by_count
-            least = SELDOM * found.tokens / model.train_tokens
+        steps = [FrequencyStep(family, train, "auto", base) for family, base in counted]
+        labels = (own.label for step in steps for own in step.tokenizers)
+        for label, (tokens, rows) in zip(labels, chain(*run.build(steps)), strict=True):
+            cost, least = costs[label], SELDOM * tokens / model.train_tokens
             cost.rare_tokens = sum(number for count, number in rows if count < least)
             cost.rare_share = cost.rare_tokens / max(sum(number for _, number in rows), 1)
-            cost.epochs = model.train_tokens / max(sizes.total() * per_byte[step.label], 1)
+            cost.epochs = model.train_tokens / max(sizes.total() * per_byte[label], 1)
     return costs
 
 

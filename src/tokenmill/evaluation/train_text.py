@@ -1,24 +1,34 @@
 """A bounded part of the train split, drawn by hash, that each tokenizer of a comparison encodes."""
 
+import json
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar
 
+from tokenmill.core.text import some
 from tokenmill.corpus.sampling import ShardSample
 from tokenmill.corpus.shards import LEVELS, THRESHOLDS, Shard, held_out
 from tokenmill.corpus.stage import BuiltCorpus
+from tokenmill.engines.bans import REFERENCE, is_trusted, with_engine
 from tokenmill.execution.run import Run
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.execution.subprocesses import map_in_threads
+from tokenmill.recipe import EngineChoice
 from tokenmill.store import Artifact, Store
-from tokenmill.store.records import Record
+from tokenmill.store.records import FORMAT, Record
+from tokenmill.tokenizer.stored import StoredTokenizer
 
 if TYPE_CHECKING:
     from tokenmill.engines.checked import Engine
     from tokenmill.engines.encoded import Encoded
 
+T = TypeVar("T")
 _SHARD = "thinned.parquet"
+_VALUES = "values.json"
 
 
 def train_bytes(corpus: BuiltCorpus) -> Counter[str | None]:
@@ -54,12 +64,92 @@ def held_out_of(run: Run, parts: Sequence[ShardSample]) -> tuple[Shard, ...]:
     return tuple(part.shard for part in run.build(steps))
 
 
-def encoded_batches(
-    context: BuildContext, engine: "Engine", parts: Sequence[ShardSample]
-) -> Iterator["Encoded"]:
-    """Yield the ids of the drawn documents."""
-    texts = (batch.texts for part in parts for batch in part.documents(context) if len(batch))
-    return map_in_threads(engine.encode, texts, context.cores, ahead=context.cores)
+def in_families(
+    tokenizers: Sequence[StoredTokenizer], names: Mapping[str, str]
+) -> list[tuple[StoredTokenizer, ...]]:
+    """Group the sizes of each BPE, largest first. Their labels have the same entry in `names`."""
+    groups: dict[object, list[StoredTokenizer]] = {}
+    for own in sorted(tokenizers, key=lambda own: -own.vocab_size):
+        family = own.kind == "bpe" and names.get(own.label)
+        groups.setdefault(family or (own.label,), []).append(own)
+    return list(map(tuple, groups.values()))
+
+
+@dataclass(frozen=True)
+class TrainTextStep(Step[list[T]]):
+    """Encodes the drawn text, and stores one JSON value for each of its tokenizers.
+
+    A BPE that has only the first merges of another gives that one's tokens, with the later merges
+    undone. So the sizes of one BPE share a single pass over the text.
+    """
+
+    tokenizers: tuple[StoredTokenizer, ...]
+    train: tuple[ShardSample, ...]
+    engine: EngineChoice
+
+    @abstractmethod
+    def measure(self, context: BuildContext, engine: "Engine", start: int) -> Iterator[object]:
+        """Yield the value of the tokenizer at `start`, whose engine this is, and of its `cuts`."""
+
+    def encoded(self, context: BuildContext, engine: "Engine") -> Iterator["Encoded"]:
+        """Yield the ids of the drawn documents."""
+        batches = (batch for part in self.train for batch in part.documents(context))
+        texts = (batch.texts for batch in batches if len(batch))
+        return map_in_threads(engine.encode, texts, context.cores, ahead=context.cores)
+
+    def cuts(self, store: Store, start: int) -> Iterator[tuple[StoredTokenizer, "Encoded"]]:
+        """Yield each next tokenizer that only lacks merges, with the parts of the earlier ids."""
+        from tokenmill.evaluation.kneser_ney import parts_in
+
+        for larger, own in pairwise(self.tokenizers[start:]):
+            definitions = store.read(larger.definition), store.read(own.definition)
+            if (parts := parts_in(*definitions, (larger.largest_id, own.largest_id))) is None:
+                return
+            yield own, parts
+
+    @property
+    def label(self) -> str:
+        return some([own.label for own in self.tokenizers], 1)
+
+    @property
+    def size(self) -> int:
+        return sum(part.shard.bytes for part in self.train)
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return [*super().needs, *(v for part in self.train for v in part.shard.versions)]
+
+    def settings(self) -> Record:
+        return {}
+
+    def inputs(self) -> Record:
+        return {
+            "tokenizers": [own.definition.sha256 for own in self.tokenizers],
+            "train": [part.identity() for part in self.train],
+        }
+
+    def is_valid(self, store: Store, artifact: Artifact) -> bool:
+        return is_trusted(store, artifact, *(own.definition for own in self.tokenizers))
+
+    def build(self, context: BuildContext) -> Outcome:
+        from tokenmill.engines.checked import Engine
+
+        def add_values(engine: Engine) -> str:
+            values.extend(list(self.measure(context, engine, len(values))))
+            return engine.name
+
+        values: list[object] = []
+        notes = {"engine": REFERENCE}
+        while rest := self.tokenizers[len(values) :]:
+            load = partial(Engine, context.store, rest[0].definition, self.engine)
+            if (name := with_engine(load, add_values)) != REFERENCE:
+                notes["engine"] = name
+        (context.folder / _VALUES).write_text(json.dumps({"format": FORMAT, "values": values}))
+        return Outcome({}, notes)
+
+    def open(self, store: Store, artifact: Artifact) -> list[T]:
+        values: list[T] = json.loads(store.read(artifact.files[_VALUES]))["values"]
+        return values
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tokenmill.evaluation.advice import Adviser, Entrant, Recommendation, SweepS
 from tokenmill.evaluation.metrics import Score, by_tokenizer
 from tokenmill.evaluation.model_cost import model_costs
 from tokenmill.evaluation.stage import EvaluationResult, Evaluator, build_report
+from tokenmill.evaluation.train_text import in_families
 from tokenmill.execution.run import Run
 from tokenmill.pipeline.variations import (
     Candidate,
@@ -223,15 +224,16 @@ def report_sweep(
     lines = {t.label: with_values(t.kind, candidates[t.label].varied) for t in trained}
     if trained and (scored := evaluator.score(text, trained, trained=True, families=lines)):
         scores = [item.score for item in scored]
-        bases = [(own, load_base(run, recipes[own.label].tokenizer)) for own in trained]
+        families = in_families(trained, lines)
+        bases = [(own, load_base(run, recipes[own[0].label].tokenizer)) for own in families]
         costs = model_costs(run, text, model, by_tokenizer(scores), bases)
-        for own in trained:
-            verdicts = evaluator.check_gates(text, own, scored)
-            found = dict(costs[own.label]) | {
+        for tokenizer in trained:
+            label, verdicts = tokenizer.label, evaluator.check_gates(text, tokenizer, scored)
+            found = dict(costs[label]) | {
                 "failed_gates": [failure for verdict in verdicts for failure in verdict.failures],
-                "command": command_for(recipe, candidates[own.label].overrides, str(run.store)),
+                "command": command_for(recipe, candidates[label].overrides, str(run.store)),
             }
-            candidates[own.label] = candidates[own.label].model_copy(update=found)
+            candidates[label] = candidates[label].model_copy(update=found)
         entrants = {k: Entrant(c.vocab_size, c.failed_gates) for k, c in candidates.items()}
         adviser = Adviser(scores, entrants, evaluator.bigrams.bits, costs)
         summary = _summary(adviser, list(candidates.values()), model)
