@@ -69,6 +69,8 @@ def test_control_characters_and_text_with_no_letters_do_not_stop_the_run(tmp_pat
         ("my corpus", 'does not know "my corpus"'),
         ("run_Latn", 'cannot tell "run_Latn": it takes 5 of 10 .* for rw.*cis-lmu/glotlid'),
         ("sr-Latn", "cannot tell .* for bs or hr"),
+        ("ary_Arab", "only as a kind of ar.*write ar-Arab.*glotlid"),
+        ("yue_Hant", "only as a kind of zh"),
         ("kmr", 'cannot tell "kmr"'),
         ("bjn_Latn", "cannot tell .* in its relative min"),
         ("azb_Arab", 'does not know "azb_Arab"'),
@@ -97,6 +99,14 @@ def test_within_one_script_a_language_of_long_words_gains_nothing(udhr):
     page = " ".join([*finnish[:172], *english[:228]])
     assert len(" ".join(finnish[:172])) > len(" ".join(english[:228]))
     assert (kept([page], "fi"), kept([page], "en")) == ([False], [True])
+
+
+def test_a_long_page_is_read_whole_unless_its_slices_agree_and_the_threshold_is_low(udhr):
+    german, english = (" ".join(udhr[name]).split() for name in ("deu_Latn", "eng_Latn"))
+    assert kept([" ".join([*german[:400], *english[:800]])], "de") == [False]
+    with_a_passage = " ".join([*english[:40], *german[:2400]])
+    assert kept([with_a_passage], "de") == [True]
+    assert kept([with_a_passage], "de", threshold=1) == [False]
 
 
 def test_a_named_script_is_heeded_and_a_member_of_a_group_is_known():
@@ -140,7 +150,7 @@ def test_a_language_keeps_four_fifths_of_its_declaration_or_is_refused_with_a_mo
         except InputError as error:
             refusals.append(str(error))
     assert all("cis-lmu/glotlid" in refusal for refusal in refusals)
-    assert len(accepted) > 160
+    assert len(accepted) >= 159
     assert {"ind_Latn", "heb_Hebr", "kor_Hang", "jpn_Jpan", "tgl_Latn", "quy_Latn"} < accepted
     assert not any(kept(udhr["zlm_Latn"], "id"))
 
@@ -172,6 +182,8 @@ def test_a_fasttext_model_replaces_cld2_and_its_content_is_in_the_key(tmp_path, 
         kept("ta")
     write_fasttext(tmp_path / "lid.bin", {"घट्ट": "sat", "mill": "en"})
     assert kept("sat") == [SENTENCES["ne"]]
+    with pytest.raises(InputError, match='does not know "sat-Latn"'):
+        kept("sat-Latn")
     (tmp_path / "lid.bin").write_text("not a model")
     with pytest.raises(InputError, match=r"lid\.bin: not a fastText classifier"):
         kept("sat")
