@@ -157,7 +157,7 @@ class MixStep(ExportStep):
 
     kind = "mix"
     group = "export"
-    code_version = 1
+    code_version = 2
 
     plan: MixPlan
 
@@ -173,10 +173,6 @@ class MixStep(ExportStep):
     def settings(self) -> Record:
         versions = {"export_code": ExportStep.code_version}
         return {**super().settings(), **versions, "mix": self.plan.settings()}
-
-    def is_valid(self, store: Store, artifact: Artifact) -> bool:
-        """An earlier version noted no draws. It is written again, and keeps its bytes."""
-        return "draws" in artifact.notes
 
     def _reads(self, split: str, source: int) -> bool:
         if split == "train":
@@ -199,7 +195,7 @@ class CopyStep(Step[None]):
 
     kind = "copy-export"
     group = "export"
-    code_version = 1
+    code_version = 2
     writes_outside_store = True
 
     export: StoredExport

@@ -82,7 +82,7 @@ class ReportStep(Report, Step[StoredReport]):
         beside = self.beside_base and self.beside_base.shown(self.names)
         audits = dict(zip(dict.fromkeys(s.tokenizer for s in scores), self.audits, strict=True))
         examples = read_examples(context, scored, self.sets)
-        sweep = self.sweep and self.sweep.shown(self.names)
+        sweep = self.sweep and self.sweep.shown(self.names.tokenizers)
         shown = replace(self, scored=tuple(scored), beside_base=beside, sweep=sweep)
         page = ReportPage(context.store, shown, examples)
         results = {
