@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import geometric_mean
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -14,9 +14,6 @@ from tokenmill.evaluation.metrics import Score, by_set, by_tokenizer
 from tokenmill.evaluation.model_cost import SELDOM, ModelCost
 from tokenmill.evaluation.ranking import loss_of
 from tokenmill.recipe import ModelSettings
-
-if TYPE_CHECKING:
-    from tokenmill.evaluation.report.contents import ShownNames
 
 _CLOSE = 0.02
 """The share of extra tokens that a smaller vocabulary may take, and still be recommended."""
@@ -97,13 +94,13 @@ class SweepSummary(BaseModel):
             return f"Every {which} loses text. If you can accept that, use {choice.label}."
         return f"Use {choice.label}."
 
-    def shown(self, names: "ShownNames") -> "SweepSummary":
+    def shown(self, names: Mapping[str, str]) -> "SweepSummary":
         """Return a copy with the report's short names for tokenizers that were given as paths."""
         choice = self.recommendation
         if choice:
-            extra = {names.tokenizers[k]: v for k, v in choice.extra_tokens.items()}
+            extra = {names[k]: v for k, v in choice.extra_tokens.items()}
             choice = choice.model_copy(update={"extra_tokens": extra})
-        rows = {names.tokenizers[label]: row for label, row in self.rows.items()}
+        rows = {names[label]: row for label, row in self.rows.items()}
         return self.model_copy(update={"recommendation": choice, "rows": rows})
 
     def tables(self) -> Iterator[Table]:
@@ -147,7 +144,8 @@ class SweepSummary(BaseModel):
             )
 
     def _on_bits(self) -> Iterator[str]:
-        yield "Bigram bits find poor tokenizers of one size, and do not order good ones."
+        yield "Bigram bits are a mean over the sets."
+        yield "They find poor tokenizers of one size, and do not order good ones."
         if any(row.extra_bits for row in self.rows.values()):
             yield f"A difference from {self.subject} is real if its interval excludes 0."
         if not all(row.is_exact for row in self.rows.values()):
@@ -309,13 +307,11 @@ class Adviser:
                 f"It takes {cost[label] / cost[best] - 1:.2%} more {what} than {best}, and its "
                 f"vocabulary has {size[best] - size[label]:,} fewer tokens."
             )
-        elif len(size) == 1:
-            reason = "It is the only one" + " that the rule leaves" * bool(self._notes) + "."
         else:
-            reason = f"It takes {least} {what}" + " of those that the rule leaves" * bool(
-                self._notes
-            )
-            reason += "."
+            left = " that the rule leaves" * bool(self._notes)
+            among = f" of those{left}" * bool(left)
+            reason = f"It takes {least} {what}{among}."
+            reason = f"It is the only one{left}." if len(size) == 1 else reason
         return label, rule, reason
 
     def _remarks(self, label: str) -> Iterator[str]:
