@@ -78,7 +78,7 @@ PYTHON_NAMES = {
         Vocab basic_english
     """,
     "Plug-ins": """
-        plugins.Reader plugins.Input plugins.Failure plugins.WithFields plugins.Filter plugins.Drop
+        plugins.Reader plugins.Input plugins.Failure plugins.WithFields plugins.Filter plugins.Drop plugins.Rewrite
         plugins.Kind plugins.Metric plugins.TextBatch plugins.Totals plugins.ExportFormat
         plugins.Selection plugins.Format plugins.Seq2SeqFormat
         """,

@@ -49,7 +49,7 @@ MAY_BE_BUILT = {
     "loaded": {"load"},
     "like": {"load"},
     "downloaded": {"load"},
-    "cleaned": {"copy-export", "filter", "sites", "shard-sites"},
+    "cleaned": {"copy-export", "mix", "filter", "sites", "shard-sites"},
     "chats": {"load", "chat-template", "read-chats", "chat-features", "index-features"},
 }
 """Steps whose code has changed since, and copies to a folder that has moved. None trains."""
