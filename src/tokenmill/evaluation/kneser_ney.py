@@ -84,7 +84,7 @@ def _dtype(eod: int) -> np.dtype[np.unsignedinteger[Any]]:
 
 def _joined(first: Ids, second: Ids, eod: int) -> Ids:
     """Return one number for each pair of ids."""
-    pairs: Ids = first.astype(_dtype(eod)) << eod.bit_length() | second
+    pairs: Ids = first.astype(_dtype(eod)) << np.uint8(eod.bit_length()) | second
     return pairs
 
 
