@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, processors
 
-from support import EXAMPLES, example_texts, in_process, run_here
+from support import EXAMPLES, example_texts, in_process, run_here, write_jsonl
+from tokenmill.checks import comparison
 from tokenmill.checks.comparison import shortened
 from tokenmill.checks.parity import check_parity, parity_recipe
 from tokenmill.engines.encoded import Encoded
 from tokenmill.engines.native.engine import Native
 from tokenmill.engines.patterns import HARD_TEXTS
+from tokenmill.execution.steps import perform
 
 GPT2 = "openai-community/gpt2"
 CORPUS = EXAMPLES / "corpus"
@@ -200,6 +202,32 @@ def test_a_bug_in_our_engine_is_found_though_the_check_passed_before(
     result = parity(small_bpe, text, show=1, store=tmp_path / "store")
     assert differences(result) == {"tokenmill (native)": (1, 1), "tiktoken": (0, 0)}
     assert result.differences[0].text == " zebra"
+
+
+def test_threads_and_cut_documents_give_the_same_counts(small_bpe, tmp_path, monkeypatch):
+    def break_it(spec):
+        without(["Ġt", "he"])(spec)
+        spec["post_processor"] = json.loads(processor.__getstate__())
+
+    processor = processors.TemplateProcessing("$A <|endoftext|>", None, [("<|endoftext|>", 7)])
+    copy = edited(small_bpe / "tokenizer.json", tmp_path / "copy.json", break_it)
+    texts = ["one two " * 150_000, *example_texts()]
+    recipe = parity_recipe(
+        str(copy), None, {"path": [str(write_jsonl(tmp_path / "t.jsonl", texts))]}, {}
+    )
+    monkeypatch.setattr(comparison, "_BATCH_BYTES", 2000)
+    with in_process(recipe, tmp_path / "store") as (run, _):
+        run.workers.run = lambda request, monitor: perform(
+            request.step, request.store, force=False, advance=monitor.advance, cores=3
+        )
+        result = check_parity(run, recipe, 2)
+
+    intact, broken = (Tokenizer.from_file(str(f)) for f in (small_bpe / "tokenizer.json", copy))
+    rows = [
+        n for n, x in enumerate(texts[1:], 2) if intact.encode(x).ids != broken.encode(x).ids[:-1]
+    ]
+    assert differences(result) == {"tokenmill (native)": (0, 49), "tiktoken": (len(rows), 49)}
+    assert [difference.row for difference in result.differences] == rows[:2]
 
 
 @given(st.text("ab", max_size=300), st.text("ab", max_size=300))

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from tokenmill.io import scan
+from tokenmill.io.selection import split_named, splits_of
 
 TEXTS = {
     "a.txt": (b"plain\n", "plain\n"),
@@ -61,3 +62,24 @@ def test_a_worker_receives_the_bytes_of_spooled_files(monkeypatch, disk_is_full)
     kept = pickle.loads(pickle.dumps([spool.add(data) for data in files]))
     # What was kept before a write failed is still there, and the other files are read again.
     assert kept == (files[:5] + [None] * 7 if disk_is_full else files)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "Train",
+        "TEST",
+        "devtest",
+        "newstest",
+        "tst",
+        "eval",
+        "held-out",
+        "heldout",
+        "holdout",
+        "dev",
+        "valid",
+        "te\u017ft",
+    ],
+)
+def test_the_quick_search_of_all_names_misses_no_word_of_a_split(word):
+    assert splits_of(["one.jsonl", f"{word}.jsonl"])[1] == split_named(word) is not None

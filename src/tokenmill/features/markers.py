@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.core.errors import InputError, StoreError
 from tokenmill.core.outputs import write_json
+from tokenmill.core.user_cache import Entry, cached
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store, StoredFile
 from tokenmill.store.records import Record
@@ -102,15 +103,20 @@ class MarkersStep(Step[MarkedTokenizer]):
         not_special = [token for token in tokens if token not in self.tokenizer.added]
 
         if not_special or roles != self.tokenizer.roles:
-            from tokenmill.tokenizer.load.pretrained import save
 
-            new = [AddedToken(token, special=True, normalized=False) for token in not_special]
-            tokenizer.add_special_tokens(new)
-            save(tokenizer, context.folder, roles, json.loads(files[CONFIG]), is_new=False)
-            tokenizer = Tokenizer.from_file(str(context.folder / DEFINITION))
-        else:  # Saving may import transformers, which takes seconds.
-            for name, data in files.items():
-                (context.folder / name).write_bytes(data)
+            def saved() -> Entry:
+                from tokenmill.tokenizer.load.pretrained import save
+
+                new = [AddedToken(token, special=True, normalized=False) for token in not_special]
+                tokenizer.add_special_tokens(new)
+                save(tokenizer, context.folder, roles, json.loads(files[CONFIG]))
+                return {name: (context.folder / name).read_bytes() for name in files}
+
+            # Saving checks the files with transformers, which takes seconds to import.
+            files = cached(["markers", self.key], saved)
+            tokenizer = Tokenizer.from_buffer(files[DEFINITION])
+        for name, data in files.items():
+            (context.folder / name).write_bytes(data)
 
         vocabulary = tokenizer.get_vocab()
         self._check_unique_ids(vocabulary, added)
