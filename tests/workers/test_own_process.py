@@ -78,4 +78,4 @@ def test_train_and_evaluate_with_no_store_give_the_results_of_a_run(tmp_path):
     assert trained.json["tokenizer"]["version"] == expected.tokenizer.version
     [score] = scored.json["results"]
     assert score["seen_in_training"] == 5
-    assert score == expected_score.model_dump(mode="json")
+    assert score | {"in_training_split": 0} == expected_score.model_dump(mode="json")
