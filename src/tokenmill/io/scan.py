@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -68,6 +69,10 @@ class _NeedsWorkerError(Exception):
     pass
 
 
+class _LastRead(threading.local):
+    number, data = 0, b""
+
+
 class Spool:
     """Keeps the bytes of small files from their scan to their ingest, so each is opened once.
 
@@ -77,8 +82,11 @@ class Spool:
     def __init__(self) -> None:
         self._file: io.FileIO | None = None
         self._used, self._capacity = 0, _SPOOL_BYTES
+        self._last_read = _LastRead()
+        self._bounds = [0]
+        """Where each block starts in the file, and where the last one ends."""
         self._newest = bytearray()
-        """The bytes that are not in the file yet. If the disk is full, they stay here."""
+        """The block that is not in the file yet. If the disk is full, it stays here."""
 
     def add(self, data: bytes) -> "Spooled | None":
         """Keep the bytes. Return None if there is no room, since their file can be read again."""
@@ -86,19 +94,25 @@ class Spool:
             self._write()
         if self._used + len(data) >= self._capacity:
             return None
+        start = len(self._newest)
         self._newest += data
         self._used += len(data)
-        return Spooled(self, self._used - len(data), len(data))
+        return Spooled(self, len(self._bounds), start, start + len(data))
 
-    def read(self, start: int, size: int) -> bytes:
-        if (offset := start - (self._used - len(self._newest))) >= 0:
-            return bytes(self._newest[offset : offset + size])
-        assert self._file
-        return os.pread(self._file.fileno(), size, start)
+    def read(self, block: int, start: int, end: int) -> bytes:
+        """Return some bytes of a block, counted from 1. Each thread keeps the last that it read."""
+        if block == len(self._bounds):
+            return bytes(self._newest[start:end])
+        if (last := self._last_read).number != block:
+            assert self._file
+            first, stop = self._bounds[block - 1 : block + 1]
+            last.number, last.data = block, os.pread(self._file.fileno(), stop - first, first)
+        return last.data[start:end]
 
     def _write(self) -> None:
         with suppress(OSError):
             if (self._file or self._open()).write(self._newest) == len(self._newest):
+                self._bounds.append(self._used)
                 self._newest.clear()
         self._capacity = 0 if self._newest else self._capacity
 
@@ -115,14 +129,15 @@ class Spooled:
     """Some bytes in a spool. A worker that is sent this value receives the bytes themselves."""
 
     spool: Spool
+    block: int
     start: int
-    size: int
+    end: int
 
     def __bytes__(self) -> bytes:
-        return self.spool.read(self.start, self.size)
+        return self.spool.read(self.block, self.start, self.end)
 
     def __reduce__(self) -> tuple[type[bytes], tuple[bytes]]:
-        return bytes, (bytes(self),)
+        return bytes, (self.spool.read(self.block, self.start, self.end),)
 
 
 class ScanCache:
