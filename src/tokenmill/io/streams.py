@@ -5,7 +5,6 @@ A compressed file is read to its last byte, or reading it fails.
 
 import bz2
 import codecs
-import gzip
 import io
 import json
 import lzma
@@ -16,13 +15,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Any, AnyStr, BinaryIO, NamedTuple, TextIO, cast
 
+from isal import igzip, isal_zlib
+
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _CHUNK = 1 << 16
 BLOCK_SIZE = 1 << 18
+igzip.READ_BUFFER_SIZE = _CHUNK  # By default it reads far ahead, which is slow on a remote file.
 
 # Bytes that cannot be decoded become a lone surrogate, so that the error can name their row.
 # Python's own "surrogateescape" does this for UTF-8, but raises on broken UTF-16.
@@ -98,7 +100,7 @@ class Compression(NamedTuple):
 
 
 _COMPRESSIONS = (
-    Compression((".gz", ".gzip"), re.compile(rb"\x1f\x8b"), gzip.open),
+    Compression((".gz", ".gzip"), re.compile(rb"\x1f\x8b"), igzip.open),
     Compression(
         (".zst", ".zstd"), re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"), _open_zstd
     ),
@@ -115,7 +117,8 @@ _COMPRESSIONS = (
 )
 _ANY_MAGIC = re.compile(b"|".join(entry.magic.pattern for entry in _COMPRESSIONS))
 COMPRESSED_SUFFIXES = tuple(suffix for entry in _COMPRESSIONS for suffix in entry.suffixes)
-DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_ISAL_ERROR = cast(type[Exception], isal_zlib.error)  # Its stubs call it an instance.
+DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, _ISAL_ERROR, lzma.LZMAError, zstd.ZstdError)
 """What reading a truncated or damaged compressed file raises."""
 MAGIC_LENGTH = 10
 
