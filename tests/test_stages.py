@@ -262,10 +262,11 @@ def test_the_features_of_a_frozen_recipe_have_the_recipes_tokenizer(tmp_path):
 
 
 def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch):
+    cleaning = "line_dedup", "decontaminate", "dedup", "near_dedup"
     everything = {
         "name": "a",
         "sources": EXAMPLES / "corpus",
-        "corpus": {"dedup": True, "filters": "quality", "near_dedup": True, "decontaminate": True},
+        "corpus": {"filters": "quality", **dict.fromkeys(cleaning, True)},
         "tokenizer": {"like": small_bpe, "vocab_size": 300},
         "evaluate": {"sets": SETS, "compare": small_bpe},
         "export": "npz",
@@ -282,6 +283,7 @@ def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch
     forced = tm.run(everything, force="all")
     # Each of these needs an input that this recipe does not have.
     unused = {"download", "parity", "base", "english", "format-check", "overlap"}
+    unused |= {"exclude", "sites", "line-dedup", "loss", "rare-tokens"}
     assert set(built) == STEP_GROUPS.keys() - unused
     assert (forced.steps.built, forced.steps.cached) == (len(built), 0)
 
