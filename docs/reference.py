@@ -78,9 +78,9 @@ PYTHON_NAMES = {
         Vocab basic_english
     """,
     "Plug-ins": """
-        plugins.Reader plugins.Input plugins.Failure plugins.WithFields plugins.Filter plugins.Drop plugins.Rewrite
-        plugins.Kind plugins.Metric plugins.TextBatch plugins.Totals plugins.ExportFormat
-        plugins.Selection plugins.Format plugins.Seq2SeqFormat
+        plugins.Reader plugins.Input plugins.Failure plugins.WithFields plugins.Filter plugins.Drop
+        plugins.Rewrite plugins.Kind plugins.Metric plugins.TextBatch plugins.Totals
+        plugins.ExportFormat plugins.Selection plugins.Format plugins.Seq2SeqFormat
         """,
     "Errors": """
         TokenmillError InputError StoreError

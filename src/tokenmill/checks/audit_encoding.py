@@ -30,13 +30,14 @@ from tokenmill.core.errors import DocumentTooLongError, InputError, TokenmillErr
 from tokenmill.core.table import fine_percent
 from tokenmill.core.text import counted
 from tokenmill.corpus.parquet import read_documents
-from tokenmill.corpus.shards import Shard
+from tokenmill.corpus.shards import Documents, Shard
 from tokenmill.engines.checked import Engine
 from tokenmill.engines.definition import Json, byte_alphabet, encode_only, parts
 from tokenmill.engines.encoded import Encoded, Texts
 from tokenmill.engines.patterns import HARD_TEXTS
 from tokenmill.engines.reference import Reference
 from tokenmill.execution.steps import BuildContext
+from tokenmill.execution.subprocesses import map_in_threads
 from tokenmill.execution.worker_options import SMALL_BYTES
 from tokenmill.recipe.encode import MAX_UNKNOWN
 from tokenmill.store import Store, StoredFile
@@ -210,10 +211,14 @@ def _count_uses(
     """
 
     def count(encode: Callable[[Texts], Encoded]) -> Counter[int]:
-        uses: Counter[int] = Counter()
-        for batch in (batch for shard in shards for batch in all_documents(context, shard)):
+        def in_batch(batch: Documents) -> dict[int, int]:
             numbers, counts = np.unique(encode(batch.texts).ids, return_counts=True)
-            uses.update(dict(zip(numbers.tolist(), counts.tolist(), strict=True)))
+            return dict(zip(numbers.tolist(), counts.tolist(), strict=True))
+
+        uses: Counter[int] = Counter()
+        batches = (batch for shard in shards for batch in all_documents(context, shard))
+        for found in map_in_threads(in_batch, batches, context.cores, ahead=context.cores):
+            uses.update(found)
         return uses
 
     if definition:
@@ -568,8 +573,18 @@ def _check_mismatch(
             ours, theirs = (list(ids or ())[:IDS_SHOWN] for ids in sides)
             yield f"{text[:60]!r}: {ours} by {DEFINITION}, {theirs} by AutoTokenizer"
 
+    def differing(batch: list[str]) -> list[str]:
+        try:
+            both = [
+                one.encode_batch_fast(batch, add_special_tokens=False) for one in (tokenizer, other)
+            ]
+        except Exception:  # One of them fails on some line.
+            return list(filter(pair.differs, batch))
+        return [line for line, a, b in zip(batch, *both, strict=True) if a.ids != b.ids]
+
     name = "lines of your text" if sample.from_user else "built-in probe lines"
-    if changed := list(filter(pair.differs, lines)):
+    batches = (lines[at : at + _BATCH] for at in range(0, len(lines), _BATCH))
+    if changed := [line for batch in batches for line in differing(batch)]:
         yield Finding.of(
             "config_mismatch",
             f"{start} gives other ids than {DEFINITION} for "
