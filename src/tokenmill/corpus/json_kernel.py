@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, subroutine
 from tokenmill.engines.native.instructions import BLOCK, bytes_between, copy_block, lowest_bit
+from tokenmill.engines.utf8 import byte_of, size_of
 from tokenmill.io.readers import MAX_RECORD_VALUES
 
 Bytes = NDArray[np.uint8]
@@ -185,11 +186,9 @@ def _string(data: Bytes, at: Integer, text: Bytes, filled: Integer) -> tuple[Int
             code, at = 0x10000 + (code - 0xD800 << 10) + low - 0xDC00, at + 6
         if code < 0 or 0xD800 <= code < 0xE000:
             return -1, -1
-        more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-        text[filled] = (0xFF80 >> more & 0xFF if more else 0) | code >> 6 * more
-        for nth in range(1, more + 1):
-            text[filled + nth] = 0x80 | code >> 6 * (more - nth) & 0x3F
-        filled += more + 1
+        for nth in range(size_of(code)):
+            text[filled + nth] = byte_of(code, nth)
+        filled += size_of(code)
 
 
 @inlined

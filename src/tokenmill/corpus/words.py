@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engines.encoded import as_texts, utf8_of
 from tokenmill.engines.kernels import Integer, inlined, kernel, subroutine
+from tokenmill.engines.utf8 import character_at
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -125,20 +126,6 @@ def _kind_of(point: int) -> int:
         found = (w for w, spans in NO_SPACES.items() for a, b in spans if a <= point <= b)
         return next(found, WORD)
     return _OTHER
-
-
-@inlined
-def character_at(text: Bytes, at: Integer) -> tuple[Integer, Integer]:
-    """Return the code point and the size of the character that starts at this byte."""
-    point = np.int64(text[at])
-    if point < 0x80:
-        return point, 1
-    if point < 0xE0:
-        return (point & 0x1F) << 6 | text[at + 1] & 0x3F, 2
-    if point < 0xF0:
-        return (point & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F, 3
-    point = (point & 7) << 18 | (text[at + 1] & 0x3F) << 12
-    return point | (text[at + 2] & 0x3F) << 6 | text[at + 3] & 0x3F, 4
 
 
 @inlined

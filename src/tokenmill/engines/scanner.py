@@ -13,6 +13,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenmill.engines import patterns
 from tokenmill.engines.definition import Json
 from tokenmill.engines.kernels import kernel, subroutine
+from tokenmill.engines.utf8 import character_at
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
@@ -122,25 +123,11 @@ def _classify(text: Bytes, classes: Bytes, byte_classes: Bytes, new: Bytes) -> b
     """Fill `byte_classes`. Mark in `new` the blocks of 128 code points not yet in `classes`."""
     at, any_new = 0, False
     while at < len(text):
-        point = text[at] + 0
-        if point < 0x80:
-            byte_classes[at] = kind = classes[point]
-            at += 1
-        elif point < 0xE0:
-            point = (point & 0x1F) << 6 | text[at + 1] & 0x3F
-            byte_classes[at] = byte_classes[at + 1] = kind = classes[point]
-            at += 2
-        elif point < 0xF0:
-            point = (point & 0xF) << 12 | (text[at + 1] & 0x3F) << 6 | text[at + 2] & 0x3F
-            byte_classes[at] = byte_classes[at + 1] = byte_classes[at + 2] = kind = classes[point]
-            at += 3
-        else:
-            point = (point & 7) << 18 | (text[at + 1] & 0x3F) << 12
-            point |= (text[at + 2] & 0x3F) << 6 | text[at + 3] & 0x3F
-            byte_classes[at] = byte_classes[at + 1] = byte_classes[at + 2] = byte_classes[
-                at + 3
-            ] = kind = classes[point]
-            at += 4
+        point, size = character_at(text, at)
+        byte_classes[at] = byte_classes[at + size - 1] = kind = classes[point]
+        if size > 2:
+            byte_classes[at + 1] = byte_classes[at + 2] = kind
+        at += size
         if kind == 0:
             new[point >> 7], any_new = 1, True
     return any_new

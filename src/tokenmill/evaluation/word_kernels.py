@@ -6,28 +6,14 @@ Importing this imports Numba.
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engines.kernels import Integer, in_place_kernel, inlined
+from tokenmill.engines.kernels import in_place_kernel
+from tokenmill.engines.utf8 import character_at
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
 
 SPACE, UNSPACED = 1, 2
 """The classes of characters: white space, and the scripts that put no space between words."""
-
-
-@inlined
-def _character(data: Bytes, at: Integer) -> tuple[Integer, Integer]:
-    """Return the code point and the size of the character that starts at this byte."""
-    code = np.int64(data[np.uint64(at)])
-    if code < 0x80:
-        return code, 1
-    code = code << 6 | data[np.uint64(at + 1)] & 0x3F
-    if code < 0xE0 << 6:
-        return code & 0x7FF, 2
-    code = code << 6 | data[np.uint64(at + 2)] & 0x3F
-    if code < 0xF0 << 12:
-        return code & 0xFFFF, 3
-    return (code << 6 | data[np.uint64(at + 3)] & 0x3F) & 0x1FFFFF, 4
 
 
 @in_place_kernel
@@ -44,7 +30,7 @@ def split_words(
         while at < end:
             start = stop = at
             while at < end:
-                code, size = _character(data, at)
+                code, size = character_at(data, at)
                 kind = classes[np.uint64(code)]
                 at, characters = at + size, characters + 1
                 if kind == SPACE:
@@ -93,11 +79,11 @@ def continued_in_exact(
                 differs |= data[np.uint64(at + byte)] ^ tokens[np.uint64(first + byte)]
             at += size
             while following < at:
-                code, size = _character(data, following)
+                code, size = character_at(data, following)
                 following += size
                 word_start = following if classes[np.uint64(code)] == SPACE else word_start
             if word_start < at < end and counted != word_start:
-                inside = following > at or classes[np.uint64(_character(data, at)[0])] != SPACE
+                inside = following > at or classes[np.uint64(character_at(data, at)[0])] != SPACE
                 continued, counted = continued + inside, word_start if inside else counted
         exact[document] = differs == 0 and at == end
         total += continued if exact[document] else 0

@@ -14,9 +14,10 @@ import regex
 from numpy.typing import NDArray
 
 from tokenmill.corpus.filters.language_codes import SCRIPTS
-from tokenmill.corpus.words import NO_SPACES, WORD, Bytes, Ints, character_at
+from tokenmill.corpus.words import NO_SPACES, WORD, Bytes, Ints
 from tokenmill.engines.encoded import utf8_of
 from tokenmill.engines.kernels import in_place_kernel
+from tokenmill.engines.utf8 import character_at
 
 _NO_SCRIPT, _SPACE, _CONTROL, _FIRST = range(4)
 """The classes of characters. A letter's class is _FIRST plus the index of its script."""

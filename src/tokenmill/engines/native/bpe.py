@@ -22,6 +22,7 @@ from tokenmill.engines.native.instructions import (
     lowest_xor,
 )
 from tokenmill.engines.native.models import NO_ID, Trie, compile_trie
+from tokenmill.engines.utf8 import byte_of, size_of
 
 Offsets = NDArray[np.int64]
 Ids = NDArray[np.uint32]
@@ -84,9 +85,9 @@ def _certain_pairs(byte_ids: Ids, lefts: Ids, rights: Ids, merged: Ids, size: in
     np.minimum.at(as_right, rights, ranks)
     rivals = as_right[lefts], as_left[rights], as_left[merged], as_right[merged]
     ids = np.where(np.minimum.reduce(rivals) > ranks, merged + 1, 0)
-    byte_of = np.full(size + 1, -1)
-    byte_of[byte_ids] = np.arange(256)
-    firsts, seconds = byte_of[lefts + 1], byte_of[rights + 1]
+    bytes_by_id = np.full(size + 1, -1)
+    bytes_by_id[byte_ids] = np.arange(256)
+    firsts, seconds = bytes_by_id[lefts + 1], bytes_by_id[rights + 1]
     certain = np.zeros(1 << 16, np.uint32)
     for rank in np.flatnonzero((firsts >= 0) & (seconds >= 0)):  # The later of two equals counts.
         certain[firsts[rank] << 8 | seconds[rank]] = ids[rank]
@@ -226,14 +227,12 @@ def _symbols(
                 ids[np.uint64(filled)] = characters[np.uint64(code)] - 1
                 filled += 1
                 continue
-            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-            byte, written = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code, filled
-            while more >= 0 and byte_ids[byte] != NO_ID:
-                ids[written] = byte_ids[byte]
-                written, more = written + 1, more - 1
-                byte = 0x80 | code >> 6 * max(more, 0) & 0x3F
-            if more < 0:
-                filled = written
+            written = 0
+            while written < size_of(code) and byte_ids[byte_of(code, written)] != NO_ID:
+                ids[filled + written] = byte_ids[byte_of(code, written)]
+                written += 1
+            if written == size_of(code):
+                filled += written
             elif unknown != NO_ID:
                 if waiting and not fuses:
                     ids[filled] = unknown

@@ -35,6 +35,7 @@ from tokenmill.engines.native.characters import (
 )
 from tokenmill.engines.native.pipeline import Pipeline
 from tokenmill.engines.scanner import PHRASES, Scanner
+from tokenmill.engines.utf8 import byte_of, size_of
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
@@ -220,11 +221,9 @@ def _write_utf8(points: Ids, offsets: Offsets, text: Bytes, bounds: Offsets) -> 
     for chunk in range(len(offsets) - 1):
         for at in range(offsets[chunk], offsets[chunk + 1]):
             code = np.int64(points[at]) & CODE
-            more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-            text[filled] = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code
-            for later in range(more):
-                text[filled + 1 + later] = 0x80 | code >> 6 * (more - 1 - later) & 0x3F
-            filled += more + 1
+            for nth in range(size_of(code)):
+                text[filled + nth] = byte_of(code, nth)
+            filled += size_of(code)
         bounds[chunk + 1] = filled
 
 

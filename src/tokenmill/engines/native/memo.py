@@ -40,6 +40,7 @@ from tokenmill.engines.native.instructions import (
     publish,
     published,
 )
+from tokenmill.engines.utf8 import character_at
 
 Bytes = NDArray[np.uint8]
 Offsets = NDArray[np.int64]
@@ -172,21 +173,6 @@ def _padded(values: Values) -> Values:
     return np.concatenate([values, np.zeros(_WORDS, np.uint32)])
 
 
-@inlined
-def _code_at(data: Bytes, at: int) -> Any:
-    """Return the code point of the character that starts at this byte."""
-    code = np.int64(data[np.uint64(at)])
-    if code < 0x80:
-        return code
-    code = code << 6 | data[np.uint64(at + 1)] & 0x3F
-    if code < 0xE0 << 6:
-        return code & 0x7FF
-    code = code << 6 | data[np.uint64(at + 2)] & 0x3F
-    if code < 0xF0 << 12:
-        return code & 0xFFFF
-    return (code << 6 | data[np.uint64(at + 3)] & 0x3F) & 0x1FFFFF
-
-
 @in_place_kernel
 def _cut(
     data: Bytes,
@@ -208,8 +194,8 @@ def _cut(
         start, end = offsets[text], offsets[text + 1]
         cuts[count] = start
         count += start < end
-        if start < end and edges[_code_at(data, start)] == 0:
-            unseen[_code_at(data, start)], complete = True, False
+        if start < end and edges[character_at(data, start)[0]] == 0:
+            unseen[character_at(data, start)[0]], complete = True, False
         for block in range(start + 1, end, BLOCK):
             passed = bytes_between(data, block, 0x80, 0xBF)
             if kinds != CLUSTER:
@@ -225,7 +211,7 @@ def _cut(
                 previous = at - 1
                 while data[np.uint64(previous)] & 0xC0 == 0x80:
                     previous -= 1
-                left, right = _code_at(data, previous), _code_at(data, at)
+                left, right = character_at(data, previous)[0], character_at(data, at)[0]
                 before, after = np.int64(edges[np.uint64(left)]), np.int64(edges[np.uint64(right)])
                 allowed = before >> 8 & after & kinds
                 if (before & after & KNOWN) | (after & NO_CUT_BEFORE) != KNOWN:

@@ -13,6 +13,7 @@ from tokenmill.engines.hash_table import find_slot, home_slot
 from tokenmill.engines.kernels import Integer, in_place_kernel, inlined, subroutine
 from tokenmill.engines.native.characters import codes_of
 from tokenmill.engines.native.instructions import prefetch
+from tokenmill.engines.utf8 import byte_of, size_of
 
 Offsets = NDArray[np.int64]
 Points = NDArray[np.uint32]
@@ -324,14 +325,10 @@ def _fused(
     written = filled
     for at in range(start, end):
         code = np.int64(codes[at])
-        more = 0 if code < 0x80 else 1 if code < 0x800 else 2 if code < 0x10000 else 3
-        byte = 0xFF80 >> more & 0xFF | code >> 6 * more if more else code
-        while more >= 0:
-            if byte_ids[byte] == NO_ID:
+        for nth in range(size_of(code)):
+            if byte_ids[byte_of(code, nth)] == NO_ID:
                 ids[filled] = unknown
                 return filled + 1
-            ids[written] = byte_ids[byte]
+            ids[written] = byte_ids[byte_of(code, nth)]
             written += 1
-            more -= 1
-            byte = 0x80 | code >> 6 * max(more, 0) & 0x3F
     return written

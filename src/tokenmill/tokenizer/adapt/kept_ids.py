@@ -4,19 +4,16 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol
 
 from pydantic import BaseModel
 
+from tokenmill.checks.sample import TextSet
 from tokenmill.core.text import counted
 from tokenmill.corpus.shards import Shard
 from tokenmill.execution.steps import BuildContext, Outcome, Step
 from tokenmill.store import Artifact, Store
 from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokenizer.stored import StoredTokenizer
-
-if TYPE_CHECKING:
-    from tokenmill.corpus.shards import Documents
 
 MAX_LINES = 5000
 
@@ -47,18 +44,6 @@ class KeptIds(BaseModel):
         return f"{share:g}% of English lines keep their {what}: {lines} of {text}"
 
 
-class EnglishText(Protocol):
-    """What `KeptIdsStep` needs of an evaluation set."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def shards(self) -> tuple[Shard, ...]: ...
-    @property
-    def holdout(self) -> float | None: ...
-    def documents(self, context: BuildContext) -> Iterator["Documents"]: ...
-
-
 @dataclass(frozen=True)
 class KeptIdsStep(Step[KeptIds]):
     """Encodes English with a tokenizer and with its base, and compares the tokens."""
@@ -69,7 +54,7 @@ class KeptIdsStep(Step[KeptIds]):
 
     base: StoredTokenizer
     tokenizer: StoredTokenizer
-    text: EnglishText | None = None
+    text: TextSet | None = None
     """The English text to encode, or None for the built-in sample."""
 
     @property
