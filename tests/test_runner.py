@@ -154,7 +154,7 @@ def test_two_threads_that_ask_for_the_same_steps_build_them_once(store):
     ("names", "groups"),
     [
         (["tokenizer"], {"count", "tokenizer", "card"}),
-        (["concat", "report"], {"split", "concat", "report"}),
+        (["concat", "report"], {"split", "concat", "sites", "report"}),
         (["compare"], {"compare"}),
         (["all"], set(STEP_GROUPS)),
     ],

@@ -283,7 +283,7 @@ def test_force_all_rebuilds_each_step_of_every_stage_once(small_bpe, monkeypatch
     forced = tm.run(everything, force="all")
     # Each of these needs an input that this recipe does not have.
     unused = {"download", "parity", "base", "english", "format-check", "overlap"}
-    unused |= {"exclude", "sites", "line-dedup", "loss", "rare-tokens"}
+    unused |= {"exclude", "sites", "line-dedup", "rare-tokens"}
     assert set(built) == STEP_GROUPS.keys() - unused
     assert (forced.steps.built, forced.steps.cached) == (len(built), 0)
 

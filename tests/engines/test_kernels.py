@@ -100,11 +100,11 @@ def test_a_second_process_loads_one_version_of_each_kernel_from_the_cache(tmp_pa
 
 
 def test_steps_that_run_no_kernel_do_not_import_numba(tmp_path):
-    tokenizers = [{"kind": "word"}]
-    tokenizers += [{"load": "test@1", "add_tokens": ["watermill"]}]
     one_shard = RUN.replace("corpus", "corpus/hi.jsonl")  # A kernel adds up several shards.
     one_shard = one_shard.replace('"evaluate"', '"corpus": {"holdout": 0}, "evaluate"')
-    assert python("-c", one_shard, tmp_path, json.dumps(tokenizers)) is None
+    python("-c", one_shard, tmp_path, json.dumps([{"kind": "word"}]))  # Its sketch has a kernel.
+    loaded = [{"load": "test@1", "add_tokens": ["watermill"]}]
+    assert python("-c", one_shard, tmp_path, json.dumps(loaded)) is None
 
 
 @pytest.mark.parametrize("home_is_writable", [True, False])

@@ -121,7 +121,11 @@ def test_llmc_is_split_evenly_before_its_count_overflows(write, documents, tmp_p
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
     assert flat(parts) == flat(documents)
     write("llmc")
-    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["v1.0.bin", "v1.0.bin.json"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == [
+        "v1.0.bin",
+        "v1.0.bin.json",
+        "v1.0.bin.origins",
+    ]
 
 
 def test_parquet_loads_with_datasets(write, documents, tmp_path, monkeypatch):

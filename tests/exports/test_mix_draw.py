@@ -113,7 +113,7 @@ def test_the_seed_decides_the_documents_and_shuffle_only_their_order(corpus):
 
 def test_a_mix_keeps_its_documents_until_the_code_version_is_raised(tmp_path):
     numbers = Corpus(tmp_path, [[2] * 8, [1] * 3]).mix(tokens=14, weights={"a": 3, "b": 4})
-    assert (MixStep.code_version, numbers) == (1, [8, 10, 9, 8, 4, 10, 7, 9, 8, 9, 0])
+    assert (MixStep.code_version, numbers) == (2, [8, 10, 9, 8, 4, 10, 7, 9, 8, 9, 0])
 
 
 def test_with_no_budget_it_is_the_largest_that_repeats_nothing(corpus):

@@ -45,4 +45,4 @@ def checksum_of_file(path: Path) -> str:
     import xxhash
 
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -60,8 +60,9 @@ def compile_pieces(definition: Definition) -> Entry:
     for length, hashes in enumerate(_hashes("".join(pieces)), 1):
         heads[lengths == length] = hashes[(np.cumsum(sizes) - sizes)[lengths == length]]
     order = np.argsort(heads).astype(np.uint32)
-    tables |= dict(zip(("pieces", "piece_bounds"), utf8_of(texts), strict=True))
-    return {**tables, "heads": heads[order], "head_order": order, "ids": ids.astype(np.uint32)}
+    strings = dict(zip(("pieces", "piece_bounds"), utf8_of(texts), strict=True))
+    by_head = {"heads": heads[order], "head_order": order}
+    return {**tables, **strings, **by_head, "ids": ids.astype(np.uint32)}
 
 
 def _hashes(text: str) -> Iterator[NDArray[np.uint64]]:

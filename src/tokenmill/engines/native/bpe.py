@@ -148,10 +148,12 @@ class Bpe:
         longest = int(words.lens.max(initial=0))
         tree = np.empty(2 << longest.bit_length(), np.int64)
         before, after = np.empty((2, longest + 1), np.int32)
-        tiles = *np.empty((2, _TILES * LANES), np.uint32), *np.empty((2, _TILES), np.int64)
+        symbols, keys = np.empty((2, _TILES * LANES), np.uint32)
+        alive, going = np.empty((2, _TILES), np.int64)
         pairs, ends = np.empty(4 * _TILES, np.int64), np.empty_like(words.offsets)
         model = self._sides, self._joins, self._table, self._merged, ranks
-        _merge(words.ids, words.offsets, *model, *tiles, pairs, tree, before, after, ends)
+        room = symbols, keys, alive, going, pairs, tree, before, after
+        _merge(words.ids, words.offsets, *model, *room, ends)
         return Encoded(words.ids[: ends[-1]], ends)
 
     def has_bytes_of(self, character: str) -> bool:
