@@ -152,8 +152,8 @@ class Bpe:
         alive, going = np.empty((2, _TILES), np.int64)
         pairs, ends = np.empty(4 * _TILES, np.int64), np.empty_like(words.offsets)
         model = self._sides, self._joins, self._table, self._merged, ranks
-        room = alive, going, pairs, tree, before, after
-        _merge(words.ids, words.offsets, *model, symbols, keys, *room, ends)
+        arrays = (*model, symbols, keys, alive, going, pairs, tree, before, after)
+        _merge(words.ids, words.offsets, *arrays, ends)
         return Encoded(words.ids[: ends[-1]], ends)
 
     def has_bytes_of(self, character: str) -> bool:
