@@ -122,14 +122,10 @@ def _check_urls(
 
 def _places_in(store: Store, shard: Shard) -> "NDArray[np.int64]":
     """Return a number for each row of a shard's file, which a rewrite of its text leaves alone."""
-    import pyarrow.parquet as pq
+    from tokenmill.corpus.parquet import read_places
 
-    with store.open(shard.file) as file:
-        table = pq.ParquetFile(file).read(["file", "row"], use_threads=False)
-    places: NDArray[np.int64] = (
-        table["file"].to_numpy().astype("i8") << 40 | table["row"].to_numpy()
-    )
-    return places
+    files, rows = read_places(store, shard)
+    return files.astype("i8") << 40 | rows
 
 
 class Pages(NamedTuple):

@@ -7,7 +7,7 @@ import hashlib
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -165,7 +165,14 @@ def read_fields(store: Store, shard: Shard) -> Iterator[pa.LargeStringArray]:
 def measures_in(file: BinaryIO) -> Measures:
     """Return the measures of every document in a shard file, without reading the text."""
     table = pq.ParquetFile(file).read(["digest", "bytes", "characters"], use_threads=False)
-    return _as_uint64(table["digest"]), table["bytes"].to_numpy(), table["characters"].to_numpy()
+    return _as_uint64(table["digest"]), _numbers(table["bytes"]), _numbers(table["characters"])
+
+
+def read_places(store: Store, shard: Shard) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+    """Return the `file` and the `row` of every document in a shard's file, masked or not."""
+    with store.open(shard.file) as file:
+        table = pq.ParquetFile(file).read(["file", "row"], use_threads=False)
+    return _numbers(table["file"]), _numbers(table["row"])
 
 
 def read_measures(store: Store, shard: Shard) -> Measures:
@@ -236,6 +243,11 @@ def _kept(store: Store, shard: Shard, rows: int) -> NDArray[np.bool_]:
 def one_array(column: pa.ChunkedArray) -> pa.Array:
     """Return a column as one array. `combine_chunks` would copy even a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _numbers(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Return a column of numbers. `to_numpy` would import pandas, if that is installed."""
+    return np.from_dlpack(one_array(column))
 
 
 def _as_uint64(digests: pa.ChunkedArray) -> NDArray[np.uint64]:

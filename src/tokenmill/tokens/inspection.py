@@ -296,7 +296,7 @@ def _kept_fields(
     from tokenmill.corpus.concat import read_listing
     from tokenmill.corpus.parquet import read_documents
     from tokenmill.corpus.shards import fields_of
-    from tokenmill.tokens.shard_writer import DROPPED
+    from tokenmill.tokens.npz import DROPPED
 
     release = find_release(store, reference)
     corpus = read_listing(store, intact_part(store, release, release.parts["corpus"]))

@@ -25,6 +25,8 @@ from numpy.typing import NDArray
 
 from tokenmill.core.errors import InputError
 
+DROPPED = "dropped.json"
+"""The file beside a shard's npz files that lists the documents which gave no token."""
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 _CRC_POLYNOMIAL = 0xEDB88320
 _LOCAL_HEADER = struct.Struct("<26xHH")

@@ -25,7 +25,7 @@ from tokenmill.store import Store
 from tokenmill.store.records import Record
 from tokenmill.store.releases import Release
 from tokenmill.tokens.mix_order import numbers_in_split
-from tokenmill.tokens.npz import NpzColumn, map_npz, write_npz
+from tokenmill.tokens.npz import DROPPED, NpzColumn, map_npz, write_npz
 from tokenmill.tokens.permutation import Permutation
 
 _BLOCK = 1 << 20
@@ -226,20 +226,15 @@ def _read_files_and_rows(
     store: Store, record: Record, holdout: float, tokens: str
 ) -> Iterator[tuple[str, Numbers]]:
     try:
-        import pyarrow.parquet as pq
-
-        from tokenmill.corpus.parquet import kept_positions, read_digests
+        from tokenmill.corpus.parquet import kept_positions, read_digests, read_places
         from tokenmill.corpus.shards import SPLITS, Shard, held_out
-        from tokenmill.tokens.shard_writer import DROPPED
     except ImportError as error:
         raise InputError(
             f"{store}: has the origins of this release only in Parquet, and {error.name} is not "
             "installed. Run `tokenmill get` on the release once, where all of tokenmill is."
         ) from None
     shard, artifact = Shard.from_record(record), store.manifest(tokens)
-    with store.open(shard.file) as file:
-        table = pq.ParquetFile(file).read(["file", "row"], use_threads=False)
-    columns, kept = np.stack([c.to_numpy() for c in table.columns]), kept_positions(store, shard)
+    columns, kept = np.stack(read_places(store, shard)), kept_positions(store, shard)
     has_dropped = artifact is None or DROPPED in artifact.files
     dropped = _json_of(store, tokens, DROPPED)["positions"] if has_dropped else []
     held, encoded = held_out(read_digests(store, shard), holdout), ~np.isin(kept, dropped)

@@ -15,9 +15,8 @@ from tokenmill.corpus.shards import SPLITS, Shard, held_out
 from tokenmill.engines.checked import Engine
 from tokenmill.engines.encoded import SubstringFinder, Texts, bytes_of, from_utf8, in_batches
 from tokenmill.execution.steps import BuildContext, Outcome
-from tokenmill.tokens.npz import NpzColumn, write_npz
+from tokenmill.tokens.npz import DROPPED, NpzColumn, write_npz
 
-DROPPED = "dropped.json"
 _BATCH_BYTES = 1 << 20
 _PASSAGE_BYTES = 1 << 18
 """A document over eight times this size is encoded in passages, if that gives the same ids."""

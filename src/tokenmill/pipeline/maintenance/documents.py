@@ -105,7 +105,7 @@ class ReleasedShard:
     def _without_tokens(self) -> list[int]:
         if not self.incomplete:
             return []
-        from tokenmill.tokens.shard_writer import DROPPED
+        from tokenmill.tokens.npz import DROPPED
 
         file = intact_part(self.store, self.release, self.incomplete).files[DROPPED]
         return list(json.loads(self.store.read(file))["positions"])
