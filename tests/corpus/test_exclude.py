@@ -194,3 +194,13 @@ def test_the_index_finds_every_signature_that_a_full_comparison_finds(threshold)
     assert rows.tolist() == np.flatnonzero(equal.max(axis=1) >= 128 * threshold).tolist()
     assert (others == equal.argmax(axis=1)[rows]).all()
     assert (counts == equal.max(axis=1)[rows]).all()
+
+
+def test_a_listed_text_is_found_between_two_rewrites(tmp_path, crawl, corpus_of):
+    listed = "Write to mill@gone.example or call +91 98765 43210, " + page(0, 15)
+    footer = page("footer", 19)
+    texts = [listed, *(page(n, 60) for n in range(1, 12))]
+    name = crawl([(f"https://a.example/{n}", f"{text}\n{footer}") for n, text in enumerate(texts)])
+    write_jsonl(tmp_path / "takedown.jsonl", [listed])
+    settings = {"filters": "pii", "line_dedup": True, "exclude": {"documents": "takedown.jsonl"}}
+    assert corpus_of(name, **settings).texts == texts[1:]

@@ -155,3 +155,19 @@ def test_little_is_removed_from_real_prose(write, corpus_of, real_texts):
     texts = real_texts("modern/hi")[:10_000]
     left = corpus_of(write("a", texts, None), line_dedup=True).texts
     assert sum(map(len, left)) > 0.99 * sum(map(len, texts))
+
+
+def test_captures_of_one_url_are_one_page(tmp_path, corpus_of):
+    captures = [f"{prose('lead')}\n{prose(f'update {n}', lines=6)}" for n in range(6)]
+    rows = [{"text": framed(text), "url": "https://mill.example/live"} for text in captures]
+    rows += [{"text": framed(t), "url": f"https://mill.example/{n}"} for n, t in enumerate(BODIES)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    source = {"path": "a.jsonl", "keep_fields": "url"}
+    assert corpus_of(source, line_dedup=True, shard_mb=0.004).texts == captures + BODIES
+
+
+def test_a_link_that_a_site_gives_all_its_pages_does_not_make_them_one(tmp_path, corpus_of):
+    bodies = [prose(n) for n in range(120)]
+    rows = [{"text": framed(text), "url": "https://mill.example/"} for text in bodies]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert corpus_of({"path": "a.jsonl", "keep_fields": "url"}, line_dedup=True).texts == bodies

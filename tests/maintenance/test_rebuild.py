@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import tokenmill
+from loopback import Loopback
 from support import ROOT, example_texts, in_process, run_here, write_jsonl
 from tokenmill import Recipe
 from tokenmill.core.errors import InputError
@@ -209,6 +210,24 @@ def test_the_folder_holds_no_secret(project):
     assert b"def b(d)" in everything
     assert [warning.split()[0] for warning in result.warnings] == ["rules.py", ".env"]
     assert rebuild(project.folder).rebuild.same
+
+
+def test_no_url_of_any_set_keeps_its_secret_in_the_folder_or_the_store(project, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with Loopback() as server:
+        server.files["set.txt"] = b"The ferry leaves at dawn, and the boatman counts us twice."
+        url = server.url.replace("//", "//ann:hunter2@") + "/set.txt?sig=swordfish"
+        sets = [{"path": url, "language": "en"}]
+        project.run(
+            out="out",
+            corpus={"keep_out": sets, "decontaminate": sets, "exclude": {"documents": sets}},
+            tokenizer={"vocab_size": 300},
+            evaluate={"sets": sets},
+        )
+    for folder in (project.folder / "out", project.store):
+        for name, data in files_in(folder).items():
+            assert b"hunter2" not in data, name
+            assert b"swordfish" not in data, name
 
 
 @pytest.mark.parametrize(

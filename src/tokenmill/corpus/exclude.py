@@ -1,7 +1,7 @@
 """The steps of `corpus.exclude`, which takes sites and documents out, with all their copies.
 
-They run after every step that rewrites text, and before `dedup`. A document is compared both as it
-was read and as it is now, since either text may be the one that another page shares.
+They run after every step that rewrites text, and before `dedup`. A document is compared as it was
+read and after each rewrite, since any of those texts may be the one that is listed or shared.
 """
 
 import io
@@ -43,6 +43,7 @@ def exclude(
     settings: CleaningSettings,
     sources: Sequence[IngestedSource],
     shards: Sequence[Shard],
+    earlier: Sequence[tuple[int, Shard]],
     listed: Sequence[IngestedSource],
 ) -> list[CleanedShard]:
     """Return the shards without the excluded documents and their copies.
@@ -50,6 +51,7 @@ def exclude(
     Args:
         sources: The sources as they were read.
         shards: Each of their shards as it is now.
+        earlier: What each step was given, with the shard's position.
         listed: The sources of `exclude.documents`.
     """
     assert settings.exclude
@@ -63,15 +65,17 @@ def exclude(
         return [SignedShard(pair[0], file) for pair, file in zip(pairs, files, strict=True)]
 
     rewritten = {
-        n: (now, read[n][1])
-        for n, now in enumerate(shards)
-        if now.documents and now.file != read[n][0].file
+        (n, shard.file): (shard, read[n][1])
+        for n, shard in (*earlier, *enumerate(shards))
+        if shard.documents and shard.file != read[n][0].file
     }
-    newer = dict(zip(rewritten, signed(list(rewritten.values())), strict=True))
+    texts = [[own] for own in signed(read)]
+    for (n, _), own in zip(rewritten, signed(list(rewritten.values())), strict=True):
+        texts[n].append(own)
     as_copies = settings.near_dedup.threshold if settings.near_dedup else 1
     step = ExcludeStep(
         tuple(shards),
-        tuple((old, newer[n]) if n in newer else (old,) for n, old in enumerate(signed(read))),
+        tuple(map(tuple, texts)),
         tuple(found.places for found in pages),
         tuple(
             signed([(shard, f"{s.label} {n}") for s in listed for n, shard in enumerate(s.shards)])
@@ -223,7 +227,7 @@ class ExcludeStep(Step[tuple[list[CleanedShard], int]]):
 
     shards: tuple[Shard, ...]
     texts: tuple[tuple[SignedShard, ...], ...]
-    """Each shard as it was read, and also as it is now if a step has rewritten it."""
+    """Each shard as it was read, and after each step that rewrote it."""
     pages: tuple[StoredFile, ...]
     """For each shard, the places of the documents whose URL is excluded."""
     listed: tuple[SignedShard, ...]

@@ -112,7 +112,8 @@ class Funnel:
         to_sign = {n: MinHashStep(compared[n], self._titles[n]) for n in self._with_text()}
         if settings.exclude:
             listed = read_sets(run, settings.exclude.documents)
-            cleaned = exclude(run, settings, self.ingested, self.shards, listed)
+            earlier = [(change.shard, change.before) for change in self.shard_changes]
+            cleaned = exclude(run, settings, self.ingested, self.shards, earlier, listed)
             self._record(EXCLUDE, enumerate(cleaned))
         self._drop_leaks(run, kept_out, sets)
         if settings.dedup:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from tokenmill.core.urls import site_of, url_in
+from tokenmill.core.urls import address_of, site_of, url_in
 from tokenmill.corpus.filters import Drop, Rewrite
 from tokenmill.corpus.masks import CleanedShard, documents_to_clean, write_verdicts
 from tokenmill.corpus.shards import Shard, unpack_fields
@@ -52,7 +52,7 @@ class CountLinesStep(Step[StoredFile]):
     """Hashes each line of a shard, with the site of its page."""
 
     kind = "count-lines"
-    code_version = 1
+    code_version = 2
 
     shard: Shard
     title: str
@@ -70,18 +70,17 @@ class CountLinesStep(Step[StoredFile]):
 
         with (context.folder / _LINES).open("wb") as file:
             for batch in documents_to_clean(context, self.shard, fields=True):
-                sites = [_site_hash(url_in(own)) for own in unpack_fields(batch.fields, len(batch))]
-                np.save(file, lines_of(batch.texts, batch.positions, np.array(sites, np.uint64)))
+                urls = list(map(url_in, unpack_fields(batch.fields, len(batch))))
+                names = [[_hash(name(url)) for url in urls] for name in (site_of, address_of)]
+                np.save(file, lines_of(batch.texts, batch.positions, *np.array(names, np.uint64)))
         return Outcome({})
 
     def open(self, store: Store, artifact: Artifact) -> StoredFile:
         return artifact.files[_LINES]
 
 
-def _site_hash(url: object) -> int:
-    if not (site := site_of(url)):
-        return 0
-    return int.from_bytes(hashlib.sha256(site.encode(errors="replace")).digest()[:8])
+def _hash(name: str | None) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:8]) if name else 0
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class SharedLinesStep(Step[dict[int, StoredFile]]):
     """Writes the runs of lines to remove, as one file for each shard that has any."""
 
     kind = "shared-lines"
-    code_version = 1
+    code_version = 2
 
     lines: tuple[StoredFile, ...]
     sources: tuple[int, ...]

@@ -6,6 +6,7 @@ no word is passed over. There are two rounds of counting:
 1. How many pages have each line.
 2. How many of those pages are different. A page counts if it has enough rarer text beside the line.
    Copies of one article have none, however many there are, so they do not erase each other.
+   Captures of one URL count as one page together.
 
 A run of shared lines is then removed, unless it looks like a heading, a refrain or a quotation.
 """
@@ -29,7 +30,8 @@ LINE = np.dtype(
 )
 """A line's hash with its site's, its page's position in the shard, its number in the page, the
 weight of its words, and its count of `_MARKS`. Each page starts with a row of size 0, whose key is
-that of the site alone, so that the site's pages are counted as a line is."""
+that of the site alone, so that the site's pages are counted as a line is. Its number is a hash of
+the URL."""
 _MARKS = r"[^|\s]\s*[|•·»›]\s*[^|\s]|\S [>/] \S|©"
 """What separates the items of a menu that is on one line, and a footer's copyright sign."""
 
@@ -48,11 +50,13 @@ _RARE = 0.01
 """A line on under this share of a site's pages is removed only at a page's start or end."""
 _WHOLE_PAGE = 1000
 """What one page adds to the second count. One of several copies adds a part of this."""
+_MOST_CAPTURES = 100
+"""A URL that more pages have is not their own, as when a site gives all the same link."""
 _SHARD_BITS = 24
 
 
-def lines_of(texts: pa.LargeStringArray, positions: Ints, sites: Hashes) -> Lines:
-    """Return the rows of some pages. `sites` has a hash for each page, or 0 if it has no URL."""
+def lines_of(texts: pa.LargeStringArray, positions: Ints, sites: Hashes, urls: Hashes) -> Lines:
+    """Return the rows of some pages. The last two have a hash for each, or 0 if it has no URL."""
     split = pc.split_pattern(texts, "\n")
     flat, pages = split.flatten(), pc.list_parent_indices(split).to_numpy()
     words = split_words(flat)
@@ -69,7 +73,7 @@ def lines_of(texts: pa.LargeStringArray, positions: Ints, sites: Hashes) -> Line
     marks = pc.count_substring_regex(flat, _MARKS).to_numpy() * ~is_table
     lines["marks"] = marks[kept].clip(0, _MENU_ITEMS)
     heads = np.zeros(len(texts), LINE)
-    heads["key"], heads["position"] = sites, positions
+    heads["key"], heads["position"], heads["number"] = sites, positions, urls >> np.uint64(32)
     return np.insert(lines, np.searchsorted(pages, np.arange(len(texts))), heads)
 
 
@@ -95,6 +99,7 @@ def find_boilerplate(
     def once_a_page(shard: int) -> Iterator[Rows]:
         for lines in read(shard):
             keys = _keys(lines, sources[shard])[_occurrences(lines)[0]]
+            keys = np.concatenate([keys, _url_keys(lines)[_url_keys(lines) > 0]])
             yield np.column_stack([keys, np.ones_like(keys)])
 
     counts = _Sums(map(once_a_page, shards), rows, 2, scratch / "pages", batch_size)
@@ -103,7 +108,8 @@ def find_boilerplate(
         table = counts.of(shard)
         for lines in read(shard):
             keys = _keys(lines, sources[shard])
-            yield _Pages(lines, keys, _look_up(table, keys).clip(1), min_pages)
+            counts_of = (_look_up(table, own).clip(1) for own in (keys, _url_keys(lines)))
+            yield _Pages(lines, keys, *counts_of, min_pages=min_pages)
 
     votes = ((batch.votes() for batch in pages(shard)) for shard in shards)
     least = min_pages * _WHOLE_PAGE - _WHOLE_PAGE // 2
@@ -119,6 +125,13 @@ def _keys(lines: Lines, source: int) -> Hashes:
     is_head = lines["size"] == 0
     has_no_site = (lines["key"][is_head] == 0)[is_head.cumsum() - 1]
     keys: Hashes = lines["key"] + has_no_site * np.uint64(source + 1) * BASE
+    return keys
+
+
+def _url_keys(lines: Lines) -> Hashes:
+    """Return a key for each page's URL, or 0 if it has none."""
+    heads = lines[lines["size"] == 0]
+    keys: Hashes = heads["key"] + heads["number"] * BASE
     return keys
 
 
@@ -174,13 +187,18 @@ def _look_up(table: Rows, keys: Hashes) -> Ints:
 class _Pages:
     """The lines of some pages that `min_pages` pages have, each with what else its page has."""
 
-    def __init__(self, lines: Lines, keys: Hashes, counts: Ints, min_pages: int) -> None:
+    def __init__(
+        self, lines: Lines, keys: Hashes, counts: Ints, captures: Ints, *, min_pages: int
+    ) -> None:
         is_head, (is_first, repeats) = lines["size"] == 0, _occurrences(lines)
         self._is_end = np.append(is_head, True)
         at = self._at = np.flatnonzero((counts >= min_pages) & ~is_head)
         pages = is_head.cumsum() - 1
         self._lines, self._keys = lines[at], keys[at]
         self._is_first, self._repeats = is_first[at], repeats[at]
+        self._most_votes = (
+            _WHOLE_PAGE // np.where(captures > _MOST_CAPTURES, 1, captures)[pages[at]]
+        )
         self._share = counts[at] / counts[is_head][pages[at]]
 
         # Beside a line, text on half as many pages or fewer is the page's own. Text on about as
@@ -206,6 +224,7 @@ class _Pages:
         """Return each line's key, with what its page adds to the count of different pages."""
         needed = np.maximum(np.minimum(self._block / 4, _OWN_TEXT), self._prose - _NOTICE)
         votes = (self._own >= needed) * self._unique // self._own.clip(1)
+        votes = np.minimum(votes, self._most_votes)
         return np.column_stack([self._keys, votes.astype(np.uint64)])[self._is_first]
 
     def runs(self, different: Rows) -> Ints:

@@ -88,7 +88,8 @@ def background_of(
     """Return the background of a report, without any setting that holds a path."""
     settings = {}
     if corpus:
-        hidden = {"shard_mb", "filters", "decontaminate"}  # The last two have paths.
+        # All but the first have paths or URLs, which may be private. The funnel shows their effect.
+        hidden = {"shard_mb", "filters", "decontaminate", "keep_out", "exclude"}
         settings["corpus"] = corpus.settings.model_dump(mode="json", exclude=hidden)
     if tokenizer and not tokenizer.load:
         swept = ("kind", "vocab_size", "new_tokens", *varied) if sweep else ()

@@ -47,7 +47,8 @@ _SECRET_NAME = r"(?:api_?key|access_?key|secret|passw(?:or)?d|(?:hf|auth|access|
 _SECRET = re.compile(
     r"\b(hf_[A-Za-z0-9]{30,}|(AKIA|ASIA)[0-9A-Z]{16}|gh[pousr]_\w{30,}|AIza[\w-]{35})"
     r"|\bsk-(?=[\w-]*[A-Z])[\w-]{32,}"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[\w.%-]+:[\w.%!$&*+=~-]+@|(?i:signature|[?&]sig)=[\w%]{16}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY|://[\w.%-]+:[\w.%!$&*+=~-]+@"
+    r"|(?i:signature|[?&](?:sig|token|key))=[\w%]{16}"
     rf"|(?i:{_SECRET_NAME}|\btoken)[\"']?\s*[=:]\s*[\"'](?=[^\"']*\d|[^\"']{{16}})[\w+/=.-]{{8,}}[\"']"
     rf"|(?im:^\w*{_SECRET_NAME}=[\w+/=.-]{{8,}}$)".encode()
 )
