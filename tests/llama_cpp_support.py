@@ -49,3 +49,16 @@ def share_of_same_ids(file, lines, tokenizer, separator="<|endoftext|>"):
     ours = tokenizer.encode_batch(lines, add_special_tokens=False)
     theirs = llama_ids_of_each(file, lines, tokenizer, separator)
     return sum(a.ids == b for a, b in zip(ours, theirs, strict=True)) / len(lines)
+
+
+def completion(words):
+    """Return what `llama-completion` prints.
+
+    On a busy machine it may exit before its logging thread has written all of that, so it is run
+    again until its output has the blank line that ends it.
+    """
+    for _ in range(10):
+        ran = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+        if ran.stdout.endswith(b"\n\n"):
+            return ran.stdout.rstrip(b"\n").decode(errors="replace")
+    pytest.fail(f"llama-completion's output was cut short each time: {ran.stdout!r}")

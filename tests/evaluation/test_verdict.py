@@ -132,7 +132,7 @@ def test_many_languages_are_given_as_a_range():
             0.8,
             (-0.3, -0.1),
             {"round_trip": 0.5},
-            "not comparable on hi (b changed or saw that text)",
+            "not comparable on hi (b changes that text)",
         ),
         (0.99, (-0.03, 0.01), {}, "no different on hi (within chance)"),
     ],

@@ -3,7 +3,6 @@
 # ruff: noqa: F811 (the fixtures are imported)
 
 import json
-import subprocess
 
 import pytest
 from gguf import GGUFReader
@@ -18,9 +17,15 @@ from tokenizers import (
 )
 
 from bpe_support import split_by
-from llama_cpp_support import llama_ids, llama_programs, llama_source, share_of_same_ids  # noqa: F401
+from llama_cpp_support import (  # noqa: F401
+    completion,
+    llama_ids,
+    llama_programs,
+    llama_source,
+    share_of_same_ids,
+)
 from model_support import EOS, as_spec, byte_bpe, extended, save_model, save_tokenizer
-from support import EXAMPLES, example_texts, run_here, write_jsonl
+from support import EXAMPLES, command, example_texts, run_here, write_jsonl
 from token_support import invoke
 from tokenmill.engines import patterns
 
@@ -140,6 +145,14 @@ def test_an_extension_keeps_its_ids_in_prose_and_is_refused_for_code_until_it_ha
     assert share_of_same_ids("out/f.gguf", [*prose, CODE], loaded(result)) == 1
 
 
+def test_english_whose_paragraphs_get_other_ids_is_not_said_to_keep_them(tmp_path):
+    base, text = like_smollm2(), "The mill.\n\nIts wheel."
+    for pattern in (None, "qwen35"):
+        result = made(tmp_path, HINDI * 9, extend="base.json", new_tokens=40, pattern=pattern)
+        is_same = loaded(result).encode(text).ids == base.encode(text).ids
+        assert is_same == (result.base.kept_ids.share == 1) == (pattern is None)
+
+
 def test_an_extended_smollm2_gives_our_ids_on_flores(hub, data, tmp_path):
     texts = data / "stories" / "hi", data / "corpus" / "ta.jsonl.zst"
     base = "--extend", "HuggingFaceTB/SmolLM2-135M", "--new-tokens", 8000, "--sample-mb", 3
@@ -251,7 +264,8 @@ def test_a_model_with_padded_rows_continues_a_prompt_as_in_transformers(
     folder = save_model(tmp_path / "model", as_spec(tokenizer), "Qwen2ForCausalLM", **sizes)
     (folder / "generation_config.json").write_text('{"eos_token_id": [268, 200]}')
     source_before = {path: path.stat().st_mtime_ns for path in llama_source.rglob("*.py*")}
-    assert gguf(folder, "--llama-cpp", llama_source).json["model"] == str(folder)
+    ran = command("gguf", folder, "--llama-cpp", llama_source, "--out", "out/f.gguf", "--json")
+    assert json.loads(ran.out).get("model") == str(folder), ran.err
     assert source_before == {path: path.stat().st_mtime_ns for path in llama_source.rglob("*.py*")}
 
     values = values_in("out/f.gguf")
@@ -260,5 +274,4 @@ def test_a_model_with_padded_rows_continues_a_prompt_as_in_transformers(
     prompt = tokenizer.encode("the mill", add_special_tokens=False).ids
     best = load_model(folder)(torch.tensor([prompt])).logits[0, -1].argmax().item()
     words = "llama-completion -m out/f.gguf -n 1 -c 64 -t 1 --temp 0 -no-cnv --no-display-prompt -p"
-    said = subprocess.run([*words.split(), "the mill"], capture_output=True, check=True).stdout
-    assert said.rstrip(b"\n").decode(errors="replace") == tokenizer.decode([best])
+    assert completion([*words.split(), "the mill"]) == tokenizer.decode([best])

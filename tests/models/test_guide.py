@@ -2,11 +2,15 @@
 
 import math
 import shlex
-import subprocess
 
 from tokenizers import Tokenizer
 
-from llama_cpp_support import llama_programs, llama_source, share_of_same_ids  # noqa: F401
+from llama_cpp_support import (  # noqa: F401
+    completion,
+    llama_programs,
+    llama_source,
+    share_of_same_ids,
+)
 from model_support import tensors_of
 from support import code_blocks, command, python_blocks
 
@@ -50,5 +54,4 @@ def test_the_guide_leads_from_a_folder_of_text_to_an_answer_in_llama_cpp(
 
     # With a thread for each core, llama.cpp waits long for the cores that other tests hold.
     words = [*shlex.split(complete), "--threads", "1"]
-    said = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    assert "Paris" in said.stdout, said.stdout
+    assert "Paris" in completion(words)

@@ -160,3 +160,9 @@ def test_the_command_gives_the_figures_through_the_flow(swept, store, prefect_se
     figures = "embedding_share", "flops_per_byte", "rare_tokens"
     for ours, theirs in zip(ran.json["candidates"], plain, strict=True):
         assert [ours[name] for name in figures] == [theirs[name] for name in figures] != [None] * 3
+
+
+def test_a_candidate_that_gives_up_the_pattern_of_llama_cpp_is_named(swept):
+    result = swept({"tokenizer.pattern": "qwen35"}, kinds=["bpe", "superbpe"], sizes=[600])
+    [warning] = [text for text in result.warnings if "llama.cpp" in text]
+    assert warning.startswith("superbpe-600: ")

@@ -116,6 +116,11 @@ def test_a_weighted_source_goes_on_in_the_next_epoch(folder):
     assert sum(map(len, of_b)) == pytest.approx(2 * first_of_b / 3, rel=0.02)
 
 
+def test_a_packed_export_cannot_keep_the_order_of_the_corpus(folder, tmp_path):
+    flags = "--format", "parquet", "--pack", 128, "--no-shuffle", "--out", tmp_path / "a"
+    assert "packed documents have no corpus order" in invoke("export", folder, *flags).err
+
+
 def test_an_export_has_the_same_sequences(folder, tmp_path):
     flags = "--format", "parquet", "--pack", 128, "--shuffle", 7, "--out", tmp_path / "a"
     result = invoke("export", folder, *flags, "--json").json

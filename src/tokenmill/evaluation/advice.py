@@ -316,15 +316,20 @@ class Adviser:
 
     def _remarks(self, label: str) -> Iterator[str]:
         """Yield what else someone should know who uses the recommended candidate."""
-        if failing := [other for other, note in self._notes.items() if note == "fails a gate"]:
-            yield f"{some(failing)} would fail a gate."
         if change := _change_of(self._all_scores[label]):
             yield f"It {change}."
+        failing = [other for other, note in self._notes.items() if note == "fails a gate"]
         sizes = [entrant.size for entrant in self._entrants.values()]
         if (share := self._costs[label].rare_share or 0) > _MAX_RARE:
-            yield f"{percent(share)} of its tokens are rare, so try a smaller vocabulary."
+            smaller_fails = any(
+                self._entrants[x].size < self._entrants[label].size for x in failing
+            )
+            fix = "train on more tokens" if smaller_fails else "try a smaller vocabulary"
+            yield f"{percent(share)} of its tokens are rare, so {fix}."
         elif self._scores[label][0].vocab_size >= max(sizes) > min(sizes):
             yield "It is the largest candidate, so a larger one may do better."
+        if failing:
+            yield f"{some(failing)} would fail a gate."
 
     def _extra_bits(self, label: str, baseline: str) -> tuple[float, float] | None:
         """Return the paired interval of the share of extra bits, as a mean over the sets.

@@ -168,11 +168,13 @@ def _bigram(pairs: Sequence[Pair]) -> Iterator[str]:
     for (outcome, is_lower), shares in found.items():
         span = " to ".join(dict.fromkeys(fine_percent(end(shares.values())) for end in (min, max)))
         where = _listed(list(shares)) if len(shares) <= _MOST_LISTED else f"{len(shares):,} sets"
-        leader = (own if is_lower else other).tokenizer
+        leads = [pair[not is_lower] for pair in pairs if set_label(pair[0]) in shares]
+        causes = ("was trained on" if s.trained_on_set else "changes" for s in leads)
+        leader = f"{leads[0].tokenizer} {' or '.join(dict.fromkeys(causes))}"
         said = {
             "real": f"{span} {'lower' if is_lower else 'higher'} on {where} (a real difference)",
             "chance": f"no different on {where} (within chance)",
-            "not comparable": f"not comparable on {where} ({leader} changed or saw that text)",
+            "not comparable": f"not comparable on {where} ({leader} that text)",
         }
         parts.append(said[outcome])
     if parts:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import orjson
@@ -152,7 +152,7 @@ def _model(reference: str, llama_cpp: Path) -> ModelSource | None:
             f"{llama_cpp}: has no {_CONVERTER}. Give --llama-cpp the folder of llama.cpp's source, "
             "or leave it out to write only the vocabulary."
         )
-    if find_spec("torch") is None:
+    if PathFinder.find_spec("torch") is None:  # The command may have hidden it from imports.
         raise InputError(
             "llama.cpp's converter needs PyTorch, which is not installed. Install tokenmill with "
             "its extra `torch`: pip install '.[torch]' in its folder."
@@ -203,8 +203,8 @@ def _refusal(vocabulary: GgufVocabulary, best: Attempt, *, has_qwen35: bool) -> 
     else:
         cause = "None of its pre-tokenizers splits text as this tokenizer does."
         fix = (
-            "It has pattern: qwen35 (--pattern qwen35) exactly, which keeps combining marks: give "
-            "that to `extend`, or to a tokenizer of kind bpe."
+            "It has pattern: qwen35 exactly, which keeps combining marks. Extend again, or train a "
+            "tokenizer of kind bpe, with that setting (tokenmill train --pattern qwen35)."
         )
     if not has_qwen35:
         fix += " Update llama.cpp first: this version lacks qwen35."

@@ -11,6 +11,7 @@ from tokenmill.checks.text_loss import warn_of_script_damage
 from tokenmill.core.errors import InputError, StoppedError, TokenmillError
 from tokenmill.core.results import JobResult, Lines
 from tokenmill.core.table import Column, Strong, Table, percent
+from tokenmill.core.text import some
 from tokenmill.corpus.stage import BuiltCorpus, CorpusResult, build_corpus
 from tokenmill.evaluation.advice import Adviser, Entrant, Recommendation, SweepSummary, returns
 from tokenmill.evaluation.metrics import Score, by_tokenizer
@@ -160,6 +161,9 @@ def plan_sweep(run: Run, recipe: Recipe, grid: Grid) -> list[Candidate]:
     candidates = {own.label: own for own in candidates_of(recipe.tokenizer, grid)}
     recipes = recipes_of(recipe, candidates.values())
     _evaluator(run, recipe, recipes)
+    others = [label for label, own in recipes.items() if own.tokenizer.pattern != "qwen35"]
+    if others and recipe.tokenizer.pattern == "qwen35":
+        run.warn(f"{some(others)}: not with pattern qwen35, so llama.cpp may give other ids.")
     for label, own in recipes.items():
         load_like(run, own.tokenizer)
         if own.tokenizer.balanced:

@@ -41,6 +41,8 @@ class BuiltTokenizer:
             return None
         if self.stored.kind == "word":
             return "It has no tokenizer of whole words"
+        if self.stored.kind == "superbpe":
+            return "It has no split pattern that lets a token cross a space"
         if name := traits_of(store, self.stored.definition).llama_cpp:
             return f"It has this split pattern, as {name}"
         advice = "It may give other ids. Run `tokenmill gguf` before you train a model"
@@ -59,7 +61,7 @@ class BaseResult(Result):
     """How much of the built-in English sample keeps its ids. An evaluation uses the user's."""
 
     def lines(self) -> Lines:
-        repair = ", and its split pattern was repaired" if self.kept_ids.pattern_repaired else ""
+        repair = ", and its split pattern was changed" if self.kept_ids.pattern_repaired else ""
         yield "Base", f"{self.name} has {self.vocab_size:,} tokens{repair}"
         yield "", self.kept_ids.sentence()
 

@@ -82,8 +82,13 @@ def shuffle_seed(
     """Return the seed for a `shuffle` setting. None is the corpus's order, or a mix's own seed."""
     if pack:
         FORMATS[format_name].rows_writer("packed sequences")
+        if shuffle is False:
+            raise InputError(
+                f"export {format_name}: packed documents have no corpus order. Remove shuffle: "
+                "false (--no-shuffle), or remove pack."
+            )
         if not (shuffle or is_mix):
-            return 0  # Packed documents have no corpus order.
+            return 0
     if shuffle is False:
         if is_mix:
             raise InputError(

@@ -1,9 +1,10 @@
 """The step that counts the English lines to which a tokenizer gives the same tokens as its base."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from pydantic import BaseModel
 
@@ -16,6 +17,7 @@ from tokenmill.store.records import FORMAT, Record
 from tokenmill.tokenizer.stored import StoredTokenizer
 
 MAX_LINES = 5000
+_LINE = re.compile(r"^[^\S\n]*+\S.*(?=(\s{0,200}\S{0,30}))", re.MULTILINE)
 
 
 class KeptIds(BaseModel):
@@ -50,7 +52,7 @@ class KeptIdsStep(Step[KeptIds]):
 
     kind = "kept-ids"
     group = "english"
-    code_version = 1
+    code_version = 2
 
     base: StoredTokenizer
     tokenizer: StoredTokenizer
@@ -111,12 +113,10 @@ class KeptIdsStep(Step[KeptIds]):
         return KeptIds(tokenizer=self.tokenizer.label, set=name, **artifact.statistics)
 
     def _lines(self, context: BuildContext) -> Iterator[str]:
-        if self.text is None:
-            yield from _SAMPLE
-            return
-        for documents in self.text.documents(context):
-            for text in documents.texts.to_pylist():
-                yield from filter(str.strip, text.split("\n"))
+        """Yield each line with the white space and the word after it. Patterns differ there."""
+        batches = (b.texts.to_pylist() for b in self.text.documents(context)) if self.text else ()
+        for text in chain.from_iterable(batches) if self.text else [_SAMPLE_TEXT]:
+            yield from (line[0] + line[1] for line in _LINE.finditer(text))
 
 
 # This English is model-written. A change to it needs a new `code_version` of `KeptIdsStep`.
@@ -222,3 +222,4 @@ The railway reached Darjeeling in 1881, climbing in loops and zigzags.
 Teachers say that smaller classes matter more than new equipment.
 And so, with the harvest in and the barns full, the village slept.
 """.splitlines()
+_SAMPLE_TEXT = "\n\n".join("\n".join(_SAMPLE[n : n + 3]) for n in range(0, len(_SAMPLE), 3))
