@@ -129,7 +129,8 @@ def _places_in(store: Store, shard: Shard) -> "NDArray[np.int64]":
     from tokenmill.corpus.parquet import read_places
 
     files, rows = read_places(store, shard)
-    return files.astype("i8") << 40 | rows
+    places: NDArray[np.int64] = files.astype("i8") << 40 | rows
+    return places
 
 
 class Pages(NamedTuple):

@@ -234,7 +234,7 @@ def _read_files_and_rows(
             "installed. Run `tokenmill get` on the release once, where all of tokenmill is."
         ) from None
     shard, artifact = Shard.from_record(record), store.manifest(tokens)
-    columns, kept = np.stack(read_places(store, shard)), kept_positions(store, shard)
+    columns, kept = np.array(read_places(store, shard), np.int64), kept_positions(store, shard)
     has_dropped = artifact is None or DROPPED in artifact.files
     dropped = _json_of(store, tokens, DROPPED)["positions"] if has_dropped else []
     held, encoded = held_out(read_digests(store, shard), holdout), ~np.isin(kept, dropped)
