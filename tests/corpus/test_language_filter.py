@@ -69,7 +69,7 @@ def test_control_characters_and_text_with_no_letters_do_not_stop_the_run(tmp_pat
         ("my corpus", 'does not know "my corpus"'),
         ("run_Latn", 'cannot tell "run_Latn": it takes 5 of 10 .* for rw.*cis-lmu/glotlid'),
         ("sr-Latn", "cannot tell .* for bs or hr"),
-        ("ary_Arab", "only as a kind of ar.*write ar-Arab.*glotlid"),
+        ("ary_Arab", "only as a kind of ar.*write ar.*glotlid"),
         ("yue_Hant", "only as a kind of zh"),
         ("kmr", 'cannot tell "kmr"'),
         ("bjn_Latn", "cannot tell .* in its relative min"),

@@ -67,8 +67,11 @@ def test_a_crawl_with_no_main_language_keeps_them_all(tmp_path, flores):
     assert sorted(texts) == sorted(pages)
 
 
-def test_a_language_that_cld2_cannot_tell_gets_a_model(tmp_path):
-    write_crawl(tmp_path / "mai_Deva", ["हम गाम जाइत छी।"], "warc")
-    started = write_starter([str(tmp_path / "mai_Deva")], tmp_path / "r.yaml", None)
+@pytest.mark.parametrize(
+    ("code", "text"), [("mai_Deva", "हम गाम जाइत छी।"), ("ary_Arab", "غادي نمشي للدوار دابا.")]
+)
+def test_a_language_that_cld2_cannot_tell_gets_a_model(tmp_path, code, text):
+    write_crawl(tmp_path / code, [text], "warc")
+    started = write_starter([str(tmp_path / code)], tmp_path / "r.yaml", None)
     [source] = Recipe.from_file(started.recipe).sources
-    assert (source.language, source.filters[0].value.model) == ("mai_Deva", "cis-lmu/glotlid")
+    assert (source.language, source.filters[0].value.model) == (code, "cis-lmu/glotlid")

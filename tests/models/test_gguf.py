@@ -251,6 +251,14 @@ def test_a_model_with_too_few_rows_or_no_converter_is_refused(tmp_path, llama, l
     assert (ran.status, "tokenmill adapt" in ran.err) == (2, True)
 
 
+def test_a_model_that_would_stop_at_an_ordinary_token_is_refused(tmp_path, torch, llama_source):
+    spec = byte_bpe() | {"added_tokens": []}
+    del spec["model"]["vocab"][EOS]
+    ran = gguf(save_model(tmp_path / "model", spec), "--llama-cpp", llama_source)
+    assert (ran.status, "no EOS token" in ran.err) == (2, True)
+    assert not (tmp_path / "out" / "f.gguf").exists()
+
+
 def test_a_model_with_padded_rows_continues_a_prompt_as_in_transformers(
     tmp_path, torch, llama_source
 ):

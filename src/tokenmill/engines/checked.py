@@ -96,9 +96,10 @@ class Engine:
 
     @contextmanager
     def checking_at_end(self) -> Iterator[None]:
-        """Check the first samples together, when the block ends. Its ids hold only after that.
+        """Check the first samples together when the block ends, and not as they are encoded.
 
-        The reference then needs only the pieces that occur in the samples.
+        The reference then needs only the pieces that occur in them. Keep no ids from the block
+        until it has ended, since it may then raise MismatchError.
         """
         self._bytes_to_defer = 0 if self.reference.is_loaded else _MOST_DEFERRED
         try:

@@ -159,10 +159,13 @@ class GgufVocabulary:
         if "eos" in ids:
             ids.setdefault("bos", ids["eos"])  # llama.cpp would take an ordinary token for it.
         elif last == "eos":
-            self.warnings.append(
+            problem = (
                 "it has no EOS token, so llama.cpp takes an ordinary token for that, and stops "
                 "there. Name one as eos_token in its tokenizer_config.json."
             )
+            if self.is_decoder:  # A file with no weights generates nothing.
+                raise InputError(f"model {self.label}: {problem}")
+            self.warnings.append(problem)
         adds = {"add_bos_token": bool(before), "add_eos_token": bool(after) and last == "eos"}
         return {f"{name}_token_id": id_ for name, id_ in ids.items()} | adds
 

@@ -26,6 +26,8 @@ _OTHER_SCRIPTS = {
 }
 """The less usual scripts that CLD2's tables have for a language, and the Declaration lacks."""
 _SLICES, _SLICE_BYTES = 10, 120
+_WITH_A_STANDARD = ("ar", "lv", "zh")
+"""Groups whose text is nearly all in a standard language, and not in a regional member."""
 _NO_SPACES = ("Hani", "Thai", "Laoo", "Khmr", "Mymr", "Tibt")
 
 
@@ -94,6 +96,9 @@ def mistakes(wanted: Tag, kept: Collection[str]) -> dict[str, str | None]:
     group = tag_of(min(own)).language
     scripts = [usual_script(group), *(s for s, known in _OTHER_SCRIPTS.items() if group in known)]
     found: dict[str, str | None] = dict.fromkeys(map(part_for, scripts))
+    if group != wanted.language and group in _WITH_A_STANDARD:
+        why = f"it knows it only as a kind of {group}. To keep every kind, write {group}"
+        return dict.fromkeys([*found, part_for(wanted.script or scripts[0])], why)
     # The language's own rows come last, so that they overrule its relatives'.
     for tag in sorted(_measured(), key=lambda tag: tag.language == wanted.language):
         rows, is_itself = _measured()[tag], tag.language == wanted.language

@@ -30,8 +30,6 @@ _MAX_FOR_SLICES = 0.7
 """Above this threshold, a passage between the slices that CLD2 is shown could change a verdict."""
 _MINOR = 0.1
 """Scripts with less than this share of a dropped document are not worth naming."""
-_WITH_A_STANDARD = ("ar", "lv", "zh")
-"""Groups whose text is nearly all in a standard language, and not in a regional member."""
 _USE_A_MODEL = "name a model that knows it, as in `{language: {model: cis-lmu/glotlid}}`"
 
 
@@ -101,14 +99,11 @@ def _told_scripts(run: Run, label: str, name: str, tag: "Tag", kept: set[str]) -
             f"If not, {_USE_A_MODEL}."
         )
     if told and all(tag_of(code).language != tag.language for code in kept):
-        message = (
+        run.warn(
             f'{label}: CLD2 knows "{name}" only as a kind of {tag.macrolanguage}, and cannot tell '
             f"it from the other kinds. To keep them all, write {tag.macrolanguage}-{told[0]}. "
             f"If not, {_USE_A_MODEL}."
         )
-        if tag.macrolanguage in _WITH_A_STANDARD:
-            raise InputError(message)
-        run.warn(message)
     return told
 
 

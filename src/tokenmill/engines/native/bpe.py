@@ -1,4 +1,8 @@
-"""The BPE model: each word's characters become ids, and neighbours are merged by rank."""
+"""The BPE model: each word's characters become ids, and neighbours are merged by rank.
+
+The merges are in a hash table of their own, whose slots are compared a bucket at a time. Probing
+slot by slot, as hash_table.py does, would branch on each look-up.
+"""
 
 from functools import cached_property
 from operator import add, itemgetter
